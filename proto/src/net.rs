@@ -1,0 +1,109 @@
+//! Reaching a server: connections with TLS and a token, and the short cut within one process.
+
+use crate::{Code, Error, PROTOCOL_VERSION, Request, Response, Result};
+use futures::future::BoxFuture;
+use std::time::Duration;
+use tonic::metadata::{Ascii, MetadataValue};
+use tonic::service::{Interceptor, interceptor::InterceptedService};
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+
+/// The header in which a caller names its [`PROTOCOL_VERSION`].
+pub const VERSION_HEADER: &str = "rangebase-protocol";
+
+/// HTTP/2 flow-control windows, large enough for a page or a cell to travel in one go.
+pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+pub const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What a generated gRPC client runs on.
+pub type Connection = InterceptedService<Channel, Headers>;
+
+/// Opens connections with one set of credentials.
+#[derive(Clone, Default)]
+pub struct Dialer {
+    tls: Option<ClientTlsConfig>,
+    headers: Headers,
+}
+
+impl Dialer {
+    pub fn with_tls(mut self, tls: ClientTlsConfig) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    pub fn with_token(mut self, token: &str) -> Result<Self> {
+        let mut value: MetadataValue<Ascii> =
+            format!("Bearer {token}").parse().map_err(|_| Error::invalid("a token must be printable ASCII"))?;
+        value.set_sensitive(true);
+        self.headers.authorization = Some(value);
+        Ok(self)
+    }
+
+    /// A connection to `HOST:PORT` that opens at first use and again after each break. Needs a Tokio runtime.
+    pub fn dial(&self, address: &str) -> Result<Connection> {
+        let malformed = || Error::invalid(format!("'{}' is not an address: write HOST:PORT", address.escape_debug()));
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).map_err(|_| malformed())?;
+        if endpoint.uri().port().is_none() || address.contains('/') {
+            return Err(malformed());
+        }
+        if let Some(tls) = &self.tls {
+            endpoint = endpoint.tls_config(tls.clone()).map_err(|error| {
+                let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+                Error::invalid(format!("the TLS settings for {address} are unusable: {cause}"))
+            })?;
+        }
+        let channel = endpoint
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .connect_lazy();
+        Ok(InterceptedService::new(channel, self.headers.clone()))
+    }
+}
+
+/// Adds the protocol version and the token to every call.
+#[derive(Clone, Default)]
+pub struct Headers {
+    authorization: Option<MetadataValue<Ascii>>,
+}
+
+impl Interceptor for Headers {
+    fn call(&mut self, mut request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
+        request.metadata_mut().insert(VERSION_HEADER, PROTOCOL_VERSION.into());
+        if let Some(authorization) = &self.authorization {
+            request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        Ok(request)
+    }
+}
+
+/// What a caller may do; each level includes those before it.
+///
+/// A secured server puts the caller's rights into each gRPC request's extensions. Without them, all is allowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rights {
+    Read,
+    Write,
+    Admin,
+}
+
+impl Rights {
+    pub fn require(self, needed: Self) -> Result<()> {
+        if self >= needed {
+            return Ok(());
+        }
+        let message = format!("this needs {needed:?} rights, and the caller has {self:?} rights");
+        Err(Error::new(Code::PermissionDenied, message.to_lowercase()))
+    }
+}
+
+/// A region server in this process, which a client calls without the network.
+pub trait LocalServer: Send + Sync + 'static {
+    fn call(&self, request: Request, rights: Rights) -> BoxFuture<'static, Response>;
+}

@@ -1,0 +1,188 @@
+//! Checks of a request's shape and size. The client runs them for a quick answer, and the server again.
+
+use crate::edit::Kind;
+use crate::limits::{self, check};
+use crate::{
+    Comparison, Error, FamilySchema, Filter, Get, Mutation, Result, Scan, Selection, TableSchema, TimeRange,
+    comparison, condition, filter, text,
+};
+use prost::Message;
+use std::collections::BTreeMap;
+
+pub fn row_key(row: &[u8]) -> Result<()> {
+    if row.is_empty() {
+        return Err(Error::invalid("the row key is empty"));
+    }
+    check("the row key", row.len(), "bytes", limits::ROW_KEY_BYTES)
+}
+
+pub fn mutation(mutation: &Mutation) -> Result<()> {
+    row_key(&mutation.row)?;
+    check("the mutation", mutation.edits.len(), "edits", limits::MUTATION_EDITS)?;
+    for edit in &mutation.edits {
+        let kind = Kind::try_from(edit.kind).map_err(|_| Error::invalid(format!("unknown edit kind {}", edit.kind)))?;
+        check("the qualifier", edit.qualifier.len(), "bytes", limits::QUALIFIER_BYTES)?;
+        check("the value", edit.value.len(), "bytes", limits::VALUE_BYTES)?;
+        time_range(edit.time_range)?;
+        match edit.timestamp {
+            Some(timestamp) if timestamp < 0 => {
+                return Err(Error::invalid(format!("the timestamp {timestamp} is negative")));
+            }
+            None if kind == Kind::DeleteFamilyVersion => {
+                return Err(Error::invalid("deleting one version of a family needs a timestamp"));
+            }
+            _ => {}
+        }
+    }
+    if let Some(condition) = &mutation.condition {
+        time_range(condition.time_range)?;
+        match &condition.kind {
+            Some(condition::Kind::Filter(test)) => filter(test)?,
+            Some(condition::Kind::Column(test)) => test.comparison.iter().try_for_each(comparison)?,
+            None => return Err(Error::invalid("the condition tests nothing")),
+        }
+    }
+    check("the mutation", mutation.encoded_len(), "bytes", limits::MUTATION_BYTES)
+}
+
+pub fn get(get: &Get) -> Result<()> {
+    row_key(&get.row)?;
+    get.selection.iter().try_for_each(selection)
+}
+
+pub fn scan(scan: &Scan) -> Result<()> {
+    check("the scan", scan.ranges.len(), "ranges", limits::SCAN_RANGES)?;
+    let ordered = scan.ranges.windows(2).all(|pair| !pair[0].ends_after(&pair[1].start));
+    if scan.ranges.is_empty() || !ordered || scan.ranges.iter().any(|range| range.is_empty()) {
+        return Err(Error::invalid("a scan needs ranges that are sorted, disjoint and not empty"));
+    }
+    check("the scan", scan.encoded_len(), "bytes", limits::MUTATION_BYTES)?;
+    scan.selection.iter().try_for_each(selection)
+}
+
+pub fn selection(selection: &Selection) -> Result<()> {
+    let columns = selection.families.iter().map(|family| family.qualifiers.len().max(1)).sum();
+    check("the read", columns, "columns", limits::SELECTED_COLUMNS)?;
+    time_range(selection.time_range)?;
+    selection.families.iter().try_for_each(|family| time_range(family.time_range))?;
+    selection.filter.as_deref().map_or(Ok(()), filter)?;
+    check("the read", selection.encoded_len(), "bytes", limits::MUTATION_BYTES)
+}
+
+pub fn filter(root: &Filter) -> Result<()> {
+    let mut pending = vec![(root, 1)];
+    let mut nodes = 0;
+    while let Some((node, depth)) = pending.pop() {
+        nodes += 1;
+        check("the filter", depth, "levels of nesting or more", limits::FILTER_DEPTH)?;
+        check("the filter", nodes + pending.len(), "parts or more", limits::FILTER_NODES)?;
+        use filter::Kind::*;
+        match node.kind.as_ref().ok_or_else(|| Error::invalid("a filter is of no known kind"))? {
+            All(list) | Any(list) => pending.extend(list.filters.iter().map(|child| (child, depth + 1))),
+            Skip(child) | WhileMatch(child) => pending.push((child, depth + 1)),
+            Row(test) | Family(test) | Qualifier(test) | Value(test) => comparison(test)?,
+            SingleColumnValue(column) => column.comparison.iter().try_for_each(comparison)?,
+            ColumnValue(column) => column.comparison.iter().try_for_each(comparison)?,
+            DependentColumn(column) => column.comparison.iter().try_for_each(comparison)?,
+            _ => {}
+        }
+    }
+    check("the filter", root.encoded_len(), "bytes", limits::FILTER_BYTES)
+}
+
+fn comparison(test: &Comparison) -> Result<()> {
+    comparison::Op::try_from(test.op).map_err(|_| Error::invalid(format!("unknown operator {}", test.op)))?;
+    match &test.comparator {
+        Some(comparison::Comparator::Regex(regex)) => {
+            check("the regular expression", regex.pattern.len(), "bytes", limits::REGEX_BYTES)
+        }
+        Some(_) => Ok(()),
+        None => Err(Error::invalid("a comparator is of no known kind")),
+    }
+}
+
+fn time_range(range: Option<TimeRange>) -> Result<()> {
+    match range {
+        Some(TimeRange { from, until }) if from < 0 || until < from => {
+            Err(Error::invalid(format!("the time range from {from} until {until} is negative or runs backwards")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn namespace_name(name: &str) -> Result<()> {
+    check("the namespace's name", name.len(), "bytes", limits::NAME_BYTES)?;
+    if name.is_empty() || !name.chars().all(|character| character.is_alphanumeric() || character == '_') {
+        let name = text::excerpt(name.as_bytes());
+        return Err(Error::invalid(format!("'{name}' is not a namespace name: use letters, digits and _")));
+    }
+    Ok(())
+}
+
+/// Checks a table's name and returns it as the catalog spells it, without `default:`.
+pub fn table_name(name: &str) -> Result<&str> {
+    let (namespace, table) = name.split_once(':').unwrap_or(("default", name));
+    namespace_name(namespace)?;
+    check("the table's name", table.len(), "bytes", limits::NAME_BYTES)?;
+    let allowed = |character: char| character.is_alphanumeric() || "_-.".contains(character);
+    if table.is_empty() || table.starts_with(['-', '.']) || !table.chars().all(allowed) {
+        let name = text::excerpt(name.as_bytes());
+        return Err(Error::invalid(format!(
+            "'{name}' is not a table name: use letters, digits and _, and after the first character also - and ."
+        )));
+    }
+    Ok(if namespace == "default" { table } else { name })
+}
+
+/// Checks a schema that a user proposes, fills in its defaults and sorts its families.
+pub fn schema(mut schema: TableSchema) -> Result<TableSchema> {
+    schema.name = table_name(&schema.name)?.to_owned();
+    if schema.families.is_empty() {
+        return Err(Error::invalid(format!("table {} needs at least one family", schema.name)));
+    }
+    check("the table", schema.families.len(), "families", limits::FAMILIES_PER_TABLE)?;
+    schema.families.iter_mut().try_for_each(family)?;
+    schema.families.sort_by(|left, right| left.name.cmp(&right.name));
+    if let Some(pair) = schema.families.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        return Err(Error::invalid(format!("family '{}' is named twice", pair[0].name)));
+    }
+    if schema.replicas == 0 {
+        schema.replicas = limits::DEFAULT_REPLICAS;
+    }
+    check("the table", schema.replicas as usize, "replicas", limits::REPLICAS as usize)?;
+    if schema.split_bytes == 0 {
+        schema.split_bytes = limits::DEFAULT_SPLIT_BYTES;
+    }
+    if schema.split_bytes < limits::MIN_SPLIT_BYTES {
+        return Err(Error::invalid(format!("the split size is {} bytes; the least is 64KiB", schema.split_bytes)));
+    }
+    if let Some(hash) = &schema.hash {
+        check("the separator", hash.separator.len(), "bytes", limits::SEPARATOR_BYTES)?;
+    }
+    attributes(&schema.attributes)?;
+    Ok(schema)
+}
+
+fn family(family: &mut FamilySchema) -> Result<()> {
+    let name = &family.name;
+    check("the family's name", name.len(), "bytes", limits::FAMILY_NAME_BYTES)?;
+    if name.is_empty() || name.chars().any(|character| character.is_control() || ":\\".contains(character)) {
+        return Err(Error::invalid(format!(
+            "'{}' is not a family name: it cannot be empty or hold a colon, a backslash or a control character",
+            text::excerpt(name.as_bytes())
+        )));
+    }
+    family.max_versions = family.max_versions.max(1);
+    if family.min_versions > family.max_versions {
+        return Err(Error::invalid(format!("family '{name}' has more minimum versions than maximum versions")));
+    }
+    if family.ttl_ms == Some(0) {
+        return Err(Error::invalid(format!("family '{name}' has a TTL of zero, which would keep nothing")));
+    }
+    attributes(&family.attributes)
+}
+
+pub fn attributes(attributes: &BTreeMap<String, String>) -> Result<()> {
+    let bytes = attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
+    check("the list of attributes", bytes, "bytes", limits::ATTRIBUTE_BYTES)
+}
