@@ -1,0 +1,61 @@
+# `make help` lists the targets. Each one installs what it lacks, through scripts/setup.
+
+# `build` and `demo` also take PROFILE=dev, which compiles sooner and runs slower.
+PROFILE ?= release
+DURATION ?= 30m
+BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/rangebase
+DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
+SCRIPTS = .ci/run $(wildcard scripts/*)
+
+.PHONY: build demo test lint test-compat chaos bench dist check-packaging debug help
+
+build: ## Build target/release/rangebase
+	@scripts/setup build
+	cargo build --locked --profile $(PROFILE) -p rangebase
+
+demo: build ## Watch a local cluster split a table and spread it over a new server
+	@scripts/demo $(BINARY)
+
+# Everything in one go: a narrower build would pick other features, and compile the dependencies again.
+debug:
+	@scripts/setup build
+	cargo build --locked --workspace --all-targets
+
+test: debug ## Run the unit tests, and the tests on clusters of real processes
+	@scripts/setup test
+	go -C tests/chaos/checker test .
+	cargo test --locked --workspace --no-fail-fast
+
+lint: ## Run every formatter's check and every linter
+	@scripts/setup build lint compat
+	cargo fmt --all --check
+	shellcheck $(SCRIPTS)
+	$(CC) -Wall -Wextra -Werror -fsyntax-only tests/chaos/shim.c
+	go -C tests/chaos/checker vet .
+	! gofmt -l tests/chaos/checker | grep .
+	tests/compat/lint
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+test-compat: debug ## Run HBase's own clients against Rangebase, and compare its answers with HBase's
+	@scripts/setup compat
+	tests/compat/run
+
+chaos: debug ## Inject random faults and check the history, for DURATION=30m
+	@scripts/setup test
+	$(DEBUG)/chaos --duration $(DURATION)
+
+bench: ## Measure Rangebase beside HBase; QUICK=1 is the short form
+	@scripts/setup build compat
+	cargo build --locked --release -p rangebase
+	bench/run $(if $(filter-out 0,$(QUICK)),--quick)
+
+dist: build ## Pack the binary and the libraries that it needs into target/dist
+	@scripts/setup dist
+	@scripts/dist $(BINARY) target/dist
+
+check-packaging: ## Try `cargo install`, the archive and the client crate as a user would
+	@scripts/setup build dist
+	scripts/check-packaging
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
