@@ -1,0 +1,36 @@
+//! The client in terms of wire types, for Rangebase's own crates. It may change in any release.
+
+pub use crate::filter::parse::parse_filter;
+pub use crate::raw::{RawAdmin, RawTable, placement_range};
+pub use rangebase_proto as proto;
+
+use crate::Client;
+use crate::raw::Session;
+use proto::Result;
+use proto::net::{Dialer, LocalServer, Rights};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A client that connects at its first call.
+pub fn client(masters: Vec<String>, dialer: Dialer, timeout: Duration) -> Result<Client> {
+    Ok(Client { session: Session::new(masters, dialer, None)?, timeout })
+}
+
+/// A client whose calls for `address` skip the network, and all of whose calls are held to `rights`.
+pub fn with_local(client: Client, address: &str, server: Arc<dyn LocalServer>, rights: Rights) -> Client {
+    Client { session: client.session.with_local(address, server, rights), timeout: client.timeout }
+}
+
+/// A client all of whose calls are held to `rights`. It has its own connections, so make one and clone it.
+pub fn with_rights(client: Client, rights: Rights) -> Client {
+    Client { session: client.session.with_rights(rights), timeout: client.timeout }
+}
+
+pub fn admin(client: &Client) -> RawAdmin {
+    client.admin()
+}
+
+/// Asks the master the first time; after that it is a look-up in a map.
+pub async fn table(client: &Client, name: &str) -> Result<RawTable> {
+    client.session.table(name, client.timeout).await
+}

@@ -1,0 +1,296 @@
+//! One request, from its first attempt to its answer or its deadline.
+//!
+//! Every attempt of a write carries the same id, so any number of them take effect once. After an attempt that may
+//! have taken effect, the only error that a write can end with is `OUTCOME_UNKNOWN`.
+
+use super::backoff::Backoff;
+use super::link::Attempt;
+use super::locator::Lookup;
+use super::routes::Region;
+use super::{Failure, PATIENCE, RawTable, Source, deadline_after};
+use bytes::Bytes;
+use rangebase_proto::net::Rights;
+use rangebase_proto::request::Kind;
+use rangebase_proto::{Code, Error, Position, Result, TableSchema, response, write};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+/// How often a waiting call looks for a new leader once its server has fallen silent.
+const SILENT_PATIENCE: Duration = Duration::from_millis(50);
+/// Attempts that follow a failure at once, if they go to another server.
+const QUICK_RETRIES: usize = 2;
+
+pub(super) async fn dispatch(table: &RawTable, request: Kind) -> Result<response::Kind> {
+    let is_write = matches!(request, Kind::Write(_));
+    table.session.rights.require(if is_write { Rights::Write } else { Rights::Read })?;
+    let started = Instant::now();
+    let mut call = Call {
+        table,
+        request,
+        started,
+        deadline: deadline_after(started, table.timeout),
+        failures: 0,
+        backoff: Backoff::default(),
+        lookup: None,
+        may_have_changed: None,
+    };
+    match call.run().await {
+        Err(error) if call.may_have_changed.is_some() && error.code() != Code::OutcomeUnknown => {
+            Err(Error::new(Code::OutcomeUnknown, format!("the write may or may not have taken effect: {error}")))
+        }
+        result => result,
+    }
+}
+
+struct Call<'a> {
+    table: &'a RawTable,
+    request: Kind,
+    started: Instant,
+    deadline: Instant,
+    failures: usize,
+    backoff: Backoff,
+    /// A question to the master that is under way. The call never waits for it while it has a route to try.
+    lookup: Option<Lookup>,
+    /// The id of the table in which an attempt of this write may have taken effect.
+    may_have_changed: Option<u64>,
+}
+
+/// Where one attempt goes.
+struct Target {
+    table_id: u64,
+    place: Place,
+    region: Arc<Region>,
+    replica: usize,
+}
+
+/// An owned [`Position`].
+struct Place {
+    key: Bytes,
+    before: bool,
+}
+
+impl Place {
+    fn of(request: &Kind, schema: &TableSchema) -> Self {
+        let key = match request {
+            Kind::Get(get) => schema.placement_key(&get.row),
+            Kind::Write(write) => match &write.kind {
+                Some(write::Kind::Mutation(mutation)) => schema.placement_key(&mutation.row),
+                Some(write::Kind::DeleteRange(range)) => range.start.clone(),
+                None => Bytes::new(),
+            },
+            Kind::Scan(scan) => {
+                let (Position::At(key) | Position::Before(key)) = scan.position();
+                return Self { key: Bytes::copy_from_slice(key), before: scan.reverse };
+            }
+            Kind::KeyFilter(build) => build.range.as_ref().map(|range| range.start.clone()).unwrap_or_default(),
+        };
+        Self { key, before: false }
+    }
+
+    fn position(&self) -> Position<'_> {
+        if self.before { Position::Before(&self.key) } else { Position::At(&self.key) }
+    }
+}
+
+impl Target {
+    fn address(&self) -> &str {
+        &self.region.replicas[self.replica].link.address
+    }
+}
+
+impl Call<'_> {
+    async fn run(&mut self) -> Result<response::Kind> {
+        // The rare paths are boxed to keep the future of an ordinary call small.
+        loop {
+            let target = match self.choose_target() {
+                Ok(target) => target,
+                Err(place) => {
+                    Box::pin(self.find_route(&place)).await?;
+                    continue;
+                }
+            };
+            self.check_same_table(&target)?;
+            let link = &target.region.replicas[target.replica].link;
+            let heard_before = link.health.messages_heard();
+            let patience = if link.health.is_silent() { SILENT_PATIENCE } else { PATIENCE };
+            let mut attempt = link.send(target.table_id, self.next_request());
+            let outcome = match timeout_at(self.within(patience), &mut attempt).await {
+                Ok(outcome) => outcome,
+                Err(_) => Box::pin(self.wait_long(attempt, &target, heard_before)).await,
+            };
+            match outcome {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => Box::pin(self.recover(failure, &target)).await?,
+            }
+        }
+    }
+
+    /// A name can come to stand for another table, which knows neither the old one's write ids nor its placement.
+    fn check_same_table(&self, target: &Target) -> Result<()> {
+        let placed_otherwise =
+            |pinned: &Arc<TableSchema>| pinned.id != target.table_id && pinned.hash != self.table.schema().hash;
+        if self.table.pinned.as_ref().is_some_and(placed_otherwise)
+            || self.may_have_changed.is_some_and(|table_id| table_id != target.table_id)
+        {
+            return Err(Error::precondition(format!("table {} was truncated or created anew", self.table.name())));
+        }
+        Ok(())
+    }
+
+    fn within(&self, wait: Duration) -> Instant {
+        self.deadline.min(Instant::now() + wait)
+    }
+
+    fn any_replica_may_answer(&self) -> bool {
+        match &self.request {
+            Kind::Get(get) => get.max_staleness_ms.is_some(),
+            Kind::Scan(scan) => scan.max_staleness_ms.is_some(),
+            Kind::Write(_) | Kind::KeyFilter(_) => false,
+        }
+    }
+
+    fn next_request(&self) -> Kind {
+        let mut request = self.request.clone();
+        if let Kind::Write(write) = &mut request
+            && let Some(id) = &mut write.id
+        {
+            id.age_ms = id.age_ms.saturating_add(self.started.elapsed().as_millis() as u64);
+        }
+        request
+    }
+
+    /// Fails with the place for which no route is known.
+    fn choose_target(&self) -> Result<Target, Place> {
+        let (table_id, place, region) = self.table.locator.view(|view| {
+            let place = Place::of(&self.request, &view.schema);
+            let region = view.routes.find(place.position()).cloned();
+            (view.schema.id, place, region)
+        });
+        let Some(region) = region else { return Err(place) };
+        let replica = if self.any_replica_may_answer() {
+            let session = &self.table.session;
+            // A scan keeps to one replica, which holds the snapshot of a row that spans pages.
+            let spread = matches!(self.request, Kind::Get(_)) && self.failures == 0;
+            let turn = if spread { region.next_turn() } else { session.salt ^ region.id as usize };
+            let order = region.by_nearness(session.settings.zone.as_deref(), turn);
+            order[self.failures % order.len()]
+        } else {
+            region.leader()
+        };
+        Ok(Target { table_id, place, region, replica })
+    }
+
+    async fn find_route(&mut self, place: &Place) -> Result<()> {
+        let lookup = self.table.locator.look_up(&self.table.session, place.position(), None);
+        self.lookup = Some(lookup);
+        self.await_lookup(self.deadline).await?;
+        if self.choose_target().is_err() {
+            let pause = self.backoff.next_pause();
+            sleep_until(self.within(pause)).await;
+        }
+        if Instant::now() >= self.deadline {
+            let cause = self.table.session.masters.last_trouble();
+            return Err(self.timed_out(cause.unwrap_or_else(|| Error::unavailable("no master gave a route"))));
+        }
+        Ok(())
+    }
+
+    /// Waits for the look-up, if there is one, until `until`. Fails if the master refuses for good.
+    async fn await_lookup(&mut self, until: Instant) -> Result<()> {
+        let Some(lookup) = &self.lookup else { return Ok(()) };
+        let Ok(result) = timeout_at(until, lookup.done.clone()).await else { return Ok(()) };
+        // An older question may have missed a table that was created just before this call.
+        let current = lookup.started >= self.started;
+        self.lookup = None;
+        match result {
+            Err(error) if current && !error.is_retryable() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits on for a slow answer while asking the other replicas and the master whether someone else leads now.
+    async fn wait_long(
+        &self,
+        mut attempt: Attempt,
+        target: &Target,
+        mut heard_before: u64,
+    ) -> Result<response::Kind, Failure> {
+        let RawTable { locator, session, .. } = self.table;
+        let link = &target.region.replicas[target.replica].link;
+        let began = Instant::now();
+        loop {
+            let heard = link.health.messages_heard();
+            if heard == heard_before && !link.is_local() {
+                link.health.mark_silent();
+            }
+            heard_before = heard;
+            let move_on = if self.any_replica_may_answer() {
+                // Each replica gets longer than the last, so that a read that is merely slow still ends.
+                target.region.replicas.len() > 1 && began.elapsed() >= PATIENCE * self.failures as u32
+            } else {
+                self.choose_target().map_or(true, |now| now.address() != target.address())
+            };
+            if move_on || Instant::now() >= self.deadline {
+                let error = Error::unavailable(format!("the region server at {} does not answer", link.address));
+                return Err(Failure { error, source: attempt.abandon() });
+            }
+            // A server that answers other calls is probably just busy, and questions would add to the load.
+            let patience = if link.health.is_silent() { SILENT_PATIENCE } else { PATIENCE / 2 };
+            if let Ok(now) = self.choose_target()
+                && now.region.claim_inquiry(2 * patience)
+            {
+                locator.inquire(session, now.table_id, &now.region, now.replica, now.place.position());
+                locator.look_up(session, now.place.position(), Some(now.region.id));
+            }
+            if let Ok(outcome) = timeout_at(self.within(patience), &mut attempt).await {
+                return outcome;
+            }
+        }
+    }
+
+    /// Learns from a failed attempt and pauses before the next. Fails if there is to be none.
+    async fn recover(&mut self, failure: Failure, target: &Target) -> Result<()> {
+        if matches!(self.request, Kind::Write(_)) && failure.may_have_taken_effect() {
+            self.may_have_changed = Some(target.table_id);
+        }
+        self.failures += 1;
+        let Failure { mut error, source } = failure;
+        if !error.is_retryable() {
+            return Err(error);
+        }
+        let RawTable { locator, session, .. } = self.table;
+        let hint = error.route.take();
+        hint.iter().for_each(|route| locator.learn_route(session, route));
+        let lost = error.code() == Code::WrongServer || source != Source::Server;
+        if lost {
+            target.region.mark_failed(target.replica);
+        }
+        if error.code() != Code::Overloaded {
+            if let Ok(now) = self.choose_target()
+                && !self.any_replica_may_answer()
+                && now.address() == target.address()
+            {
+                now.region.doubt(now.replica);
+            }
+            if self.lookup.is_none() && (lost || self.failures > QUICK_RETRIES) {
+                self.lookup = Some(locator.look_up(session, target.place.position(), Some(target.region.id)));
+            }
+        }
+
+        let elsewhere = self.choose_target().is_ok_and(|next| next.address() != target.address());
+        if !elsewhere || self.failures > QUICK_RETRIES {
+            let pause = self.backoff.next_pause();
+            let until = self.within(pause);
+            self.await_lookup(until).await?;
+            sleep_until(until).await;
+        }
+        if Instant::now() >= self.deadline { Err(self.timed_out(error)) } else { Ok(()) }
+    }
+
+    fn timed_out(&self, cause: Error) -> Error {
+        let code = if cause.code() == Code::Overloaded { Code::Overloaded } else { Code::Unavailable };
+        let (table, timeout) = (&self.table.locator.name, self.table.timeout);
+        Error::new(code, format!("table {table} did not serve the request within {timeout:?}: {cause}"))
+    }
+}

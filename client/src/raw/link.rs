@@ -1,0 +1,161 @@
+//! The ways to one region server, and whether it is answering.
+
+use super::pipe::{Pending, Pipe};
+use super::{Failure, Source};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use rangebase_proto::net::{Dialer, LocalServer, Rights};
+use rangebase_proto::{Code, Error, Request, Response, request, response};
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, ready};
+
+/// A region server in this process.
+#[derive(Clone)]
+pub(super) struct Local {
+    pub address: String,
+    pub server: Arc<dyn LocalServer>,
+    pub rights: Rights,
+}
+
+/// One link per address. A link, and with it its connections, lives as long as a route or a call holds it.
+pub(super) struct Links {
+    pub local: Option<Local>,
+    dialer: Dialer,
+    by_address: Mutex<HashMap<String, Weak<Link>>>,
+}
+
+impl Links {
+    pub fn new(dialer: Dialer, local: Option<Local>) -> Self {
+        Self { dialer, local, by_address: Mutex::default() }
+    }
+
+    pub fn to(&self, address: &str) -> Arc<Link> {
+        let mut links = self.by_address.lock();
+        if let Some(link) = links.get(address).and_then(Weak::upgrade) {
+            return link;
+        }
+        links.retain(|_, link| link.strong_count() > 0);
+        let link = Arc::new(Link {
+            address: address.to_owned(),
+            dialer: self.dialer.clone(),
+            local: self.local.clone().filter(|local| local.address == address),
+            pipes: Default::default(),
+            health: Arc::default(),
+        });
+        links.insert(address.to_owned(), Arc::downgrade(&link));
+        link
+    }
+}
+
+/// Each lane has its own connection, so that neither large pages nor held-back writes stand in front of a get.
+#[derive(Clone, Copy)]
+enum Lane {
+    Gets,
+    Writes,
+    Pages,
+}
+
+pub(super) struct Link {
+    pub address: String,
+    pub health: Arc<Health>,
+    dialer: Dialer,
+    local: Option<Local>,
+    pipes: [Mutex<Option<Pipe>>; 3],
+}
+
+impl Link {
+    pub fn is_local(&self) -> bool {
+        self.local.is_some()
+    }
+
+    pub fn send(&self, table_id: u64, kind: request::Kind) -> Attempt {
+        let lane = match kind {
+            request::Kind::Get(_) => Lane::Gets,
+            request::Kind::Write(_) => Lane::Writes,
+            request::Kind::Scan(_) | request::Kind::KeyFilter(_) => Lane::Pages,
+        };
+        let request = Request { id: 0, table_id, kind: Some(kind) };
+        match &self.local {
+            Some(local) => Attempt::Local(local.server.call(request, local.rights)),
+            None => Attempt::Remote(self.with_pipe(lane, |pipe| pipe.send(request))),
+        }
+    }
+
+    /// Whether to prefer other servers. It keeps knocking at a silent one, so that it is used again once it answers.
+    pub fn is_best_avoided(&self) -> bool {
+        let silent = self.health.is_silent() && !self.is_local();
+        if silent {
+            self.with_pipe(Lane::Gets, |_| ());
+        }
+        silent
+    }
+
+    fn with_pipe<T>(&self, lane: Lane, act: impl FnOnce(&Pipe) -> T) -> T {
+        let mut slot = self.pipes[lane as usize].lock();
+        slot.take_if(|pipe| pipe.needs_reopening());
+        act(slot.get_or_insert_with(|| Pipe::open(self.dialer.clone(), self.address.clone(), self.health.clone())))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Health {
+    messages_heard: AtomicU64,
+    silent: AtomicBool,
+}
+
+impl Health {
+    pub fn mark_heard(&self) {
+        self.messages_heard.fetch_add(1, Relaxed);
+        self.silent.store(false, Relaxed);
+    }
+
+    pub fn mark_silent(&self) {
+        self.silent.store(true, Relaxed);
+    }
+
+    pub fn messages_heard(&self) -> u64 {
+        self.messages_heard.load(Relaxed)
+    }
+
+    /// A connection failed, or a call waited long with nothing heard, and nothing has been heard since.
+    pub fn is_silent(&self) -> bool {
+        self.silent.load(Relaxed)
+    }
+}
+
+/// One request on its way to one server.
+pub(super) enum Attempt {
+    Local(BoxFuture<'static, Response>),
+    Remote(Pending),
+}
+
+impl Attempt {
+    /// Stops waiting, and tells whether the request had left.
+    pub fn abandon(self) -> Source {
+        match self {
+            Self::Local(_) => Source::Lost,
+            Self::Remote(mut pending) => pending.withdraw(),
+        }
+    }
+}
+
+impl Future for Attempt {
+    /// Never `response::Kind::Error`.
+    type Output = Result<response::Kind, Failure>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let response = match self.get_mut() {
+            Self::Local(call) => ready!(call.as_mut().poll(context)),
+            Self::Remote(pending) => ready!(Pin::new(pending).poll(context))?,
+        };
+        let error = match response.kind {
+            Some(response::Kind::Error(error)) => error,
+            Some(answer) => return Poll::Ready(Ok(answer)),
+            None => Error::new(Code::Internal, "the server's answer is of no known kind"),
+        };
+        Poll::Ready(Err(Failure { error, source: Source::Server }))
+    }
+}

@@ -1,0 +1,60 @@
+//! The client in terms of wire types: connections, routes and retries. The public API is a typed layer on top.
+
+mod backoff;
+mod dispatch;
+mod link;
+mod locator;
+mod masters;
+mod pipe;
+mod placement;
+mod routes;
+mod session;
+mod table;
+mod write_ids;
+
+pub use masters::RawAdmin;
+pub use placement::placement_range;
+pub(crate) use session::Session;
+pub use table::RawTable;
+
+use rangebase_proto::Error;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// How long a server may stay silent before its peers are asked whether it still leads.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Stands in for any longer timeout, which could overflow the clock.
+const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+fn deadline_after(start: Instant, timeout: Duration) -> Instant {
+    start + timeout.min(FOREVER)
+}
+
+/// One attempt that did not succeed.
+#[derive(Clone, Debug)]
+struct Failure {
+    error: Error,
+    source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Source {
+    /// The server answered with the error.
+    Server,
+    /// The request never left this process.
+    Unsent,
+    /// The request left, and no answer came.
+    Lost,
+}
+
+impl Failure {
+    fn may_have_taken_effect(&self) -> bool {
+        use rangebase_proto::Code::{Corruption, Internal, OutcomeUnknown, Unavailable};
+        match self.source {
+            Source::Server => matches!(self.error.code(), Unavailable | OutcomeUnknown | Internal | Corruption),
+            Source::Unsent => false,
+            Source::Lost => true,
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! One `Pipe` stream: many callers' requests travel in shared batches and are matched to answers by id.
+//!
+//! Requests stay in the queue until the server has accepted the stream, so a failure to connect is known to have had
+//! no effect. A pipe that broke stays broken; its [`Link`](super::link::Link) opens another.
+
+use super::link::Health;
+use super::{Failure, Source};
+use futures::Stream;
+use parking_lot::Mutex;
+use prost::Message;
+use rangebase_proto::data_client::DataClient;
+use rangebase_proto::net::Dialer;
+use rangebase_proto::{Error, Request, RequestBatch, Response, Result, limits};
+use std::collections::{HashMap, VecDeque};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, timeout};
+
+/// A batch ends once it holds this much. With one more request of the largest size it still fits in a message.
+const BATCH_BYTES: usize = 256 * 1024;
+const BATCH_REQUESTS: usize = 512;
+const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a failure to connect answers further calls, so that many callers cause few connection attempts.
+const REOPEN_PAUSE: Duration = Duration::from_millis(20);
+
+/// Owns the stream: dropping this closes it.
+pub(super) struct Pipe {
+    state: Arc<Mutex<State>>,
+    task: AbortHandle,
+}
+
+#[derive(Default)]
+struct State {
+    phase: Phase,
+    last_id: u64,
+    /// Ids up to this one have left the queue.
+    sent_through: u64,
+    /// In id order, each with its encoded size.
+    queue: VecDeque<(Request, usize)>,
+    waiting: HashMap<u64, oneshot::Sender<Response>>,
+    sender: Option<Waker>,
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Opening,
+    Open,
+    Broken {
+        error: Error,
+        reopen_at: Instant,
+    },
+}
+
+impl Pipe {
+    pub fn open(dialer: Dialer, address: String, health: Arc<Health>) -> Self {
+        let state = Arc::<Mutex<State>>::default();
+        let error = Error::unavailable(format!("the connection to {address} was closed"));
+        let mut closer = Closer { state: state.clone(), error };
+        let task = tokio::spawn(async move {
+            let error = exchange(&dialer, &address, &closer.state, &health).await;
+            health.mark_silent();
+            closer.error = error;
+            drop(closer);
+        });
+        Self { state, task: task.abort_handle() }
+    }
+
+    pub fn needs_reopening(&self) -> bool {
+        matches!(self.state.lock().phase, Phase::Broken { reopen_at, .. } if Instant::now() >= reopen_at)
+    }
+
+    pub fn send(&self, mut request: Request) -> Pending {
+        let bytes = request.encoded_len();
+        let (reply, answer) = oneshot::channel();
+        let mut state = self.state.lock();
+        state.last_id += 1;
+        let id = state.last_id;
+        if !matches!(state.phase, Phase::Broken { .. }) {
+            request.id = id;
+            state.queue.push_back((request, bytes));
+            state.waiting.insert(id, reply);
+        }
+        let sender = state.sender.take();
+        drop(state);
+        if let Some(sender) = sender {
+            sender.wake();
+        }
+        Pending { state: self.state.clone(), id, answer, settled: false }
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Runs the stream until it breaks, and returns the reason.
+async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<State>>, health: &Health) -> Error {
+    let opening = async {
+        let mut client = DataClient::new(dialer.dial(address)?).max_decoding_message_size(limits::MESSAGE_BYTES);
+        let answers = client.pipe(Batches { state: state.clone(), gathered: false }).await?.into_inner();
+        Result::<_>::Ok((client, answers))
+    };
+    let (_connection, mut answers) = match timeout(OPEN_TIMEOUT, opening).await {
+        Ok(Ok(opened)) => opened,
+        Ok(Err(error)) if error.is_retryable() => {
+            return Error::unavailable(format!("cannot reach the region server at {address}: {error}"));
+        }
+        Ok(Err(refusal)) => return refusal,
+        Err(_) => return Error::unavailable(format!("the region server at {address} does not answer")),
+    };
+    health.mark_heard();
+    state.lock().enter(Phase::Open);
+
+    let mut deliveries = Vec::new();
+    let cause = loop {
+        match answers.message().await {
+            Ok(Some(batch)) => {
+                health.mark_heard();
+                let mut state = state.lock();
+                let claim = |response: Response| Some((state.waiting.remove(&response.id)?, response));
+                deliveries.extend(batch.responses.into_iter().filter_map(claim));
+            }
+            Ok(None) => break "the server closed it".to_owned(),
+            Err(status) => break Error::from(status).message,
+        }
+        for (reply, response) in deliveries.drain(..) {
+            // Fails only if the caller has just stopped waiting.
+            let _ = reply.send(response);
+        }
+    };
+    // Whatever broke the stream is no verdict on the requests that shared it.
+    Error::unavailable(format!("the connection to the region server at {address} broke: {cause}"))
+}
+
+impl State {
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        if let Some(sender) = self.sender.take() {
+            sender.wake();
+        }
+    }
+
+    fn take_batch(&mut self) -> RequestBatch {
+        let mut requests = Vec::with_capacity(self.queue.len().min(BATCH_REQUESTS));
+        let mut bytes = 0;
+        while bytes < BATCH_BYTES
+            && requests.len() < BATCH_REQUESTS
+            && let Some((request, size)) = self.queue.pop_front()
+        {
+            bytes += size;
+            self.sent_through = request.id;
+            requests.push(request);
+        }
+        RequestBatch { requests }
+    }
+}
+
+/// Fails every waiting call when the stream's task ends, also by an abort or by its runtime's shutdown.
+struct Closer {
+    state: Arc<Mutex<State>>,
+    error: Error,
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let mut state = self.state.lock();
+        let pause = if matches!(state.phase, Phase::Open) { Duration::ZERO } else { REOPEN_PAUSE };
+        state.enter(Phase::Broken { error: self.error.clone(), reopen_at: Instant::now() + pause });
+        state.queue.clear();
+        state.waiting.clear();
+    }
+}
+
+/// The outgoing half of the stream.
+struct Batches {
+    state: Arc<Mutex<State>>,
+    gathered: bool,
+}
+
+impl Stream for Batches {
+    type Item = RequestBatch;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<RequestBatch>> {
+        let Self { state, gathered } = self.get_mut();
+        let mut state = state.lock();
+        match state.phase {
+            Phase::Broken { .. } => return Poll::Ready(None),
+            Phase::Open if !state.queue.is_empty() => {
+                if std::mem::take(gathered) {
+                    return Poll::Ready(Some(state.take_batch()));
+                }
+                // Tokio runs a woken task next, which would make batches of one. Going to the back of its queue
+                // once lets every caller that is ready add its request.
+                *gathered = true;
+                context.waker().wake_by_ref();
+            }
+            Phase::Open | Phase::Opening => state.sender = Some(context.waker().clone()),
+        }
+        Poll::Pending
+    }
+}
+
+/// The answer to one request. Dropping it withdraws the request, and touches no other.
+pub(super) struct Pending {
+    state: Arc<Mutex<State>>,
+    id: u64,
+    answer: oneshot::Receiver<Response>,
+    settled: bool,
+}
+
+impl Pending {
+    /// Stops waiting, and tells whether the request had left.
+    pub fn withdraw(&mut self) -> Source {
+        self.settled = true;
+        let mut state = self.state.lock();
+        state.waiting.remove(&self.id);
+        if let Ok(place) = state.queue.binary_search_by_key(&self.id, |(request, _)| request.id) {
+            state.queue.remove(place);
+        }
+        if self.id <= state.sent_through { Source::Lost } else { Source::Unsent }
+    }
+}
+
+impl Future for Pending {
+    type Output = Result<Response, Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Ok(response) = ready!(Pin::new(&mut self.answer).poll(context)) {
+            self.settled = true;
+            return Poll::Ready(Ok(response));
+        }
+        let source = self.withdraw();
+        let error = match &self.state.lock().phase {
+            Phase::Broken { error, .. } => error.clone(),
+            Phase::Opening | Phase::Open => Error::unavailable("the connection was closed"),
+        };
+        Poll::Ready(Err(Failure { error, source }))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if !self.settled {
+            self.withdraw();
+        }
+    }
+}

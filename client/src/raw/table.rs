@@ -1,0 +1,146 @@
+//! The `Data` service for one table name.
+
+use super::dispatch::dispatch;
+use super::locator::{Locator, ROUTES_PER_MISS};
+use super::{RawAdmin, Session};
+use bytes::Bytes;
+use rangebase_proto::{
+    BuildKeyFilter, Code, Durability, Error, Get, GetResult, KeyFilterPart, KeyRange, Mutation, Position, Result, Scan,
+    ScanPage, TableSchema, Write, WriteId, WriteResult, request, response, text, validate, write,
+};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Each call is validated, routed, and retried until the timeout. Ranges hold placement keys.
+#[derive(Clone)]
+pub struct RawTable {
+    pub(super) session: Arc<Session>,
+    pub(super) locator: Arc<Locator>,
+    pub(super) timeout: Duration,
+    /// The schema by which the caller turned row keys into placement keys.
+    pub(super) pinned: Option<Arc<TableSchema>>,
+}
+
+impl RawTable {
+    pub fn name(&self) -> &str {
+        &self.locator.name
+    }
+
+    /// As last heard from the master. Another client may have changed it since: see [`Self::refresh`].
+    pub fn schema(&self) -> Arc<TableSchema> {
+        self.locator.view(|view| view.schema.clone())
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// A clone whose calls fail once the name stands for a table that is partitioned otherwise than `schema`.
+    pub fn pinned_to(&self, schema: Arc<TableSchema>) -> Self {
+        Self { pinned: Some(schema), ..self.clone() }
+    }
+
+    /// Fetches the schema from the master.
+    pub async fn refresh(&self) -> Result<Arc<TableSchema>> {
+        self.locate(&[], 0).await?;
+        Ok(self.schema())
+    }
+
+    /// Fetches the routes of `range` from the master.
+    pub(crate) async fn refresh_routes(&self, range: &KeyRange) -> Result<()> {
+        let mut rest = Some(range.clone());
+        while let Some(range) = rest {
+            rest = self.locate(&range.start, ROUTES_PER_MISS).await?.and_then(|last| range.above(&last));
+        }
+        Ok(())
+    }
+
+    /// Returns the range of the last route that came.
+    async fn locate(&self, key: &[u8], limit: u32) -> Result<Option<KeyRange>> {
+        let question = self.locator.question(Position::At(key), limit);
+        let answer = RawAdmin::new(self.session.clone(), self.timeout).locate(question).await?;
+        let last = answer.routes.last().and_then(|route| Some(route.region.as_ref()?.range().clone()));
+        self.locator.learn_table(&self.session, answer);
+        Ok(last.filter(|last| last.ends_after(key)))
+    }
+
+    /// The start keys of the regions that are known, in order.
+    pub(crate) fn known_region_starts(&self) -> Vec<Bytes> {
+        self.locator.view(|view| view.routes.starts())
+    }
+
+    pub async fn get(&self, get: Get) -> Result<GetResult> {
+        validate::get(&get)?;
+        match dispatch(self, request::Kind::Get(get)).await? {
+            response::Kind::Get(result) => Ok(result),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// Without an `id`, the client supplies one of its own.
+    pub async fn mutate(
+        &self,
+        mutation: Mutation,
+        id: Option<WriteId>,
+        durability: Option<Durability>,
+    ) -> Result<WriteResult> {
+        validate::mutation(&mutation)?;
+        self.write(write::Kind::Mutation(mutation), id, durability).await
+    }
+
+    /// Deletes region by region. The timeout holds for each.
+    pub async fn delete_range(&self, range: KeyRange) -> Result<()> {
+        let first_key = range.start.clone();
+        let mut rest = Some(range);
+        while let Some(range) = rest.filter(|range| !range.is_empty()) {
+            let reached = range.start.clone();
+            rest = match self.write(write::Kind::DeleteRange(range), None, None).await {
+                Ok(result) => result.remaining,
+                Err(error) if reached == first_key => return Err(error),
+                Err(error) => {
+                    let message = format!("the range was deleted only up to '{}': {error}", text::excerpt(&reached));
+                    return Err(Error::new(Code::OutcomeUnknown, message));
+                }
+            };
+        }
+        Ok(())
+    }
+
+    async fn write(
+        &self,
+        kind: write::Kind,
+        id: Option<WriteId>,
+        durability: Option<Durability>,
+    ) -> Result<WriteResult> {
+        let own = id.is_none().then(|| self.session.write_ids.open());
+        let id = id.or(own.as_ref().map(|own| own.id));
+        let write = Write { id, kind: Some(kind), durability: durability.map(Into::into) };
+        match dispatch(self, request::Kind::Write(write)).await? {
+            response::Kind::Write(result) => Ok(result),
+            _ => Err(mismatch()),
+        }
+    }
+
+    pub async fn scan_page(&self, scan: &Scan) -> Result<ScanPage> {
+        validate::scan(scan)?;
+        match dispatch(self, request::Kind::Scan(scan.clone())).await? {
+            response::Kind::Scan(page) => Ok(page),
+            _ => Err(mismatch()),
+        }
+    }
+
+    pub async fn key_filter_part(&self, build: BuildKeyFilter) -> Result<KeyFilterPart> {
+        match dispatch(self, request::Kind::KeyFilter(build)).await? {
+            response::Kind::KeyFilter(part) => Ok(part),
+            _ => Err(mismatch()),
+        }
+    }
+}
+
+fn mismatch() -> Error {
+    Error::new(Code::Internal, "the server's answer does not fit the request")
+}
