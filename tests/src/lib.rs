@@ -1,0 +1,31 @@
+//! Clusters of real Rangebase processes, for tests and benchmarks.
+//!
+//! ```no_run
+//! # async fn example() {
+//! let cluster = rangebase_tests::Cluster::builder().servers(3).start().await;
+//! cluster.cli(&["create", "t", "f"]).await.ok();
+//! cluster.leader_of("t", "row").await.kill();
+//! cluster.cli(&["put", "t", "row", "f:q", "value"]).await.ok();
+//! # }
+//! ```
+//!
+//! The harness panics when it cannot do what it is asked. A panic keeps the cluster's folder and prints the end of
+//! each log, so tests should `unwrap` rather than return errors. `RANGEBASE_KEEP=1` keeps the folder regardless.
+
+mod cli;
+mod cluster;
+#[cfg(target_os = "linux")]
+mod machine;
+mod node;
+mod port;
+mod process;
+mod wait;
+
+pub use cli::{Output, binary, rangebase, run};
+pub use cluster::{Builder, Cluster};
+#[cfg(target_os = "linux")]
+pub use machine::cut_power;
+pub use node::{Node, Spec};
+pub use port::Port;
+pub use process::{Process, command};
+pub use wait::{PATIENCE, wait_for, wait_until};

@@ -1,0 +1,85 @@
+//! Child processes that cannot outlive the test, even if it is killed.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+/// Leads the process group of all our children, and kills that group when its input closes: when this process ends.
+static GUARD: LazyLock<Child> = LazyLock::new(|| {
+    Command::new("sh")
+        .args(["-c", "trap '' HUP; read _; kill -KILL 0"])
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .expect("cannot start sh")
+});
+
+/// Like [`Command::new`], but the child and its descendants die with this process. Its input is empty unless set.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.process_group(GUARD.id() as i32).stdin(Stdio::null());
+    command
+}
+
+/// A process in the background, killed on drop.
+#[derive(Debug)]
+pub struct Process(Child);
+
+impl Process {
+    /// Starts a [`command`], appending all that it prints to `log`.
+    pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        let log = File::options().create(true).append(true).open(log).expect("cannot open the log");
+        command.stdout(log.try_clone().expect("cannot share the log")).stderr(log);
+        Self(command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// `None` while it runs.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.0.try_wait().expect("cannot wait for a child")
+    }
+
+    /// Does nothing once the process has ended, when its id may be another's.
+    pub fn signal(&mut self, signal: Signal) {
+        if self.exit_status().is_none() {
+            kill(Pid::from_raw(self.id() as i32), signal).expect("cannot signal a child");
+        }
+    }
+
+    /// User and system time so far, to 10 ms. Linux only.
+    pub fn cpu_time(&self) -> Duration {
+        let stat = self.proc_file("stat");
+        let after_name = stat.rsplit(')').next().unwrap_or_default();
+        let ticks = after_name.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().expect("ticks"));
+        Duration::from_millis(10 * ticks.sum::<u64>())
+    }
+
+    /// The most bytes that were resident at once. Linux only.
+    pub fn peak_memory(&self) -> u64 {
+        let status = self.proc_file("status");
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("the process has ended");
+        1024 * line.trim_end_matches("kB").trim().parse::<u64>().expect("a size")
+    }
+
+    fn proc_file(&self, name: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{name}", self.id())).expect("the process has ended")
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
