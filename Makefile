@@ -5,7 +5,9 @@ PROFILE ?= release
 DURATION ?= 30m
 BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/rangebase
 DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
-SCRIPTS = .ci/run $(wildcard scripts/*)
+SCRIPTS = .ci/run deploy/make-secrets $(wildcard scripts/*)
+# Where scripts/setup puts the S3 server of the backup tests.
+export PATH := $(PATH):$(HOME)/.cache/rangebase/seaweedfs/bin
 
 .PHONY: build demo test lint test-compat chaos bench dist check-packaging debug help
 
