@@ -1,0 +1,30 @@
+//! Rangebase's master: the catalog, the region map and the scheduler.
+//!
+//! The masters are one Raft group (`group`) that replicates the `catalog`. The leading one also keeps what the region
+//! servers report (`observed`), answers clients (`admin`) and servers (`coordinator`), and carries out the
+//! [`scheduler`]'s plans (`driver`). All but the catalog lasts for one `term`; the next leader learns it anew.
+
+mod admin;
+mod catalog;
+mod config;
+mod coordinator;
+mod driver;
+mod events;
+mod gauges;
+mod group;
+mod links;
+mod master;
+mod observed;
+mod scene;
+#[doc(hidden)]
+pub mod scheduler;
+mod term;
+
+#[allow(clippy::large_enum_variant, clippy::enum_variant_names, reason = "generated")]
+mod wire {
+    tonic::include_proto!("rangebase.master.v1");
+}
+
+pub use config::{Config, Tuning};
+pub use group::recover;
+pub use master::Master;

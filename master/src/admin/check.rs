@@ -1,0 +1,215 @@
+//! Looks for what is wrong with a cluster, and says why.
+//!
+//! Splits, merges, moves and elections go on meanwhile and are not problems, so what may be passing gets more looks.
+
+use super::status::{absent_masters, server_notes};
+use crate::catalog::Table;
+use crate::scene::Scene;
+use crate::scheduler::{Health, Progress};
+use crate::term::Term;
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use rangebase_proto::cluster::InspectRequest;
+use rangebase_proto::{Error, Region, Result, text};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+use tokio::time::sleep;
+
+const REGIONS_AT_ONCE: usize = 8;
+/// Later passes take the regions that splits made during the one before.
+const PASSES: usize = 3;
+const PROBLEMS_LISTED: usize = 1000;
+const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The least speed at which a replica is expected to hash its cells.
+const HASHED_BYTES_PER_SEC: u64 = 1 << 20;
+
+enum Finding {
+    Lasting(Vec<String>),
+    MayPass(String),
+}
+
+pub async fn check(term: &Term) -> Vec<String> {
+    term.until(|scene| scene.is_informed().then_some(())).await;
+    let (mut problems, mut checked) = (absent_masters(term), BTreeSet::new());
+    problems.extend(term.look(|scene| cluster_problems(scene)));
+    let started = Instant::now();
+    for _ in 0..PASSES {
+        let ids: Vec<u64> = term.look(|scene| {
+            let regions = scene.catalog.tables().flat_map(Table::regions);
+            regions.map(|region| region.id).filter(|id| checked.insert(*id)).collect()
+        });
+        let found = stream::iter(ids).map(|id| check_region(term, id, started)).buffered(REGIONS_AT_ONCE);
+        problems.extend(found.concat().await);
+    }
+    let unlisted = problems.len().saturating_sub(PROBLEMS_LISTED);
+    problems.truncate(PROBLEMS_LISTED);
+    problems.extend((unlisted > 0).then(|| format!("and {unlisted} more problems")));
+    problems
+}
+
+fn cluster_problems(scene: &Scene) -> Vec<String> {
+    let mut problems = server_notes(scene);
+    if scene.serving_servers().is_empty() {
+        problems.push("no region server is live".to_owned());
+    }
+    for table in scene.catalog.tables() {
+        problems
+            .extend(gaps_and_overlaps(table.regions()).map(|flaw| format!("table {} has {flaw}", table.schema.name)));
+    }
+    for server in scene.serving_servers() {
+        let held = scene.pulse(server).into_iter().flat_map(|pulse| &pulse.held);
+        let unknown =
+            held.filter(|held| scene.catalog.table(held.table_id).is_none() && scene.catalog.garbage(held).is_none());
+        problems.extend(unknown.map(|held| held.table_id).collect::<BTreeSet<_>>().into_iter().map(|id| {
+            let server = scene.catalog.server_name(server);
+            format!("{server} holds data of table id {id}, which the masters lost in a recovery; it is kept")
+        }));
+    }
+    problems
+}
+
+/// Takes regions in the order of their starts.
+fn gaps_and_overlaps<'a>(regions: impl Iterator<Item = &'a Region>) -> impl Iterator<Item = String> {
+    let mut flaws = Vec::new();
+    // None once a region has reached the open end.
+    let mut covered: Option<&[u8]> = Some(&[]);
+    for region in regions {
+        let (start, end) = (&region.range().start[..], &region.range().end[..]);
+        match covered {
+            Some(until) if until == start => {}
+            Some(until) if until < start => {
+                flaws.push(format!("a gap from '{}' to '{}'", text::excerpt(until), text::excerpt(start)));
+            }
+            _ => flaws.push(format!("an overlap at '{}', where region {} starts", text::excerpt(start), region.id)),
+        }
+        covered = covered.filter(|_| !end.is_empty()).map(|until| until.max(end));
+    }
+    flaws.extend(covered.map(|until| format!("a gap from '{}' to the end", text::excerpt(until))));
+    flaws.into_iter()
+}
+
+async fn check_region(term: &Term, id: u64, check_started: Instant) -> Vec<String> {
+    let started = Instant::now();
+    let mut looks = 0;
+    loop {
+        let Some(region) = term.look(|scene| Some(scene.catalog.region(id)?.1.region().clone())) else {
+            return Vec::new();
+        };
+        let problems = match examine(term, &region).await {
+            Finding::Lasting(problems) => problems,
+            Finding::MayPass(problem) => {
+                looks += 1;
+                // Where many regions are in trouble, not each of them is waited for in full.
+                let is_late = started.elapsed() > PATIENCE || check_started.elapsed() > 6 * PATIENCE && looks >= 10;
+                if looks < 3 || !is_late {
+                    sleep(RETRY_PAUSE).await;
+                    continue;
+                }
+                vec![problem]
+            }
+        };
+        let name = term.look(|scene| scene.region_name(&region));
+        return problems.into_iter().map(|problem| format!("{name} {problem}")).collect();
+    }
+}
+
+async fn examine(term: &Term, region: &Region) -> Finding {
+    let (mut problems, leader) = term.look(|scene| {
+        (member_problems(scene, region), scene.steady(region).map(|sighting| (sighting.server, sighting.bytes())))
+    });
+    let Some((leader, bytes)) = leader else {
+        let (live, voters) = (term.look(|scene| serving_voters(scene, region)).len(), region.voters().count());
+        if live > voters / 2 {
+            return Finding::MayPass("has no leader that the master has heard from, though a majority is live".into());
+        }
+        let advice = "start their servers or, if those are lost for good, run `recover`";
+        problems
+            .insert(0, format!("has no leader: {} of its {voters} replicas are out of reach; {advice}", voters - live));
+        return Finding::Lasting(problems);
+    };
+    match checksums(term, region, leader, PATIENCE + Duration::from_secs(bytes / HASHED_BYTES_PER_SEC)).await {
+        Ok(sums) if sums.len() > 1 => {
+            let sums: Vec<_> =
+                sums.iter().map(|(sum, servers)| format!("{sum:016x} on {}", servers.join(" and "))).collect();
+            problems.push(format!("has replicas whose cells differ: the checksum is {}", sums.join(", but ")));
+        }
+        Err(error) if problems.is_empty() => return Finding::MayPass(format!("could not be compared: {error}")),
+        _ => {}
+    }
+    Finding::Lasting(problems)
+}
+
+fn member_problems(scene: &Scene, region: &Region) -> Vec<String> {
+    let mut problems = Vec::new();
+    for voter in region.voters() {
+        let trouble = match (scene.health(voter.server_id), scene.progress(voter, scene.sighting(region.id))) {
+            (Health::Gone, _) => "whose data is gone",
+            (Health::Dead, _) => "which is dead",
+            (Health::Suspect, _) => "which is silent",
+            (_, Progress::Silent) => "whose data is damaged",
+            (_, Progress::Lost) => "which has destroyed it",
+            (_, Progress::Stuck) => "where it does not catch up",
+            (_, Progress::InStep | Progress::Lagging) => continue,
+        };
+        problems.push(format!("has a replica on {}, {trouble}", scene.catalog.server_name(voter.server_id)));
+    }
+    let wanted = scene.catalog.table(region.table_id).map_or(0, |table| scene.possible_replicas(table));
+    if region.voters().count() < wanted {
+        let cause = match scene.observed.failures.get(&region.id) {
+            Some(failure) => format!("the last attempt to add one failed: {failure}"),
+            None => "the master adds one when a live server has room".to_owned(),
+        };
+        problems.push(format!("has {} of its {wanted} replicas; {cause}", region.voters().count()));
+    }
+    problems
+}
+
+fn serving_voters(scene: &Scene, region: &Region) -> Vec<u64> {
+    region.voters().map(|voter| voter.server_id).filter(|server| scene.is_serving(*server)).collect()
+}
+
+/// The live voters' addresses by their checksum at one log index.
+async fn checksums(
+    term: &Term,
+    region: &Region,
+    leader: u64,
+    patience: Duration,
+) -> Result<BTreeMap<u64, Vec<String>>> {
+    let (region_id, id, started) = (region.id, rand::random_range(1..=u64::MAX), Instant::now());
+    term.inspect(leader, InspectRequest { region_id, start_checksum: id, await_checksum: 0 }).await?;
+    let checksum_on = async |server| loop {
+        let state = term.inspect(server, InspectRequest { region_id, start_checksum: 0, await_checksum: id }).await?;
+        let name = term.look(|scene| scene.catalog.server_name(server));
+        match state.checksum {
+            Some(checksum) => return Ok((checksum, name)),
+            None if started.elapsed() < patience => sleep(RETRY_PAUSE).await,
+            None => return Err(Error::unavailable(format!("{name} has not worked out its checksum"))),
+        }
+    };
+    let mut sums = BTreeMap::<u64, Vec<String>>::new();
+    for answer in join_all(term.look(|scene| serving_voters(scene, region)).into_iter().map(checksum_on)).await {
+        let (checksum, name) = answer?;
+        sums.entry(checksum).or_default().push(name);
+    }
+    Ok(sums)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rangebase_proto::KeyRange;
+
+    fn flaws(ranges: &[(&'static str, &'static str)]) -> Vec<String> {
+        let region = |&(start, end)| Region { range: Some(KeyRange::new(start, end)), ..Region::default() };
+        gaps_and_overlaps(ranges.iter().map(region).collect::<Vec<_>>().iter()).collect()
+    }
+
+    #[test]
+    fn gaps_and_overlaps_are_named() {
+        assert!(flaws(&[("", "g"), ("g", "")]).is_empty());
+        assert_eq!(flaws(&[("", "g"), ("m", "x")]), ["a gap from 'g' to 'm'", "a gap from 'x' to the end"]);
+        assert_eq!(flaws(&[("", "m"), ("g", "")]), ["an overlap at 'g', where region 0 starts"]);
+        assert_eq!(flaws(&[("", ""), ("g", "m")]), ["an overlap at 'g', where region 0 starts"]);
+    }
+}

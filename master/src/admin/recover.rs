@@ -1,0 +1,180 @@
+//! Rebuilds regions that have lost their majority. It runs only when asked, and first says what may be lost.
+//!
+//! The surviving replicas are the evidence, not the map: a region may have split or changed its members just before
+//! the loss. Each region goes on from its most advanced survivor, at an epoch above any that it can have had.
+
+use crate::catalog::{Garbage, RECOVERY_GAP, first_disjoint};
+use crate::driver::{self, ASKED};
+use crate::scene::Scene;
+use crate::term::Term;
+use futures::{StreamExt, stream};
+use rangebase_proto::cluster::order::Kind;
+use rangebase_proto::cluster::{InspectRequest, ReplicaState};
+use rangebase_proto::{Code, Empty, Error, Recover, Region, Result};
+use rangebase_replication::wall_clock_ms;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+const INSPECTIONS_AT_ONCE: usize = 32;
+const RECOVERY_WAIT: Duration = Duration::from_secs(60);
+
+struct Survivor {
+    server: u64,
+    region: Region,
+    state: ReplicaState,
+}
+
+pub async fn recover(term: &Arc<Term>, request: Recover) -> Result<Vec<String>> {
+    let troubled = term.until(|scene| scene.is_informed().then(|| troubled(scene, request.region_id))).await?;
+    let mut notes = Vec::new();
+    for regions in troubled.chunk_by(|left, right| left.table_id == right.table_id) {
+        recover_table(term, regions, request, &mut notes).await?;
+    }
+    Ok(notes)
+}
+
+/// The mapped regions without a leader that the map agrees with, table by table.
+fn troubled(scene: &Scene, only: u64) -> Result<Vec<Region>> {
+    if only != 0 && scene.catalog.region(only).is_none() {
+        return Err(Error::invalid(format!("there is no region {only}: `regions` lists them")));
+    }
+    let regions = scene.catalog.tables().filter(|table| !table.creating).flat_map(|table| table.regions());
+    Ok(regions.filter(|region| (only == 0 || region.id == only) && scene.steady(region).is_none()).cloned().collect())
+}
+
+async fn recover_table(term: &Arc<Term>, troubled: &[Region], request: Recover, notes: &mut Vec<String>) -> Result<()> {
+    let groups = survivors(term, troubled).await?;
+    let epochs =
+        troubled.iter().chain(groups.iter().flatten().map(|survivor| &survivor.region)).map(|region| region.epoch);
+    let epoch = epochs.max().unwrap_or(0) + RECOVERY_GAP;
+    let groups = term.look(|scene| usable(scene, groups));
+    let mut changed = Vec::new();
+
+    for group in groups.iter().filter(|group| !has_majority(group)) {
+        let best = &group[0];
+        let note = term.look(|scene| what_may_be_lost(scene, group, request.confirmed));
+        if request.confirmed {
+            term.order(best.server, &Region { epoch, ..best.region.clone() }, Kind::ForceSoleMember(Empty {})).await?;
+            record(term, &best.region, &note);
+            changed.push(best.region.id);
+        }
+        notes.push(note);
+    }
+    let has_survivor = |region: &Region| groups.iter().any(|group| group[0].region.range().overlaps(region.range()));
+    for region in troubled.iter().filter(|region| !has_survivor(region)) {
+        let name = term.look(|scene| scene.region_name(region));
+        notes.push(match (request.region_id == region.id, request.confirmed) {
+            (false, _) => format!(
+                "{name} has no usable replica and is left alone; recovering it by its id starts it again, empty"
+            ),
+            (true, false) => {
+                format!("{name} has no usable replica, and would start again empty: all its rows are lost")
+            }
+            (true, true) => {
+                driver::replace(term, vec![region.clone()]).await?;
+                let note = format!("{name} had no usable replica, and starts again empty: all its rows are lost");
+                record(term, region, &note);
+                note
+            }
+        });
+    }
+
+    let is_back =
+        |scene: &Scene, id: &u64| scene.catalog.region(*id).is_some_and(|(_, now)| now.region().epoch >= epoch);
+    let is_done = |scene: &Scene| {
+        let is_whole = scene.catalog.table(troubled[0].table_id).is_none_or(|table| table.unborn().next().is_none());
+        !request.confirmed || is_whole && changed.iter().all(|id| is_back(scene, id))
+    };
+    if term.expect(RECOVERY_WAIT, |scene| is_done(scene).then_some(())).await.is_none() {
+        notes.push("not every recovered region is in the map yet: run `check`".to_owned());
+    }
+    Ok(())
+}
+
+/// The live replicas within `troubled`, region by region, the most advanced of each first.
+async fn survivors(term: &Term, troubled: &[Region]) -> Result<Vec<Vec<Survivor>>> {
+    let places = term.look(|scene| {
+        let mut places = BTreeSet::new();
+        for region in troubled {
+            places.extend(region.replicas.iter().map(|replica| (replica.server_id, region.id)));
+        }
+        let is_wanted = |table_id: u64, region_id: u64| {
+            table_id == troubled[0].table_id
+                && (scene.catalog.region(region_id).is_none() || troubled.iter().any(|region| region.id == region_id))
+        };
+        for (&server, pulse) in &scene.observed.servers {
+            let held = pulse.held.iter().filter(|held| scene.catalog.garbage(held) != Some(Garbage::NotAMember));
+            places.extend(
+                held.filter(|held| is_wanted(held.table_id, held.region_id)).map(|held| (server, held.region_id)),
+            );
+        }
+        for (&id, sighting) in scene.observed.regions.iter().filter(|(id, seen)| is_wanted(seen.region.table_id, **id))
+        {
+            places.extend(sighting.region.replicas.iter().map(|replica| (replica.server_id, id)));
+        }
+        places.retain(|(server, _)| scene.is_serving(*server));
+        places
+    });
+    let inspect = async |(server, region_id): (u64, u64)| {
+        (server, term.inspect(server, InspectRequest { region_id, ..InspectRequest::default() }).await)
+    };
+    let mut groups = BTreeMap::<u64, Vec<Survivor>>::new();
+    for (server, answer) in
+        stream::iter(places).map(inspect).buffer_unordered(INSPECTIONS_AT_ONCE).collect::<Vec<_>>().await
+    {
+        let mut state = match answer {
+            Err(error) if error.code() == Code::WrongServer => continue,
+            answer => answer.map_err(|error| Error::unavailable(error.message))?,
+        };
+        let Some(region) = state.region.take().filter(|region| region.epoch > 0) else { continue };
+        if troubled.iter().any(|mapped| mapped.range().overlaps(region.range())) {
+            groups.entry(region.id).or_default().push(Survivor { server, region, state });
+        }
+    }
+    let advance =
+        |survivor: &Survivor| Reverse((survivor.state.last_term, survivor.state.last_index, survivor.region.epoch));
+    groups.values_mut().for_each(|group| group.sort_by_key(advance));
+    Ok(groups.into_values().collect())
+}
+
+/// Leaves out survivors from before a split whose range would take keys from a newer or a working region.
+fn usable(scene: &Scene, mut groups: Vec<Vec<Survivor>>) -> Vec<Vec<Survivor>> {
+    groups.retain(|group| {
+        let region = &group[0].region;
+        let mut mapped =
+            scene.catalog.table(region.table_id).into_iter().flat_map(|table| table.overlapping(region.range()));
+        mapped.all(|other| scene.steady(other).is_none())
+    });
+    groups.sort_by_key(|group| Reverse(group[0].region.epoch));
+    first_disjoint(groups, |group| group[0].region.range())
+}
+
+/// Such a region elects a leader by itself.
+fn has_majority(group: &[Survivor]) -> bool {
+    let region = &group[0].region;
+    let surviving = region.voters().filter(|voter| group.iter().any(|survivor| survivor.server == voter.server_id));
+    surviving.count() > region.voters().count() / 2
+}
+
+fn what_may_be_lost(scene: &Scene, group: &[Survivor], confirmed: bool) -> String {
+    let Survivor { server, region, state } = &group[0];
+    let is_lost = |server: &u64| group.iter().all(|survivor| survivor.server != *server);
+    let lost = region.voters().map(|voter| voter.server_id).filter(is_lost);
+    let lost = lost.map(|server| scene.catalog.server_name(server)).collect::<Vec<_>>().join(" and ");
+    let age = (wall_clock_ms() - state.time_ms).max(0) / 1000;
+    let last_write =
+        if state.time_ms == 0 { "has had no write".to_owned() } else { format!("had its last write {age} s ago") };
+    format!(
+        "{} {} from its replica on {}, which {last_write}; any later write that reached only {lost} is lost",
+        scene.region_name(region),
+        if confirmed { "goes on" } else { "would go on" },
+        scene.catalog.server_name(*server),
+    )
+}
+
+fn record(term: &Term, region: &Region, note: &str) {
+    let table = term.look(|scene| scene.catalog.table(region.table_id).map(|table| table.schema.name.clone()));
+    term.shared.events.of_region("recover", &table.unwrap_or_default(), region.id, note.to_owned(), ASKED);
+}

@@ -1,0 +1,184 @@
+//! What the masters replicate: namespaces, tables, servers and the region map.
+//!
+//! - `apply` is deterministic, and a command that it refuses changes nothing.
+//! - One counter gives out every id, so none is reused.
+//! - A table's regions cover each key once, and no key's epoch ever falls.
+//! - Data is destroyed only on a recorded fact that stays true, never because the catalog does not mention it.
+
+mod regions;
+mod servers;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+pub use regions::{Garbage, Table, first_disjoint};
+
+use crate::wire::command::Kind;
+use crate::wire::{Answer, Command, MappedRegion, ServerRecord, StoredCatalog, StoredNamespace};
+use bytes::Bytes;
+use prost::Message;
+use rangebase_proto::{Code, Error, Result};
+use rangebase_replication::document::Document;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+/// The version of the stored catalog and of its commands.
+const FORMAT: u32 = 1;
+const REMEMBERED_ANSWERS: usize = 10_000;
+/// How far a recovery skips ahead, past any id, epoch or schema version that the lost members reached.
+pub const RECOVERY_GAP: u64 = 1 << 32;
+
+#[derive(Default)]
+pub struct Catalog {
+    last_id: u64,
+    /// `default` is here only if it was altered.
+    namespaces: BTreeMap<String, StoredNamespace>,
+    tables: BTreeMap<u64, Table>,
+    servers: BTreeMap<u64, ServerRecord>,
+    answers: VecDeque<Answer>,
+    dropped_tables: BTreeSet<u64>,
+    pub removed_masters: BTreeSet<u64>,
+    pub balancer_paused: bool,
+    /// Every master of the first start has joined. Nothing is served before that.
+    pub founded: bool,
+    pub generation: u64,
+    table_ids: BTreeMap<String, u64>,
+    /// Each region's table and start.
+    region_places: HashMap<u64, (u64, Bytes)>,
+}
+
+pub fn encode_command(request_id: u64, kind: Kind) -> Bytes {
+    Command { format: FORMAT, request_id, kind: Some(kind) }.encode_to_vec().into()
+}
+
+pub fn decode_answer(bytes: Bytes) -> Result<Answer> {
+    let mut answer = Answer::decode(bytes).map_err(corrupt)?;
+    answer.error.take().map_or(Ok(answer), Err)
+}
+
+impl Catalog {
+    pub fn answer_to(&self, request_id: u64) -> Option<&Answer> {
+        if request_id == 0 { None } else { self.answers.iter().rev().find(|answer| answer.request_id == request_id) }
+    }
+
+    pub fn region(&self, id: u64) -> Option<(&Table, &MappedRegion)> {
+        let (table_id, start) = self.region_places.get(&id)?;
+        let table = self.tables.get(table_id)?;
+        Some((table, table.regions.get(start)?))
+    }
+
+    fn allocate(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    fn run(&mut self, request_id: u64, kind: Kind) -> Result<Answer> {
+        if let Some(answer) = self.answer_to(request_id) {
+            return Ok(answer.clone());
+        }
+        let answer = Answer { request_id, ..self.change(kind)? };
+        if answer.request_id != 0 {
+            if self.answers.len() == REMEMBERED_ANSWERS {
+                self.answers.pop_front();
+            }
+            self.answers.push_back(answer.clone());
+        }
+        Ok(answer)
+    }
+
+    fn change(&mut self, kind: Kind) -> Result<Answer> {
+        let mut answer = Answer::default();
+        match kind {
+            Kind::NewTable(new) => answer = self.new_table(new)?,
+            Kind::OpenTable(id) => self.open_table(id),
+            Kind::AlterTable(schema) => answer = self.alter_table(schema)?,
+            Kind::RenameTable(rename) => answer = self.rename_table(&rename.table, &rename.new_name)?,
+            Kind::DropTable(name) => answer.dropped_table_id = self.drop_table(&name)?,
+            Kind::CreateNamespace(namespace) => self.create_namespace(namespace)?,
+            Kind::AlterNamespace(namespace) => self.alter_namespace(namespace)?,
+            Kind::DropNamespace(name) => self.drop_namespace(&name)?,
+            Kind::RecordRegions(list) => self.record_regions(list.regions),
+            Kind::ReplaceRegions(list) => self.replace_regions(list.regions),
+            Kind::PinRegion(id) => self.pin_region(id)?,
+            Kind::ReserveIds(count) => {
+                answer.id = self.last_id + 1;
+                self.last_id += count;
+            }
+            Kind::Register(register) => answer.id = self.register(register)?,
+            Kind::UpdateServer(server) => self.update_server(server),
+            Kind::SetMode(change) => {
+                self.set_mode(change.server_id, change.mode())?;
+                answer.id = change.server_id;
+            }
+            Kind::PauseBalancer(paused) => self.balancer_paused = paused,
+            Kind::Founded(_) => self.founded = true,
+            Kind::RemoveMaster(id) => {
+                self.removed_masters.insert(id);
+                answer.id = id;
+            }
+            Kind::Recovered(_) => {
+                self.generation += 1;
+                self.last_id += RECOVERY_GAP;
+                self.founded = true;
+            }
+        }
+        Ok(answer)
+    }
+}
+
+impl Document for Catalog {
+    fn apply(&mut self, command: Bytes) -> Result<Bytes> {
+        // Decoding from a slice copies the keys, which would otherwise keep a whole log batch alive.
+        let command = Command::decode(&command[..]).map_err(corrupt)?;
+        check_format(command.format)?;
+        let kind = command.kind.ok_or_else(|| corrupt("a command is of no known kind"))?;
+        let refusal = |error| Answer { error: Some(error), ..Answer::default() };
+        Ok(self.run(command.request_id, kind).unwrap_or_else(refusal).encode_to_vec().into())
+    }
+
+    fn save(&self) -> Bytes {
+        let stored = StoredCatalog {
+            format: FORMAT,
+            last_id: self.last_id,
+            namespaces: self.namespaces.values().cloned().collect(),
+            tables: self.tables.values().map(Table::to_stored).collect(),
+            servers: self.servers.values().cloned().collect(),
+            balancer_paused: self.balancer_paused,
+            answers: self.answers.iter().cloned().collect(),
+            dropped_tables: self.dropped_tables.iter().copied().collect(),
+            removed_masters: self.removed_masters.iter().copied().collect(),
+            founded: self.founded,
+            generation: self.generation,
+        };
+        stored.encode_to_vec().into()
+    }
+
+    fn load(state: Bytes) -> Result<Self> {
+        let stored = StoredCatalog::decode(&state[..]).map_err(corrupt)?;
+        check_format(stored.format)?;
+        let mut catalog = Self {
+            last_id: stored.last_id,
+            namespaces: stored.namespaces.into_iter().map(|namespace| (namespace.name.clone(), namespace)).collect(),
+            servers: stored.servers.into_iter().map(|record| (record.server().id, record)).collect(),
+            answers: stored.answers.into(),
+            dropped_tables: stored.dropped_tables.into_iter().collect(),
+            removed_masters: stored.removed_masters.into_iter().collect(),
+            balancer_paused: stored.balancer_paused,
+            founded: stored.founded,
+            generation: stored.generation,
+            ..Self::default()
+        };
+        stored.tables.into_iter().for_each(|table| catalog.insert_table(Table::from_stored(table)));
+        Ok(catalog)
+    }
+}
+
+fn check_format(format: u32) -> Result<()> {
+    if format == FORMAT {
+        return Ok(());
+    }
+    Err(Error::precondition(format!("the catalog has format {format}, and this program knows only format {FORMAT}")))
+}
+
+fn corrupt(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::Corruption, format!("the catalog is unreadable: {cause}"))
+}

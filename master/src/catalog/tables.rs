@@ -1,0 +1,157 @@
+//! Namespaces and table schemas.
+
+use super::{Catalog, RECOVERY_GAP, Table};
+use crate::wire::{Answer, NewTable, StoredNamespace};
+use rangebase_proto::{Code, Error, Namespace, Result, TableSchema, limits, text, validate};
+
+const DEFAULT_NAMESPACE: &str = "default";
+const NAMESPACES: usize = 10_000;
+
+impl Catalog {
+    /// In order of name.
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.table_ids.values().filter_map(|id| self.tables.get(id))
+    }
+
+    pub fn table(&self, id: u64) -> Option<&Table> {
+        self.tables.get(&id)
+    }
+
+    pub fn table_named(&self, name: &str) -> Result<&Table> {
+        let name = validate::table_name(name)?;
+        let table = self.table_ids.get(name).and_then(|id| self.tables.get(id));
+        table.ok_or_else(|| Error::new(Code::TableNotFound, format!("table {name} does not exist")))
+    }
+
+    pub fn namespaces(&self) -> Vec<Namespace> {
+        let mut namespaces = self.namespaces.clone();
+        namespaces.entry(DEFAULT_NAMESPACE.to_owned()).or_default();
+        let public = |(name, stored): (String, StoredNamespace)| Namespace { name, attributes: stored.attributes };
+        namespaces.into_iter().map(public).collect()
+    }
+
+    /// Whether a new table may take this schema's name.
+    pub fn check_name_is_free(&self, schema: &TableSchema) -> Result<()> {
+        self.check_namespace_exists(schema.namespace())?;
+        if self.table_ids.contains_key(&schema.name) {
+            return Err(Error::new(Code::TableExists, format!("table {} already exists", schema.name)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn new_table(&mut self, new: NewTable) -> Result<Answer> {
+        let mut schema = new.schema.unwrap_or_default();
+        let mut dropped_table_id = 0;
+        if new.truncate {
+            schema = self.table_named(&schema.name)?.schema.clone();
+            dropped_table_id = self.drop_table(&schema.name)?;
+        } else {
+            self.check_name_is_free(&schema)?;
+            self.check_family_count(&schema, 0)?;
+        }
+        let id = self.allocate();
+        (schema.id, schema.version) = (id, 1);
+        schema.families.iter_mut().for_each(|family| family.id = self.allocate());
+        let mut table = Table { schema, creating: true, ..Table::default() };
+        for region in new.regions {
+            let mapped = self.new_region(id, 1, region);
+            table.regions.insert(mapped.region().range().start.clone(), mapped);
+        }
+        self.insert_table(table);
+        Ok(Answer { id, schema_version: 1, dropped_table_id, ..Answer::default() })
+    }
+
+    pub(super) fn alter_table(&mut self, mut schema: TableSchema) -> Result<Answer> {
+        let old = &self.table_named(&schema.name)?.schema;
+        if (old.id, old.version) != (schema.id, schema.version) {
+            let message = format!("table {} was changed by someone else meanwhile: read it again and retry", old.name);
+            return Err(Error::precondition(message));
+        }
+        if old.hash != schema.hash {
+            return Err(Error::invalid(format!("the partitioning of table {} is fixed at its creation", old.name)));
+        }
+        for family in schema.families.iter().filter(|family| family.id != 0) {
+            if old.family(family.name.as_bytes())?.id != family.id {
+                return Err(Error::invalid(format!("family '{}' does not have the id {}", family.name, family.id)));
+            }
+        }
+        self.check_family_count(&schema, old.families.len())?;
+        schema.families.iter_mut().filter(|family| family.id == 0).for_each(|family| family.id = self.allocate());
+        Ok(self.set_schema(schema))
+    }
+
+    pub(super) fn rename_table(&mut self, name: &str, new_name: &str) -> Result<Answer> {
+        let mut schema = self.table_named(name)?.schema.clone();
+        let old_name = std::mem::replace(&mut schema.name, validate::table_name(new_name)?.to_owned());
+        self.check_name_is_free(&schema)?;
+        self.table_ids.remove(&old_name);
+        self.table_ids.insert(schema.name.clone(), schema.id);
+        Ok(self.set_schema(schema))
+    }
+
+    pub(super) fn drop_table(&mut self, name: &str) -> Result<u64> {
+        let id = self.table_named(name)?.schema.id;
+        if let Some(table) = self.tables.remove(&id) {
+            self.table_ids.remove(&table.schema.name);
+            table.regions().for_each(|region| _ = self.region_places.remove(&region.id));
+        }
+        self.dropped_tables.insert(id);
+        Ok(id)
+    }
+
+    pub(super) fn insert_table(&mut self, table: Table) {
+        let id = table.schema.id;
+        self.table_ids.insert(table.schema.name.clone(), id);
+        self.region_places.extend(table.regions().map(|region| (region.id, (id, region.range().start.clone()))));
+        self.tables.insert(id, table);
+    }
+
+    fn set_schema(&mut self, mut schema: TableSchema) -> Answer {
+        schema.version = schema.version.max(self.generation * RECOVERY_GAP) + 1;
+        let answer = Answer { id: schema.id, schema_version: schema.version, ..Answer::default() };
+        if let Some(table) = self.tables.get_mut(&schema.id) {
+            table.schema = schema;
+        }
+        answer
+    }
+
+    fn check_family_count(&self, schema: &TableSchema, replaced: usize) -> Result<()> {
+        let present: usize = self.tables().map(|table| table.schema.families.len()).sum();
+        let families = present - replaced + schema.families.len();
+        limits::check("with this table, the cluster", families, "families", limits::FAMILIES_PER_CLUSTER)
+    }
+
+    pub(super) fn create_namespace(&mut self, namespace: StoredNamespace) -> Result<()> {
+        if self.check_namespace_exists(&namespace.name).is_ok() {
+            return Err(Error::new(Code::NamespaceExists, format!("namespace {} already exists", namespace.name)));
+        }
+        limits::check("with this one, the cluster", self.namespaces.len() + 1, "namespaces", NAMESPACES)?;
+        self.namespaces.insert(namespace.name.clone(), namespace);
+        Ok(())
+    }
+
+    pub(super) fn alter_namespace(&mut self, namespace: StoredNamespace) -> Result<()> {
+        self.check_namespace_exists(&namespace.name)?;
+        self.namespaces.insert(namespace.name.clone(), namespace);
+        Ok(())
+    }
+
+    pub(super) fn drop_namespace(&mut self, name: &str) -> Result<()> {
+        self.check_namespace_exists(name)?;
+        if name == DEFAULT_NAMESPACE {
+            return Err(Error::precondition("the default namespace cannot be dropped"));
+        }
+        if let Some(table) = self.tables().find(|table| table.schema.namespace() == name) {
+            return Err(Error::precondition(format!("namespace {name} still holds table {}", table.schema.name)));
+        }
+        self.namespaces.remove(name);
+        Ok(())
+    }
+
+    fn check_namespace_exists(&self, name: &str) -> Result<()> {
+        if name == DEFAULT_NAMESPACE || self.namespaces.contains_key(name) {
+            return Ok(());
+        }
+        Err(Error::new(Code::NamespaceNotFound, format!("namespace {} does not exist", text::excerpt(name.as_bytes()))))
+    }
+}

@@ -1,0 +1,168 @@
+use super::*;
+use crate::observed::Observed;
+use crate::wire::server_record::Mode;
+use crate::wire::{NewTable, Regions, Register, SetMode};
+use rangebase_proto::cluster::{HeartbeatRequest, HeldReplica, RegionReport};
+use rangebase_proto::{FamilySchema, KeyRange, Region, Replica, Server, TableSchema};
+use std::time::Instant;
+
+/// The ids that the first table and its first region get.
+const TABLE: u64 = 1;
+const FIRST: u64 = 3;
+
+fn send(catalog: &mut Catalog, request_id: u64, kind: Kind) -> Result<Answer> {
+    decode_answer(catalog.apply(encode_command(request_id, kind)).unwrap())
+}
+
+fn new_table(name: &str) -> Kind {
+    let families = vec![FamilySchema { name: "f".into(), ..Default::default() }];
+    let schema = TableSchema { name: name.into(), families, ..Default::default() };
+    let regions =
+        vec![Region { replicas: vec![Replica { server_id: 77, ..Default::default() }], ..Default::default() }];
+    Kind::NewTable(NewTable { schema: Some(schema), regions, truncate: false })
+}
+
+fn with_table() -> Catalog {
+    let mut catalog = Catalog::default();
+    send(&mut catalog, 0, new_table("t")).unwrap();
+    catalog
+}
+
+fn region(id: u64, start: &'static str, end: &'static str, epoch: u64) -> Region {
+    Region { id, table_id: TABLE, range: Some(KeyRange::new(start, end)), epoch, ..Default::default() }
+}
+
+fn record(catalog: &mut Catalog, regions: &[Region]) {
+    send(catalog, 0, Kind::RecordRegions(Regions { regions: regions.to_vec() })).unwrap();
+}
+
+/// Each region's id and epoch, in key order.
+fn map(catalog: &Catalog) -> Vec<(u64, u64)> {
+    catalog.table(TABLE).unwrap().regions().map(|region| (region.id, region.epoch)).collect()
+}
+
+/// What the leading master does with a heartbeat.
+fn hear(catalog: &mut Catalog, observed: &mut Observed, server: u64, term: u64, regions: &[Region]) {
+    let report = |region: &Region| RegionReport { region: Some(region.clone()), term, ..Default::default() };
+    let beat = HeartbeatRequest { led: regions.iter().map(report).collect(), ..Default::default() };
+    observed.hear(catalog, server, beat, 0.0, Instant::now());
+    let recordable = observed.recordable(catalog).concat();
+    record(catalog, &recordable);
+}
+
+#[test]
+fn a_split_enters_the_map_only_with_both_halves() {
+    let (mut catalog, mut observed) = (with_table(), Observed::new(Instant::now()));
+    hear(&mut catalog, &mut observed, 1, 1, &[region(FIRST, "", "m", 2)]);
+    assert_eq!(map(&catalog), [(FIRST, 1)]);
+    hear(&mut catalog, &mut observed, 2, 1, &[region(20, "m", "t", 3)]);
+    assert_eq!(map(&catalog), [(FIRST, 1)]);
+    hear(&mut catalog, &mut observed, 3, 1, &[region(30, "t", "", 3)]);
+    assert_eq!(map(&catalog), [(FIRST, 2), (20, 3), (30, 3)]);
+}
+
+#[test]
+fn a_late_heartbeat_from_a_region_that_was_merged_away_is_ignored() {
+    let (mut catalog, mut observed) = (with_table(), Observed::new(Instant::now()));
+    let halves = [region(FIRST, "", "m", 2), region(20, "m", "", 7)];
+    hear(&mut catalog, &mut observed, 1, 1, &halves);
+    hear(&mut catalog, &mut observed, 1, 1, &[region(FIRST, "", "", 8)]);
+    assert_eq!(map(&catalog), [(FIRST, 8)]);
+
+    // By the master that saw the merge, by a successor, and as a command that was already on its way.
+    hear(&mut catalog, &mut observed, 2, 9, &halves);
+    assert_eq!(observed.regions[&FIRST].server, 1);
+    let mut successor = Observed::new(Instant::now());
+    hear(&mut catalog, &mut successor, 2, 9, &halves);
+    assert!(successor.regions.is_empty());
+    record(&mut catalog, &halves);
+    assert_eq!(map(&catalog), [(FIRST, 8)]);
+    assert_eq!(
+        catalog.garbage(&HeldReplica { region_id: 20, table_id: TABLE, ..Default::default() }),
+        Some(Garbage::RegionGone)
+    );
+}
+
+#[test]
+fn a_deposed_leaders_report_does_not_take_the_route_back() {
+    let (mut catalog, mut observed) = (with_table(), Observed::new(Instant::now()));
+    let whole = [region(FIRST, "", "", 1)];
+    hear(&mut catalog, &mut observed, 2, 6, &whole);
+    hear(&mut catalog, &mut observed, 1, 5, &whole);
+    hear(&mut catalog, &mut observed, 1, 5, &[]);
+    assert_eq!((observed.regions[&FIRST].server, observed.regions[&FIRST].leading), (2, true));
+    hear(&mut catalog, &mut observed, 2, 6, &[]);
+    assert!(!observed.regions[&FIRST].leading);
+}
+
+#[test]
+fn only_a_recorded_fact_makes_a_replica_garbage() {
+    let mut catalog = with_table();
+    let held = |region_id, replica_id, table_id, epoch| HeldReplica { region_id, replica_id, table_id, epoch };
+    let founder = catalog.region(FIRST).unwrap().1.region().replicas[0].id;
+    let newcomer = send(&mut catalog, 0, Kind::ReserveIds(1)).unwrap().id;
+    // A member, a learner that the map has yet to show, the half of a split, and a table that a recovery lost.
+    for kept in
+        [held(FIRST, founder, TABLE, 1), held(FIRST, newcomer, TABLE, 0), held(90, 91, TABLE, 2), held(5, 6, 99, 1)]
+    {
+        assert_eq!(catalog.garbage(&kept), None, "{kept:?}");
+    }
+    let replicas = vec![Replica { id: newcomer, ..Default::default() }];
+    record(&mut catalog, &[Region { replicas, ..region(FIRST, "", "", 4) }]);
+    assert_eq!(catalog.garbage(&held(FIRST, founder, TABLE, 3)), Some(Garbage::NotAMember));
+    assert_eq!(catalog.garbage(&held(FIRST, newcomer, TABLE, 2)), None);
+    send(&mut catalog, 0, Kind::DropTable("t".into())).unwrap();
+    assert_eq!(catalog.garbage(&held(FIRST, newcomer, TABLE, 4)), Some(Garbage::TableDropped));
+}
+
+#[test]
+fn a_repeated_request_gets_its_first_answer_even_after_a_restart() {
+    let mut catalog = Catalog::default();
+    let created = send(&mut catalog, 5, new_table("t")).unwrap();
+    let mut catalog = Catalog::load(catalog.save()).unwrap();
+    assert_eq!(send(&mut catalog, 5, new_table("t")).unwrap(), created);
+    assert_eq!(send(&mut catalog, 6, new_table("t")).unwrap_err().code(), Code::TableExists);
+
+    send(&mut catalog, 7, Kind::DropTable("t".into())).unwrap();
+    let again = send(&mut catalog, 8, new_table("t")).unwrap();
+    send(&mut catalog, 7, Kind::DropTable("t".into())).unwrap();
+    assert_eq!(catalog.table_named("t").unwrap().schema.id, again.id);
+    assert!(again.id > created.id);
+}
+
+#[test]
+fn a_boundary_that_a_user_pinned_stays_theirs_through_later_reports() {
+    let mut catalog = with_table();
+    let by_size = |epoch| Region { origin: rangebase_proto::region::Origin::Size.into(), ..region(20, "m", "", epoch) };
+    record(&mut catalog, &[region(FIRST, "", "m", 2), by_size(2)]);
+    assert!(!catalog.region(20).unwrap().1.starts_at_users_boundary());
+    send(&mut catalog, 0, Kind::PinRegion(20)).unwrap();
+    record(&mut catalog, &[by_size(3)]);
+    assert!(catalog.region(20).unwrap().1.starts_at_users_boundary());
+}
+
+#[test]
+fn a_wiped_server_gets_a_new_id_and_stays_drained() {
+    let mut catalog = Catalog::default();
+    let register = || {
+        Kind::Register(Register { server: Some(Server { address: "a:1".into(), ..Default::default() }), replaces: 0 })
+    };
+    let old = send(&mut catalog, 0, register()).unwrap().id;
+    send(&mut catalog, 0, Kind::SetMode(SetMode { server_id: old, mode: Mode::Drained.into() })).unwrap();
+    let new = send(&mut catalog, 0, register()).unwrap().id;
+    assert!(new != old && catalog.server(old).unwrap().is_gone());
+    assert_eq!((catalog.server_at("a:1").unwrap(), catalog.server(new).unwrap().mode()), (new, Mode::Drained));
+}
+
+#[test]
+fn the_stored_formats_are_pinned_and_others_are_refused() {
+    let stored: &[u8] = b"\x08\x01\x10\x04\x22\x24\x0a\x0e\x08\x01\x12\x01t\x18\x01\x22\x05\x08\x02\x12\x01f\x10\x01\
+        \x1a\x10\x0a\x0c\x08\x03\x10\x01\x20\x01\x2a\x04\x08\x04\x10\x4d\x10\x04";
+    assert_eq!(with_table().save(), stored);
+    assert_eq!(map(&Catalog::load(stored.into()).unwrap()), [(FIRST, 1)]);
+    assert_eq!(encode_command(1, Kind::DropTable("t".into())), &b"\x08\x01\x11\x01\0\0\0\0\0\0\0\x3a\x01t"[..]);
+
+    let next_format = Bytes::from_static(b"\x08\x02");
+    assert!(Catalog::load(next_format.clone()).err().unwrap().message.contains("format 2"));
+    assert!(Catalog::default().apply(next_format).unwrap_err().message.contains("format 2"));
+}

@@ -1,0 +1,161 @@
+//! A plan in the making: what each server will carry once the running and the planned steps are done.
+
+use super::{Cluster, Health, Placement, Progress, Reason, RegionView, ServerView, Step, Task};
+use std::collections::BTreeMap;
+
+/// Leaderships that one server may be taking over at once, and regions that it may be splitting or merging in one plan.
+const QUICK_STEPS_PER_SERVER: usize = 32;
+
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub replicas: f64,
+    pub bytes: f64,
+    pub leaders: f64,
+    pub requests: f64,
+}
+
+impl Load {
+    pub fn of_replica(region: &RegionView) -> Self {
+        Self { replicas: 1.0, bytes: region.bytes as f64, ..Self::default() }
+    }
+
+    pub fn of_leadership(region: &RegionView) -> Self {
+        Self { leaders: 1.0, requests: region.requests_per_sec, ..Self::default() }
+    }
+
+    pub fn plus(self, factor: f64, other: Self) -> Self {
+        Self {
+            replicas: self.replicas + factor * other.replicas,
+            bytes: self.bytes + factor * other.bytes,
+            leaders: self.leaders + factor * other.leaders,
+            requests: self.requests + factor * other.requests,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Host {
+    pub view: ServerView,
+    pub load: Load,
+    pub receiving: usize,
+    sending: usize,
+    quick_steps: usize,
+}
+
+pub struct Board<'a> {
+    pub cluster: &'a Cluster,
+    /// Includes every server that a region names.
+    pub hosts: BTreeMap<u64, Host>,
+    pub steps: Vec<Step>,
+    pub leaders_in_motion: usize,
+    taken: Vec<bool>,
+}
+
+impl<'a> Board<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let hosts = cluster.servers.iter().map(|(&id, &view)| (id, Host { view, ..Host::default() })).collect();
+        let taken = cluster.regions.iter().map(|region| region.busy || region.leader.is_none()).collect();
+        let mut board = Self { cluster, hosts, steps: Vec::new(), leaders_in_motion: 0, taken };
+        for region in &cluster.regions {
+            for member in &region.members {
+                board.add(member.server, 1.0, Load::of_replica(region));
+            }
+            if let Some(leader) = region.leader {
+                board.add(leader, 1.0, Load::of_leadership(region));
+            }
+            if let Some(placement) = &region.moving_to {
+                board.count_as_moved(region, placement);
+            }
+        }
+        board
+    }
+
+    pub fn view(&self, server: u64) -> &ServerView {
+        &self.hosts[&server].view
+    }
+
+    pub fn is_free(&self, index: usize) -> bool {
+        !self.taken[index]
+    }
+
+    /// Whether the region is free, and has just the voters that it needs, all of them well.
+    pub fn is_sound(&self, index: usize) -> bool {
+        let region = &self.cluster.regions[index];
+        self.is_free(index)
+            && region.members.len() <= region.wanted_replicas
+            && region.members.iter().all(|member| !member.learner && member.progress == Progress::InStep)
+    }
+
+    pub fn can_send(&self, region: &RegionView) -> bool {
+        region.leader.is_some_and(|leader| self.hosts[&leader].sending < self.cluster.moves_per_server)
+    }
+
+    pub fn can_receive(&self, server: u64) -> bool {
+        self.hosts[&server].receiving < self.cluster.moves_per_server
+    }
+
+    pub fn has_room_for_quick_step(&self, server: u64) -> bool {
+        self.hosts[&server].quick_steps < QUICK_STEPS_PER_SERVER
+    }
+
+    /// The price of a replica on `server` beside those on `others`.
+    pub fn crowding(&self, server: u64, others: impl IntoIterator<Item = u64>) -> u32 {
+        let view = self.view(server);
+        others.into_iter().filter(|other| *other != server).map(|other| view.closeness(self.view(other))).sum()
+    }
+
+    pub fn place(&mut self, index: usize, placement: Placement, reason: Reason) {
+        self.count_as_moved(&self.cluster.regions[index], &placement);
+        self.push(index, Task::Place(placement), reason);
+    }
+
+    /// Plans a split or a merge.
+    pub fn resize(&mut self, index: usize, task: Task, reason: Reason) {
+        if let Some(leader) = self.cluster.regions[index].leader {
+            self.host(leader).quick_steps += 1;
+        }
+        self.push(index, task, reason);
+    }
+
+    pub fn take(&mut self, index: usize) {
+        self.taken[index] = true;
+    }
+
+    pub fn count_as_moved(&mut self, region: &RegionView, placement: &Placement) {
+        for member in region.members.iter().filter(|member| !placement.servers.contains(&member.server)) {
+            self.add(member.server, -1.0, Load::of_replica(region));
+        }
+        for &server in &placement.servers {
+            let member = region.member_on(server);
+            if member.is_none() {
+                self.add(server, 1.0, Load::of_replica(region));
+            }
+            if member.is_none_or(|member| member.learner) {
+                self.host(server).receiving += 1;
+                region.leader.into_iter().for_each(|leader| self.host(leader).sending += 1);
+            }
+        }
+        if let Some(heir) = placement.leader.filter(|heir| Some(*heir) != region.leader) {
+            region.leader.into_iter().for_each(|leader| self.add(leader, -1.0, Load::of_leadership(region)));
+            self.add(heir, 1.0, Load::of_leadership(region));
+            self.host(heir).quick_steps += 1;
+            self.leaders_in_motion += 1;
+        }
+    }
+
+    pub fn add(&mut self, server: u64, factor: f64, load: Load) {
+        let host = self.host(server);
+        host.load = host.load.plus(factor, load);
+    }
+
+    fn push(&mut self, index: usize, task: Task, reason: Reason) {
+        self.take(index);
+        self.steps.push(Step { region_id: self.cluster.regions[index].id, task, reason });
+    }
+
+    /// A server that the cluster does not list has yet to be heard from.
+    fn host(&mut self, server: u64) -> &mut Host {
+        let unheard = || Host { view: ServerView { health: Health::Suspect, ..Default::default() }, ..Host::default() };
+        self.hosts.entry(server).or_insert_with(unheard)
+    }
+}
