@@ -1,0 +1,80 @@
+//! HBase's protocols, translated into calls of Rangebase's client.
+//!
+//! A gateway keeps no data and can answer for any region. It plays HBase's master, its meta server and a region
+//! server at once, and points clients at each region's leader only to spare them a hop.
+
+mod admin;
+mod budget;
+mod cells;
+mod data;
+mod descriptor;
+mod directory;
+mod exception;
+mod listener;
+mod meta;
+mod multi;
+mod regions;
+mod rpc;
+mod scan;
+pub mod thrift;
+mod translate;
+#[doc(hidden)]
+pub mod wire;
+mod zookeeper;
+
+use rangebase_client::Client;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+pub struct Config {
+    pub client: Client,
+    /// The `HOST:PORT` at which clients reach [`Gateway::serve_rpc`].
+    pub rpc_address: Option<String>,
+    /// This process holds every region, so clients are never sent elsewhere.
+    pub standalone: bool,
+    /// How long a scanner lives between calls.
+    pub scanner_lease: Duration,
+}
+
+#[derive(Clone)]
+pub struct Gateway(Arc<Shared>);
+
+/// What all connections share.
+struct Shared {
+    directory: directory::Directory,
+    scanners: scan::Scanners,
+    jobs: admin::Jobs,
+    requests: budget::Budget,
+    calls: rpc::CallCounters,
+}
+
+impl Gateway {
+    pub fn new(config: Config) -> Self {
+        Self(Arc::new(Shared {
+            scanners: scan::Scanners::new(config.scanner_lease),
+            directory: directory::Directory::new(config),
+            jobs: admin::Jobs::default(),
+            requests: budget::Budget::new(rpc::BYTES_IN_FLIGHT),
+            calls: rpc::CallCounters::default(),
+        }))
+    }
+
+    /// Serves HBase's native RPC until `stop`.
+    pub async fn serve_rpc(&self, listener: TcpListener, stop: CancellationToken) {
+        let shared = &self.0;
+        tokio::select! {
+            () = listener::accept(listener, "hbase", |socket| rpc::serve(shared.clone(), socket)) => {}
+            () = shared.directory.follow_regions() => {}
+            () = shared.scanners.expire_idle() => {}
+            () = stop.cancelled() => {}
+        }
+    }
+
+    /// Answers the ZooKeeper reads by which clients find the RPC port, until `stop`.
+    pub async fn serve_zookeeper(&self, listener: TcpListener, stop: CancellationToken) {
+        let serving = listener::accept(listener, "zookeeper", |socket| zookeeper::serve(self.0.clone(), socket));
+        stop.run_until_cancelled(serving).await;
+    }
+}

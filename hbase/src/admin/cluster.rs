@@ -1,0 +1,81 @@
+//! The cluster as HBase's clients see it: the servers that have an HBase port, each of them also a master.
+
+use super::regions;
+use crate::directory::Directory;
+use crate::exception::Result;
+use crate::regions::{meta_info, server_name};
+use crate::wire;
+use rangebase_client::internal::proto::change_request::Kind;
+use rangebase_client::internal::proto::server_status::State;
+use std::time::Duration;
+
+/// The release whose protocol we speak.
+const VERSION: &str = "2.6.4-rangebase";
+/// Clients ask for the gateways while they connect, and one is enough for that.
+const WAIT_FOR_GATEWAYS: Duration = Duration::from_secs(2);
+
+/// This one first.
+pub async fn gateways(directory: &Directory) -> Vec<wire::ServerName> {
+    let mut gateways = vec![directory.own_name()];
+    if let Ok(Ok(status)) = tokio::time::timeout(WAIT_FOR_GATEWAYS, directory.admin.status()).await {
+        let servers = status.servers.iter().filter(|status| status.state() != State::Dead);
+        let addresses = servers.filter_map(|status| directory.gateway_of(status.server.as_ref()?));
+        gateways.extend(addresses.filter(|address| *address != directory.own_address).map(server_name));
+    }
+    gateways
+}
+
+pub async fn masters(directory: &Directory) -> wire::Masters {
+    let gateways = gateways(directory).await.into_iter().enumerate();
+    wire::Masters {
+        masters: gateways.map(|(index, server)| wire::MasterEntry { server, active: index == 0 }).collect(),
+    }
+}
+
+pub fn meta_locations(directory: &Directory) -> wire::RegionLocations {
+    let location = wire::RegionLocation { region: meta_info(), server: directory.own_name(), sequence: 0 };
+    wire::RegionLocations { locations: vec![location] }
+}
+
+pub async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<wire::ClusterStatus> {
+    let cluster = directory.admin.status().await?;
+    let with_regions = asked.parts.is_empty() || asked.parts.contains(&wire::status_parts::Part::LiveServers.into());
+    let all_regions = if with_regions { directory.all_regions().await? } else { Vec::new() };
+    let mut status = wire::ClusterStatus {
+        version: wire::Text { value: VERSION.to_owned() },
+        cluster_id: wire::Text { value: directory.cluster_id().await? },
+        master: directory.own_name(),
+        balancer_on: !cluster.balancer_paused,
+        ..Default::default()
+    };
+    for server in &cluster.servers {
+        let Some(address) = server.server.as_ref().and_then(|server| directory.gateway_of(server)) else { continue };
+        let name = server_name(address);
+        if matches!(server.state(), State::Suspect | State::Dead) {
+            status.dead_servers.push(name);
+            continue;
+        }
+        let hosted = all_regions.iter().filter(|own| !own.schema.disabled && directory.host_of(&own.route) == address);
+        let load = wire::ServerLoad {
+            requests_per_sec: server.requests_per_sec as u64,
+            requests: server.counters.as_ref().map_or(0, |counters| counters.requests),
+            regions: hosted.map(regions::load).collect(),
+        };
+        status.server_names.push(name.clone());
+        status.live_servers.push(wire::LiveServer { name, load });
+    }
+    // A server that was rebuilt has left its old self behind at the same address.
+    status.dead_servers.retain(|dead| !status.server_names.contains(dead));
+    Ok(status)
+}
+
+pub async fn balancer_is_on(directory: &Directory) -> Result<bool> {
+    Ok(!directory.admin.status().await?.balancer_paused)
+}
+
+/// Returns whether it was on.
+pub async fn switch_balancer(directory: &Directory, on: bool) -> Result<bool> {
+    let was_on = balancer_is_on(directory).await?;
+    directory.admin.change(Kind::PauseBalancer(!on)).await?;
+    Ok(was_on)
+}

@@ -1,0 +1,208 @@
+//! MasterService, AdminService and the connection registry.
+//!
+//! A change is finished before its call is answered. HBase's clients then poll for its procedure, so every change
+//! gives the same procedure id, which is always finished.
+
+mod cluster;
+mod jobs;
+mod namespaces;
+mod regions;
+mod tables;
+
+pub use jobs::Jobs;
+
+use crate::Shared;
+use crate::exception::{Exception, Result};
+use crate::rpc::Call;
+use crate::wire::procedure_state::State;
+use crate::wire::{self, decode};
+use bytes::Bytes;
+use prost::Message;
+use rangebase_client::internal::proto::text;
+use std::sync::Arc;
+
+const FINISHED_PROCEDURE: u64 = 1;
+const FLUSH_PROCEDURE: &str = "flush-table-proc";
+
+pub async fn answer(shared: &Arc<Shared>, Call { header, message, .. }: Call) -> Result<Vec<u8>> {
+    let method = text::excerpt(&header.method);
+    match nonce_of_change(&method, message.clone())? {
+        Some(nonce) => {
+            let (own, message) = (shared.clone(), Bytes::copy_from_slice(&message));
+            shared.jobs.once(nonce, async move { change(&own, &method, message).await }).await?;
+            encoded(wire::Number { value: FINISHED_PROCEDURE })
+        }
+        None => ask(shared, &method, message).await,
+    }
+}
+
+/// `None` if HBase does not run `method` as a procedure.
+fn nonce_of_change(method: &str, message: Bytes) -> Result<Option<(u64, u64)>> {
+    Ok(Some(match method {
+        "DeleteTable" | "EnableTable" | "DisableTable" | "CreateNamespace" | "ModifyNamespace" | "DeleteNamespace" => {
+            decode(message).map(|wire::NonceAt2 { group, nonce }| (group, nonce))?
+        }
+        "CreateTable" | "truncateTable" | "ModifyTable" | "AddColumn" | "ModifyColumn" | "DeleteColumn"
+        | "FlushTable" | "SplitRegion" => decode(message).map(|wire::NonceAt3 { group, nonce }| (group, nonce))?,
+        "MergeTableRegions" => decode(message).map(|wire::NonceAt4 { group, nonce }| (group, nonce))?,
+        _ => return Ok(None),
+    }))
+}
+
+async fn change(shared: &Shared, method: &str, message: Bytes) -> Result<()> {
+    let directory = &shared.directory;
+    match method {
+        "CreateTable" => tables::create(directory, decode(message)?).await,
+        "DeleteTable" => tables::delete(directory, &table(message)?).await,
+        "EnableTable" => tables::set_disabled(directory, &table(message)?, false).await,
+        "DisableTable" => tables::set_disabled(directory, &table(message)?, true).await,
+        "truncateTable" => tables::truncate(directory, decode(message)?).await,
+        "ModifyTable" => tables::modify(directory, decode(message)?).await,
+        "AddColumn" => tables::add_family(directory, decode(message)?).await,
+        "ModifyColumn" => tables::modify_family(directory, decode(message)?).await,
+        "DeleteColumn" => tables::delete_family(directory, decode(message)?).await,
+        "FlushTable" => tables::flush(directory, &table(message)?).await,
+        "CreateNamespace" => namespaces::create(directory, decode(message)?).await,
+        "ModifyNamespace" => namespaces::modify(directory, decode(message)?).await,
+        "DeleteNamespace" => namespaces::delete(directory, name(message)?).await,
+        "SplitRegion" => regions::split(directory, decode(message)?).await,
+        "MergeTableRegions" => regions::merge(directory, decode(message)?).await,
+        _ => Err(refusal(method)),
+    }
+}
+
+async fn ask(shared: &Shared, method: &str, message: Bytes) -> Result<Vec<u8>> {
+    let directory = &shared.directory;
+    match method {
+        "GetClusterId" | "GetConnectionRegistry" => encoded(wire::Text { value: directory.cluster_id().await? }),
+        "GetActiveMaster" => encoded(wire::OfServer { server: directory.own_name() }),
+        "GetMasters" => encoded(cluster::masters(directory).await),
+        "GetBootstrapNodes" => encoded(wire::ServerNames { servers: cluster::gateways(directory).await }),
+        "GetMetaRegionLocations" => encoded(cluster::meta_locations(directory)),
+
+        "IsMasterRunning" | "IsSplitOrMergeEnabled" => encoded(wire::Flag { value: true }),
+        "IsMasterInMaintenanceMode" | "IsNormalizerEnabled" => encoded(wire::Flag { value: false }),
+        "GetProcedures" | "GetLocks" | "ListDecommissionedRegionServers" => encoded(wire::Nothing {}),
+        // The one capability is number 0, simple authentication.
+        "getSecurityCapabilities" => encoded(wire::Number { value: 0 }),
+        "getProcedureResult" => {
+            let finished = decode::<wire::Number>(message)?.value == FINISHED_PROCEDURE;
+            encoded(wire::ProcedureState { state: if finished { State::Finished } else { State::Unknown }.into() })
+        }
+        "ExecProcedure" => {
+            tables::flush(directory, &flushed_table(message)?).await?;
+            // How long the client may poll, in milliseconds.
+            encoded(wire::Number { value: 1000 })
+        }
+        "IsProcedureDone" => flushed_table(message).and_then(|_| encoded(wire::Flag { value: true })),
+        "GetClusterStatus" => {
+            encoded(wire::OfClusterStatus { status: cluster::status(directory, decode(message)?).await? })
+        }
+        "GetServerInfo" => encoded(wire::ServerInfo { info: wire::OfServer { server: directory.own_name() } }),
+        // The balancer needs no prompting: it runs whenever it is on.
+        "IsBalancerEnabled" | "Balance" => encoded(wire::Flag { value: cluster::balancer_is_on(directory).await? }),
+        "SetBalancerRunning" => {
+            encoded(wire::Flag { value: cluster::switch_balancer(directory, flag(message)?).await? })
+        }
+
+        "GetTableNames" | "ListTableNamesByNamespace" | "ListTableNamesByState" => {
+            let listed = tables::list(directory, listing(method, message)?).await?;
+            encoded(wire::TableNames { tables: listed.into_iter().map(|table| table.name).collect() })
+        }
+        "GetTableDescriptors" | "ListTableDescriptorsByNamespace" | "ListTableDescriptorsByState" => {
+            encoded(wire::TableDescriptors { tables: tables::list(directory, listing(method, message)?).await? })
+        }
+        "GetTableState" => encoded(wire::OfTableState { state: tables::state(directory, &table(message)?).await? }),
+        "GetSchemaAlterStatus" => {
+            let regions = directory.admin.list_regions(&table(message)?).await?.len() as u32;
+            encoded(wire::AlterProgress { regions_left: 0, regions })
+        }
+        "GetNamespaceDescriptor" => {
+            encoded(wire::OfNamespace { namespace: namespaces::find(directory, &name(message)?).await? })
+        }
+        "ListNamespaceDescriptors" => {
+            encoded(wire::NamespaceDescriptors { namespaces: namespaces::list(directory).await? })
+        }
+        "ListNamespaces" => {
+            let names = namespaces::list(directory).await?.into_iter().map(|namespace| namespace.name.into());
+            encoded(wire::Blobs { values: names.collect() })
+        }
+
+        "MoveRegion" => regions::move_to(directory, decode(message)?).await.map(|()| Vec::new()),
+        // Every region is always assigned.
+        "AssignRegion" => regions::find(directory, &region(message)?).await.map(|_| Vec::new()),
+        "GetRegionInfo" => encoded(regions::details(shared, &region(message)?).await?),
+        "GetOnlineRegion" => {
+            let here = regions::hosted_here(directory, "").await?;
+            encoded(wire::RegionInfos { regions: here.iter().map(|own| own.name.info(&own.schema.name)).collect() })
+        }
+        "GetRegionLoad" => {
+            let here = regions::hosted_here(directory, &table(message)?).await?;
+            encoded(wire::RegionLoads { regions: here.iter().map(regions::load).collect() })
+        }
+        "FlushRegion" => encoded(regions::flush(directory, &region(message)?).await?),
+        "CompactRegion" => regions::compact(shared, &region(message)?).await.map(|()| Vec::new()),
+        _ => Err(refusal(method)),
+    }
+}
+
+fn encoded(message: impl Message) -> Result<Vec<u8>> {
+    Ok(message.encode_to_vec())
+}
+
+fn table(message: Bytes) -> Result<String> {
+    Ok(decode::<wire::OfTable>(message)?.table.spelled())
+}
+
+fn region(message: Bytes) -> Result<wire::RegionRef> {
+    Ok(decode::<wire::OfRegion>(message)?.region)
+}
+
+fn name(message: Bytes) -> Result<String> {
+    Ok(decode::<wire::Text>(message)?.value)
+}
+
+fn flag(message: Bytes) -> Result<bool> {
+    Ok(decode::<wire::Flag>(message)?.value)
+}
+
+fn flushed_table(message: Bytes) -> Result<String> {
+    let wire::NamedProcedure { signature, table } = decode::<wire::OfNamedProcedure>(message)?.procedure;
+    if signature != FLUSH_PROCEDURE {
+        return Err(Exception::not_offered(format!("the procedure {}", text::excerpt(signature.as_bytes()))));
+    }
+    Ok(table)
+}
+
+fn listing(method: &str, message: Bytes) -> Result<tables::Listing> {
+    let all = tables::Listing::default();
+    Ok(match method {
+        "GetTableNames" => {
+            let wire::ListNames { pattern, with_system_tables, namespace } = decode(message)?;
+            tables::Listing { pattern, with_system_tables, namespace, ..all }
+        }
+        "GetTableDescriptors" => {
+            let wire::ListDescriptors { tables, pattern, with_system_tables, namespace } = decode(message)?;
+            let names = tables.iter().map(wire::TableName::spelled).collect();
+            tables::Listing { names, pattern, with_system_tables, namespace, ..all }
+        }
+        _ if method.ends_with("ByState") => tables::Listing { enabled: Some(flag(message)?), ..all },
+        _ => tables::Listing { namespace: name(message)?, with_system_tables: true, ..all },
+    })
+}
+
+/// Names the feature that `method` belongs to.
+fn refusal(method: &str) -> Exception {
+    const FEATURES: [(&[&str], &str); 6] = [
+        (&["Quota", "Throttle"], "quotas"),
+        (&["Snapshot"], "snapshots: use `rangebase backup`"),
+        (&["BulkLoad"], "HFile bulk load: use `rangebase import`"),
+        (&["Replicat"], "replication peers"),
+        (&["ExecService", "ExecMasterService", "ExecRegionServerService"], "coprocessors"),
+        (&["Grant", "Revoke", "Permissions"], "HBase's access control"),
+    ];
+    match FEATURES.iter().find(|(words, _)| words.iter().any(|word| method.contains(word))) {
+        Some((_, feature)) => Exception::not_offered(format!("{feature} (the method {method})")),
+        None => Exception::not_offered(format!("the method {method}")),
+    }
+}

@@ -1,0 +1,46 @@
+//! Namespaces. HBase's own, `hbase`, always shows, since it holds `hbase:meta`.
+
+use crate::directory::Directory;
+use crate::exception::{Class, Exception, Result};
+use crate::{descriptor, wire};
+use rangebase_client::internal::proto::change_request::Kind;
+use rangebase_client::internal::proto::{Code, text};
+
+const SYSTEM: &str = "hbase";
+
+pub async fn list(directory: &Directory) -> Result<Vec<wire::NamespaceDescriptor>> {
+    let mut all: Vec<_> = directory.admin.list_namespaces().await?.into_iter().map(descriptor::namespace_to).collect();
+    all.push(wire::NamespaceDescriptor { name: SYSTEM.to_owned(), configuration: Vec::new() });
+    all.sort_by(|left, right| left.name.cmp(&right.name));
+    all.dedup_by(|next, kept| next.name == kept.name);
+    Ok(all)
+}
+
+pub async fn find(directory: &Directory, name: &str) -> Result<wire::NamespaceDescriptor> {
+    list(directory).await?.into_iter().find(|namespace| namespace.name == name).ok_or_else(|| {
+        Exception::new(Class::NamespaceNotFound, format!("there is no namespace {}", text::excerpt(name.as_bytes())))
+    })
+}
+
+pub async fn create(directory: &Directory, wire::OfNamespace { namespace }: wire::OfNamespace) -> Result<()> {
+    if namespace.name == SYSTEM {
+        return Err(Exception::new(Class::NamespaceExists, format!("namespace {SYSTEM} already exists")));
+    }
+    directory.admin.change(Kind::CreateNamespace(descriptor::namespace_from(namespace))).await?;
+    Ok(())
+}
+
+pub async fn modify(directory: &Directory, wire::OfNamespace { namespace }: wire::OfNamespace) -> Result<()> {
+    directory.admin.change(Kind::AlterNamespace(descriptor::namespace_from(namespace))).await?;
+    Ok(())
+}
+
+pub async fn delete(directory: &Directory, name: String) -> Result<()> {
+    if name == SYSTEM || name == "default" {
+        return Err(Exception::new(Class::Constraint, format!("namespace {name} is reserved")));
+    }
+    match directory.admin.change(Kind::DropNamespace(name)).await {
+        Err(error) if error.code() == Code::FailedPrecondition => Err(Exception::new(Class::Constraint, error.message)),
+        outcome => Ok(outcome.map(drop)?),
+    }
+}

@@ -1,0 +1,120 @@
+//! Splitting, merging, moving and describing regions.
+
+use crate::directory::{Directory, Located};
+use crate::exception::{Class, Exception, Result};
+use crate::regions::{is_meta, meta_info, refuse_hashed, server_name};
+use crate::wire::region_details::Compaction;
+use crate::{Shared, wire};
+use rand::seq::IteratorRandom;
+use rangebase_client::internal::proto::change_request::Kind;
+use rangebase_client::internal::proto::server_status::State;
+use rangebase_client::internal::proto::{MergeRegions, MoveRegion, Server, SplitRegion, text};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub async fn find(directory: &Directory, region: &wire::RegionRef) -> Result<Located> {
+    directory.find(region).await?.ok_or_else(|| {
+        Exception::new(Class::UnknownRegion, format!("there is no region {}", text::excerpt(&region.name)))
+    })
+}
+
+pub async fn split(directory: &Directory, wire::SplitRegion { region, at }: wire::SplitRegion) -> Result<()> {
+    let table = region.table.spelled();
+    let schema = directory.schema(&table).await?;
+    refuse_hashed(&schema)?;
+    let regions = directory.regions_of(schema).await?;
+    let found = regions.iter().find(|known| (known.name.id, &known.name.range.start) == (region.id, &region.start));
+    let found = found.ok_or_else(|| Exception::new(Class::UnknownRegion, "the region has been split or merged"))?;
+    if !at.is_empty() && (at == region.start || !found.name.range.contains(&at)) {
+        return Err(Exception::refusal(format!("the split point '{}' is not inside the region", text::excerpt(&at))));
+    }
+    directory.admin.change(Kind::SplitRegion(SplitRegion { table, at, region_id: found.region_id() })).await?;
+    Ok(())
+}
+
+pub async fn merge(directory: &Directory, request: wire::MergeRegions) -> Result<()> {
+    let all = directory.all_regions().await?;
+    let mut regions = Vec::new();
+    for wanted in &request.regions {
+        regions.push(all.iter().find(|known| known.name.is(wanted)).ok_or_else(|| {
+            Exception::new(Class::UnknownRegion, format!("there is no region {}", text::excerpt(&wanted.name)))
+        })?);
+    }
+    regions.sort_by_key(|region| &region.name.range.start);
+    let adjoin = |pair: &[&Located]| {
+        let (left, right) = (&pair[0].name.range, &pair[1].name.range);
+        pair[0].schema.id == pair[1].schema.id && !left.end.is_empty() && left.end == right.start
+    };
+    if regions.len() < 2 || !regions.windows(2).all(adjoin) {
+        return Err(Exception::new(Class::MergeRegion, "a merge takes two or more neighbouring regions of one table"));
+    }
+    for right in &regions[1..] {
+        let merge = MergeRegions { left_region_id: regions[0].region_id(), right_region_id: right.region_id() };
+        directory.admin.change(Kind::MergeRegions(merge)).await?;
+    }
+    Ok(())
+}
+
+/// Without a destination, any other server will do.
+pub async fn move_to(directory: &Directory, wire::MoveRegion { region, to }: wire::MoveRegion) -> Result<()> {
+    let region = find(directory, &region).await?;
+    let servers = directory.admin.status().await?.servers;
+    let live = servers.into_iter().filter(|status| status.state() == State::Live).filter_map(|status| status.server);
+    let suits = |server: &Server| match &to {
+        Some(to) => directory
+            .gateway_of(server)
+            .map(server_name)
+            .is_some_and(|own| (&own.host, own.port) == (&to.host, to.port)),
+        None => server.id != region.route.leader_server_id,
+    };
+    let chosen = live.filter(suits).choose(&mut rand::rng());
+    match (chosen, to) {
+        (Some(server), _) => {
+            let order = MoveRegion { region_id: region.region_id(), to: server.address, from: String::new() };
+            directory.admin.change(Kind::MoveRegion(order)).await?;
+            Ok(())
+        }
+        (None, Some(to)) => {
+            Err(Exception::refusal(format!("no live server has its HBase port at {}:{}", to.host, to.port)))
+        }
+        (None, None) => Ok(()),
+    }
+}
+
+pub async fn details(shared: &Shared, region: &wire::RegionRef) -> Result<wire::RegionDetails> {
+    if is_meta(region) {
+        return Ok(wire::RegionDetails { region: meta_info(), ..Default::default() });
+    }
+    let Located { schema, name, .. } = find(&shared.directory, region).await?;
+    let compaction = if shared.jobs.is_compacting(&schema.name) { Compaction::Major } else { Compaction::Idle };
+    let region = name.info(&schema.name);
+    Ok(wire::RegionDetails { region, compaction: compaction.into(), splittable: true, mergeable: true })
+}
+
+/// The regions whose clients come to this gateway: those of `table`, or all if it is empty.
+pub async fn hosted_here(directory: &Directory, table: &str) -> Result<Vec<Located>> {
+    let mut regions = match table {
+        "" => directory.all_regions().await?,
+        _ => directory.regions_of(directory.schema(table).await?).await?,
+    };
+    regions.retain(|region| !region.schema.disabled && directory.host_of(&region.route) == directory.own_address);
+    Ok(regions)
+}
+
+/// Regions share their files, so both sizes are the uncompressed one.
+pub fn load(region: &Located) -> wire::RegionLoad {
+    let mib = region.load.bytes.div_ceil(1 << 20) as u32;
+    let families = region.schema.families.len() as u32;
+    wire::RegionLoad { region: region.name.reference(), families, uncompressed_mib: mib, stored_mib: mib }
+}
+
+pub async fn flush(directory: &Directory, region: &wire::RegionRef) -> Result<wire::RegionFlushed> {
+    let table = find(directory, region).await?.schema.name.clone();
+    directory.admin.change(Kind::FlushTable(table)).await?;
+    let time_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    Ok(wire::RegionFlushed { time_ms, flushed: true })
+}
+
+pub async fn compact(shared: &Shared, region: &wire::RegionRef) -> Result<()> {
+    let region = find(&shared.directory, region).await?;
+    shared.jobs.compact(&shared.directory.admin, &region.schema.name).await
+}

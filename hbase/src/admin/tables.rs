@@ -1,0 +1,202 @@
+//! Tables and their families.
+
+use super::namespaces;
+use crate::directory::Directory;
+use crate::exception::{Class, Exception, Result};
+use crate::regions::{META_TABLE, refuse_hashed};
+use crate::{descriptor, wire};
+use rangebase_client::internal::proto::change_request::Kind;
+use rangebase_client::internal::proto::{
+    AlterTable, Code, CreateTable, FamilySchema, TableSchema, TruncateTable, limits, text,
+};
+use regex::Regex;
+use std::collections::HashSet;
+
+/// Attempts at a change that loses to other changes of the same table.
+const ALTER_ATTEMPTS: usize = 10;
+
+/// Which tables to list. Each part that is given narrows it.
+#[derive(Default)]
+pub struct Listing {
+    pub names: HashSet<String>,
+    pub pattern: Option<String>,
+    pub namespace: String,
+    pub enabled: Option<bool>,
+    pub with_system_tables: bool,
+}
+
+pub async fn list(directory: &Directory, listing: Listing) -> Result<Vec<wire::TableDescriptor>> {
+    let Listing { names, pattern, namespace, enabled, with_system_tables } = listing;
+    let pattern = pattern.as_deref().map(whole_name_pattern).transpose()?;
+    if !namespace.is_empty() {
+        namespaces::find(directory, &namespace).await?;
+    }
+    let mut tables = directory.admin.list_tables().await?;
+    if with_system_tables || names.contains(META_TABLE) {
+        tables.push(meta_schema());
+    }
+    tables.retain(|table| {
+        let matches = |pattern: &Regex| {
+            pattern.is_match(&table.name)
+                || pattern.as_str().contains("default:") && pattern.is_match(&format!("default:{}", table.name))
+        };
+        (names.is_empty() || names.contains(&table.name))
+            && (namespace.is_empty() || table.namespace() == namespace)
+            && enabled.is_none_or(|enabled| enabled != table.disabled)
+            && pattern.as_ref().is_none_or(matches)
+    });
+    tables.sort_by(|left, right| left.name.cmp(&right.name));
+    Ok(tables.iter().map(descriptor::table_to).collect())
+}
+
+fn whole_name_pattern(pattern: &str) -> Result<Regex> {
+    limits::check("the pattern", pattern.len(), "bytes", limits::REGEX_BYTES)?;
+    Regex::new(&format!("^(?:{pattern})$"))
+        .map_err(|error| Exception::refusal(format!("the pattern for table names cannot be used: {error}")))
+}
+
+fn meta_schema() -> TableSchema {
+    let family = |name: &str| FamilySchema { name: name.to_owned(), max_versions: 1, ..FamilySchema::default() };
+    TableSchema {
+        name: META_TABLE.to_owned(),
+        families: vec![family("info"), family("table")],
+        split_bytes: limits::DEFAULT_SPLIT_BYTES,
+        attributes: [("IS_META".to_owned(), "true".to_owned())].into(),
+        ..TableSchema::default()
+    }
+}
+
+pub async fn state(directory: &Directory, table: &str) -> Result<wire::TableState> {
+    Ok(wire::TableState { disabled: table != META_TABLE && directory.schema(table).await?.disabled })
+}
+
+pub async fn create(directory: &Directory, wire::CreateTable { table, mut split_at }: wire::CreateTable) -> Result<()> {
+    let schema = descriptor::table_from(table)?;
+    if schema.name == META_TABLE {
+        return Err(Exception::new(Class::TableExists, META_TABLE));
+    }
+    split_at.sort();
+    let name = schema.name.clone();
+    directory.admin.change(Kind::CreateTable(CreateTable { schema: Some(schema), split_at })).await?;
+    directory.forget(&name);
+    Ok(())
+}
+
+pub async fn delete(directory: &Directory, table: &str) -> Result<()> {
+    require_state(&changeable(directory, table).await?, true)?;
+    directory.admin.change(Kind::DropTable(table.to_owned())).await?;
+    directory.forget(table);
+    Ok(())
+}
+
+/// As in HBase, it takes a disabled table and leaves an enabled one.
+pub async fn truncate(directory: &Directory, request: wire::TruncateTable) -> Result<()> {
+    let table = request.table.spelled();
+    require_state(&changeable(directory, &table).await?, true)?;
+    let truncate = TruncateTable { table: table.clone(), keep_splits: request.keep_splits };
+    directory.admin.change(Kind::TruncateTable(truncate)).await?;
+    directory.forget(&table);
+    alter(directory, &table, |schema| Ok(TableSchema { disabled: false, ..schema })).await
+}
+
+pub async fn set_disabled(directory: &Directory, table: &str, disabled: bool) -> Result<()> {
+    alter(directory, table, |schema| require_state(&schema, !disabled).map(|()| TableSchema { disabled, ..schema }))
+        .await
+}
+
+pub async fn flush(directory: &Directory, table: &str) -> Result<()> {
+    require_state(&changeable(directory, table).await?, false)?;
+    directory.admin.change(Kind::FlushTable(table.to_owned())).await?;
+    Ok(())
+}
+
+pub async fn modify(directory: &Directory, request: wire::ModifyTable) -> Result<()> {
+    let wanted = descriptor::table_from(request.descriptor)?;
+    let table = request.table.spelled();
+    if wanted.name != table {
+        return Err(Exception::refusal(format!("the descriptor for table {table} names {}", wanted.name)));
+    }
+    alter(directory, &table, |old| {
+        let TableSchema { mut families, split_bytes, durability, attributes, .. } = wanted.clone();
+        for family in &mut families {
+            family.id = old.family(family.name.as_bytes()).map_or(0, |kept| kept.id);
+        }
+        Ok(TableSchema { families, split_bytes, durability, attributes, ..old })
+    })
+    .await
+}
+
+pub async fn add_family(directory: &Directory, request: wire::SetFamily) -> Result<()> {
+    let family = descriptor::family_from(request.family)?;
+    alter(directory, &request.table.spelled(), |mut schema| {
+        if schema.family(family.name.as_bytes()).is_ok() {
+            let text = format!("table {} already has a family '{}'", schema.name, family.name);
+            return Err(Exception::new(Class::InvalidFamilyOperation, text));
+        }
+        schema.families.push(family.clone());
+        Ok(schema)
+    })
+    .await
+}
+
+pub async fn modify_family(directory: &Directory, request: wire::SetFamily) -> Result<()> {
+    let family = descriptor::family_from(request.family)?;
+    alter(directory, &request.table.spelled(), |mut schema| {
+        let at = position(&schema, family.name.as_bytes())?;
+        schema.families[at] = FamilySchema { id: schema.families[at].id, ..family.clone() };
+        Ok(schema)
+    })
+    .await
+}
+
+pub async fn delete_family(directory: &Directory, request: wire::DeleteFamily) -> Result<()> {
+    alter(directory, &request.table.spelled(), |mut schema| {
+        schema.families.remove(position(&schema, &request.family)?);
+        if schema.families.is_empty() {
+            let text = format!("table {} needs at least one family", schema.name);
+            return Err(Exception::new(Class::InvalidFamilyOperation, text));
+        }
+        Ok(schema)
+    })
+    .await
+}
+
+fn position(schema: &TableSchema, family: &[u8]) -> Result<usize> {
+    schema.families.iter().position(|known| known.name.as_bytes() == family).ok_or_else(|| {
+        let text = format!("table {} has no family '{}'", schema.name, text::excerpt(family));
+        Exception::new(Class::InvalidFamilyOperation, text)
+    })
+}
+
+async fn alter(directory: &Directory, table: &str, edit: impl Fn(TableSchema) -> Result<TableSchema>) -> Result<()> {
+    let mut schema = changeable(directory, table).await?;
+    for _ in 0..ALTER_ATTEMPTS {
+        let base = (schema.id, schema.version);
+        let error = match directory.admin.change(Kind::AlterTable(AlterTable { schema: Some(edit(schema)?) })).await {
+            Err(error) if error.code() == Code::FailedPrecondition => error,
+            outcome => return Ok(outcome.map(drop)?),
+        };
+        schema = changeable(directory, table).await?;
+        if (schema.id, schema.version) == base {
+            return Err(error.into());
+        }
+    }
+    Err(Exception::new(Class::PleaseHold, format!("table {table} keeps being changed by others")))
+}
+
+async fn changeable(directory: &Directory, table: &str) -> Result<TableSchema> {
+    if table == META_TABLE {
+        return Err(Exception::new(Class::Constraint, "hbase:meta is computed, and cannot be changed"));
+    }
+    let schema = directory.schema(table).await?;
+    refuse_hashed(&schema)?;
+    Ok(schema)
+}
+
+fn require_state(schema: &TableSchema, disabled: bool) -> Result<()> {
+    match (schema.disabled, disabled) {
+        (false, true) => Err(Exception::new(Class::TableNotDisabled, format!("table {} is enabled", schema.name))),
+        (true, false) => Err(Exception::new(Class::TableNotEnabled, format!("table {} is disabled", schema.name))),
+        _ => Ok(()),
+    }
+}

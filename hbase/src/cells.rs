@@ -1,0 +1,173 @@
+//! Cells on the wire: in a block of KeyValues after the message, or inside the message.
+
+use crate::exception::{Exception, Result};
+use crate::wire;
+use bytes::{Buf, Bytes};
+use rangebase_client::internal::proto::{Cell, Row};
+
+pub const PUT: u8 = 4;
+pub const DELETE_VERSION: u8 = 8;
+pub const DELETE_FAMILY_VERSION: u8 = 10;
+pub const DELETE_COLUMN: u8 = 12;
+pub const DELETE_FAMILY: u8 = 14;
+
+/// A key's row length, family length, timestamp and type.
+const KEY_OVERHEAD: usize = 2 + 1 + 8 + 1;
+/// The lengths of the whole, the key and the value, and the key's own overhead.
+const CELL_OVERHEAD: usize = 3 * 4 + KEY_OVERHEAD;
+
+pub struct KeyValue<'a> {
+    pub row: &'a [u8],
+    pub family: Bytes,
+    pub qualifier: Bytes,
+    pub timestamp: i64,
+    pub type_code: u8,
+    pub value: Bytes,
+}
+
+/// A request's cell block, from which its mutations claim cells in order.
+pub struct BlockReader<'a> {
+    block: &'a Bytes,
+    rest: &'a [u8],
+}
+
+impl<'a> BlockReader<'a> {
+    pub fn new(block: &'a Bytes) -> Self {
+        Self { block, rest: block }
+    }
+
+    /// Splits off the next `count` cells, so that a mutation that is refused leaves the next one's in place.
+    pub fn claim(&mut self, count: u32) -> Result<Self> {
+        let from = self.rest;
+        for _ in 0..count {
+            self.next_frame().ok_or_else(garbled)?;
+        }
+        Ok(Self { block: self.block, rest: &from[..from.len() - self.rest.len()] })
+    }
+
+    fn next_frame(&mut self) -> Option<&'a [u8]> {
+        let length = self.rest.try_get_u32().ok()?;
+        self.rest.split_off(..length as usize)
+    }
+
+    fn next_cell(&mut self) -> Option<KeyValue<'a>> {
+        let mut cell = self.next_frame()?;
+        let (key_bytes, value_bytes) = (cell.try_get_u32().ok()?, cell.try_get_u32().ok()?);
+        let mut key = cell.split_off(..key_bytes as usize)?;
+        let row_bytes = key.try_get_u16().ok()?;
+        let row = key.split_off(..usize::from(row_bytes))?;
+        let family_bytes = key.try_get_u8().ok()?;
+        let family = key.split_off(..usize::from(family_bytes))?;
+        let (qualifier, &[timestamp @ .., type_code]) = key.split_last_chunk::<9>()?;
+        (cell.len() == value_bytes as usize).then(|| KeyValue {
+            row,
+            family: self.block.slice_ref(family),
+            qualifier: self.block.slice_ref(qualifier),
+            timestamp: i64::from_be_bytes(timestamp),
+            type_code,
+            value: self.block.slice_ref(cell),
+        })
+    }
+}
+
+impl<'a> Iterator for BlockReader<'a> {
+    type Item = Result<KeyValue<'a>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        (!self.rest.is_empty()).then(|| self.next_cell().ok_or_else(garbled))
+    }
+}
+
+fn garbled() -> Exception {
+    Exception::refusal("the cell block is garbled, or holds fewer cells than the request claims")
+}
+
+pub fn encoded_bytes(row: &Row) -> usize {
+    let own = |cell: &Cell| cell.family.len() + cell.qualifier.len() + cell.value.len();
+    row.cells.iter().map(own).sum::<usize>() + row.cells.len() * (CELL_OVERHEAD + row.key.len())
+}
+
+pub fn encode(row: &Row, out: &mut Vec<u8>) {
+    let key: &[u8] = &row.key;
+    for cell in &row.cells {
+        let key_bytes = KEY_OVERHEAD + key.len() + cell.family.len() + cell.qualifier.len();
+        let mut lengths = [0; 14];
+        lengths[..4].copy_from_slice(&((8 + key_bytes + cell.value.len()) as u32).to_be_bytes());
+        lengths[4..8].copy_from_slice(&(key_bytes as u32).to_be_bytes());
+        lengths[8..12].copy_from_slice(&(cell.value.len() as u32).to_be_bytes());
+        lengths[12..].copy_from_slice(&(key.len() as u16).to_be_bytes());
+        out.extend_from_slice(&lengths);
+        out.extend_from_slice(key);
+        out.push(cell.family.len() as u8);
+        out.extend_from_slice(&cell.family);
+        out.extend_from_slice(&cell.qualifier);
+        out.extend_from_slice(&cell.timestamp.to_be_bytes());
+        out.push(PUT);
+        out.extend_from_slice(&cell.value);
+    }
+}
+
+/// Gathers a reply's cells in the form that the client asked for.
+pub struct ReplyCells {
+    in_block: bool,
+    pub block: Vec<Row>,
+}
+
+impl ReplyCells {
+    pub fn new(in_block: bool) -> Self {
+        Self { in_block, block: Vec::new() }
+    }
+
+    pub fn result(&mut self, row: Row) -> wire::RowResult {
+        if !self.in_block {
+            return inline(row);
+        }
+        let result = wire::RowResult { cells_in_block: Some(row.cells.len() as u32), ..Default::default() };
+        if !row.cells.is_empty() {
+            self.block.push(row);
+        }
+        result
+    }
+}
+
+pub fn inline(Row { key, cells, partial }: Row) -> wire::RowResult {
+    let cell = |Cell { family, qualifier, timestamp, value, .. }| wire::Cell {
+        row: key.clone(),
+        family,
+        qualifier,
+        timestamp,
+        type_code: PUT.into(),
+        value,
+    };
+    wire::RowResult { cells: cells.into_iter().map(cell).collect(), partial: Some(partial), ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY_VALUE: &[u8] = b"\0\0\0\x1a\0\0\0\x10\0\0\0\x02\0\x02ro\x01fq\0\0\0\0\0\0\0\x07\x04va";
+
+    #[test]
+    fn a_key_value_has_hbases_layout() {
+        let cell = Cell { family: "f".into(), qualifier: "q".into(), timestamp: 7, value: "va".into(), ttl_ms: None };
+        let row = Row { key: "ro".into(), cells: vec![cell], partial: false };
+        let mut block = Vec::new();
+        encode(&row, &mut block);
+        assert_eq!((&block[..], encoded_bytes(&row)), (KEY_VALUE, KEY_VALUE.len()));
+
+        let block = Bytes::from(block);
+        let read = BlockReader::new(&block).next().unwrap().unwrap();
+        assert_eq!(
+            (read.row, &read.qualifier[..], read.timestamp, &read.value[..]),
+            (&b"ro"[..], &b"q"[..], 7, &b"va"[..])
+        );
+    }
+
+    #[test]
+    fn a_cut_block_is_refused() {
+        for length in 0..KEY_VALUE.len() {
+            assert!(BlockReader::new(&Bytes::from(&KEY_VALUE[..length])).claim(1).is_err());
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Failures under the Java class names that tell HBase's clients whether to relocate, retry or give up.
+
+use crate::wire;
+use rangebase_client::internal::proto::{Code, Error};
+
+pub type Result<T, E = Exception> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exception {
+    pub class: Class,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    // Clients try again after these.
+    Io,
+    NotServingRegion,
+    RegionTooBusy,
+    CallQueueTooBig,
+    PleaseHold,
+    ResultTooLarge,
+    // They open a new scanner after these.
+    UnknownScanner,
+    OutOfOrderScan,
+    ScannerReset,
+    // They give up after these.
+    DoNotRetry,
+    RowKeyTooLong,
+    RequestTooBig,
+    RowTooBig,
+    FatalConnection,
+    AccessDenied,
+    TableNotFound,
+    TableExists,
+    TableNotEnabled,
+    TableNotDisabled,
+    NoSuchFamily,
+    InvalidFamilyOperation,
+    NamespaceNotFound,
+    NamespaceExists,
+    Constraint,
+    UnknownRegion,
+    MergeRegion,
+}
+
+impl Class {
+    pub fn java_name(self) -> &'static str {
+        macro_rules! hbase {
+            ($name:literal) => {
+                concat!("org.apache.hadoop.hbase.", $name)
+            };
+        }
+        match self {
+            Self::Io | Self::RowKeyTooLong => "java.io.IOException",
+            Self::NotServingRegion => hbase!("NotServingRegionException"),
+            Self::RegionTooBusy => hbase!("RegionTooBusyException"),
+            Self::CallQueueTooBig => hbase!("CallQueueTooBigException"),
+            Self::PleaseHold => hbase!("PleaseHoldException"),
+            Self::ResultTooLarge => hbase!("MultiActionResultTooLarge"),
+            Self::UnknownScanner => hbase!("UnknownScannerException"),
+            Self::OutOfOrderScan => hbase!("exceptions.OutOfOrderScannerNextException"),
+            Self::ScannerReset => hbase!("exceptions.ScannerResetException"),
+            Self::DoNotRetry => hbase!("DoNotRetryIOException"),
+            Self::RequestTooBig => hbase!("exceptions.RequestTooBigException"),
+            Self::RowTooBig => hbase!("client.RowTooBigException"),
+            Self::FatalConnection => hbase!("ipc.FatalConnectionException"),
+            Self::AccessDenied => hbase!("security.AccessDeniedException"),
+            Self::TableNotFound => hbase!("TableNotFoundException"),
+            Self::TableExists => hbase!("TableExistsException"),
+            Self::TableNotEnabled => hbase!("TableNotEnabledException"),
+            Self::TableNotDisabled => hbase!("TableNotDisabledException"),
+            Self::NoSuchFamily => hbase!("regionserver.NoSuchColumnFamilyException"),
+            Self::InvalidFamilyOperation => hbase!("InvalidFamilyOperationException"),
+            Self::NamespaceNotFound => hbase!("NamespaceNotFoundException"),
+            Self::NamespaceExists => hbase!("NamespaceExistException"),
+            Self::Constraint => hbase!("constraint.ConstraintException"),
+            Self::UnknownRegion => hbase!("UnknownRegionException"),
+            Self::MergeRegion => hbase!("exceptions.MergeRegionException"),
+        }
+    }
+
+    pub fn is_retried(self) -> bool {
+        use Class::*;
+        matches!(self, Io | NotServingRegion | RegionTooBusy | CallQueueTooBig | PleaseHold | ResultTooLarge)
+    }
+}
+
+impl Exception {
+    pub fn new(class: Class, text: impl Into<String>) -> Self {
+        Self { class, text: text.into() }
+    }
+
+    pub fn refusal(text: impl Into<String>) -> Self {
+        Self::new(Class::DoNotRetry, text)
+    }
+
+    pub fn not_offered(feature: impl std::fmt::Display) -> Self {
+        Self::refusal(format!("Rangebase does not offer {feature}"))
+    }
+
+    /// A failure in a region. Where HBase would have no such region, its clients expect to be sent back to meta.
+    pub fn in_region(error: Error) -> Self {
+        match error.code() {
+            Code::TableNotFound | Code::NotLeader | Code::WrongServer | Code::Unavailable => {
+                Self::new(Class::NotServingRegion, error.message)
+            }
+            Code::Overloaded => Self::new(Class::RegionTooBusy, error.message),
+            _ => error.into(),
+        }
+    }
+
+    /// Like the first line of a Java stack trace, which is where some clients look for the class.
+    fn trace(&self) -> String {
+        format!("{}: {}", self.class.java_name(), self.text)
+    }
+
+    pub fn for_header(&self) -> wire::Thrown {
+        let class = self.class.java_name().to_owned();
+        wire::Thrown { class, text: self.trace(), do_not_retry: !self.class.is_retried() }
+    }
+
+    pub fn for_action(&self) -> wire::Pair {
+        wire::Pair::new(self.class.java_name(), self.trace())
+    }
+}
+
+impl From<Error> for Exception {
+    fn from(error: Error) -> Self {
+        let class = match error.code() {
+            Code::TableNotFound => Class::TableNotFound,
+            Code::TableExists => Class::TableExists,
+            Code::TableDisabled => Class::TableNotEnabled,
+            Code::FamilyNotFound => Class::NoSuchFamily,
+            Code::NamespaceNotFound => Class::NamespaceNotFound,
+            Code::NamespaceExists => Class::NamespaceExists,
+            Code::Unauthenticated | Code::PermissionDenied => Class::AccessDenied,
+            Code::NotLeader | Code::WrongServer | Code::Overloaded | Code::Unavailable => Class::PleaseHold,
+            Code::OutcomeUnknown | Code::Corruption | Code::Internal => Class::Io,
+            Code::InvalidArgument
+            | Code::LimitExceeded
+            | Code::FailedPrecondition
+            | Code::NotACounter
+            | Code::DiskFull => Class::DoNotRetry,
+        };
+        Self::new(class, error.message)
+    }
+}

@@ -1,0 +1,138 @@
+//! Cuts the rows of Rangebase's pages into HBase's results.
+
+use crate::cells;
+use crate::exception::{Class, Exception, Result};
+use rangebase_client::internal::proto::{Cell, Row, limits, text};
+use std::collections::VecDeque;
+
+#[derive(Default)]
+pub struct Results {
+    /// At most this many cells in a result; 0 sets no limit.
+    cells_per_result: usize,
+    /// Whole rows, or their ends.
+    complete: VecDeque<Row>,
+    /// The row that the last page ended inside.
+    unfinished: Option<Row>,
+    /// The client has some of the unfinished row.
+    partly_sent: bool,
+}
+
+impl Results {
+    pub fn new(cells_per_result: usize) -> Self {
+        Self { cells_per_result, ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.complete.is_empty() && self.unfinished.is_none()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.complete.iter().chain(&self.unfinished).map(memory).sum()
+    }
+
+    /// Takes back the unfinished row. If the client has some of it, only a new scanner can mend that.
+    pub fn drop_unfinished(&mut self) -> Result<()> {
+        self.unfinished = None;
+        if self.partly_sent {
+            return Err(Exception::new(Class::ScannerReset, "the row in progress has to be read again"));
+        }
+        Ok(())
+    }
+
+    /// A row that a page leaves partial is closed by a later piece, which may have no cells.
+    pub fn add_page(&mut self, rows: Vec<Row>) {
+        if self.is_empty() && rows.iter().all(|row| !row.partial && !row.cells.is_empty()) {
+            self.complete = rows.into();
+            return;
+        }
+        for mut row in rows {
+            if let Some(mut start) = self.unfinished.take_if(|start| start.key == row.key) {
+                start.cells.append(&mut row.cells);
+                row.cells = start.cells;
+            } else {
+                self.finish_row();
+            }
+            let partial = row.partial;
+            self.unfinished = Some(row);
+            if !partial {
+                self.finish_row();
+            }
+        }
+    }
+
+    fn finish_row(&mut self) {
+        self.partly_sent = false;
+        let row = self.unfinished.take().filter(|row| !row.cells.is_empty());
+        self.complete.extend(row.map(|row| Row { partial: false, ..row }));
+    }
+
+    /// The next result, if it is in hand. One is marked partial only if more of its row is, too.
+    pub fn next(&mut self, split_rows: bool) -> Result<Option<Row>> {
+        let most = if self.cells_per_result == 0 { usize::MAX } else { self.cells_per_result };
+        if let Some(row) = self.complete.front_mut() {
+            return Ok(if row.cells.len() > most { Some(cut(row, most)) } else { self.complete.pop_front() });
+        }
+        let Some(row) = &mut self.unfinished else { return Ok(None) };
+        let spare = row.cells.len().saturating_sub(1);
+        if spare >= most || split_rows && spare > 0 {
+            self.partly_sent = true;
+            return Ok(Some(cut(row, spare.min(most))));
+        }
+        if cells::encoded_bytes(row) > limits::GET_RESULT_BYTES {
+            let (key, limit) = (text::excerpt(&row.key), limits::GET_RESULT_BYTES);
+            let text = format!("row '{key}' is past {limit} bytes, and this scan cannot return it in parts");
+            return Err(Exception::new(Class::RowTooBig, text));
+        }
+        Ok(None)
+    }
+}
+
+fn cut(row: &mut Row, cells: usize) -> Row {
+    Row { key: row.key.clone(), cells: row.cells.drain(..cells).collect(), partial: true }
+}
+
+fn memory(row: &Row) -> usize {
+    cells::encoded_bytes(row) + row.cells.len() * size_of::<Cell>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row(key: &'static str, cells: usize, partial: bool) -> Row {
+        Row { key: key.into(), cells: vec![Cell::default(); cells], partial }
+    }
+
+    fn drain(results: &mut Results, split_rows: bool) -> Vec<(usize, bool)> {
+        std::iter::from_fn(|| results.next(split_rows).unwrap()).map(|row| (row.cells.len(), row.partial)).collect()
+    }
+
+    #[test]
+    fn a_rows_last_result_is_never_partial() {
+        let mut results = Results::new(0);
+        results.add_page(vec![row("a", 2, false), row("b", 5, true)]);
+        assert_eq!(drain(&mut results, true), [(2, false), (4, true)]);
+        results.add_page(vec![row("b", 0, false)]);
+        assert_eq!(drain(&mut results, true), [(1, false)]);
+        assert!(results.is_empty());
+    }
+
+    #[test]
+    fn batches_fill_across_pages() {
+        let mut results = Results::new(4);
+        results.add_page(vec![row("a", 6, true)]);
+        assert_eq!(drain(&mut results, false), [(4, true)]);
+        results.add_page(vec![row("a", 6, false), row("b", 1, false)]);
+        assert_eq!(drain(&mut results, false), [(4, true), (4, false), (1, false)]);
+    }
+
+    #[test]
+    fn a_row_starts_again_in_silence_only_if_none_of_it_was_sent() {
+        for split_rows in [false, true] {
+            let mut results = Results::new(0);
+            results.add_page(vec![row("a", 3, true)]);
+            drain(&mut results, split_rows);
+            assert_eq!(results.drop_unfinished().is_err(), split_rows);
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Filters and comparators, which arrive as a Java class name and its arguments.
+
+use crate::exception::{Exception, Result};
+use crate::wire::{self, JavaObject, decode, known};
+use bytes::Bytes;
+use rangebase_client::internal::proto::comparison::{Comparator, Op};
+use rangebase_client::internal::proto::filter::Kind;
+use rangebase_client::internal::proto::{
+    self, ByteStrings, Comparison, Empty, Filter, KeyRange, key_after, limits, text,
+};
+
+const PACKAGE: &str = "org.apache.hadoop.hbase.filter.";
+
+pub fn filter(object: JavaObject) -> Result<Filter> {
+    limits::check("the filter", object.arguments.len(), "bytes", limits::FILTER_BYTES)?;
+    node(object, 1, &mut 0)
+}
+
+fn node(JavaObject { class, arguments }: JavaObject, depth: usize, nodes: &mut usize) -> Result<Filter> {
+    *nodes += 1;
+    limits::check("the filter", depth, "levels of nesting or more", limits::FILTER_DEPTH)?;
+    limits::check("the filter", *nodes, "parts or more", limits::FILTER_NODES)?;
+    let mut child = |object| node(object, depth + 1, nodes);
+    let kind = match class.strip_prefix(PACKAGE).unwrap_or_default() {
+        "FilterList" => {
+            let wire::FilterList { join, filters } = decode(arguments)?;
+            let list = proto::FilterList { filters: filters.into_iter().map(child).collect::<Result<_>>()? };
+            match known(join, "way to join filters")? {
+                wire::filter_list::Join::All => Kind::All(list),
+                wire::filter_list::Join::Any => Kind::Any(list),
+            }
+        }
+        "FilterWrapper" => return child(unwrap(arguments)?),
+        "SkipFilter" => Kind::Skip(child(unwrap(arguments)?)?.into()),
+        "WhileMatchFilter" => Kind::WhileMatch(child(unwrap(arguments)?)?.into()),
+        "RowFilter" => Kind::Row(compare(arguments)?),
+        "FamilyFilter" => Kind::Family(compare(arguments)?),
+        "QualifierFilter" => Kind::Qualifier(compare(arguments)?),
+        "ValueFilter" => Kind::Value(compare(arguments)?),
+        "SingleColumnValueFilter" => single_column_value(decode(arguments)?, false)?,
+        "SingleColumnValueExcludeFilter" => single_column_value(unwrap(arguments)?, true)?,
+        "ColumnValueFilter" => {
+            let wire::ColumnValue { family, qualifier, operator, comparator, .. } = decode(arguments)?;
+            let comparison = Some(comparison(operator, comparator)?);
+            Kind::ColumnValue(proto::ColumnValueFilter { family, qualifier, comparison })
+        }
+        "DependentColumnFilter" => {
+            let wire::DependentColumn { compare, family, qualifier, drop_column } = decode(arguments)?;
+            let comparison = compare.comparator.map(|given| comparison(compare.operator, Some(given))).transpose()?;
+            let drop_dependent_column = drop_column;
+            Kind::DependentColumn(proto::DependentColumnFilter { family, qualifier, drop_dependent_column, comparison })
+        }
+        "PrefixFilter" => Kind::Prefix(blob(arguments)?),
+        "InclusiveStopFilter" => Kind::InclusiveStop(blob(arguments)?),
+        "PageFilter" => Kind::Page(count(decode::<wire::Number>(arguments)?.value as i64)?),
+        "ColumnCountGetFilter" => Kind::ColumnCount(count(decode::<wire::Number>(arguments)?.value as i64)?),
+        "ColumnPrefixFilter" => Kind::ColumnPrefixes(ByteStrings { values: vec![blob(arguments)?] }),
+        "MultipleColumnPrefixFilter" => match blobs(arguments)? {
+            none if none.values.is_empty() => Kind::All(proto::FilterList::default()),
+            prefixes => Kind::ColumnPrefixes(prefixes),
+        },
+        "ColumnRangeFilter" => {
+            let wire::Bounds { low: min, low_inclusive, high: max, high_inclusive } = decode(arguments)?;
+            let (min_inclusive, max_inclusive) = (low_inclusive, high_inclusive);
+            Kind::ColumnRange(proto::ColumnRangeFilter { min, min_inclusive, max, max_inclusive })
+        }
+        "ColumnPaginationFilter" => {
+            let wire::ColumnPagination { limit, offset, from_qualifier } = decode(arguments)?;
+            let offset = if from_qualifier.is_some() { 0 } else { count(offset.into())? };
+            Kind::ColumnPagination(proto::ColumnPaginationFilter {
+                limit: count(limit.into())?,
+                offset,
+                from_qualifier,
+            })
+        }
+        "KeyOnlyFilter" => {
+            Kind::KeyOnly(proto::KeyOnlyFilter { length_as_value: decode::<wire::Flag>(arguments)?.value })
+        }
+        "FirstKeyOnlyFilter" => Kind::FirstKeyOnly(Empty {}),
+        "FirstKeyValueMatchingQualifiersFilter" => Kind::FirstKeyMatchingQualifiers(blobs(arguments)?),
+        "TimestampsFilter" => {
+            Kind::Timestamps(proto::TimestampsFilter { timestamps: decode::<wire::Timestamps>(arguments)?.values })
+        }
+        "RandomRowFilter" => {
+            Kind::RandomRow(proto::RandomRowFilter { chance: decode::<wire::Chance>(arguments)?.value })
+        }
+        "MultiRowRangeFilter" => {
+            let ranges = decode::<wire::RowRanges>(arguments)?.ranges.into_iter().map(row_range).collect();
+            Kind::RowRanges(proto::RowRangesFilter { ranges })
+        }
+        "FuzzyRowFilter" => {
+            let keys = decode::<wire::FuzzyRows>(arguments)?.keys_and_masks.into_iter().map(fuzzy_key);
+            Kind::FuzzyRow(proto::FuzzyRowFilter { keys: keys.collect::<Result<_>>()? })
+        }
+        "FilterAllFilter" => {
+            Kind::Row(Comparison { op: Op::Never.into(), comparator: Some(Comparator::Binary(Bytes::new())) })
+        }
+        _ => return Err(Exception::not_offered(format!("the filter {}", text::excerpt(class.as_bytes())))),
+    };
+    Ok(Filter { kind: Some(kind) })
+}
+
+fn blob(arguments: Bytes) -> Result<Bytes> {
+    Ok(decode::<wire::Blob>(arguments)?.value)
+}
+
+fn blobs(arguments: Bytes) -> Result<ByteStrings> {
+    Ok(ByteStrings { values: decode::<wire::Blobs>(arguments)?.values })
+}
+
+/// Arguments that are just another message.
+fn unwrap<M: prost::Message + Default>(arguments: Bytes) -> Result<M> {
+    decode(blob(arguments)?)
+}
+
+fn count<N: TryFrom<i64>>(given: i64) -> Result<N> {
+    N::try_from(given).map_err(|_| Exception::refusal(format!("a filter cannot count to {given}")))
+}
+
+fn compare(arguments: Bytes) -> Result<Comparison> {
+    let wire::Compare { operator, comparator } = unwrap(arguments)?;
+    comparison(operator, comparator)
+}
+
+fn single_column_value(given: wire::ColumnValue, exclude_column: bool) -> Result<Kind> {
+    let wire::ColumnValue { family, qualifier, operator, comparator, filter_if_missing, latest_version_only } = given;
+    Ok(Kind::SingleColumnValue(proto::SingleColumnValueFilter {
+        family,
+        qualifier,
+        comparison: Some(comparison(operator, comparator)?),
+        filter_if_missing,
+        latest_version_only,
+        exclude_column,
+    }))
+}
+
+/// An empty bound is open.
+pub fn row_range(wire::Bounds { low, low_inclusive, high, high_inclusive }: wire::Bounds) -> KeyRange {
+    KeyRange {
+        start: if low_inclusive || low.is_empty() { low } else { key_after(&low) },
+        end: if high_inclusive && !high.is_empty() { key_after(&high) } else { high },
+    }
+}
+
+/// Users write 0 for a fixed byte and 1 for any. The Java client turns that into 0xFF, and 2 or 0.
+fn fuzzy_key(wire::Pair { name: key, value: mask }: wire::Pair) -> Result<proto::FuzzyKey> {
+    if key.len() != mask.len() {
+        return Err(Exception::refusal("a fuzzy row key and its mask differ in length"));
+    }
+    let fixed = if mask.contains(&0xff) { 0xff } else { 0 };
+    Ok(proto::FuzzyKey { key, mask: mask.iter().map(|&byte| u8::from(byte != fixed)).collect() })
+}
+
+pub fn comparison(operator: i32, object: Option<JavaObject>) -> Result<Comparison> {
+    let op = match known(operator, "compare operator")? {
+        wire::Operator::Less => Op::Less,
+        wire::Operator::LessOrEqual => Op::LessOrEqual,
+        wire::Operator::Equal => Op::Equal,
+        wire::Operator::NotEqual => Op::NotEqual,
+        wire::Operator::GreaterOrEqual => Op::GreaterOrEqual,
+        wire::Operator::Greater => Op::Greater,
+        wire::Operator::Never => Op::Never,
+    };
+    let object = object.ok_or_else(|| Exception::refusal("a comparison has no comparator"))?;
+    Ok(Comparison { op: op.into(), comparator: Some(comparator(object)?) })
+}
+
+fn comparator(JavaObject { class, arguments }: JavaObject) -> Result<Comparator> {
+    let operand = |arguments| blob(blob(arguments)?);
+    Ok(match class.strip_prefix(PACKAGE).unwrap_or_default() {
+        "BinaryComparator" => Comparator::Binary(operand(arguments)?),
+        "BinaryPrefixComparator" => Comparator::BinaryPrefix(operand(arguments)?),
+        "BigDecimalComparator" => Comparator::BigDecimal(operand(arguments)?),
+        "LongComparator" => {
+            let bytes = operand(arguments)?[..].try_into();
+            Comparator::Long(i64::from_be_bytes(bytes.map_err(|_| Exception::refusal("a long has 8 bytes"))?))
+        }
+        "BinaryComponentComparator" => {
+            let wire::ComponentComparator { value, offset } = decode(arguments)?;
+            Comparator::BinaryComponent(proto::BinaryComponent { value, offset })
+        }
+        "NullComparator" => Comparator::Null(Empty {}),
+        "BitComparator" => {
+            let wire::BitComparator { operand, operation } = decode(arguments)?;
+            let op = match known(operation, "bitwise operation")? {
+                wire::bit_comparator::Operation::And => proto::bit_mask::Op::And,
+                wire::bit_comparator::Operation::Or => proto::bit_mask::Op::Or,
+                wire::bit_comparator::Operation::Xor => proto::bit_mask::Op::Xor,
+            };
+            Comparator::Bit(proto::BitMask { value: operand.value, op: op.into() })
+        }
+        "SubstringComparator" => Comparator::Substring(decode::<wire::Text>(arguments)?.value),
+        "RegexStringComparator" => {
+            let wire::RegexComparator { pattern, flags, charset } = decode(arguments)?;
+            let latin1 = match charset.to_ascii_uppercase().as_str() {
+                "" | "UTF-8" | "UTF8" => false,
+                "ISO-8859-1" | "LATIN1" => true,
+                _ => {
+                    let charset = text::excerpt(charset.as_bytes());
+                    return Err(Exception::not_offered(format!("regular expressions over the charset {charset}")));
+                }
+            };
+            Comparator::Regex(proto::Regex { pattern, flags, latin1 })
+        }
+        _ => return Err(Exception::not_offered(format!("the comparator {}", text::excerpt(class.as_bytes())))),
+    })
+}
+
+/// Whether the filter can reject a row after it has passed some of its cells.
+pub fn judges_whole_rows(filter: &Filter) -> bool {
+    match &filter.kind {
+        Some(Kind::All(list) | Kind::Any(list)) => list.filters.iter().any(judges_whole_rows),
+        Some(Kind::Skip(_) | Kind::WhileMatch(_) | Kind::SingleColumnValue(_) | Kind::DependentColumn(_)) => true,
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use prost::Message;
+
+    #[test]
+    fn every_clients_fuzzy_mask_means_the_same() {
+        for mask in [&[0, 1, 0][..], &[0xff, 2, 0xff], &[0xff, 0, 0xff]] {
+            assert_eq!(fuzzy_key(wire::Pair::new("a?c", mask)).unwrap().mask, &[0, 1, 0][..]);
+        }
+    }
+
+    #[test]
+    fn deep_nesting_is_refused() {
+        let mut object = JavaObject { class: format!("{PACKAGE}FirstKeyOnlyFilter"), arguments: Bytes::new() };
+        for _ in 0..1000 {
+            let arguments = wire::Blob { value: object.encode_to_vec().into() }.encode_to_vec().into();
+            object = JavaObject { class: format!("{PACKAGE}FilterWrapper"), arguments };
+        }
+        assert!(filter(object).unwrap_err().text.contains("levels of nesting"));
+    }
+}

@@ -1,0 +1,194 @@
+//! Mutations and their conditions.
+
+use super::{check_attribute, check_row_length, filter, is_true, time_range};
+use crate::cells::{self, BlockReader};
+use crate::exception::{Exception, Result};
+use crate::wire::column_edit::Deletes;
+use crate::wire::mutation::Kind as Verb;
+use crate::wire::{self, known};
+use bytes::Bytes;
+use rangebase_client::internal::proto::column_check::Test;
+use rangebase_client::internal::proto::comparison::{Comparator, Op};
+use rangebase_client::internal::proto::edit::Kind;
+use rangebase_client::internal::proto::{
+    ColumnCheck, Condition, Durability, Edit, Mutation, REGION_TIME, WriteId, condition, limits,
+};
+
+/// One atomic change of one row.
+pub struct Write {
+    pub mutation: Mutation,
+    pub id: Option<WriteId>,
+    pub durability: Option<Durability>,
+    /// It increments or appends, and the client wants the new cells.
+    pub returns_cells: bool,
+}
+
+impl Write {
+    /// `cells` are those that `given` claims of the request's block.
+    pub fn new(given: wire::Mutation, cells: BlockReader<'_>, nonce_group: u64) -> Result<Self> {
+        check_row_length(&given.row)?;
+        limits::check("the mutation", given.cells_in_block as usize, "edits", limits::MUTATION_EDITS)?;
+        let verb = known(given.kind, "kind of mutation")?;
+        let mut returns_cells = matches!(verb, Verb::Increment | Verb::Append);
+        let mut common = Edit { time_range: time_range(given.time_range), ..Edit::default() };
+        for attribute in &given.attributes {
+            match &attribute.name[..] {
+                b"_ttl" if verb != Verb::Delete => common.ttl_ms = Some(long(&attribute.value, "a TTL")?.max(0) as u64),
+                b"_rr_" => returns_cells &= is_true(attribute),
+                _ => check_attribute(attribute)?,
+            }
+        }
+
+        let mut edits = Vec::with_capacity(given.cells_in_block as usize);
+        for cell in cells {
+            let cells::KeyValue { row, family, qualifier, timestamp, type_code, value } = cell?;
+            if row != given.row {
+                return Err(Exception::refusal("a cell's row is not its mutation's"));
+            }
+            edits.push(edit(verb, type_code, timestamp, Edit { family, qualifier, value, ..common })?);
+        }
+        let row_timestamp = given.timestamp.unwrap_or(REGION_TIME);
+        for wire::FamilyEdits { family, columns } in given.families {
+            for wire::ColumnEdit { qualifier, value, timestamp, deletes, tags } in columns {
+                if !tags.is_empty() {
+                    return Err(Exception::not_offered("cell tags"));
+                }
+                let type_code = match known(deletes, "kind of delete")? {
+                    _ if verb != Verb::Delete => cells::PUT,
+                    Deletes::Version => cells::DELETE_VERSION,
+                    Deletes::Column => cells::DELETE_COLUMN,
+                    Deletes::Family => cells::DELETE_FAMILY,
+                    Deletes::FamilyVersion => cells::DELETE_FAMILY_VERSION,
+                };
+                // A delete's own timestamp counts only for the whole row.
+                let timestamp = timestamp.unwrap_or(if verb == Verb::Delete { REGION_TIME } else { row_timestamp });
+                let column = Edit { family: family.clone(), qualifier, value, ..common };
+                edits.push(edit(verb, type_code, timestamp, column)?);
+                limits::check("the mutation", edits.len(), "edits or more", limits::MUTATION_EDITS)?;
+            }
+        }
+        if verb == Verb::Delete && edits.is_empty() {
+            edits.push(Edit { kind: Kind::DeleteRow.into(), timestamp: Some(row_timestamp), ..Edit::default() });
+        }
+
+        let durability = match known(given.durability, "durability")? {
+            wire::mutation::Durability::AsTheTable => None,
+            wire::mutation::Durability::FsyncWal => Some(Durability::Fsync),
+            _ => Some(Durability::Os),
+        };
+        let id =
+            (given.nonce != 0).then(|| WriteId { client: nonce_group, sequence: given.nonce, ..WriteId::default() });
+        Ok(Self { mutation: Mutation { row: given.row, edits, condition: None }, id, durability, returns_cells })
+    }
+
+    /// Both as one write, as durable as the more careful of the two.
+    pub fn followed_by(mut self, next: Self) -> Result<Self> {
+        if next.mutation.row != self.mutation.row {
+            return Err(Exception::not_offered("atomic changes of several rows"));
+        }
+        self.mutation.edits.extend(next.mutation.edits);
+        self.id = self.id.or(next.id);
+        self.returns_cells |= next.returns_cells;
+        self.durability = match (self.durability, next.durability) {
+            (Some(Durability::Fsync), _) | (_, Some(Durability::Fsync)) => Some(Durability::Fsync),
+            (first, second) => first.and(second),
+        };
+        Ok(self)
+    }
+
+    pub fn only_if(mut self, given: Option<Box<wire::Condition>>) -> Result<Self> {
+        let Some(given) = given else { return Ok(self) };
+        if given.row != self.mutation.row {
+            return Err(Exception::refusal("the condition's row is not the mutation's"));
+        }
+        let time_range = time_range(given.time_range);
+        let kind = match given.filter {
+            Some(test) => condition::Kind::Filter(filter::filter(test)?),
+            None => condition::Kind::Column(column_check(*given)?),
+        };
+        self.mutation.condition = Some(Box::new(Condition { kind: Some(kind), time_range }));
+        Ok(self)
+    }
+}
+
+fn edit(verb: Verb, type_code: u8, timestamp: i64, mut edit: Edit) -> Result<Edit> {
+    let unless_latest = Some(timestamp).filter(|&timestamp| timestamp != REGION_TIME);
+    let (kind, timestamp) = match (verb, type_code) {
+        (Verb::Put, cells::PUT) => (Kind::Put, unless_latest),
+        (Verb::Append, cells::PUT) => (Kind::Append, None),
+        (Verb::Increment, cells::PUT) => {
+            edit.amount = long(&std::mem::take(&mut edit.value), "an increment's amount")?;
+            (Kind::Increment, None)
+        }
+        (Verb::Delete, cells::DELETE_VERSION) => (Kind::DeleteVersion, unless_latest),
+        (Verb::Delete, cells::DELETE_COLUMN) => (Kind::DeleteColumn, Some(timestamp)),
+        (Verb::Delete, cells::DELETE_FAMILY) => (Kind::DeleteFamily, Some(timestamp)),
+        // An empty family would mean every family to Rangebase.
+        (Verb::Delete, cells::DELETE_FAMILY_VERSION) if !edit.family.is_empty() => {
+            (Kind::DeleteFamilyVersion, Some(timestamp))
+        }
+        _ => {
+            return Err(Exception::refusal(format!(
+                "this {} cannot hold a cell of type {type_code}",
+                verb.as_str_name()
+            )));
+        }
+    };
+    edit.kind = kind.into();
+    edit.timestamp = timestamp;
+    Ok(edit)
+}
+
+fn long(bytes: &Bytes, what: &str) -> Result<i64> {
+    let wrong_width = |_| Exception::refusal(format!("{what} has {} bytes, not 8", bytes.len()));
+    Ok(i64::from_be_bytes(bytes[..].try_into().map_err(wrong_width)?))
+}
+
+/// HBase tests `given OP stored` here, the reverse of its filters, and takes an empty operand to ask for absence.
+fn column_check(
+    wire::Condition { family, qualifier, operator, comparator, .. }: wire::Condition,
+) -> Result<ColumnCheck> {
+    let mut comparison = filter::comparison(operator, comparator)?;
+    let asks_for_absence = match &comparison.comparator {
+        Some(Comparator::Binary(operand) | Comparator::BinaryPrefix(operand)) => operand.is_empty(),
+        other => matches!(other, Some(Comparator::Null(_))),
+    };
+    if asks_for_absence {
+        let test = if comparison.op() == Op::NotEqual { Test::PresentAndNotEmpty } else { Test::AbsentOrEmpty };
+        return Ok(ColumnCheck { family, qualifier, test: test.into(), comparison: None });
+    }
+    comparison.set_op(match comparison.op() {
+        Op::Less => Op::Greater,
+        Op::LessOrEqual => Op::GreaterOrEqual,
+        Op::Greater => Op::Less,
+        Op::GreaterOrEqual => Op::LessOrEqual,
+        symmetric => symmetric,
+    });
+    Ok(ColumnCheck { family, qualifier, test: Test::Compare.into(), comparison: Some(comparison) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use wire::mutation::Durability::{AsTheTable, AsyncWal, FsyncWal, SkipWal, SyncWal};
+
+    fn write(durability: wire::mutation::Durability) -> Write {
+        let given = wire::Mutation { row: "r".into(), durability: durability.into(), ..Default::default() };
+        Write::new(given, BlockReader::new(&Bytes::new()), 0).unwrap()
+    }
+
+    #[test]
+    fn sync_wal_and_weaker_skip_the_fsync() {
+        let (os, fsync) = (Some(Durability::Os), Some(Durability::Fsync));
+        let mapped = [AsTheTable, SkipWal, AsyncWal, SyncWal, FsyncWal].map(|given| write(given).durability);
+        assert_eq!(mapped, [None, os, os, os, fsync]);
+    }
+
+    #[test]
+    fn a_group_is_as_durable_as_its_most_careful_part() {
+        let both = |first, second| write(first).followed_by(write(second)).unwrap().durability;
+        assert_eq!(both(SkipWal, AsTheTable), None);
+        assert_eq!(both(AsTheTable, FsyncWal), Some(Durability::Fsync));
+        assert_eq!(both(SkipWal, SyncWal), Some(Durability::Os));
+    }
+}

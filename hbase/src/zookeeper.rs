@@ -1,0 +1,160 @@
+//! Just enough of ZooKeeper for HBase's clients to find a gateway: three znodes that never change.
+//!
+//! They stand under any parent, whatever `zookeeper.znode.parent` says. Sessions hold nothing, so any gateway takes
+//! up any session, and a watch is accepted because it would never fire.
+
+use crate::{Shared, wire};
+use bytes::{Buf, BufMut};
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+const PACKET_BYTES: usize = 16 << 10;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+const SESSION_TIMEOUT_MS: std::ops::RangeInclusive<i32> = 4_000..=180_000;
+const ZNODES: [&str; 3] = ["hbaseid", "master", "meta-region-server"];
+/// The one transaction that there ever was.
+const ZXID: i64 = 1;
+
+mod op {
+    pub const CLOSE: i32 = -11;
+    pub const EXISTS: i32 = 3;
+    pub const GET_DATA: i32 = 4;
+    pub const GET_CHILDREN: i32 = 8;
+    pub const SYNC: i32 = 9;
+    pub const PING: i32 = 11;
+    pub const GET_CHILDREN_AND_STAT: i32 = 12;
+    pub const AUTH: i32 = 100;
+    pub const SET_WATCHES: i32 = 101;
+    pub const SET_WATCHES_2: i32 = 105;
+    /// The kinds of create, delete, set and multi.
+    pub const WRITES: [i32; 9] = [1, 2, 5, 7, 14, 15, 19, 20, 21];
+}
+
+#[derive(Clone, Copy)]
+enum Failure {
+    ConnectionLoss = -4,
+    Garbled = -5,
+    Unimplemented = -6,
+    NoNode = -101,
+    ReadOnly = -119,
+}
+
+pub async fn serve(shared: Arc<Shared>, socket: TcpStream) -> io::Result<()> {
+    let mut socket = BufReader::with_capacity(1024, socket);
+    let hello = timeout(HANDSHAKE_TIMEOUT, receive(&mut socket)).await??;
+    let (welcome, session_timeout) = welcome(&hello).ok_or_else(|| garbled("handshake"))?;
+    send(&mut socket, &welcome).await?;
+    loop {
+        let packet = timeout(session_timeout, receive(&mut socket)).await??;
+        let (mut header, arguments) = packet.split_at_checked(8).ok_or_else(|| garbled("request"))?;
+        let (xid, operation) = (header.get_i32(), header.get_i32());
+        let outcome = answer(&shared, operation, arguments).await;
+        let mut reply = Vec::new();
+        reply.put_i32(xid);
+        reply.put_i64(ZXID);
+        reply.put_i32(outcome.as_ref().err().map_or(0, |&failure| failure as i32));
+        reply.extend(outcome.unwrap_or_default());
+        timeout(session_timeout, send(&mut socket, &reply)).await??;
+        if operation == op::CLOSE {
+            return Ok(());
+        }
+    }
+}
+
+fn garbled(what: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, format!("a ZooKeeper {what} is garbled or too large"))
+}
+
+async fn receive(socket: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
+    let length = socket.read_u32().await? as usize;
+    if length > PACKET_BYTES {
+        return Err(garbled("packet"));
+    }
+    let mut packet = vec![0; length];
+    socket.read_exact(&mut packet).await?;
+    Ok(packet)
+}
+
+async fn send(socket: &mut BufReader<TcpStream>, packet: &[u8]) -> io::Result<()> {
+    socket.write_all(&counted(packet)).await
+}
+
+fn counted(bytes: &[u8]) -> Vec<u8> {
+    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
+}
+
+/// The handshake holds a version, the last transaction seen, a timeout, a session id and its password.
+fn welcome(hello: &[u8]) -> Option<(Vec<u8>, Duration)> {
+    let mut fields = hello.strip_prefix(&[0; 4])?.get(8..)?;
+    let timeout_ms = fields.try_get_i32().ok()?.clamp(*SESSION_TIMEOUT_MS.start(), *SESSION_TIMEOUT_MS.end());
+    let session = fields.try_get_i64().ok()?;
+    let mut welcome = vec![0; 4];
+    welcome.put_i32(timeout_ms);
+    welcome.put_i64(if session == 0 { rand::random_range(1..i64::MAX) } else { session });
+    welcome.extend(counted(&[0; 16]));
+    // Clients shun a server that calls itself read-only.
+    welcome.put_u8(0);
+    Some((welcome, Duration::from_millis(timeout_ms as u64)))
+}
+
+async fn answer(shared: &Shared, operation: i32, mut arguments: &[u8]) -> Result<Vec<u8>, Failure> {
+    match operation {
+        op::PING | op::CLOSE | op::AUTH | op::SET_WATCHES | op::SET_WATCHES_2 => return Ok(Vec::new()),
+        op::EXISTS | op::GET_DATA | op::GET_CHILDREN | op::GET_CHILDREN_AND_STAT | op::SYNC => {}
+        _ if op::WRITES.contains(&operation) => return Err(Failure::ReadOnly),
+        _ => return Err(Failure::Unimplemented),
+    }
+    let length = arguments.try_get_u32().map_err(|_| Failure::Garbled)?;
+    let path = arguments.get(..length as usize).and_then(|path| str::from_utf8(path).ok()).ok_or(Failure::Garbled)?;
+    let (parent, name) = path.rsplit_once('/').ok_or(Failure::Garbled)?;
+    let (data, children) = match name {
+        _ if ZNODES.contains(&name) => (znode(shared, name).await?, &[][..]),
+        _ if parent.is_empty() || matches!(operation, op::GET_CHILDREN | op::GET_CHILDREN_AND_STAT) => {
+            (Vec::new(), &ZNODES[..])
+        }
+        _ => return Err(Failure::NoNode),
+    };
+    let stat = stat(data.len(), children.len());
+    let mut names = (children.len() as u32).to_be_bytes().to_vec();
+    names.extend(children.iter().flat_map(|child| counted(child.as_bytes())));
+    Ok(match operation {
+        op::EXISTS => stat,
+        op::GET_DATA => [counted(&data), stat].concat(),
+        op::GET_CHILDREN => names,
+        op::GET_CHILDREN_AND_STAT => [names, stat].concat(),
+        _ => counted(path.as_bytes()),
+    })
+}
+
+/// HBase's form: a mark, the name of the process that wrote it, and a message.
+async fn znode(shared: &Shared, name: &str) -> Result<Vec<u8>, Failure> {
+    let server = shared.directory.own_name();
+    let message = match name {
+        "hbaseid" => {
+            let value = shared.directory.cluster_id().await.map_err(|_| Failure::ConnectionLoss)?;
+            wire::with_magic(&wire::Text { value })
+        }
+        "master" => wire::with_magic(&wire::OfServer { server }),
+        _ => {
+            let state = wire::meta_location::State::Open.into();
+            wire::with_magic(&wire::MetaLocation { server, rpc_version: 0, state })
+        }
+    };
+    Ok([vec![0xff], counted(b"rangebase"), message].concat())
+}
+
+fn stat(data_bytes: usize, children: usize) -> Vec<u8> {
+    let mut stat = Vec::new();
+    stat.put_i64(ZXID);
+    stat.put_i64(ZXID);
+    // Two times, three versions and the owner of an ephemeral node.
+    stat.put_bytes(0, 2 * 8 + 3 * 4 + 8);
+    stat.put_u32(data_bytes as u32);
+    stat.put_u32(children as u32);
+    stat.put_i64(ZXID);
+    stat
+}
