@@ -1,0 +1,352 @@
+//! Reads calls from a socket.
+//!
+//! The `thrift` crate decodes from a blocking reader and allocates whatever a length claims. So it sees only the
+//! bytes that have arrived, one token at a time, and strings never pass through it. Memory follows the bytes
+//! received, never a claimed size.
+
+use super::budget::Charge;
+use super::value::{Fields, Value};
+use super::{Dialect, Header, MESSAGE_BYTES, MESSAGE_VALUES, NESTING_DEPTH, STALL};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use rangebase_client::internal::proto::limits::check;
+use rangebase_client::internal::proto::{Error, Result};
+use std::io;
+use std::sync::Arc;
+use thrift::TransportErrorKind::EndOfFile;
+use thrift::protocol::{TBinaryInputProtocol, TCompactInputProtocol, TInputProtocol, TMessageType, TType};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+const BINARY_MARK: u8 = 0x80;
+const COMPACT_MARK: u8 = 0x82;
+const METHOD_NAME_BYTES: usize = 256;
+/// Far above any of HBase's, and far below where the crate's field counter overflows.
+const LARGEST_FIELD_ID: i16 = 10_000;
+const READ_BYTES: usize = 16 * 1024;
+
+/// The bytes that have arrived and are not yet decoded.
+#[derive(Default)]
+struct Arrived {
+    bytes: BytesMut,
+    /// How far the token being decoded has read.
+    position: usize,
+}
+
+#[derive(Clone, Default)]
+struct Window(Arc<Mutex<Arrived>>);
+
+impl io::Read for Window {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let mut arrived = self.0.lock();
+        let read = io::Read::read(&mut &arrived.bytes[arrived.position..], into);
+        arrived.position += read.as_ref().map_or(0, |count| *count);
+        read
+    }
+}
+
+pub struct Decoder<R> {
+    socket: R,
+    window: Window,
+    protocol: Box<dyn TInputProtocol + Send>,
+    dialect: Dialect,
+    /// Of the present message.
+    bytes_read: usize,
+    values_read: usize,
+    frame_bytes: Option<usize>,
+    charge: Charge,
+}
+
+impl<R: AsyncRead + Unpin + Send> Decoder<R> {
+    pub fn new(socket: R, charge: Charge) -> Self {
+        let window = Window::default();
+        let protocol = Box::new(TBinaryInputProtocol::new(window.clone(), true));
+        let dialect = Dialect::default();
+        Self { socket, window, protocol, dialect, bytes_read: 0, values_read: 0, frame_bytes: None, charge }
+    }
+
+    /// How the latest call was written, as far as it was read.
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    /// Lets go of the last call and waits for another. False once the peer has gone.
+    pub async fn has_call(&mut self) -> bool {
+        let released = self.charge.set(0).is_ok();
+        released && (self.buffered() > 0 || self.receive().await.is_ok())
+    }
+
+    pub async fn header(&mut self) -> Result<Header> {
+        (self.bytes_read, self.values_read, self.frame_bytes) = (0, 0, None);
+        // A frame's length is positive, and both protocols start with a high bit.
+        self.dialect.framed = self.peek(0).await? < BINARY_MARK;
+        if self.dialect.framed {
+            self.frame_bytes = Some(self.take(4).await?.get_u32() as usize);
+            self.bytes_read = 0;
+        }
+        self.dialect.compact = match self.peek(0).await? {
+            BINARY_MARK => false,
+            COMPACT_MARK => true,
+            _ => return Err(Error::invalid("this port speaks Thrift's strict binary and compact protocols only")),
+        };
+        check("the Thrift frame", self.frame_bytes.unwrap_or(0), "bytes", MESSAGE_BYTES)?;
+        self.protocol = match self.dialect.compact {
+            true => Box::new(TCompactInputProtocol::new(self.window.clone())),
+            false => Box::new(TBinaryInputProtocol::new(self.window.clone(), true)),
+        };
+        let name_at = if self.dialect.compact { 2 + self.peek_varint(2).await?.1 } else { 4 };
+        check("the method's name", self.peek_length(name_at).await?.0, "bytes", METHOD_NAME_BYTES)?;
+        let message = self.token(|protocol| protocol.read_message_begin()).await?;
+        if message.message_type != TMessageType::Call {
+            return Err(Error::invalid(format!("expected a Thrift call, not a {} message", message.message_type)));
+        }
+        Ok(Header { method: message.name, sequence: message.sequence_number })
+    }
+
+    pub async fn arguments(&mut self) -> Result<Fields> {
+        let arguments = self.fields(1).await?;
+        match self.frame_bytes {
+            Some(frame) if frame != self.bytes_read => Err(Error::invalid("the Thrift frame is longer than its call")),
+            _ => Ok(arguments),
+        }
+    }
+
+    async fn fields(&mut self, depth: usize) -> Result<Fields> {
+        self.token(|protocol| protocol.read_struct_begin()).await?;
+        let mut fields = Vec::new();
+        loop {
+            let field = self.token(|protocol| protocol.read_field_begin()).await?;
+            if field.field_type == TType::Stop {
+                self.token(|protocol| protocol.read_struct_end()).await?;
+                return Ok(Fields(fields));
+            }
+            let id = field.id.filter(|id| (0..=LARGEST_FIELD_ID).contains(id));
+            let id = id.ok_or_else(|| Error::invalid("a Thrift field's number is out of range"))?;
+            fields.push((id, self.value(field.field_type, depth).await?));
+        }
+    }
+
+    async fn value(&mut self, kind: TType, depth: usize) -> Result<Value> {
+        self.values_read += 1;
+        check("the call", self.values_read, "values or more", MESSAGE_VALUES)?;
+        // Twice, as a growing vector may be half empty.
+        self.charge.add(2 * size_of::<(i16, Value)>())?;
+        Ok(match kind {
+            TType::Bool => Value::Bool(self.token(|protocol| protocol.read_bool()).await?),
+            TType::I08 => Value::I8(self.token(|protocol| protocol.read_i8()).await?),
+            TType::I16 => Value::I16(self.token(|protocol| protocol.read_i16()).await?),
+            TType::I32 => Value::I32(self.token(|protocol| protocol.read_i32()).await?),
+            TType::I64 => Value::I64(self.token(|protocol| protocol.read_i64()).await?),
+            TType::Double => Value::Double(self.token(|protocol| protocol.read_double()).await?),
+            TType::String => {
+                let (length, prefix) = self.peek_length(0).await?;
+                Value::Binary(self.take(prefix + length).await?.slice(prefix..))
+            }
+            _ => self.container(kind, depth + 1).await?,
+        })
+    }
+
+    fn container(&mut self, kind: TType, depth: usize) -> BoxFuture<'_, Result<Value>> {
+        let count = |size: i32| {
+            let size = size.cast_unsigned() as usize;
+            check("a Thrift list or map", size, "items", MESSAGE_VALUES).map(|()| size)
+        };
+        Box::pin(async move {
+            check("the call", depth, "levels of nesting or more", NESTING_DEPTH)?;
+            match kind {
+                TType::Struct => Ok(Value::Struct(self.fields(depth).await?)),
+                // Both protocols write a set as they write a list.
+                TType::List | TType::Set => {
+                    let list = self.token(|protocol| protocol.read_list_begin()).await?;
+                    let mut items = Vec::new();
+                    for _ in 0..count(list.size)? {
+                        items.push(self.value(list.element_type, depth).await?);
+                    }
+                    Ok(Value::List(list.element_type, items))
+                }
+                TType::Map => {
+                    let map = self.token(|protocol| protocol.read_map_begin()).await?;
+                    let [key, value] = [map.key_type, map.value_type].map(|kind| kind.unwrap_or(TType::String));
+                    let mut entries = Vec::new();
+                    for _ in 0..count(map.size)? {
+                        entries.push((self.value(key, depth).await?, self.value(value, depth).await?));
+                    }
+                    Ok(Value::Map(key, value, entries))
+                }
+                _ => Err(Error::invalid(format!("a Thrift value cannot have the type {kind}"))),
+            }
+        })
+    }
+
+    /// Decodes one token, again from its start if its end had not arrived.
+    async fn token<T>(&mut self, read: impl Fn(&mut dyn TInputProtocol) -> thrift::Result<T>) -> Result<T> {
+        loop {
+            let token = read(self.protocol.as_mut());
+            let length = std::mem::take(&mut self.window.0.lock().position);
+            match token {
+                Ok(token) => {
+                    self.expect(length)?;
+                    self.window.0.lock().bytes.advance(length);
+                    self.bytes_read += length;
+                    self.charge.add(length)?;
+                    return Ok(token);
+                }
+                Err(thrift::Error::Transport(error)) if error.kind == EndOfFile && length == self.buffered() => {
+                    self.fill(length + 1).await?;
+                }
+                Err(thrift::Error::Protocol(error)) => return Err(garbled(&error.message)),
+                Err(error) => return Err(garbled(&error.to_string())),
+            }
+        }
+    }
+
+    async fn take(&mut self, length: usize) -> Result<Bytes> {
+        self.expect(length)?;
+        let mut taken = BytesMut::new();
+        while taken.len() < length {
+            self.fill(1).await?;
+            let mut arrived = self.window.0.lock();
+            let piece = arrived.bytes.len().min(length - taken.len());
+            self.charge.add(piece)?;
+            taken.put((&mut arrived.bytes).take(piece));
+        }
+        self.bytes_read += length;
+        Ok(taken.freeze())
+    }
+
+    /// The length of the string that starts at `at`, and the size of that prefix.
+    async fn peek_length(&mut self, at: usize) -> Result<(usize, usize)> {
+        if self.dialect.compact {
+            return self.peek_varint(at).await;
+        }
+        self.fill(at + 4).await?;
+        Ok(((&self.window.0.lock().bytes[at..]).get_u32() as usize, 4))
+    }
+
+    async fn peek_varint(&mut self, at: usize) -> Result<(usize, usize)> {
+        for size in 1..=5 {
+            if self.peek(at + size - 1).await? < 0x80 {
+                let value = prost::decode_length_delimiter(&self.window.0.lock().bytes[at..at + size]);
+                return Ok((value.map_err(|error| garbled(&error.to_string()))?, size));
+            }
+        }
+        Err(garbled("a 32-bit number has over five bytes"))
+    }
+
+    async fn peek(&mut self, at: usize) -> Result<u8> {
+        self.fill(at + 1).await?;
+        Ok(self.window.0.lock().bytes[at])
+    }
+
+    /// Refuses to go `length` bytes further if that leaves the frame or passes the limit.
+    fn expect(&self, length: usize) -> Result<()> {
+        if self.frame_bytes.is_some_and(|frame| self.bytes_read + length > frame) {
+            return Err(Error::invalid("the Thrift frame ends inside its call"));
+        }
+        check("the call", self.bytes_read + length, "bytes or more", MESSAGE_BYTES)
+    }
+
+    async fn fill(&mut self, length: usize) -> Result<()> {
+        self.expect(length)?;
+        while self.buffered() < length {
+            let stalled = |_| Error::invalid(format!("the rest of the call did not come for {} s", STALL.as_secs()));
+            tokio::time::timeout(STALL, self.receive()).await.map_err(stalled)??;
+        }
+        Ok(())
+    }
+
+    fn buffered(&self) -> usize {
+        self.window.0.lock().bytes.len()
+    }
+
+    async fn receive(&mut self) -> Result<()> {
+        let mut bytes = std::mem::take(&mut self.window.0.lock().bytes);
+        bytes.reserve(READ_BYTES);
+        let received = self.socket.read_buf(&mut bytes).await;
+        self.window.0.lock().bytes = bytes;
+        match received {
+            Ok(1..) => Ok(()),
+            _ => Err(Error::invalid("the connection closed inside a call")),
+        }
+    }
+}
+
+fn garbled(cause: &str) -> Error {
+    Error::invalid(format!("the Thrift call is garbled: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::budget::Budget;
+    use super::super::encode::encode;
+    use super::*;
+    use tokio::io::AsyncWriteExt;
+
+    const DIALECTS: [Dialect; 4] = [
+        Dialect { framed: false, compact: false },
+        Dialect { framed: false, compact: true },
+        Dialect { framed: true, compact: false },
+        Dialect { framed: true, compact: true },
+    ];
+
+    fn call(dialect: Dialect, arguments: &Fields) -> Vec<u8> {
+        let header = Header { method: "getRow".into(), sequence: 70_000 };
+        encode(dialect, &header, TMessageType::Call, arguments).unwrap()
+    }
+
+    async fn refusal(bytes: &[u8], budget: usize) -> String {
+        let mut decoder = Decoder::new(bytes, Budget::new(budget).charge());
+        match decoder.header().await {
+            Ok(_) => decoder.arguments().await.unwrap_err().message,
+            Err(error) => error.message,
+        }
+    }
+
+    #[tokio::test]
+    async fn calls_that_arrive_a_byte_at_a_time_decode_in_every_dialect() {
+        let inner = Value::structure([(1, Value::Bool(true)), (300, Value::Bool(false)), (301, Value::I16(-300))]);
+        let arguments = Fields(vec![
+            (1, Value::binary(vec![0xff; 300])),
+            (2, Value::structs([inner.clone(), inner])),
+            (3, Value::Map(TType::String, TType::I64, vec![(Value::binary(""), Value::I64(i64::MIN))])),
+            (40, Value::List(TType::I32, (0..200).map(|number| Value::I32(number << 20)).collect())),
+        ]);
+        let stream = DIALECTS.map(|dialect| call(dialect, &arguments)).concat();
+        let (mut writer, reader) = tokio::io::duplex(1);
+        tokio::spawn(async move { writer.write_all(&stream).await });
+        let mut decoder = Decoder::new(reader, Budget::new(1 << 20).charge());
+        for dialect in DIALECTS {
+            assert!(decoder.has_call().await);
+            let header = decoder.header().await.unwrap();
+            assert_eq!((header.method.as_str(), header.sequence, decoder.dialect()), ("getRow", 70_000, dialect));
+            assert_eq!(decoder.arguments().await.unwrap(), arguments);
+        }
+        assert!(!decoder.has_call().await);
+    }
+
+    #[tokio::test]
+    async fn claimed_sizes_are_refused_before_their_bytes_arrive() {
+        let start = b"\x80\x01\0\x01\0\0\0\x01x\0\0\0\0";
+        for (bytes, cause) in [
+            (b"\x7f\xff\xff\xff\x80".to_vec(), "the Thrift frame has"),
+            (b"\x80\x01\0\x01\xff\xff\xff\xff".to_vec(), "the method's name has"),
+            (b"\x82\x21\0\xff\xff\xff\xff\x0f".to_vec(), "the method's name has"),
+            ([&start[..], b"\x0b\0\x01\xff\xff\xff\xff"].concat(), "the call has"),
+            ([&start[..], b"\x0f\0\x01\x0b\x7f\xff\xff\xff"].concat(), "list or map has"),
+            ([&start[..], &b"\x0c\0\x01".repeat(100)].concat(), "levels of nesting"),
+            ([&b"\x82\x21\0\x01x"[..], &[0xf1; 5000]].concat(), "out of range"),
+            ([&b"\0\0\0\x0d"[..], start, b"\0"].concat(), "ends inside"),
+            ([&b"\0\0\0\x0f"[..], start, b"\0\0"].concat(), "longer than"),
+            (b"GET / HTTP/1.1\r\n".to_vec(), "this port speaks"),
+        ] {
+            let message = refusal(&bytes, 1 << 20).await;
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    #[tokio::test]
+    async fn many_small_values_count_against_the_budget() {
+        let arguments = Fields(vec![(1, Value::List(TType::I08, vec![Value::I8(0); 10_000]))]);
+        assert!(refusal(&call(DIALECTS[1], &arguments), 100_000).await.contains("no memory left"));
+    }
+}

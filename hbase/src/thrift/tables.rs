@@ -1,0 +1,183 @@
+//! Creating, describing and changing tables.
+
+use super::Service;
+use super::value::{Fields, Value};
+use bytes::Bytes;
+use md5::{Digest, Md5};
+use rangebase_client::internal::proto::change_request::Kind;
+use rangebase_client::internal::proto::{
+    AlterTable, Code, Compression, CreateTable, Error, FamilySchema, Result, Route, TableSchema, text,
+};
+use thrift::protocol::TType;
+
+/// HBase's time to live for "forever", in seconds.
+const FOREVER: i32 = i32::MAX;
+const DEFAULT_VERSIONS: i32 = 3;
+const REGION_INFO_VERSION: i8 = 1;
+
+pub async fn schema(service: &Service, mut fields: Fields) -> Result<TableSchema> {
+    describe(service, &fields.required::<String>(1, "tableName")?).await
+}
+
+async fn describe(service: &Service, table: &str) -> Result<TableSchema> {
+    let schema = service.admin().describe(table, false).await?.schema;
+    schema.ok_or_else(|| Error::new(Code::Internal, "the master sent no schema"))
+}
+
+pub async fn names(service: &Service) -> Result<Value> {
+    let tables = service.admin().list_tables().await?;
+    Ok(Value::List(TType::String, tables.into_iter().map(|table| Value::binary(table.name)).collect()))
+}
+
+pub async fn states(service: &Service) -> Result<Value> {
+    let state = |table: TableSchema| (Value::binary(table.name), Value::Bool(!table.disabled));
+    Ok(Value::Map(TType::String, TType::Bool, service.admin().list_tables().await?.into_iter().map(state).collect()))
+}
+
+pub async fn is_available(service: &Service, fields: Fields) -> Result<Value> {
+    match schema(service, fields).await {
+        Err(error) if error.code() == Code::TableNotFound => Ok(Value::Bool(false)),
+        found => Ok(Value::Bool(!found?.disabled)),
+    }
+}
+
+pub async fn create(service: &Service, mut fields: Fields) -> Result<()> {
+    let name = fields.required(1, "tableName")?;
+    let families = fields.required::<Vec<Fields>>(2, "columnFamilies")?.into_iter().map(family);
+    let schema = TableSchema { name, families: families.collect::<Result<_>>()?, ..TableSchema::default() };
+    change(service, Kind::CreateTable(CreateTable { schema: Some(schema), split_at: Vec::new() })).await
+}
+
+pub async fn delete(service: &Service, fields: Fields) -> Result<()> {
+    let schema = schema(service, fields).await?;
+    if !schema.disabled {
+        return Err(Error::precondition(format!("TableNotDisabledException: disable table {} first", schema.name)));
+    }
+    change(service, Kind::DropTable(schema.name)).await
+}
+
+pub async fn set_disabled(service: &Service, fields: Fields, disabled: bool) -> Result<()> {
+    let schema = schema(service, fields).await?;
+    match (schema.disabled, disabled) {
+        (true, true) => Err(Error::new(Code::TableDisabled, format!("table {} is already disabled", schema.name))),
+        (false, false) => {
+            Err(Error::precondition(format!("TableNotDisabledException: table {} is already enabled", schema.name)))
+        }
+        _ => change(service, Kind::AlterTable(AlterTable { schema: Some(TableSchema { disabled, ..schema }) })).await,
+    }
+}
+
+/// Regions share their files, so a region's name stands for its table.
+pub async fn compact(service: &Service, mut fields: Fields) -> Result<()> {
+    let name: String = fields.required(1, "tableNameOrRegionName")?;
+    let table = name.split_once(',').map_or(&name[..], |(table, _)| table);
+    change(service, Kind::CompactTable(table.to_owned())).await
+}
+
+async fn change(service: &Service, kind: Kind) -> Result<()> {
+    service.admin().change(kind).await.map(drop)
+}
+
+pub async fn families(service: &Service, fields: Fields) -> Result<Value> {
+    let families = schema(service, fields).await?.families;
+    let entry = |family: &FamilySchema| (Value::binary(format!("{}:", family.name)), descriptor(family));
+    Ok(Value::Map(TType::String, TType::Struct, families.iter().map(entry).collect()))
+}
+
+/// Takes a `ColumnDescriptor`. Its storage hints are kept under the names that HBase gives them.
+fn family(mut fields: Fields) -> Result<FamilySchema> {
+    let name: Bytes = fields.required(1, "name")?;
+    let name = str::from_utf8(name.strip_suffix(b":").unwrap_or(&name))
+        .map_err(|_| Error::invalid(format!("the family name '{}' is not UTF-8", text::excerpt(&name))))?;
+    let max_versions = match fields.optional(2, "maxVersions")?.unwrap_or(DEFAULT_VERSIONS) {
+        versions @ 1.. => versions.cast_unsigned(),
+        versions => return Err(Error::invalid(format!("maxVersions is {versions}; the least is 1"))),
+    };
+    let compression = fields.optional::<String>(3, "compression")?.map_or("NONE".into(), |name| name.to_uppercase());
+    let bloom = fields.optional::<String>(5, "bloomFilterType")?.map_or("NONE".into(), |name| name.to_uppercase());
+    let seconds = fields.optional(9, "timeToLive")?.filter(|seconds| (1..FOREVER).contains(seconds));
+    let stored = if matches!(&compression[..], "ZSTD" | "GZ") { Compression::Zstd } else { Compression::Lz4 };
+    let hints = [
+        ("COMPRESSION", compression),
+        ("BLOOMFILTER", bloom),
+        ("IN_MEMORY", fields.or_default::<bool>(4, "inMemory")?.to_string()),
+        ("BLOCKCACHE", fields.or_default::<bool>(8, "blockCacheEnabled")?.to_string()),
+    ];
+    Ok(FamilySchema {
+        name: name.to_owned(),
+        max_versions,
+        ttl_ms: seconds.map(|seconds: i32| u64::from(seconds.cast_unsigned()) * 1000),
+        compression: stored.into(),
+        attributes: hints.map(|(name, value)| (name.to_owned(), value)).into(),
+        ..FamilySchema::default()
+    })
+}
+
+fn descriptor(family: &FamilySchema) -> Value {
+    let hint = |name: &str, default: &str| family.attributes.get(name).map_or(default, String::as_str).to_owned();
+    let is_set = |name: &str, default: &str| Value::Bool(hint(name, default).eq_ignore_ascii_case("true"));
+    let compression = match family.compression() {
+        Compression::Lz4 => "LZ4",
+        Compression::Zstd => "ZSTD",
+        Compression::Uncompressed => "NONE",
+    };
+    let seconds = family.ttl_ms.and_then(|ttl_ms| ttl_ms.div_ceil(1000).try_into().ok());
+    Value::structure([
+        (1, Value::binary(format!("{}:", family.name))),
+        (2, Value::I32(family.max_versions.try_into().unwrap_or(i32::MAX))),
+        (3, Value::binary(hint("COMPRESSION", compression))),
+        (4, is_set("IN_MEMORY", "false")),
+        (5, Value::binary(hint("BLOOMFILTER", if family.bloom_disabled { "NONE" } else { "ROW" }))),
+        (6, Value::I32(0)),
+        (7, Value::I32(0)),
+        (8, is_set("BLOCKCACHE", "true")),
+        (9, Value::I32(seconds.unwrap_or(FOREVER))),
+    ])
+}
+
+/// As in HBase, a table that does not exist has no regions.
+pub async fn regions(service: &Service, fields: Fields) -> Result<Value> {
+    let schema = match schema(service, fields).await {
+        Err(error) if error.code() == Code::TableNotFound => return Ok(Value::structs([])),
+        found => found?,
+    };
+    Ok(Value::structs(routes(service, &schema).await?.iter().map(|route| region_info(&schema, route))))
+}
+
+/// Takes a row of `hbase:meta`: `TABLE,KEY,ID`.
+pub async fn region_of_row(service: &Service, mut fields: Fields) -> Result<Value> {
+    let row: Bytes = fields.required(1, "row")?;
+    let is_comma = |byte: &u8| *byte == b',';
+    let commas = row.iter().position(is_comma).zip(row.iter().rposition(is_comma));
+    let Some((first, last)) = commas.filter(|(first, last)| first < last) else {
+        return Err(Error::invalid(format!("'{}' is not of the form TABLE,KEY,ID", text::excerpt(&row))));
+    };
+    let schema = describe(service, &String::from_utf8_lossy(&row[..first])).await?;
+    let key = schema.placement_key(&row.slice(first + 1..last));
+    let routes = routes(service, &schema).await?;
+    let route = routes.iter().find(|route| route.region.as_ref().is_some_and(|region| region.range().contains(&key)));
+    route.map(|route| region_info(&schema, route)).ok_or_else(|| Error::unavailable("no region holds that row yet"))
+}
+
+async fn routes(service: &Service, schema: &TableSchema) -> Result<Vec<Route>> {
+    Ok(service.admin().list_regions(&schema.name).await?.into_iter().filter_map(|status| status.route).collect())
+}
+
+/// A `TRegionInfo`.
+fn region_info(schema: &TableSchema, route: &Route) -> Value {
+    let region = route.region.clone().unwrap_or_default();
+    let range = region.range();
+    let stem = [schema.name.as_bytes(), b",", &range.start, format!(",{}", region.id).as_bytes()].concat();
+    let name = [&stem[..], format!(".{:x}.", Md5::digest(&stem)).as_bytes()].concat();
+    let address = route.leader().map(|server| server.ports.get("hbase").unwrap_or(&server.address));
+    let (host, port) = address.and_then(|address| address.rsplit_once(':')).unwrap_or_default();
+    Value::structure([
+        (1, Value::Binary(range.start.clone())),
+        (2, Value::Binary(range.end.clone())),
+        (3, Value::I64(region.id.cast_signed())),
+        (4, Value::binary(name)),
+        (5, Value::I8(REGION_INFO_VERSION)),
+        (6, Value::binary(host.to_owned())),
+        (7, Value::I32(port.parse().unwrap_or(0))),
+    ])
+}
