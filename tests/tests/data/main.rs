@@ -1,0 +1,13 @@
+//! The data path, through the Rust client and real processes.
+
+mod batches;
+mod key_filter;
+mod limits;
+mod model;
+mod retries;
+mod scans;
+mod schema_changes;
+mod space;
+mod stale_reads;
+mod support;
+mod user_cases;
