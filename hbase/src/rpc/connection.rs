@@ -15,8 +15,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
-/// Past this many calls in progress, or this many bytes unsent, the connection is not read.
-const CALLS_IN_PROGRESS: usize = 256;
+/// Calls in progress. Their replies wait in memory if the client is slow, so the number starts low, grows with each
+/// small reply, and shrinks to what `WAITING_REPLY_BYTES` allows after a large one.
+const LEAST_WINDOW: usize = 8;
+const MOST_WINDOW: usize = 256;
+const WAITING_REPLY_BYTES: usize = 64 << 20;
+/// Past this, the connection is not read.
 const UNSENT_BYTES: usize = 1 << 20;
 /// The output buffer that a busy connection keeps between replies.
 const KEPT_BYTES: usize = 4 << 20;
@@ -101,13 +105,13 @@ async fn converse(shared: &Arc<Shared>, socket: &mut TcpStream, greeting: &wire:
     let objection = objection(greeting);
     let (mut reader, mut writer) = socket.split();
     let mut input = Input::new(shared.requests.clone(), !greeting.codec().is_empty());
-    let mut output = Output::default();
+    let mut output = Output { bytes: Vec::new(), sent: 0, window: LEAST_WINDOW };
     let mut calls = FuturesUnordered::new();
     let mut watch = interval_at(Instant::now() + STALL, STALL);
     watch.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut moved = true;
     loop {
-        while calls.len() < CALLS_IN_PROGRESS && output.has_room() {
+        while calls.len() < output.window && output.has_room() {
             match (input.next(), &objection) {
                 (Ok(None), _) => break,
                 (Ok(Some(Incoming::Call(call, charge))), None) => calls.push(async move {
@@ -133,7 +137,7 @@ async fn converse(shared: &Arc<Shared>, socket: &mut TcpStream, greeting: &wire:
                 output.mark_sent(sent?);
                 moved = true;
             }
-            read = reader.read_buf(input.space()), if calls.len() < CALLS_IN_PROGRESS && output.has_room() => {
+            read = reader.read_buf(input.space()), if calls.len() < output.window && output.has_room() => {
                 if read? == 0 {
                     while let Some((call_id, outcome)) = calls.next().await.filter(|_| output.has_room()) {
                         output.add(shared, call_id, &outcome);
@@ -151,17 +155,17 @@ async fn converse(shared: &Arc<Shared>, socket: &mut TcpStream, greeting: &wire:
                     if !output.unsent().is_empty() || input.is_inside_frame() && calls.is_empty() {
                         return Err(ErrorKind::TimedOut.into());
                     }
-                    output = Output::default();
+                    output.bytes = Vec::new();
                 }
             }
         }
     }
 }
 
-#[derive(Default)]
 struct Output {
     bytes: Vec<u8>,
     sent: usize,
+    window: usize,
 }
 
 impl Output {
@@ -179,7 +183,10 @@ impl Output {
             shared.calls.failed.increment(1);
             tracing::debug!(class = exception.class.java_name(), text = exception.text, "an HBase call failed");
         }
+        let before = self.bytes.len();
         frame::write_reply(call_id, outcome, &mut self.bytes);
+        let allowed = WAITING_REPLY_BYTES / (self.bytes.len() - before);
+        self.window = allowed.min(self.window + 1).clamp(LEAST_WINDOW, MOST_WINDOW);
     }
 
     fn mark_sent(&mut self, count: usize) {
