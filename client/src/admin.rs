@@ -5,8 +5,7 @@ use crate::{Client, Error, ErrorKind, Family, IntoBytes, Result, Schema, Table};
 use bytes::Bytes;
 use rangebase_proto::change_request::Kind;
 use rangebase_proto::{
-    self as wire, AlterTable, Code, CreateTable, Namespace, RenameTable, SplitRegion, TableSchema, TruncateTable,
-    limits, validate,
+    self as wire, AlterTable, Code, CreateTable, Namespace, SplitRegion, TableSchema, TruncateTable, limits, validate,
 };
 
 /// Administration. Each change returns once it is in force, and takes effect once however often it is retried.
@@ -109,11 +108,6 @@ impl Client {
     /// Drops a table with all its rows.
     pub async fn drop_table(&self, table: &str) -> Result<()> {
         self.change(Kind::DropTable(table.into())).await
-    }
-
-    /// Gives a table another name, which may be in another namespace.
-    pub async fn rename_table(&self, table: &str, new_name: &str) -> Result<()> {
-        self.change(Kind::RenameTable(RenameTable { table: table.into(), new_name: new_name.into() })).await
     }
 
     /// Writes the table's memtables to files on every server. It changes no answer, and takes as long as it needs.

@@ -119,15 +119,16 @@ impl Trial {
         let (row, check) = (self.dice.row(), self.dice.check());
         let mut edits: Vec<_> = (0..self.dice.pick(&[1, 2, 4, 12])).map(|_| self.dice.edit()).collect();
         edits.push(Edit::Put((CLOCK, Vec::new()), None, Vec::new()));
-        let context = format!("{}: {row:?} if {check:?}: {edits:?}", self.table.name());
+        let ttl_ms = self.dice.one_in(4).then_some(DAY_MS / 2);
+        let context = format!("{}: {row:?} if {check:?}, with TTL {ttl_ms:?}: {edits:?}", self.table.name());
 
-        let outcome = self.table.mutate(requests::mutation(&row, &edits, check.as_ref())).await;
+        let outcome = self.table.mutate(requests::mutation(&row, &edits, ttl_ms, check.as_ref())).await;
         let stored = self.table.get(Get::new(&row).all_versions()).await.unwrap();
         let now = stored.cell(CLOCK, "").filter(|_| outcome.is_ok()).map_or_else(now_ms, |cell| cell.timestamp());
         assert!((self.reference.started_ms..=now_ms()).contains(&now), "{context}");
 
         let expected = if check.is_none_or(|check| self.reference.holds(&row, &check)) {
-            self.reference.mutate(&row, &edits, now).map(Some).map_err(|_| ErrorKind::NotACounter)
+            self.reference.mutate(&row, &edits, ttl_ms, now).map(Some).map_err(|_| ErrorKind::NotACounter)
         } else {
             Ok(None)
         };

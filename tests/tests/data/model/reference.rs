@@ -114,12 +114,21 @@ impl Reference {
     }
 
     /// Returns the new cell of each increment and append.
-    pub fn mutate(&mut self, row: &Key, edits: &[Edit], now: i64) -> Result<Vec<Cell>, NotACounter> {
+    pub fn mutate(
+        &mut self,
+        row: &Key,
+        edits: &[Edit],
+        ttl_ms: Option<i64>,
+        now: i64,
+    ) -> Result<Vec<Cell>, NotACounter> {
         let mut cells = self.rows.get(row).cloned().unwrap_or_default();
         let mut results = Vec::new();
         for edit in edits {
             let old = |column| newest(&cells, column).map(|cell| cell.value.clone());
             match edit {
+                Edit::Put(column, Some(timestamp), _) if self.is_expired(*timestamp, ttl_ms) => {
+                    cells.retain(|cell| !(cell.is_in(column) && cell.timestamp == *timestamp));
+                }
                 Edit::Put(column, timestamp, value) => {
                     put(&mut cells, column, timestamp.unwrap_or(now), value.clone());
                 }
@@ -152,9 +161,12 @@ impl Reference {
     fn trim(&self, cells: &mut Vec<Cell>) {
         keep_by_rank(cells, |cell, rank| {
             let rules = self.families[&cell.family[..]];
-            let expired = rules.ttl_ms.is_some_and(|ttl_ms| cell.timestamp + ttl_ms < self.started_ms);
-            rank < rules.max_versions && (!expired || rank < rules.min_versions)
+            rank < rules.max_versions && (rank < rules.min_versions || !self.is_expired(cell.timestamp, rules.ttl_ms))
         });
+    }
+
+    fn is_expired(&self, timestamp: i64, ttl_ms: Option<i64>) -> bool {
+        ttl_ms.is_some_and(|ttl_ms| timestamp + ttl_ms < self.started_ms)
     }
 
     pub fn get(&self, row: &Key, read: &Read) -> Vec<Cell> {

@@ -2,8 +2,9 @@
 
 use super::reference::{Cell, Check, Edit, Key, Read, Scope, Sieve, When};
 use rangebase_client::{ColumnTest, Comparison, Condition, Filter, Get, Mutation, Scan};
+use std::time::Duration;
 
-pub fn mutation(row: &Key, edits: &[Edit], check: Option<&Check>) -> Mutation {
+pub fn mutation(row: &Key, edits: &[Edit], ttl_ms: Option<i64>, check: Option<&Check>) -> Mutation {
     let mutation = edits.iter().cloned().fold(Mutation::new(row), |mutation, edit| match edit {
         Edit::Put((family, qualifier), Some(timestamp), value) => mutation.put_at(family, qualifier, timestamp, value),
         Edit::Put((family, qualifier), None, value) => mutation.put(family, qualifier, value),
@@ -22,6 +23,7 @@ pub fn mutation(row: &Key, edits: &[Edit], check: Option<&Check>) -> Mutation {
         }
         Edit::Delete(Scope::Column((family, name)), When::At(time)) => mutation.delete_version(family, name, time),
     });
+    let mutation = ttl_ms.into_iter().fold(mutation, |it, ttl_ms| it.ttl(Duration::from_millis(ttl_ms as u64)));
     match check {
         Some(Check::Absent((family, name))) => mutation.only_if(Condition::absent(family, name)),
         Some(Check::Present((family, name))) => mutation.only_if(Condition::present(family, name)),
