@@ -1,8 +1,8 @@
 //! The service's methods, and the exception that each declares for a failure.
 
-use super::budget::Charge;
 use super::value::{Fields, FromValue, Value};
 use super::{Service, columns, reads, scanners, tables, writes};
+use crate::budget::Charge;
 use rangebase_client::internal::proto::{Code, Error, Result, text};
 use thrift::ApplicationErrorKind;
 use thrift::protocol::TMessageType;

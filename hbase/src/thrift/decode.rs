@@ -4,9 +4,9 @@
 //! bytes that have arrived, one token at a time, and strings never pass through it. Memory follows the bytes
 //! received, never a claimed size.
 
-use super::budget::Charge;
 use super::value::{Fields, Value};
 use super::{Dialect, Header, MESSAGE_BYTES, MESSAGE_VALUES, NESTING_DEPTH, STALL};
+use crate::budget::Charge;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -277,9 +277,9 @@ fn garbled(cause: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use super::super::budget::Budget;
     use super::super::encode::encode;
     use super::*;
+    use crate::budget::Budget;
     use tokio::io::AsyncWriteExt;
 
     const DIALECTS: [Dialect; 4] = [

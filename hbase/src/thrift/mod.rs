@@ -1,6 +1,5 @@
 //! HBase's Thrift 1 service. Each call is answered in the transport and protocol that it came in.
 
-mod budget;
 mod calls;
 mod columns;
 mod decode;
@@ -12,7 +11,8 @@ mod tables;
 mod value;
 mod writes;
 
-use budget::Budget;
+use crate::budget::Budget;
+use crate::listener;
 use calls::Reply;
 use decode::Decoder;
 use rangebase_client::Client;
@@ -21,10 +21,9 @@ use rangebase_client::internal::{self, RawAdmin, RawTable};
 use scanners::Scanners;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use value::Fields;
@@ -35,13 +34,11 @@ const MESSAGE_VALUES: usize = 2_000_000;
 const NESTING_DEPTH: usize = 16;
 /// What all calls, replies and scanners hold together.
 const MEMORY_BYTES: usize = 512 << 20;
-const CONNECTIONS: usize = 4096;
 /// How long a peer may pause inside a call or a reply.
 const STALL: Duration = Duration::from_secs(60);
 /// The rows of one call that are read or written at once.
 const ROWS_IN_FLIGHT: usize = 64;
 const CLOSING_TIME: Duration = Duration::from_secs(2);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Dialect {
@@ -72,38 +69,21 @@ impl Service {
     }
 }
 
-/// Serves until `stop`, and then gives the calls in progress a moment to end.
+/// Serves until `stop`.
 pub async fn serve(client: Client, listener: TcpListener, stop: CancellationToken) {
     let service = Arc::new(Service { client, budget: Budget::new(MEMORY_BYTES), scanners: Scanners::default() });
-    let mut connections = JoinSet::new();
-    let mut sweeps = tokio::time::interval(scanners::SWEEP_PERIOD);
-    loop {
-        tokio::select! {
-            () = stop.cancelled() => break,
-            _ = sweeps.tick() => service.scanners.close_idle(Instant::now()),
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((socket, _)) if connections.len() < CONNECTIONS => {
-                    connections.spawn(converse(service.clone(), socket, stop.clone()));
-                }
-                Ok((_, peer)) => tracing::warn!(%peer, limit = CONNECTIONS, "too many Thrift connections"),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a Thrift connection");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            },
-        }
+    tokio::select! {
+        () = listener::accept(listener, "thrift", |socket| converse(service.clone(), socket)) => {}
+        () = service.scanners.expire_idle() => {}
+        () = stop.cancelled() => {}
     }
-    drop(listener);
-    let _ = timeout(CLOSING_TIME, async { while connections.join_next().await.is_some() {} }).await;
 }
 
 /// An error means only that the peer has gone.
-async fn converse(service: Arc<Service>, mut socket: TcpStream, stop: CancellationToken) -> io::Result<()> {
-    socket.set_nodelay(true)?;
+async fn converse(service: Arc<Service>, mut socket: TcpStream) -> io::Result<()> {
     let (reader, mut writer) = socket.split();
     let mut decoder = Decoder::new(reader, service.budget.charge());
-    while stop.run_until_cancelled(decoder.has_call()).await == Some(true) {
+    while decoder.has_call().await {
         let mut header = Header::default();
         match read_call(&mut decoder, &mut header).await {
             Ok(arguments) => {

@@ -1,9 +1,9 @@
 //! Reads of rows by their keys.
 
-use super::budget::Charge;
 use super::calls::{Arguments, Parameter};
 use super::value::Value;
 use super::{ROWS_IN_FLIGHT, Service, columns};
+use crate::budget::Charge;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use rangebase_client::internal::RawTable;

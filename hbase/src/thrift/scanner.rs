@@ -1,8 +1,8 @@
 //! One scan: what it reads, and the rows that it has read ahead.
 
-use super::budget::Charge;
 use super::value::Value;
 use super::{MESSAGE_BYTES, columns};
+use crate::budget::Charge;
 use bytes::Bytes;
 use rangebase_client::internal::RawTable;
 use rangebase_client::internal::proto::{KeyRange, Result, Row, Scan, ScanPage, key_after};

@@ -1,10 +1,10 @@
 //! The open scanners. As in HBase, any connection may use one.
 
-use super::budget::Charge;
 use super::calls::{Arguments, Parameter};
 use super::scanner::{Scanner, Shape, row_range};
 use super::value::{Fields, Value};
 use super::{Service, columns};
+use crate::budget::Charge;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
@@ -15,7 +15,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub const SWEEP_PERIOD: Duration = Duration::from_secs(10);
+const SWEEP_PERIOD: Duration = Duration::from_secs(10);
 const IDLE_TIME: Duration = Duration::from_secs(600);
 const OPEN_SCANNERS: usize = 10_000;
 const DEFAULT_SHAPE: Shape = Shape { caching: 100, cells_per_result: usize::MAX, sorted_columns: false };
@@ -42,7 +42,14 @@ impl Scanners {
         self.0.lock().remove(&id).map(drop).ok_or_else(|| unknown(id))
     }
 
-    pub fn close_idle(&self, now: Instant) {
+    pub async fn expire_idle(&self) {
+        loop {
+            tokio::time::sleep(SWEEP_PERIOD).await;
+            self.close_idle(Instant::now());
+        }
+    }
+
+    fn close_idle(&self, now: Instant) {
         self.0.lock().retain(|_, open| {
             if Arc::strong_count(&open.scanner) > 1 {
                 open.used = now;

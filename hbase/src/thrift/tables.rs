@@ -2,11 +2,13 @@
 
 use super::Service;
 use super::value::{Fields, Value};
+use crate::descriptor::{family_from, family_to};
+use crate::regions::RegionName;
+use crate::wire::{FamilyDescriptor, Pair};
 use bytes::Bytes;
-use md5::{Digest, Md5};
 use rangebase_client::internal::proto::change_request::Kind;
 use rangebase_client::internal::proto::{
-    AlterTable, Code, Compression, CreateTable, Error, FamilySchema, Result, Route, TableSchema, text,
+    AlterTable, Code, CreateTable, Error, FamilySchema, Result, Route, TableSchema, text,
 };
 use thrift::protocol::TType;
 
@@ -84,50 +86,38 @@ pub async fn families(service: &Service, fields: Fields) -> Result<Value> {
     Ok(Value::Map(TType::String, TType::Struct, families.iter().map(entry).collect()))
 }
 
-/// Takes a `ColumnDescriptor`. Its storage hints are kept under the names that HBase gives them.
+/// Takes a `ColumnDescriptor`.
 fn family(mut fields: Fields) -> Result<FamilySchema> {
     let name: Bytes = fields.required(1, "name")?;
-    let name = str::from_utf8(name.strip_suffix(b":").unwrap_or(&name))
-        .map_err(|_| Error::invalid(format!("the family name '{}' is not UTF-8", text::excerpt(&name))))?;
-    let max_versions = match fields.optional(2, "maxVersions")?.unwrap_or(DEFAULT_VERSIONS) {
-        versions @ 1.. => versions.cast_unsigned(),
-        versions => return Err(Error::invalid(format!("maxVersions is {versions}; the least is 1"))),
-    };
-    let compression = fields.optional::<String>(3, "compression")?.map_or("NONE".into(), |name| name.to_uppercase());
-    let bloom = fields.optional::<String>(5, "bloomFilterType")?.map_or("NONE".into(), |name| name.to_uppercase());
-    let seconds = fields.optional(9, "timeToLive")?.filter(|seconds| (1..FOREVER).contains(seconds));
-    let stored = if matches!(&compression[..], "ZSTD" | "GZ") { Compression::Zstd } else { Compression::Lz4 };
-    let hints = [
-        ("COMPRESSION", compression),
-        ("BLOOMFILTER", bloom),
+    let name = name.slice_ref(name.strip_suffix(b":").unwrap_or(&name));
+    let hint = |given: Option<String>| given.map_or("NONE".into(), |name| name.to_uppercase());
+    let seconds = fields.optional(9, "timeToLive")?.filter(|&seconds| seconds > 0).unwrap_or(FOREVER);
+    let attributes = [
+        ("VERSIONS", fields.optional(2, "maxVersions")?.unwrap_or(DEFAULT_VERSIONS).to_string()),
+        ("COMPRESSION", hint(fields.optional(3, "compression")?)),
         ("IN_MEMORY", fields.or_default::<bool>(4, "inMemory")?.to_string()),
+        ("BLOOMFILTER", hint(fields.optional(5, "bloomFilterType")?)),
         ("BLOCKCACHE", fields.or_default::<bool>(8, "blockCacheEnabled")?.to_string()),
+        ("TTL", seconds.to_string()),
     ];
-    Ok(FamilySchema {
-        name: name.to_owned(),
-        max_versions,
-        ttl_ms: seconds.map(|seconds: i32| u64::from(seconds.cast_unsigned()) * 1000),
-        compression: stored.into(),
-        attributes: hints.map(|(name, value)| (name.to_owned(), value)).into(),
-        ..FamilySchema::default()
-    })
+    let attributes = attributes.map(|(name, value)| Pair::new(name, value)).into();
+    family_from(FamilyDescriptor { name, attributes, configuration: Vec::new() })
+        .map_err(|refusal| Error::invalid(refusal.text))
 }
 
 fn descriptor(family: &FamilySchema) -> Value {
-    let hint = |name: &str, default: &str| family.attributes.get(name).map_or(default, String::as_str).to_owned();
-    let is_set = |name: &str, default: &str| Value::Bool(hint(name, default).eq_ignore_ascii_case("true"));
-    let compression = match family.compression() {
-        Compression::Lz4 => "LZ4",
-        Compression::Zstd => "ZSTD",
-        Compression::Uncompressed => "NONE",
+    let hints = family_to(family).attributes;
+    let hint = |name: &str, default: &'static str| {
+        hints.iter().find(|pair| pair.name == name).map_or(Bytes::from(default), |pair| pair.value.clone())
     };
+    let is_set = |name, default| Value::Bool(hint(name, default).eq_ignore_ascii_case(b"true"));
     let seconds = family.ttl_ms.and_then(|ttl_ms| ttl_ms.div_ceil(1000).try_into().ok());
     Value::structure([
         (1, Value::binary(format!("{}:", family.name))),
         (2, Value::I32(family.max_versions.try_into().unwrap_or(i32::MAX))),
-        (3, Value::binary(hint("COMPRESSION", compression))),
+        (3, Value::binary(hint("COMPRESSION", "NONE"))),
         (4, is_set("IN_MEMORY", "false")),
-        (5, Value::binary(hint("BLOOMFILTER", if family.bloom_disabled { "NONE" } else { "ROW" }))),
+        (5, Value::binary(hint("BLOOMFILTER", "ROW"))),
         (6, Value::I32(0)),
         (7, Value::I32(0)),
         (8, is_set("BLOCKCACHE", "true")),
@@ -165,16 +155,13 @@ async fn routes(service: &Service, schema: &TableSchema) -> Result<Vec<Route>> {
 
 /// A `TRegionInfo`.
 fn region_info(schema: &TableSchema, route: &Route) -> Value {
-    let region = route.region.clone().unwrap_or_default();
-    let range = region.range();
-    let stem = [schema.name.as_bytes(), b",", &range.start, format!(",{}", region.id).as_bytes()].concat();
-    let name = [&stem[..], format!(".{:x}.", Md5::digest(&stem)).as_bytes()].concat();
+    let RegionName { id, name, range } = RegionName::of(schema, &route.region.clone().unwrap_or_default());
     let address = route.leader().map(|server| server.ports.get("hbase").unwrap_or(&server.address));
     let (host, port) = address.and_then(|address| address.rsplit_once(':')).unwrap_or_default();
     Value::structure([
-        (1, Value::Binary(range.start.clone())),
-        (2, Value::Binary(range.end.clone())),
-        (3, Value::I64(region.id.cast_signed())),
+        (1, Value::Binary(range.start)),
+        (2, Value::Binary(range.end)),
+        (3, Value::I64(id.cast_signed())),
         (4, Value::binary(name)),
         (5, Value::I8(REGION_INFO_VERSION)),
         (6, Value::binary(host.to_owned())),
