@@ -15,10 +15,10 @@ COMPAT = Path(__file__).resolve().parents[1]
 ROOT = COMPAT.parents[1]
 INSTALLED = ROOT / "target" / "compat"
 
-_OPENED_PACKAGES = (
-    "java.nio sun.nio.ch java.lang java.lang.reflect java.io java.util java.util.concurrent "
-    "jdk.internal.ref jdk.internal.misc"
-).split()
+_OPENED_PACKAGES = [
+    *("java.io", "java.lang", "java.lang.reflect", "java.nio", "java.util", "java.util.concurrent"),
+    *("jdk.internal.misc", "jdk.internal.ref", "sun.nio.ch"),
+]
 
 
 def require(program: str, package: str) -> str:
@@ -51,7 +51,9 @@ def _built(name: str, inputs: Sequence[Path], build: Callable[[Path], None]) -> 
 def _class_path_file() -> Path:
     def fetch(folder: Path) -> None:
         goal = ["dependency:build-classpath", f"-Dmdep.outputFile={folder / 'class-path'}"]
-        subprocess.run([require("mvn", "Maven"), "-B", "-q", "-f", COMPAT / "pom.xml", *goal], check=True)
+        subprocess.run(
+            [require("mvn", "Maven"), "-B", "-q", "-f", COMPAT / "pom.xml", *goal], stdout=sys.stderr, check=True
+        )
 
     return _built("jars", [COMPAT / "pom.xml"], fetch) / "class-path"
 
@@ -91,8 +93,8 @@ def python_tool(name: str) -> Path:
 
     def install(folder: Path) -> None:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        pip = [folder / "bin" / "pip", "install", "--quiet", "--disable-pip-version-check"]
-        subprocess.run([*pip, "-r", requirements], check=True)
+        pip = [str(folder / "bin" / "pip"), "install", "--quiet", "--disable-pip-version-check"]
+        subprocess.run([*pip, "-r", str(requirements)], check=True)
 
     return _built("python", [requirements], install) / "bin" / name
 

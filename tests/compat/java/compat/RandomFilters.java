@@ -1,0 +1,221 @@
+package compat;
+
+import static compat.Support.text;
+
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.BiFunction;
+import java.util.function.LongSupplier;
+import java.util.function.Supplier;
+import java.util.stream.Collectors;
+import org.apache.hadoop.hbase.CompareOperator;
+import org.apache.hadoop.hbase.filter.BinaryComparator;
+import org.apache.hadoop.hbase.filter.BinaryComponentComparator;
+import org.apache.hadoop.hbase.filter.BinaryPrefixComparator;
+import org.apache.hadoop.hbase.filter.BitComparator;
+import org.apache.hadoop.hbase.filter.ByteArrayComparable;
+import org.apache.hadoop.hbase.filter.ColumnCountGetFilter;
+import org.apache.hadoop.hbase.filter.ColumnPaginationFilter;
+import org.apache.hadoop.hbase.filter.ColumnPrefixFilter;
+import org.apache.hadoop.hbase.filter.ColumnRangeFilter;
+import org.apache.hadoop.hbase.filter.ColumnValueFilter;
+import org.apache.hadoop.hbase.filter.DependentColumnFilter;
+import org.apache.hadoop.hbase.filter.FamilyFilter;
+import org.apache.hadoop.hbase.filter.Filter;
+import org.apache.hadoop.hbase.filter.FilterList;
+import org.apache.hadoop.hbase.filter.FirstKeyOnlyFilter;
+import org.apache.hadoop.hbase.filter.FuzzyRowFilter;
+import org.apache.hadoop.hbase.filter.InclusiveStopFilter;
+import org.apache.hadoop.hbase.filter.KeyOnlyFilter;
+import org.apache.hadoop.hbase.filter.MultiRowRangeFilter;
+import org.apache.hadoop.hbase.filter.MultipleColumnPrefixFilter;
+import org.apache.hadoop.hbase.filter.NullComparator;
+import org.apache.hadoop.hbase.filter.PageFilter;
+import org.apache.hadoop.hbase.filter.PrefixFilter;
+import org.apache.hadoop.hbase.filter.QualifierFilter;
+import org.apache.hadoop.hbase.filter.RandomRowFilter;
+import org.apache.hadoop.hbase.filter.RegexStringComparator;
+import org.apache.hadoop.hbase.filter.RowFilter;
+import org.apache.hadoop.hbase.filter.SingleColumnValueExcludeFilter;
+import org.apache.hadoop.hbase.filter.SingleColumnValueFilter;
+import org.apache.hadoop.hbase.filter.SkipFilter;
+import org.apache.hadoop.hbase.filter.SubstringComparator;
+import org.apache.hadoop.hbase.filter.TimestampsFilter;
+import org.apache.hadoop.hbase.filter.ValueFilter;
+import org.apache.hadoop.hbase.filter.WhileMatchFilter;
+import org.apache.hadoop.hbase.util.Bytes;
+import org.apache.hadoop.hbase.util.Pair;
+
+/** Random filters, each with a description, as HBase's own {@code toString} leaves out arguments. */
+final class RandomFilters {
+  record Described(Filter filter, String text) {
+    @Override
+    public String toString() {
+      return text;
+    }
+  }
+
+  record Comparison(CompareOperator operator, ByteArrayComparable comparator, String text) {
+    @Override
+    public String toString() {
+      return operator + " " + text;
+    }
+  }
+
+  static final List<CompareOperator> OPERATORS =
+      Arrays.stream(CompareOperator.values()).filter(operator -> operator != CompareOperator.NO_OP).toList();
+
+  private final Dice dice;
+  private final LongSupplier timestamps;
+
+  RandomFilters(Dice dice, LongSupplier timestamps) {
+    this.dice = dice;
+    this.timestamps = timestamps;
+  }
+
+  Described any() {
+    return dice.oneIn(2) ? single() : combined(2);
+  }
+
+  private Described combined(int depth) {
+    Supplier<Described> child = () -> depth > 1 && dice.oneIn(5) ? combined(depth - 1) : single();
+    int kind = dice.below(8);
+    if (kind < 2) {
+      Described inner = child.get();
+      return describe(kind == 0 ? new SkipFilter(inner.filter()) : new WhileMatchFilter(inner.filter()), inner);
+    }
+    FilterList.Operator operator = dice.pick(List.of(FilterList.Operator.values()));
+    List<Described> children = dice.some(3, child);
+    return describe(new FilterList(operator, children.stream().map(Described::filter).toList()), operator, children);
+  }
+
+  private Described single() {
+    return switch (dice.below(3)) {
+      case 0 -> byRow();
+      case 1 -> byColumn();
+      default -> byCell();
+    };
+  }
+
+  private Described byRow() {
+    byte[] key = dice.bound();
+    int count = dice.below(4);
+    return switch (dice.below(7)) {
+      case 0 -> compare(RowFilter::new, comparison(key, true));
+      case 1 -> describe(new PrefixFilter(key), key);
+      case 2 -> describe(new InclusiveStopFilter(key), key);
+      case 3 -> describe(new PageFilter(count), count);
+      case 4 -> describe(new RandomRowFilter(count < 2 ? -1 : 2), count < 2 ? "never" : "always");
+      case 5 -> rowRanges();
+      default -> fuzzyRow();
+    };
+  }
+
+  private Described byColumn() {
+    byte[] first = dice.qualifier();
+    byte[] second = dice.qualifier();
+    int count = dice.below(4);
+    int offset = dice.below(4);
+    boolean flag = dice.oneIn(2);
+    boolean otherFlag = dice.oneIn(2);
+    return switch (dice.below(9)) {
+      case 0 -> compare(FamilyFilter::new, comparison(dice.family(), true));
+      case 1 -> compare(QualifierFilter::new, comparison(first, false));
+      case 2 -> describe(new ColumnPrefixFilter(first), first);
+      case 3 -> {
+        byte[][] prefixes = Arrays.equals(first, second) ? new byte[][] {first} : new byte[][] {first, second};
+        yield describe(new MultipleColumnPrefixFilter(prefixes), first, second);
+      }
+      case 4 -> describe(new ColumnRangeFilter(first, flag, second, otherFlag), first, flag, second, otherFlag);
+      case 5 -> describe(new ColumnPaginationFilter(count, offset), count, offset);
+      case 6 -> describe(new ColumnPaginationFilter(count, first), count, first);
+      case 7 -> describe(new ColumnCountGetFilter(count), count);
+      default -> describe(new FirstKeyOnlyFilter());
+    };
+  }
+
+  private Described byCell() {
+    byte[] family = dice.family();
+    byte[] qualifier = dice.qualifier();
+    Comparison test = comparison(dice.value(), false);
+    boolean flag = dice.oneIn(2);
+    return switch (dice.below(7)) {
+      case 0 -> compare(ValueFilter::new, test);
+      case 1, 2 -> singleColumnValue();
+      case 3 -> describe(new ColumnValueFilter(family, qualifier, test.operator(), test.comparator()), family, qualifier, test);
+      case 4 -> dice.oneIn(2)
+          ? describe(new DependentColumnFilter(family, qualifier, flag), family, qualifier, flag)
+          : describe(new DependentColumnFilter(family, qualifier, flag, test.operator(), test.comparator()), family, qualifier, flag, test);
+      case 5 -> describe(new KeyOnlyFilter(flag), flag);
+      default -> {
+        List<Long> wanted = dice.some(6, timestamps::getAsLong);
+        yield describe(new TimestampsFilter(wanted, flag), wanted, flag);
+      }
+    };
+  }
+
+  Described singleColumnValue() {
+    byte[] family = dice.family();
+    byte[] qualifier = dice.qualifier();
+    Comparison test = comparison(dice.value(), false);
+    SingleColumnValueFilter filter = dice.oneIn(3)
+        ? new SingleColumnValueExcludeFilter(family, qualifier, test.operator(), test.comparator())
+        : new SingleColumnValueFilter(family, qualifier, test.operator(), test.comparator());
+    filter.setFilterIfMissing(dice.oneIn(2));
+    filter.setLatestVersionOnly(dice.oneIn(2));
+    return describe(filter, family, qualifier, test, "ifMissing=" + filter.getFilterIfMissing(), "latestOnly=" + filter.getLatestVersionOnly());
+  }
+
+  private Described rowRanges() {
+    List<MultiRowRangeFilter.RowRange> ranges = dice.some(3, () -> {
+      byte[][] ends = {dice.bound(), dice.bound()};
+      Arrays.sort(ends, Bytes.BYTES_COMPARATOR);
+      boolean point = Arrays.equals(ends[0], ends[1]);
+      return new MultiRowRangeFilter.RowRange(ends[0], point || dice.oneIn(2), ends[1], point || dice.oneIn(2));
+    });
+    Object[] described = ranges.stream()
+        .map(range -> (range.isStartRowInclusive() ? "[" : "(") + text(range.getStartRow()) + ".."
+            + text(range.getStopRow()) + (range.isStopRowInclusive() ? "]" : ")"))
+        .toArray();
+    return describe(new MultiRowRangeFilter(ranges), described);
+  }
+
+  private Described fuzzyRow() {
+    byte[] key = dice.row();
+    byte[] mask = new byte[key.length];
+    for (int index = 0; index < mask.length; index++) {
+      mask[index] = (byte) dice.below(2);
+    }
+    // The constructor rewrites both arrays.
+    return describe(new FuzzyRowFilter(List.of(new Pair<>(key.clone(), mask.clone()))), key, mask);
+  }
+
+  /** {@code neverEmpty}: the stored bytes have a first byte, without which a component comparator throws. */
+  private Comparison comparison(byte[] given, boolean neverEmpty) {
+    CompareOperator order = dice.pick(OPERATORS);
+    CompareOperator equality = dice.oneIn(2) ? CompareOperator.EQUAL : CompareOperator.NOT_EQUAL;
+    String word = dice.pick(List.of("a", "B", "p", "x", "Y", "xy", ""));
+    String pattern = dice.pick(List.of("^a", "b$", "^.$", "[xp].", "(?i)xy", "^$", "f|q", "\\x00", "^\\w+$"));
+    BitComparator.BitwiseOp bitwise = dice.pick(List.of(BitComparator.BitwiseOp.values()));
+    return switch (dice.below(neverEmpty ? 10 : 9)) {
+      case 0, 1 -> new Comparison(order, new BinaryPrefixComparator(given), "binaryprefix:" + text(given));
+      case 2 -> new Comparison(equality, new SubstringComparator(word), "substring:" + word);
+      case 3 -> new Comparison(equality, new RegexStringComparator(pattern), "regexstring:" + pattern);
+      case 4 -> new Comparison(equality, new BitComparator(given, bitwise), bitwise + ":" + text(given));
+      case 5 -> new Comparison(equality, new NullComparator(), "null");
+      case 9 -> new Comparison(order, new BinaryComponentComparator(Arrays.copyOf(given, 1), 0), "firstbyte:" + text(given));
+      default -> new Comparison(order, new BinaryComparator(given), "binary:" + text(given));
+    };
+  }
+
+  private static Described compare(BiFunction<CompareOperator, ByteArrayComparable, Filter> make, Comparison test) {
+    return describe(make.apply(test.operator(), test.comparator()), test);
+  }
+
+  private static Described describe(Filter filter, Object... arguments) {
+    String listed = Arrays.stream(arguments)
+        .map(argument -> argument instanceof byte[] bytes ? "'" + text(bytes) + "'" : argument.toString())
+        .collect(Collectors.joining(", "));
+    return new Described(filter, filter.getClass().getSimpleName() + "(" + listed + ")");
+  }
+}
