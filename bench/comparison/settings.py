@@ -1,0 +1,20 @@
+"""How much a run measures."""
+
+from dataclasses import dataclass
+
+THREADS = 32
+REGIONS = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    rows: int
+    large_rows: int
+    seconds: float
+    warmup: float
+    rounds: int
+    memory_gib: int
+
+
+FULL = Settings(rows=1_000_000, large_rows=10_000_000, seconds=10, warmup=10, rounds=3, memory_gib=8)
+QUICK = Settings(rows=100_000, large_rows=1_000_000, seconds=2, warmup=2, rounds=1, memory_gib=8)
