@@ -1,0 +1,72 @@
+//! Splits, merges and moves regions all the time. Under faults many attempts fail, and only the rest are counted.
+
+use crate::Counts;
+use crate::rows::{self, SLOTS, TABLE};
+use anyhow::Result;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rangebase_proto::change_request::Kind;
+use rangebase_proto::{MergeRegions, MoveRegion, Route, SplitRegion};
+use rangebase_tests::{Cluster, Node};
+use std::time::Duration;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+const PAUSE: Duration = Duration::from_millis(150);
+/// After this the next change starts, and may well overlap the last.
+const PATIENCE: Duration = Duration::from_secs(3);
+const MOST_REGIONS: usize = 10;
+
+pub struct Reshaper {
+    task: JoinHandle<Counts>,
+    stop: CancellationToken,
+}
+
+pub fn start(cluster: &Cluster, seed: u64) -> Reshaper {
+    let (admin, stop) = (cluster.admin(), CancellationToken::new());
+    let servers: Vec<_> = cluster.servers.iter().map(Node::address).collect();
+    let stopped = stop.clone();
+    let task = tokio::spawn(async move {
+        let (mut rng, mut counts) = (SmallRng::seed_from_u64(seed), Counts::default());
+        while !stopped.is_cancelled() {
+            let attempt = async {
+                let regions = admin.list_regions(TABLE).await.ok()?;
+                let routes: Vec<_> = regions.into_iter().filter_map(|region| region.route).collect();
+                let (name, change) = choose(&routes, &servers, &mut rng)?;
+                admin.change(change).await.ok().map(|_| name)
+            };
+            if let Ok(Some(name)) = tokio::time::timeout(PATIENCE, attempt).await {
+                counts.add(name, 1);
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+        counts
+    });
+    Reshaper { task, stop }
+}
+
+impl Reshaper {
+    pub async fn stop(self) -> Result<Counts> {
+        self.stop.cancel();
+        Ok(self.task.await?)
+    }
+}
+
+fn choose(routes: &[Route], servers: &[String], rng: &mut SmallRng) -> Option<(&'static str, Kind)> {
+    let id = |index: usize| Some(routes.get(index)?.region.as_ref()?.id);
+    let index = rng.random_range(0..routes.len());
+    if rng.random_bool(0.4) {
+        let to = servers.choose(rng)?.clone();
+        let has_replica = routes[index].servers.iter().any(|server| server.address == to);
+        let change = Kind::MoveRegion(MoveRegion { region_id: id(index)?, to, from: String::new() });
+        Some((if has_replica { "leader moves" } else { "replica moves" }, change))
+    } else if rng.random_range(0..MOST_REGIONS) >= routes.len() {
+        let at = rows::slot_start(rng.random_range(1..SLOTS));
+        let is_new = routes.iter().flat_map(|route| &route.region).all(|region| region.range().start != at);
+        is_new.then(|| ("splits", Kind::SplitRegion(SplitRegion { table: TABLE.into(), at: at.into(), region_id: 0 })))
+    } else {
+        let change = MergeRegions { left_region_id: id(index)?, right_region_id: id(index + 1)? };
+        Some(("merges", Kind::MergeRegions(change)))
+    }
+}

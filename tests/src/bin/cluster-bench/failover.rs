@@ -1,0 +1,89 @@
+//! Keeps a caller busy in every region, takes a server away, and finds the slowest call.
+
+use crate::{TABLE, Targets, loaded_cluster, wait_even};
+use bytes::Bytes;
+use futures::future::join_all;
+use rangebase_client::internal::RawTable;
+use rangebase_proto::{Edit, Get, Mutation};
+use rangebase_tests::{Cluster, Node};
+use std::time::{Duration, Instant};
+use tokio::time::sleep;
+
+const CLIENT_DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const THINK_TIME: Duration = Duration::from_millis(20);
+const BEFORE_FAULT: Duration = Duration::from_secs(1);
+
+struct Fault {
+    name: &'static str,
+    inject: fn(&Node),
+    target: Duration,
+}
+
+const FAULTS: [Fault; 2] = [
+    Fault { name: "kill -9", inject: Node::kill, target: Duration::from_secs(2) },
+    Fault { name: "SIGSTOP", inject: Node::freeze, target: Duration::from_secs(5) },
+];
+
+pub async fn run(regions: u64, trials: usize, targets: &mut Targets) {
+    let cluster = loaded_cluster(regions, 100 * regions).await;
+    for fault in FAULTS {
+        let (mut pauses, mut failed) = (Vec::new(), 0);
+        for number in 0..trials {
+            let (pause, failures) = trial(&cluster, &cluster.servers[number % cluster.servers.len()], &fault).await;
+            println!("{}, trial {}: {pause:.2?}, {failures} failed calls", fault.name, number + 1);
+            pauses.push(pause);
+            failed += failures;
+        }
+        pauses.sort();
+        let Some(&longest) = pauses.last() else { return };
+        let median = pauses[pauses.len() / 2];
+        let figure = format!("{}: longest pause {longest:.2?}, median trial {median:.2?}, {failed} failed", fault.name);
+        targets.report(
+            figure,
+            &format!("under {:?}, none failed", fault.target),
+            longest < fault.target && failed == 0,
+        );
+    }
+}
+
+async fn trial(cluster: &Cluster, victim: &Node, fault: &Fault) -> (Duration, u64) {
+    let table = cluster.table(TABLE).await.with_timeout(CLIENT_DEFAULT_TIMEOUT);
+    let regions = cluster.admin().list_regions(TABLE).await.unwrap();
+    let rows = regions.into_iter().filter_map(|status| status.route?.region);
+    let rows = rows.map(|region| Bytes::from([&region.range().start[..], b"!"].concat()));
+    // A call that is under way at the end runs on, so no pause is cut short.
+    let until = Instant::now() + BEFORE_FAULT + fault.target;
+    let callers: Vec<_> = rows.map(|row| tokio::spawn(call(table.clone(), row, until))).collect();
+    sleep(BEFORE_FAULT).await;
+    (fault.inject)(victim);
+    let results: Vec<_> = join_all(callers).await.into_iter().map(Result::unwrap).collect();
+
+    if victim.is_running() {
+        victim.thaw()
+    } else {
+        victim.start().await
+    }
+    wait_even(cluster).await;
+    (results.iter().map(|result| result.0).max().unwrap(), results.iter().map(|result| result.1).sum())
+}
+
+/// Writes and reads one row in turn. Returns the slowest call, and how many failed.
+async fn call(table: RawTable, row: Bytes, until: Instant) -> (Duration, u64) {
+    let (mut slowest, mut failed) = (Duration::ZERO, 0);
+    let edit = Edit { family: "f".into(), qualifier: "q".into(), value: "value".into(), ..Edit::default() };
+    let put = Mutation { row: row.clone(), edits: vec![edit], condition: None };
+    for writes in [true, false].into_iter().cycle().take_while(|_| Instant::now() < until) {
+        let started = Instant::now();
+        let result = match writes {
+            true => table.mutate(put.clone(), None, None).await.map(drop),
+            false => table.get(Get { row: row.clone(), ..Get::default() }).await.map(drop),
+        };
+        slowest = slowest.max(started.elapsed());
+        if let Err(error) = result {
+            eprintln!("{error}");
+            failed += 1;
+        }
+        sleep(THINK_TIME).await;
+    }
+    (slowest, failed)
+}
