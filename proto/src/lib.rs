@@ -2,11 +2,11 @@
 //!
 //! The `.proto` files are a public interface. These Rust types are not: programs use `rangebase-client`.
 
-mod error;
 mod keys;
 pub mod limits;
 pub mod net;
 mod schema;
+mod status;
 pub mod text;
 pub mod validate;
 
@@ -22,10 +22,10 @@ mod generated {
     }
 }
 
-pub use error::{Code, Result};
 pub use generated::cluster::v1 as cluster;
 pub use generated::v1::*;
 pub use keys::{HASH_BYTES, Position, key_after};
+pub use status::{Code, Result};
 
 /// The encoded descriptors of every service here, for gRPC reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

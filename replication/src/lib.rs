@@ -1,0 +1,46 @@
+//! Runs many Raft groups on one node. Knows nothing of cells or tables.
+//!
+//! One thread owns a [`Host`] and the state machines of its groups. In each round it takes commands from
+//! [`Host::wait`], proposes, and applies what [`Host::advance`] returns. A second thread writes the log, with one sync
+//! for all groups. [`document`] is the smallest complete owner.
+
+pub mod document;
+mod folder;
+mod group;
+mod host;
+mod lease;
+mod log;
+mod peers;
+mod transport;
+mod wire;
+
+pub use folder::{DataFolder, Identity, write_durably};
+pub use group::{Group, GroupSpec, LogPosition, Member, Proposal};
+pub use host::{Handle, Host, HostConfig, Notice};
+pub use lease::Lease;
+pub use transport::{Inlet, RaftService};
+pub use wire::LogEntry;
+
+use rangebase_proto::{Code, Error};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// The encoded descriptors of the Raft service.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// Runs the named failpoint, and tells whether its action is `return`. Release builds have none.
+pub fn failpoint(name: &str) -> bool {
+    cfg!(debug_assertions) && fail::eval(name, |_| ()).is_some()
+}
+
+/// Milliseconds since 1970, by this machine's clock.
+pub fn wall_clock_ms() -> i64 {
+    let offset = || fail::eval("clock_offset_ms", |offset| offset?.parse().ok()).flatten();
+    let offset: i64 = cfg!(debug_assertions).then(offset).flatten().unwrap_or(0);
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64) + offset
+}
+
+/// Names the file that an I/O error is about.
+pub fn file_error(path: &std::path::Path, error: std::io::Error) -> Error {
+    let code = if error.kind() == std::io::ErrorKind::StorageFull { Code::DiskFull } else { Code::Internal };
+    Error::new(code, format!("{}: {error}", path.display()))
+}

@@ -1,0 +1,183 @@
+//! A replicated value that fits in memory, and in one message: one Raft group with its own log and thread.
+
+mod checkpoint;
+mod owner;
+#[cfg(test)]
+mod tests;
+
+use crate::{Handle, Identity, Inlet};
+use bytes::Bytes;
+use checkpoint::Seat;
+use parking_lot::{RwLock, RwLockReadGuard};
+use rangebase_proto::net::Dialer;
+use rangebase_proto::{Code, Error, Result};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+use tokio::sync::{Semaphore, oneshot, watch};
+
+const GROUP: u64 = 1;
+const WAITING_PROPOSALS: usize = 10_000;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub trait Document: Default + Send + Sync + 'static {
+    /// Must be deterministic. The answer goes to the proposer; an error stops this replica.
+    fn apply(&mut self, command: Bytes) -> Result<Bytes>;
+    fn save(&self) -> Bytes;
+    fn load(state: Bytes) -> Result<Self>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// If the folder holds no state, start a group as its only voter.
+    Found,
+    /// If the folder holds no state, wait until a leader adds this node.
+    Join,
+    /// Make the state in the folder, with all of its log, a group of one.
+    Recover,
+}
+
+pub struct Config {
+    pub dir: PathBuf,
+    /// A node id is never reused.
+    pub identity: Identity,
+    pub address: String,
+    pub dialer: Dialer,
+    pub inlet: Inlet,
+    pub start: Start,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Peer {
+    pub node_id: u64,
+    pub address: String,
+    pub learner: bool,
+    pub in_touch: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    pub term: u64,
+    /// It leads, and has applied all of earlier terms.
+    pub leading: bool,
+    pub leader_address: Option<String>,
+    /// Empty until this node has joined.
+    pub members: Vec<Peer>,
+    /// Why this replica has stopped.
+    pub fault: Option<Error>,
+}
+
+impl Status {
+    fn not_leader(&self) -> Error {
+        let leader_address = self.leader_address.clone().unwrap_or_default();
+        Error { leader_address, ..Error::new(Code::NotLeader, "this master does not lead") }
+    }
+}
+
+enum Change {
+    Apply(Bytes),
+    Seat(Seat),
+    Promote(u64),
+    Remove(u64),
+}
+
+enum Command {
+    Propose(Change, oneshot::Sender<Result<Bytes>>),
+    Retire,
+    Stop,
+}
+
+struct Shared<D> {
+    document: Arc<RwLock<D>>,
+    status: watch::Receiver<Status>,
+    handle: Handle<Command>,
+    room: Semaphore,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl<D> Drop for Shared<D> {
+    fn drop(&mut self) {
+        self.handle.send(Command::Stop);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// Its thread ends with the last clone.
+pub struct Replicated<D>(Arc<Shared<D>>);
+
+impl<D> Clone for Replicated<D> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<D: Document> Replicated<D> {
+    /// Needs a Tokio runtime.
+    pub fn open(config: Config) -> Result<Self> {
+        let owner = owner::Owner::open(config)?;
+        let (document, status, handle) = owner.outlets();
+        let thread = std::thread::Builder::new().name("document".into()).spawn(|| owner.run());
+        let thread = Some(thread.expect("a thread can be started"));
+        Ok(Self(Arc::new(Shared { document, status, handle, room: Semaphore::new(WAITING_PROPOSALS), thread })))
+    }
+
+    /// The document as applied here.
+    pub fn read(&self) -> RwLockReadGuard<'_, D> {
+        self.0.document.read()
+    }
+
+    pub fn status(&self) -> watch::Receiver<Status> {
+        self.0.status.clone()
+    }
+
+    /// After this, [`Self::read`] shows every change that was acknowledged before it.
+    pub async fn confirm(&self) -> Result<()> {
+        match tokio::time::timeout(ANSWER_TIMEOUT, self.0.handle.confirm(GROUP, true)).await {
+            Ok(true) => Ok(()),
+            _ => Err(self.0.status.borrow().not_leader()),
+        }
+    }
+
+    /// After `NOT_LEADER` the command has no effect; after `UNAVAILABLE` it may yet be applied.
+    pub async fn propose(&self, command: Bytes) -> Result<Bytes> {
+        self.change(Change::Apply(command)).await
+    }
+
+    /// For a member, this only records its address.
+    pub async fn add_learner(&self, node_id: u64, address: String) -> Result<()> {
+        self.change(Change::Seat(Seat { node_id, address, learner: true })).await.map(drop)
+    }
+
+    /// `UNAVAILABLE` until the learner is in step.
+    pub async fn promote(&self, node_id: u64) -> Result<()> {
+        self.change(Change::Promote(node_id)).await.map(drop)
+    }
+
+    /// The leader does not remove itself: it hands over and answers `UNAVAILABLE`.
+    pub async fn remove(&self, node_id: u64) -> Result<()> {
+        self.change(Change::Remove(node_id)).await.map(drop)
+    }
+
+    /// Gives up leadership for good, if another can take it.
+    pub async fn hand_over(&self) {
+        self.0.handle.send(Command::Retire);
+        let is_done = |status: &Status| {
+            let voters = status.members.iter().filter(|peer| peer.in_touch && !peer.learner).count();
+            voters < 2 || (!status.leading && status.leader_address.is_some())
+        };
+        let _ = tokio::time::timeout(ANSWER_TIMEOUT, self.status().wait_for(is_done)).await;
+    }
+
+    async fn change(&self, change: Change) -> Result<Bytes> {
+        let _room = self.0.room.try_acquire().map_err(|_| {
+            Error::new(Code::Overloaded, format!("{WAITING_PROPOSALS} changes are waiting for the masters"))
+        })?;
+        let (reply, answer) = oneshot::channel();
+        self.0.handle.send(Command::Propose(change, reply));
+        match tokio::time::timeout(ANSWER_TIMEOUT, answer).await {
+            Ok(Ok(result)) => result,
+            _ => Err(Error::unavailable("the masters did not confirm the change in time")),
+        }
+    }
+}

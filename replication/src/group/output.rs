@@ -1,0 +1,131 @@
+//! What a group has to write, send and report, and in which order.
+//!
+//! A leader's entries go out while it writes them. Every other message waits until all that the replica has staged is
+//! written, and so does a leader's while its term or vote is not.
+
+use super::Group;
+use crate::Notice;
+use crate::log::LogBatch;
+use crate::peers::Peers;
+use crate::wire::{Envelope, LogEntry};
+use raft::eraftpb::Message;
+use std::time::Instant;
+
+/// The work of one round, for all groups.
+#[derive(Default)]
+pub(crate) struct Output {
+    pub(crate) batch: LogBatch,
+    /// The number that `batch` is written under.
+    pub(crate) batch_number: u64,
+    /// The groups that wait for `batch`.
+    pub(crate) writers: Vec<u64>,
+    /// By destination node.
+    pub(crate) envelopes: Vec<(u64, Envelope)>,
+    pub(crate) notices: Vec<Notice>,
+}
+
+/// A part of a log batch, and what waits for it.
+pub(super) struct Unwritten {
+    batch_number: u64,
+    ready_number: u64,
+    holds_vote: bool,
+    messages: Vec<Message>,
+}
+
+impl Group {
+    pub(crate) fn advance(&mut self, peers: &Peers, now: Instant, output: &mut Output) {
+        if self.is_suspended {
+            return;
+        }
+        self.consider_standing(peers, now);
+        self.start_read_round(now);
+        // Followers learn of other commits with the next entry, but a new group should not wait for that.
+        if self.announced_fence < self.fence_index && self.fence_index <= self.node.raft.raft_log.committed {
+            self.announced_fence = self.fence_index;
+            self.node.ping();
+        }
+        if self.node.has_ready() {
+            self.take_ready(output);
+        }
+        let role = (self.term(), self.node.raft.leader_id);
+        if std::mem::replace(&mut self.reported, role) != role {
+            output.notices.push(Notice::Leadership { group: self.id });
+        }
+        for replica in self.node.store().left_behind.take() {
+            if self.member(replica).is_some_and(|member| peers.in_touch(member.node)) {
+                self.ship_snapshot(replica, now, output);
+            }
+        }
+        output.notices.extend(self.node.store().fault.take().map(Notice::Fault));
+    }
+
+    fn take_ready(&mut self, output: &mut Output) {
+        let mut ready = self.node.ready();
+        let (ready_number, entries) = (ready.number(), ready.take_entries());
+        let (mut prompt, mut held) = (ready.take_messages(), ready.take_persisted_messages());
+        let (committed, answers) = (ready.take_committed_entries(), ready.take_read_states());
+
+        let has_entries = !entries.is_empty();
+        let hard_state = self.node.raft.hard_state();
+        let holds_vote = self.node.mut_store().stage(&hard_state, entries, &mut output.batch);
+        self.node.advance_append_async(ready);
+        let wants_sync = std::mem::take(&mut self.wants_sync) || self.members.len() > 1;
+        output.batch.needs_sync |= holds_vote || (has_entries && wants_sync);
+
+        if has_entries || holds_vote {
+            let batch_number = output.batch_number;
+            self.unwritten.push_back(Unwritten { batch_number, ready_number, holds_vote, messages: Vec::new() });
+            output.writers.push(self.id);
+        }
+        if self.unwritten.iter().any(|unwritten| unwritten.holds_vote) {
+            held.append(&mut prompt);
+        }
+        match self.unwritten.back_mut() {
+            Some(last) => {
+                last.ready_number = ready_number;
+                last.messages.append(&mut held);
+            }
+            None => self.node.on_persist_ready(ready_number),
+        }
+        self.send(prompt.into_iter().chain(held), output);
+
+        if !committed.is_empty() {
+            let entries = committed.into_iter().map(LogEntry::from).collect();
+            output.notices.push(Notice::Committed { group: self.id, replica: self.replica(), entries });
+        }
+        self.note_read_answers(answers);
+    }
+
+    /// A successor knows a term and vote that may not be written yet.
+    pub(super) fn hold_messages_until_synced(&mut self, output: &mut Output) {
+        let batch_number = output.batch_number;
+        self.unwritten.push_back(Unwritten { batch_number, ready_number: 0, holds_vote: true, messages: Vec::new() });
+        output.batch.needs_sync = true;
+        output.writers.push(self.id);
+    }
+
+    /// Every batch up to this number is written.
+    pub(crate) fn written(&mut self, batch_number: u64, output: &mut Output) {
+        while let Some(unwritten) = self.unwritten.pop_front_if(|unwritten| unwritten.batch_number <= batch_number) {
+            self.node.on_persist_ready(unwritten.ready_number);
+            self.send(unwritten.messages, output);
+        }
+    }
+
+    fn send(&self, messages: impl IntoIterator<Item = Message>, output: &mut Output) {
+        for message in messages {
+            if let Some((to, envelope)) = self.member(message.to).zip(Envelope::wrap(message)) {
+                let log_floor = if self.leads() { self.least_matched() } else { 0 };
+                output.envelopes.push((to.node, Envelope { group: self.id, epoch: self.epoch, log_floor, ..envelope }));
+            }
+        }
+    }
+
+    pub(super) fn ship_snapshot(&mut self, replica: u64, now: Instant, output: &mut Output) {
+        if let Some(&to) = self.members.iter().find(|member| member.id == replica)
+            && self.claim_shipment(replica, now)
+        {
+            output.notices.push(Notice::NeedsSnapshot { group: self.id, to });
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What the owner does to one group. A call for a group that is not here does nothing.
+
+use super::Host;
+use crate::log::ReplicaLog;
+use crate::{Group, GroupSpec, LogPosition, Member, Proposal};
+use bytes::Bytes;
+use rangebase_proto::Result;
+use std::time::Instant;
+
+impl<C: Send + 'static> Host<C> {
+    pub fn group(&self, id: u64) -> Option<&Group> {
+        self.groups.get(&id)
+    }
+
+    /// Starts a replica, or resumes one that was suspended. Its state machine must be durable at `spec.applied`.
+    pub fn start_group(&mut self, spec: GroupSpec) -> Result<()> {
+        let (id, replica, now) = (spec.id, spec.replica, Instant::now());
+        let group = match self.groups.remove(&id).filter(|earlier| earlier.replica() == replica) {
+            Some(earlier) => earlier.successor(spec, now, &mut self.output)?,
+            None => {
+                let log = ReplicaLog::load(self.store.clone(), replica, spec.applied, &mut self.output.batch)?;
+                Group::new(spec, log, now)?
+            }
+        };
+        self.groups.insert(id, group);
+        self.touch(id);
+        if let Some(place) = self.early_vote_requests.iter().position(|(_, request)| request.to == replica)
+            && let Some((node, request)) = self.early_vote_requests.remove(place)
+        {
+            self.deliver(node, request);
+        }
+        Ok(())
+    }
+
+    /// Stops a replica whose state machine is about to be replaced.
+    pub fn suspend_group(&mut self, id: u64) {
+        self.touch(id).map(Group::suspend);
+    }
+
+    /// Deletes a replica's log. The owner must know durably that this replica never starts again.
+    pub fn remove_group(&mut self, id: u64) {
+        if let Some(group) = self.groups.remove(&id) {
+            self.output.batch.delete_log(group.replica());
+        }
+    }
+
+    /// Deletes the logs that a crash kept [`Self::remove_group`] from deleting.
+    pub fn retain_logs(&mut self, is_wanted: impl Fn(u64) -> bool) -> Result<()> {
+        for replica in self.store.replicas()?.into_iter().filter(|&replica| !is_wanted(replica)) {
+            self.output.batch.delete_log(replica);
+        }
+        Ok(())
+    }
+
+    /// `None` unless the group [is open](Group::is_open), and for a change of members while another is under way.
+    pub fn propose(&mut self, id: u64, payload: Bytes, kind: Proposal) -> Option<LogPosition> {
+        self.touch(id)?.propose(payload, kind)
+    }
+
+    /// Readers can now see the entries up to `index`.
+    pub fn applied(&mut self, id: u64, index: u64) {
+        if let Some(group) = self.touch(id) {
+            group.mark_applied(index);
+        }
+    }
+
+    /// The state machine must hold these members durably.
+    pub fn set_members(&mut self, id: u64, members: Vec<Member>, epoch: u64) -> Result<()> {
+        self.touch(id).map_or(Ok(()), |group| group.set_members(members, epoch))
+    }
+
+    /// On a leader: whether the replica follows its log closely.
+    pub fn is_in_step(&self, id: u64, replica: u64) -> bool {
+        self.group(id).is_some_and(|group| group.is_in_step(replica, &self.peers))
+    }
+
+    /// Starts to hand leadership to a fit voter that is in step: `to`, or else the best. False if that cannot be now.
+    pub fn transfer(&mut self, id: u64, to: Option<u64>) -> bool {
+        self.touch(id);
+        let Some(group) = self.groups.get_mut(&id) else { return false };
+        let Some(to) = to else { return group.hand_over(&self.peers, Instant::now()) };
+        group.member(to).is_some_and(|member| self.peers.may_lead(member.node))
+            && group.is_in_step(to, &self.peers)
+            && group.transfer(to, Instant::now())
+    }
+
+    /// Deletes entries up to `durable`, which the state machine holds for good, but keeps some for slow replicas.
+    pub fn cut_log(&mut self, id: u64, durable: u64, retained_entries: u64) {
+        if let Some(group) = self.groups.get_mut(&id).filter(|group| !group.is_suspended) {
+            group.cut_log(durable, retained_entries, Instant::now(), &mut self.output.batch);
+        }
+    }
+
+    /// `reached` is the snapshot's index if the replica took it, or had no need of it.
+    pub fn snapshot_ended(&mut self, id: u64, replica: u64, reached: Option<u64>) {
+        if let Some(group) = self.touch(id) {
+            group.end_shipment(replica, reached, Instant::now());
+        }
+    }
+}

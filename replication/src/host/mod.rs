@@ -1,0 +1,313 @@
+//! All the groups of one node, with one log, one sync and one stream to each peer.
+
+mod groups;
+mod handle;
+mod network;
+
+pub use handle::Handle;
+
+use crate::group::Output;
+use crate::log::{LogStore, LogWriter};
+use crate::peers::{Peers, TICK};
+use crate::transport::Arrival;
+use crate::wire::{Envelope, Frame, Kind, LogEntry};
+use crate::{Group, Identity, Inlet, Member, wall_clock_ms};
+use bytes::Bytes;
+use crossbeam_channel::Receiver;
+use handle::Event;
+use network::Network;
+use rangebase_proto::net::Dialer;
+use rangebase_proto::{Error, Result};
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+const TICKS_PER_FRAME: u64 = 3;
+/// A log that takes this many ticks over one write has stalled.
+const STALL_TICKS: u32 = 25;
+const EVENTS_PER_ROUND: usize = 4096;
+const EARLY_VOTE_REQUESTS: usize = 256;
+
+pub struct HostConfig {
+    pub log_dir: PathBuf,
+    /// Without this a missing log is corruption, because its owner may have voted.
+    pub create_log: bool,
+    pub memory_bytes: u64,
+    pub identity: Identity,
+    pub address: String,
+    pub dialer: Dialer,
+    pub inlet: Inlet,
+}
+
+/// What the owner of the state machines must attend to.
+pub enum Notice {
+    /// Apply these in order, then call [`Host::applied`].
+    Committed { group: u64, replica: u64, entries: Vec<LogEntry> },
+    /// The group's term or leader has changed.
+    Leadership { group: u64 },
+    /// Bring the state machine to this member, then call [`Host::snapshot_ended`].
+    NeedsSnapshot { group: u64, to: Member },
+    /// A peer has called [`Host::send_state`].
+    State { replica: u64, state: Bytes },
+    /// The log is corrupt or cannot be written. The host must not be used further.
+    Fault(Error),
+}
+
+/// `C` is the owner's own kind of command.
+pub struct Host<C> {
+    handle: Handle<C>,
+    events: Receiver<Event<C>>,
+    groups: HashMap<u64, Group>,
+    /// The groups that may have output.
+    dirty: Vec<u64>,
+    peers: Peers,
+    network: Network,
+    store: Arc<LogStore>,
+    writer: LogWriter,
+    output: Output,
+    /// Batches with the writer, oldest first, and the groups that wait for each.
+    in_flight: VecDeque<(u64, Vec<u64>)>,
+    ticks_since_written: u32,
+    /// Requests, with their nodes, for the groups that a split is about to start here.
+    early_vote_requests: VecDeque<(u64, Envelope)>,
+    next_tick: Instant,
+    ticks: u64,
+    is_retiring: bool,
+}
+
+impl<C: Send + 'static> Host<C> {
+    /// Needs a Tokio runtime, which carries its streams.
+    pub fn open(config: HostConfig) -> Result<Self> {
+        let store = Arc::new(LogStore::open(&config.log_dir, config.memory_bytes, config.create_log)?);
+        let (sender, events) = crossbeam_channel::unbounded();
+        let (written, arrived) = (sender.clone(), sender.clone());
+        let Identity { cluster_id, node_id } = config.identity;
+        config.inlet.connect(cluster_id, node_id, move |arrival| drop(arrived.send(Event::Arrival(arrival))));
+        Ok(Self {
+            handle: Handle(sender),
+            events,
+            groups: HashMap::new(),
+            dirty: Vec::new(),
+            peers: Peers::new(node_id),
+            network: Network::new(config.identity, config.address, config.dialer),
+            writer: LogWriter::start(store.clone(), move |result| drop(written.send(Event::Written(result)))),
+            store,
+            output: Output::default(),
+            in_flight: VecDeque::new(),
+            ticks_since_written: 0,
+            early_vote_requests: VecDeque::new(),
+            next_tick: Instant::now(),
+            ticks: 0,
+            is_retiring: false,
+        })
+    }
+
+    pub fn handle(&self) -> Handle<C> {
+        self.handle.clone()
+    }
+
+    /// Waits for work, but no longer than a tick and not at all if the owner `is_busy`. Adds commands to `commands`.
+    pub fn wait(&mut self, is_busy: bool, commands: &mut Vec<C>) {
+        let is_idle = !is_busy && self.dirty.is_empty() && self.output.batch.is_empty();
+        let mut next =
+            if is_idle { self.events.recv_deadline(self.next_tick).ok() } else { self.events.try_recv().ok() };
+        let mut room = EVENTS_PER_ROUND;
+        while let Some(event) = next {
+            match event {
+                Event::Command(command) => commands.push(command),
+                Event::Arrival(Arrival::Frame { frame, at, .. }) => self.receive(frame, at),
+                Event::Arrival(Arrival::Disconnected { node }) => self.peers.disconnected(node),
+                Event::Written(Ok(number)) => self.written(number),
+                Event::Written(Err(error)) => self.output.notices.push(Notice::Fault(error)),
+                Event::Confirm { group, reader } => drop(self.touch(group).map(|group| group.confirm(reader))),
+            }
+            room -= 1;
+            next = if room > 0 { self.events.try_recv().ok() } else { None };
+        }
+        let now = Instant::now();
+        if now >= self.next_tick {
+            self.tick(now);
+        }
+    }
+
+    /// Writes and sends what the groups have produced, and adds what they have to report to `notices`.
+    pub fn advance(&mut self, notices: &mut Vec<Notice>) {
+        // What is written without a sync is committed in the same round.
+        if self.run_groups() {
+            self.run_groups();
+        }
+        self.network.send(&mut self.output.envelopes, &self.peers);
+        notices.append(&mut self.output.notices);
+    }
+
+    /// Returns whether their output is written already.
+    fn run_groups(&mut self) -> bool {
+        let now = Instant::now();
+        for id in self.dirty.drain(..) {
+            if let Some(group) = self.groups.get_mut(&id) {
+                group.is_dirty = false;
+                group.advance(&self.peers, now, &mut self.output);
+            }
+        }
+        if self.output.batch.is_empty() && self.output.writers.is_empty() {
+            return false;
+        }
+        let (batch, number) = (std::mem::take(&mut self.output.batch), self.output.batch_number);
+        self.output.batch_number += 1;
+        let is_quick = !batch.needs_sync && !batch.deletes && self.in_flight.is_empty();
+        self.in_flight.push_back((number, std::mem::take(&mut self.output.writers)));
+        if !is_quick {
+            self.writer.submit(number, batch);
+            return false;
+        }
+        match self.writer.write_now(batch) {
+            Ok(()) => self.written(number),
+            Err(error) => self.output.notices.push(Notice::Fault(error)),
+        }
+        true
+    }
+
+    fn written(&mut self, number: u64) {
+        self.ticks_since_written = 0;
+        while let Some((_, writers)) = self.in_flight.pop_front_if(|(oldest, _)| *oldest <= number) {
+            for id in writers {
+                if let Some(group) = self.groups.get_mut(&id) {
+                    group.written(number, &mut self.output);
+                    self.touch(id);
+                }
+            }
+        }
+    }
+
+    /// The group, noted as one that may have output.
+    fn touch(&mut self, id: u64) -> Option<&mut Group> {
+        let group = self.groups.get_mut(&id)?;
+        if !std::mem::replace(&mut group.is_dirty, true) {
+            self.dirty.push(id);
+        }
+        Some(group)
+    }
+
+    fn receive(&mut self, frame: Frame, at: Instant) {
+        let node = frame.from_node;
+        if !frame.address.is_empty() {
+            self.network.link(node, &frame.address);
+        }
+        if self.peers.heard(&frame, at) {
+            self.groups.values_mut().for_each(|group| group.forget_leader_on(node));
+        }
+        for envelope in frame.envelopes {
+            self.deliver(node, envelope);
+        }
+    }
+
+    fn deliver(&mut self, node: u64, envelope: Envelope) {
+        let (id, from, to) = (envelope.group, envelope.from, envelope.to);
+        let is_new = |requests: &VecDeque<(u64, Envelope)>| requests.iter().all(|(_, early)| early.to != to);
+        match (envelope.kind(), self.groups.get_mut(&id).filter(|group| group.replica() == to)) {
+            (Kind::State, _) => self.output.notices.push(Notice::State { replica: to, state: envelope.context }),
+            (_, Some(group)) => {
+                group.receive(envelope, node, Instant::now(), &mut self.output);
+                self.touch(id);
+            }
+            (Kind::PreVote, None) if is_new(&self.early_vote_requests) => {
+                if self.early_vote_requests.len() == EARLY_VOTE_REQUESTS {
+                    self.early_vote_requests.pop_front();
+                }
+                self.early_vote_requests.push_back((node, envelope));
+            }
+            (Kind::Missing, None) => {}
+            (_, None) => {
+                let missing =
+                    Envelope { group: id, from: to, to: from, kind: Kind::Missing.into(), ..Envelope::default() };
+                self.output.envelopes.push((node, missing));
+            }
+        }
+    }
+
+    fn tick(&mut self, now: Instant) {
+        self.next_tick = now + TICK;
+        self.ticks += 1;
+        self.peers.tick(now);
+        self.ticks_since_written =
+            if self.in_flight.is_empty() { 0 } else { self.ticks_since_written.saturating_add(1) };
+        self.network.is_stalled = self.ticks_since_written >= STALL_TICKS;
+        let was_unfit = self.peers.local_unfit;
+        self.peers.local_unfit = self.is_retiring || self.network.is_stalled || self.clock().is_none();
+        if self.peers.local_unfit && !was_unfit && !self.is_retiring {
+            let cause =
+                if self.network.is_stalled { "its disk has stalled" } else { "its clock is far from its peers'" };
+            tracing::warn!("this node gives up its leaderships: {cause}");
+        }
+        for group in self.groups.values_mut() {
+            group.tick(&self.peers, now);
+            if !group.is_dirty && group.is_due(now) {
+                group.is_dirty = true;
+                self.dirty.push(group.id);
+            }
+        }
+        if self.ticks.is_multiple_of(TICKS_PER_FRAME) {
+            for node in self.network.nodes() {
+                self.network.send_frame(node, Vec::new(), &self.peers);
+            }
+        }
+    }
+
+    /// Counts the ticks of 100 ms, for the owner's own periodic work.
+    pub fn ticks(&self) -> u64 {
+        self.ticks
+    }
+
+    /// The time to stamp, unless this node's clock is far from the others'.
+    pub fn clock(&self) -> Option<i64> {
+        Some(wall_clock_ms()).filter(|&time_ms| self.peers.agrees_with_clock(time_ms, Instant::now()))
+    }
+
+    /// Counts the clock of something that is not a peer, such as a master.
+    pub fn witness_clock(&mut self, time_ms: i64, at: Instant) {
+        self.peers.witness(0, time_ms, at);
+    }
+
+    /// From now on this node hands over every leadership that another can take.
+    pub fn retire(&mut self) {
+        self.is_retiring = true;
+        self.next_tick = Instant::now();
+    }
+
+    pub fn is_unfit(&self) -> bool {
+        self.peers.local_unfit
+    }
+
+    pub fn is_in_touch(&self, node: u64) -> bool {
+        self.peers.in_touch(node)
+    }
+
+    pub fn address_of(&self, node: u64) -> Option<&str> {
+        self.network.address_of(node)
+    }
+
+    /// A node that is in touch has said itself where it is, and that stands.
+    pub fn add_node(&mut self, node: u64, address: &str) {
+        if node != self.peers.local_node && (self.address_of(node).is_none() || !self.peers.in_touch(node)) {
+            self.peers.add(node);
+            self.network.link(node, address);
+        }
+    }
+
+    /// Forgets the silent nodes that are not `wanted`.
+    pub fn retain_nodes(&mut self, wanted: impl Fn(u64) -> bool) {
+        for node in self.network.nodes() {
+            if !wanted(node) && !self.peers.hears(node) {
+                self.network.unlink(node);
+                self.peers.remove(node);
+            }
+        }
+    }
+
+    /// Sends a member a state machine that is small enough for one message. It may be lost.
+    pub fn send_state(&mut self, group: u64, to: Member, state: Bytes) {
+        let envelope = Envelope { group, to: to.id, kind: Kind::State.into(), context: state, ..Envelope::default() };
+        self.output.envelopes.push((to.node, envelope));
+    }
+}

@@ -1,0 +1,85 @@
+//! What a reader on any thread may know about a replica without asking its group.
+//!
+//! A linearizable read notes [`Lease::generation`], finds the lease held (or has the group confirm), reads, and
+//! then finds the generation unchanged. The generation rises before the replica's range or contents are replaced.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+/// How long a majority's answer lets a leader serve reads alone, counted from the question.
+pub(crate) const LEASE: Duration = Duration::from_millis(800);
+/// How long a replica that heard its leader helps no other to be elected. The margin allows for clock drift.
+pub(crate) const PROMISE: Duration = Duration::from_millis(1000);
+
+static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// Never 0, which stands for "none".
+fn micros(instant: Instant) -> u64 {
+    instant.saturating_duration_since(*ORIGIN).as_micros() as u64 + 1
+}
+
+pub struct Lease {
+    until: AtomicU64,
+    current_at: AtomicU64,
+    generation: AtomicU64,
+    renewing: AtomicBool,
+}
+
+impl Default for Lease {
+    fn default() -> Self {
+        LazyLock::force(&ORIGIN);
+        Self { until: 0.into(), current_at: 0.into(), generation: 0.into(), renewing: false.into() }
+    }
+}
+
+impl Lease {
+    pub fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
+    }
+
+    /// Makes every read in progress start again.
+    pub fn invalidate_reads(&self) {
+        self.generation.fetch_add(1, SeqCst);
+    }
+
+    /// The time left, if this replica leads and has applied every acknowledged write.
+    pub(crate) fn remaining(&self) -> Option<Duration> {
+        self.until.load(SeqCst).checked_sub(micros(Instant::now())).map(Duration::from_micros)
+    }
+
+    /// How long ago this replica is known to have held every acknowledged write.
+    pub fn staleness(&self) -> Option<Duration> {
+        self.staleness_at(Instant::now())
+    }
+
+    pub(crate) fn staleness_at(&self, now: Instant) -> Option<Duration> {
+        let current_at = self.current_at.load(SeqCst);
+        (current_at != 0).then(|| Duration::from_micros(micros(now).saturating_sub(current_at)))
+    }
+
+    /// A part of `parent` is as current as `parent` was.
+    pub fn inherit_staleness(&self, parent: &Self) {
+        self.current_at.store(parent.current_at.load(SeqCst), SeqCst);
+    }
+
+    /// True for one caller until the next answer comes.
+    pub(crate) fn claim_renewal(&self) -> bool {
+        !self.renewing.load(SeqCst) && !self.renewing.swap(true, SeqCst)
+    }
+
+    pub(crate) fn mark_current(&self, at: Instant) {
+        self.current_at.fetch_max(micros(at), SeqCst);
+        self.renewing.store(false, SeqCst);
+    }
+
+    /// `None` grants it without end, to a sole voter.
+    pub(crate) fn grant(&self, until: Option<Instant>) {
+        self.until.store(until.map_or(u64::MAX, micros), SeqCst);
+    }
+
+    pub(crate) fn revoke(&self) {
+        self.until.store(0, SeqCst);
+        self.renewing.store(false, SeqCst);
+    }
+}

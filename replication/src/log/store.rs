@@ -1,0 +1,224 @@
+//! The log database's keys and records. Numbers in keys are big-endian.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `0` | The format version, one byte |
+//! | `1` replica | [`LogState`] |
+//! | `2` replica index | [`LogEntry`] |
+
+use crate::wire::LogEntry;
+use bytes::Bytes;
+use prost::Message;
+use rangebase_proto::{Code, Error, Result};
+use rocksdb::{DB, DBCompressionType, DBRecoveryMode, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions};
+use std::ops::Range;
+use std::path::Path;
+
+const LOG_FORMAT: u8 = 1;
+const FORMAT_KEY: [u8; 1] = [0];
+const STATE: u8 = 1;
+const ENTRY: u8 = 2;
+/// Fewer entries than this are deleted one by one, since range tombstones slow every read.
+const RANGE_DELETE_ENTRIES: u64 = 64;
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct LogState {
+    #[prost(uint64, tag = "1")]
+    pub term: u64,
+    #[prost(uint64, tag = "2")]
+    pub vote: u64,
+    #[prost(uint64, tag = "3")]
+    pub commit: u64,
+    /// The last entry that the log no longer holds.
+    #[prost(uint64, tag = "4")]
+    pub cut_index: u64,
+    #[prost(uint64, tag = "5")]
+    pub cut_term: u64,
+}
+
+fn state_key(replica: u64) -> Vec<u8> {
+    [&[STATE][..], &replica.to_be_bytes()].concat()
+}
+
+fn entry_key(replica: u64, index: u64) -> [u8; 17] {
+    let mut key = [ENTRY; 17];
+    key[1..9].copy_from_slice(&replica.to_be_bytes());
+    key[9..].copy_from_slice(&index.to_be_bytes());
+    key
+}
+
+pub(crate) fn corrupt(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::Corruption, format!("the Raft log is corrupt: {cause}"))
+}
+
+fn fault(error: rocksdb::Error) -> Error {
+    match error.kind() {
+        ErrorKind::Corruption => corrupt(error),
+        _ if error.as_ref().contains("No space left") => {
+            Error::new(Code::DiskFull, format!("the disk is full: {error}"))
+        }
+        _ => Error::new(Code::Internal, format!("the Raft log failed: {error}")),
+    }
+}
+
+pub(crate) struct LogStore {
+    db: DB,
+}
+
+impl LogStore {
+    /// Without `create`, a missing log is corruption: its owner may have voted.
+    pub(crate) fn open(dir: &Path, memory_bytes: u64, create: bool) -> Result<Self> {
+        if !create && !dir.join("CURRENT").exists() {
+            return Err(corrupt(format_args!("{} is missing", dir.display())));
+        }
+        let mut options = Options::default();
+        options.create_if_missing(create);
+        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+        options.set_write_buffer_size((memory_bytes / 3) as usize);
+        options.set_max_write_buffer_number(3);
+        // Most entries are cut before they are flushed, and the rest soon after.
+        options.set_compression_type(DBCompressionType::None);
+        options.set_keep_log_file_num(2);
+        options.set_max_log_file_size(1 << 20);
+        options.set_stats_dump_period_sec(0);
+        let store = Self { db: DB::open(&options, dir).map_err(fault)? };
+        match store.db.get(FORMAT_KEY).map_err(fault)?.as_deref() {
+            Some([LOG_FORMAT]) => {}
+            None if create => {
+                store.db.put(FORMAT_KEY, [LOG_FORMAT]).map_err(fault)?;
+                store.sync()?;
+            }
+            None => return Err(corrupt("it has lost its records")),
+            Some(other) => {
+                let message = format!("the Raft log has format {other:?}, and this release reads format {LOG_FORMAT}");
+                return Err(Error::precondition(message));
+            }
+        }
+        Ok(store)
+    }
+
+    pub(crate) fn state(&self, replica: u64) -> Result<Option<LogState>> {
+        let stored = self.db.get_pinned(state_key(replica)).map_err(fault)?;
+        stored.map(|bytes| LogState::decode(&bytes[..]).map_err(corrupt)).transpose()
+    }
+
+    pub(crate) fn replicas(&self) -> Result<Vec<u64>> {
+        let mut replicas = Vec::new();
+        self.scan(&[STATE], &[ENTRY], |key, _| {
+            replicas.push(u64::from_be_bytes(key[1..].try_into().map_err(corrupt)?));
+            Ok(true)
+        })?;
+        Ok(replicas)
+    }
+
+    /// Visits the stored entries among `indexes` until `visit` returns false.
+    pub(crate) fn entries(
+        &self,
+        replica: u64,
+        indexes: Range<u64>,
+        mut visit: impl FnMut(LogEntry) -> bool,
+    ) -> Result<()> {
+        let mut expected = indexes.start..;
+        self.scan(&entry_key(replica, indexes.start), &entry_key(replica, indexes.end), |_, value| {
+            let entry = LogEntry::decode(Bytes::copy_from_slice(value)).map_err(corrupt)?;
+            if expected.next() != Some(entry.index) {
+                return Err(corrupt(format_args!("replica {replica} lacks the entry before {}", entry.index)));
+            }
+            Ok(visit(entry))
+        })
+    }
+
+    fn scan(&self, from: &[u8], until: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool>) -> Result<()> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(until);
+        options.fill_cache(false);
+        let mut records = self.db.raw_iterator_opt(options);
+        records.seek(from);
+        while let Some((key, value)) = records.item()
+            && visit(key, value)?
+        {
+            records.next();
+        }
+        records.status().map_err(fault)
+    }
+
+    /// Hands the batch to the operating system.
+    pub(crate) fn write(&self, batch: LogBatch) -> Result<()> {
+        self.db.write_opt(batch.records, &WriteOptions::default()).map_err(fault)
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.db.flush_wal(true).map_err(fault)
+    }
+
+    /// Gives back the space of deleted entries.
+    pub(crate) fn compact(&self) {
+        self.db.compact_range::<&[u8], &[u8]>(None, None);
+    }
+}
+
+/// Changes to any number of logs, written atomically.
+#[derive(Default)]
+pub(crate) struct LogBatch {
+    records: WriteBatch,
+    pub(crate) needs_sync: bool,
+    pub(crate) deletes: bool,
+}
+
+impl LogBatch {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.records.size_in_bytes()
+    }
+
+    pub(crate) fn put_state(&mut self, replica: u64, state: &LogState) {
+        self.records.put(state_key(replica), state.encode_to_vec());
+    }
+
+    pub(crate) fn put_entry(&mut self, replica: u64, entry: &LogEntry) {
+        self.records.put(entry_key(replica, entry.index), entry.encode_to_vec());
+    }
+
+    pub(crate) fn delete_entries(&mut self, replica: u64, indexes: Range<u64>) {
+        self.deletes |= !indexes.is_empty();
+        if indexes.end.saturating_sub(indexes.start) < RANGE_DELETE_ENTRIES {
+            indexes.for_each(|index| self.records.delete(entry_key(replica, index)));
+        } else {
+            self.records.delete_range(entry_key(replica, indexes.start), entry_key(replica, indexes.end));
+        }
+    }
+
+    pub(crate) fn delete_log(&mut self, replica: u64) {
+        self.records.delete(state_key(replica));
+        self.delete_entries(replica, 0..u64::MAX);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_format_is_pinned_and_another_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let open = |create| LogStore::open(dir.path(), 1 << 20, create);
+        assert_eq!(open(false).err().unwrap().code(), Code::Corruption);
+
+        let store = open(true).unwrap();
+        let mut batch = LogBatch::default();
+        batch.put_state(7, &LogState { term: 1, vote: 2, commit: 3, cut_index: 4, cut_term: 5 });
+        batch.put_entry(7, &LogEntry { index: 5, term: 1, changes_members: true, payload: "x".into() });
+        store.write(batch).unwrap();
+        let stored = |key: &[u8]| store.db.get(key).unwrap().unwrap();
+        assert_eq!(stored(b"\0"), [1]);
+        assert_eq!(stored(b"\x01\0\0\0\0\0\0\0\x07"), b"\x08\x01\x10\x02\x18\x03\x20\x04\x28\x05");
+        assert_eq!(stored(b"\x02\0\0\0\0\0\0\0\x07\0\0\0\0\0\0\0\x05"), b"\x08\x05\x10\x01\x18\x01\x22\x01x");
+
+        store.db.put(FORMAT_KEY, [2]).unwrap();
+        drop(store);
+        assert!(open(false).err().unwrap().message.contains("has format [2]"));
+    }
+}

@@ -1,0 +1,142 @@
+//! What this node believes about the others: who is in touch, who may lead, and what time it is.
+//!
+//! Idle groups send nothing and rely on this. It decides only when elections start; safety never rests on it.
+//! Silence is counted in this node's own ticks, so a node that was itself frozen suspects nobody on waking.
+
+use crate::wire::Frame;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+pub(crate) const TICK: Duration = Duration::from_millis(100);
+const SILENT_TICKS: u32 = 25;
+/// A clock further than this from the others' stamps nothing.
+pub(crate) const CLOCK_TOLERANCE_MS: i64 = 5_000;
+const WITNESS_LIFE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct Peer {
+    boot_id: u64,
+    ticks_since_frame: u32,
+    ticks_since_in_touch: u32,
+    unfit: bool,
+}
+
+pub(crate) struct Peers {
+    pub(crate) local_node: u64,
+    /// This node should lead nothing that another can.
+    pub(crate) local_unfit: bool,
+    nodes: HashMap<u64, Peer>,
+    /// Other clocks, by node: when each was read, and what it said.
+    witnesses: HashMap<u64, (Instant, i64)>,
+    /// The two middle readings among the witnesses, at an instant.
+    median: Option<(Instant, i64, i64)>,
+}
+
+impl Peers {
+    pub(crate) fn new(local_node: u64) -> Self {
+        Self { local_node, local_unfit: false, nodes: HashMap::new(), witnesses: HashMap::new(), median: None }
+    }
+
+    pub(crate) fn add(&mut self, node: u64) {
+        self.nodes.entry(node).or_default();
+    }
+
+    pub(crate) fn remove(&mut self, node: u64) {
+        self.nodes.remove(&node);
+    }
+
+    /// Returns whether the sender has restarted since its last frame.
+    pub(crate) fn heard(&mut self, frame: &Frame, at: Instant) -> bool {
+        self.witness(frame.from_node, frame.time_ms, at);
+        let peer = self.nodes.entry(frame.from_node).or_default();
+        peer.ticks_since_frame = 0;
+        if frame.in_touch {
+            peer.ticks_since_in_touch = 0;
+        }
+        peer.unfit = frame.unfit;
+        let earlier_boot = std::mem::replace(&mut peer.boot_id, frame.boot_id);
+        earlier_boot != 0 && earlier_boot != frame.boot_id
+    }
+
+    pub(crate) fn disconnected(&mut self, node: u64) {
+        if let Some(peer) = self.nodes.get_mut(&node) {
+            peer.ticks_since_in_touch = SILENT_TICKS;
+        }
+    }
+
+    pub(crate) fn witness(&mut self, node: u64, time_ms: i64, at: Instant) {
+        if self.witnesses.insert(node, (at, time_ms)).is_none() {
+            self.find_median(at);
+        }
+    }
+
+    pub(crate) fn tick(&mut self, now: Instant) {
+        for peer in self.nodes.values_mut() {
+            peer.ticks_since_frame = peer.ticks_since_frame.saturating_add(1);
+            peer.ticks_since_in_touch = peer.ticks_since_in_touch.saturating_add(1);
+        }
+        self.find_median(now);
+    }
+
+    fn find_median(&mut self, now: Instant) {
+        self.witnesses.retain(|_, (at, _)| now - *at < WITNESS_LIFE);
+        let mut times: Vec<i64> = self
+            .witnesses
+            .values()
+            .map(|(at, time_ms)| time_ms.saturating_add((now - *at).as_millis() as i64))
+            .collect();
+        times.sort_unstable();
+        self.median = (!times.is_empty()).then(|| (now, times[(times.len() - 1) / 2], times[times.len() / 2]));
+    }
+
+    pub(crate) fn agrees_with_clock(&self, time_ms: i64, now: Instant) -> bool {
+        self.median.is_none_or(|(at, low, high)| {
+            let then = time_ms - (now - at).as_millis() as i64;
+            then + CLOCK_TOLERANCE_MS >= low && then - CLOCK_TOLERANCE_MS <= high
+        })
+    }
+
+    pub(crate) fn hears(&self, node: u64) -> bool {
+        self.nodes.get(&node).is_some_and(|peer| peer.ticks_since_frame < SILENT_TICKS)
+    }
+
+    /// Messages get through both ways.
+    pub(crate) fn in_touch(&self, node: u64) -> bool {
+        node == self.local_node || self.nodes.get(&node).is_some_and(|peer| peer.ticks_since_in_touch < SILENT_TICKS)
+    }
+
+    pub(crate) fn may_lead(&self, node: u64) -> bool {
+        self.in_touch(node) && !self.nodes.get(&node).map_or(self.local_unfit, |peer| peer.unfit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(from_node: u64, time_ms: i64, in_touch: bool) -> Frame {
+        Frame { from_node, boot_id: 1, time_ms, in_touch, ..Frame::default() }
+    }
+
+    #[test]
+    fn a_peer_that_cannot_hear_us_is_out_of_touch() {
+        let (mut peers, now) = (Peers::new(1), Instant::now());
+        for _ in 0..SILENT_TICKS {
+            peers.heard(&frame(2, 0, false), now);
+            peers.heard(&frame(3, 0, true), now);
+            peers.tick(now);
+        }
+        assert!(peers.hears(2) && !peers.in_touch(2) && peers.in_touch(3));
+        assert!(peers.heard(&Frame { boot_id: 2, ..frame(3, 0, true) }, now));
+    }
+
+    #[test]
+    fn a_clock_must_agree_with_half_of_the_others() {
+        let (mut peers, now) = (Peers::new(1), Instant::now());
+        peers.heard(&frame(2, 100_000, true), now);
+        peers.heard(&frame(3, 900_000, true), now);
+        assert!(peers.agrees_with_clock(100_000, now));
+        peers.heard(&frame(4, 100_010, true), now);
+        assert!(peers.agrees_with_clock(104_000, now) && !peers.agrees_with_clock(900_000, now));
+    }
+}

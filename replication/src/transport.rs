@@ -1,0 +1,133 @@
+//! Frames between nodes: one gRPC stream each way. Frames may be dropped, as Raft allows.
+
+use crate::wire::{Closed, Frame, raft_client::RaftClient, raft_server};
+use parking_lot::Mutex;
+use prost::Message;
+use rangebase_proto::net::Dialer;
+use rangebase_proto::{Error, Result, limits};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Request, Response, Status, Streaming};
+
+/// Frames waiting for one peer, and frames received but not yet handled. Each holds the largest frame.
+const QUEUE_BYTES: usize = limits::MESSAGE_BYTES;
+/// What a queued frame costs beside its encoded length.
+const FRAME_OVERHEAD_BYTES: usize = 1024;
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+
+fn cost(frame: &Frame) -> u32 {
+    (frame.encoded_len() + FRAME_OVERHEAD_BYTES).min(QUEUE_BYTES) as u32
+}
+
+pub(crate) enum Arrival {
+    Frame { frame: Frame, at: Instant, _room: OwnedSemaphorePermit },
+    Disconnected { node: u64 },
+}
+
+type Queued = (Frame, OwnedSemaphorePermit);
+
+/// The stream to one peer, redialled until this is dropped.
+pub(crate) struct Link {
+    pub(crate) address: String,
+    queue: mpsc::UnboundedSender<Queued>,
+    room: Arc<Semaphore>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Link {
+    pub(crate) fn open(address: &str, own_address: &str, dialer: &Dialer) -> Result<Self> {
+        let mut client = RaftClient::new(dialer.dial(address)?);
+        let (queue, queued) = mpsc::unbounded_channel::<Queued>();
+        let queued = Arc::new(Mutex::new(queued));
+        let own_address = own_address.to_owned();
+        let task = tokio::spawn(async move {
+            loop {
+                let (source, mut introduction) = (queued.clone(), own_address.clone());
+                let frames = futures::stream::poll_fn(move |context| {
+                    let next = source.lock().poll_recv(context);
+                    next.map(|next| {
+                        next.map(|(frame, _)| Frame { address: std::mem::take(&mut introduction), ..frame })
+                    })
+                });
+                if let Err(status) = client.send(frames).await {
+                    tracing::trace!(%status, "a Raft stream ended");
+                }
+                tokio::time::sleep(REDIAL_PAUSE).await;
+                while queued.lock().try_recv().is_ok() {}
+            }
+        });
+        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+        Ok(Self { address: address.to_owned(), queue, room, _task: AbortOnDropHandle::new(task) })
+    }
+
+    pub(crate) fn send(&self, frame: Frame) {
+        let listed =
+            |addresses: Option<String>| addresses.is_some_and(|list| list.split(',').any(|a| a == self.address));
+        if cfg!(debug_assertions) && fail::eval("drop_frames_to", listed) == Some(true) {
+            return;
+        }
+        match self.room.clone().try_acquire_many_owned(cost(&frame)) {
+            Ok(room) => drop(self.queue.send((frame, room))),
+            Err(_) => metrics::counter!("rangebase_raft_frames_dropped_total").increment(1),
+        }
+    }
+}
+
+struct Receiver {
+    cluster_id: u64,
+    node_id: u64,
+    room: Arc<Semaphore>,
+    deliver: Box<dyn Fn(Arrival) + Send + Sync>,
+}
+
+/// Where frames enter. It can be served before its [`Host`](crate::Host) exists, and refuses them until then.
+#[derive(Clone, Default)]
+pub struct Inlet(Arc<OnceLock<Receiver>>);
+
+pub type RaftService = raft_server::RaftServer<Inlet>;
+
+impl Inlet {
+    pub fn service(&self) -> RaftService {
+        RaftService::new(self.clone()).max_decoding_message_size(limits::MESSAGE_BYTES)
+    }
+
+    pub(crate) fn connect(&self, cluster_id: u64, node_id: u64, deliver: impl Fn(Arrival) + Send + Sync + 'static) {
+        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+        self.0.get_or_init(|| Receiver { cluster_id, node_id, room, deliver: Box::new(deliver) });
+    }
+}
+
+/// Reports the end of a stream, also when its task is cancelled.
+struct Sender<'a> {
+    node: Option<u64>,
+    receiver: &'a Receiver,
+}
+
+impl Drop for Sender<'_> {
+    fn drop(&mut self) {
+        if let Some(node) = self.node {
+            (self.receiver.deliver)(Arrival::Disconnected { node });
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl raft_server::Raft for Inlet {
+    async fn send(&self, request: Request<Streaming<Frame>>) -> Result<Response<Closed>, Status> {
+        let receiver = self.0.get().ok_or_else(|| Error::unavailable("this node is still starting"))?;
+        let mut frames = request.into_inner();
+        let mut sender = Sender { node: None, receiver };
+        while let Some(frame) = frames.message().await? {
+            if (frame.cluster_id, frame.to_node) != (receiver.cluster_id, receiver.node_id) {
+                return Err(Error::precondition("this address now belongs to another node or cluster").into());
+            }
+            sender.node = Some(frame.from_node);
+            let at = Instant::now();
+            let Ok(room) = receiver.room.clone().acquire_many_owned(cost(&frame)).await else { break };
+            (receiver.deliver)(Arrival::Frame { frame, at, _room: room });
+        }
+        Ok(Response::new(Closed {}))
+    }
+}
