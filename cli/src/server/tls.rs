@@ -37,8 +37,10 @@ impl Tls {
         }
         let roots = Arc::new(roots);
 
-        let clients = || WebPkiClientVerifier::builder(roots.clone());
-        WebPkiServerVerifier::builder(roots.clone())
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is what the gRPC and S3 clients use")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let clients = || WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+        WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone())
             .build()?
             .verify_server_cert(&chain[0], &chain[1..], &ServerName::try_from(host)?, &[], UnixTime::now())
             .with_context(|| format!("{cert_name} is no certificate for the advertised host {host} under {ca_name}"))?;
@@ -48,7 +50,8 @@ impl Tls {
             .with_context(|| format!("{cert_name} must also allow clientAuth, as servers call each other with it"))?;
 
         let acceptor = |verifier, protocols: &[&str]| -> Result<TlsAcceptor> {
-            let mut server = ServerConfig::builder()
+            let mut server = ServerConfig::builder_with_provider(provider.clone())
+                .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(verifier)
                 .with_single_cert(chain.clone(), key.clone_key())
                 .with_context(|| format!("{key_name} is not the key of {cert_name}"))?;
