@@ -1,0 +1,110 @@
+//! A family as it is typed: `page,versions=3,ttl=30d`.
+
+use crate::values;
+use clap::{Args, ValueEnum};
+use rangebase_proto::{self as proto, FamilySchema};
+
+const SETTINGS: &str = "versions, min-versions, ttl, compression and bloom";
+
+/// Settings that are left out stay as they are.
+#[derive(Args, Clone, Default, PartialEq)]
+pub struct FamilySettings {
+    /// Versions kept of each column
+    #[arg(long, value_name = "N", value_parser = values::versions)]
+    versions: Option<u32>,
+    /// Versions that outlive the TTL
+    #[arg(long, value_name = "N")]
+    min_versions: Option<u32>,
+    /// How long cells live, such as 30d, or `none`
+    #[arg(long, value_name = "DURATION", value_parser = ttl)]
+    ttl: Option<Ttl>,
+    #[arg(long, ignore_case = true)]
+    compression: Option<Compression>,
+    /// Keep Bloom filters of the row keys
+    #[arg(long, ignore_case = true)]
+    bloom: Option<Switch>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Ttl(Option<u64>);
+
+fn ttl(typed: &str) -> Result<Ttl, String> {
+    let endless = ["none", "forever"].iter().any(|word| typed.eq_ignore_ascii_case(word));
+    Ok(Ttl(if endless { None } else { Some(values::ttl_ms(typed)?) }))
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Compression {
+    Lz4,
+    Zstd,
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Switch {
+    #[value(alias = "true")]
+    On,
+    #[value(alias = "false", alias = "none")]
+    Off,
+}
+
+impl FamilySettings {
+    pub fn apply(&self, family: &mut FamilySchema) {
+        family.max_versions = self.versions.unwrap_or(family.max_versions);
+        family.min_versions = self.min_versions.unwrap_or(family.min_versions);
+        family.ttl_ms = self.ttl.map_or(family.ttl_ms, |Ttl(ms)| ms);
+        family.bloom_disabled = self.bloom.map_or(family.bloom_disabled, |bloom| bloom == Switch::Off);
+        match self.compression {
+            Some(Compression::Lz4) => family.set_compression(proto::Compression::Lz4),
+            Some(Compression::Zstd) => family.set_compression(proto::Compression::Zstd),
+            Some(Compression::None) => family.set_compression(proto::Compression::Uncompressed),
+            None => {}
+        }
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        match name.to_lowercase().replace('_', "-").as_str() {
+            "versions" => self.versions = Some(values::versions(value)?),
+            "min-versions" => self.min_versions = Some(value.parse().map_err(|_| "write a number")?),
+            "ttl" => self.ttl = Some(ttl(value)?),
+            "compression" => {
+                self.compression = Some(Compression::from_str(value, true).map_err(|_| "write lz4, zstd or none")?);
+            }
+            "bloom" => self.bloom = Some(Switch::from_str(value, true).map_err(|_| "write on or off")?),
+            _ => return Err(format!("the settings are {SETTINGS}")),
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+pub struct Family {
+    pub name: String,
+    pub settings: FamilySettings,
+}
+
+impl Family {
+    pub fn parse(typed: &str) -> Result<Self, String> {
+        let mut parts = typed.split(',').map(str::trim);
+        let name = parts.next().unwrap_or_default().to_owned();
+        if name.contains('=') {
+            return Err("settings follow the family's name after a comma, as in page,versions=3".to_owned());
+        }
+        let mut settings = FamilySettings::default();
+        for part in parts {
+            let (name, value) = part.split_once('=').ok_or_else(|| {
+                format!("'{part}' is not SETTING=VALUE; several families are separate arguments, without commas")
+            })?;
+            settings.set(name.trim(), value.trim()).map_err(|hint| format!("in '{part}': {hint}"))?;
+        }
+        Ok(Self { name, settings })
+    }
+
+    /// A new family. Its own settings come before the table-wide `defaults`.
+    pub fn schema(&self, defaults: &FamilySettings) -> FamilySchema {
+        let mut family = FamilySchema { name: self.name.clone(), ..Default::default() };
+        defaults.apply(&mut family);
+        self.settings.apply(&mut family);
+        family
+    }
+}

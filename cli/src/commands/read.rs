@@ -1,0 +1,180 @@
+//! `get`, `scan` and `count`.
+
+use super::query::{Bounds, Consistency, Criteria, without_values};
+use crate::context::Context;
+use crate::output::rows::RowPrinter;
+use crate::output::{self, Format};
+use crate::scanner::{PARALLEL_REGIONS, Scanner, by_region};
+use crate::values::{self, Columns};
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use clap::Args;
+use futures::{StreamExt, TryStreamExt, stream};
+use rangebase_client::internal::RawTable;
+use rangebase_proto::{self as proto, Row};
+use serde_json::json;
+use std::io::Write;
+
+const STALE_NOTE: &str = "note: this came from a replica that may be behind";
+
+#[derive(Args)]
+pub struct Get {
+    table: String,
+    #[arg(value_parser = values::bytes, allow_negative_numbers = true)]
+    row: Bytes,
+    /// FAMILY or FAMILY:QUALIFIER [default: all]
+    #[arg(value_name = "COLUMN", value_parser = values::columns)]
+    columns: Vec<Columns>,
+    /// Versions of each column, newest first, or `all`
+    #[arg(long, value_name = "N", default_value = "1", value_parser = values::versions)]
+    versions: u32,
+    #[command(flatten)]
+    criteria: Criteria,
+    /// Write the one cell's value as it is, with no escapes and no newline
+    #[arg(long)]
+    raw: bool,
+    /// Show values of 8 bytes as the numbers that counters hold
+    #[arg(long, conflicts_with = "raw")]
+    i64: bool,
+    /// Only print whether there is such a cell
+    #[arg(long, conflicts_with_all = ["raw", "i64"])]
+    exists: bool,
+    #[command(flatten)]
+    consistency: Consistency,
+}
+
+impl Get {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let table = self.consistency.table(context, &self.table).await?;
+        let get = proto::Get {
+            row: self.row.clone(),
+            selection: Some(self.criteria.selection(&table.schema(), &self.columns, self.versions)?),
+            existence_only: self.exists,
+            max_staleness_ms: self.consistency.max_staleness_ms(),
+        };
+        let found = table.get(get).await?;
+        if found.stale && context.format() == Format::Table {
+            output::note(STALE_NOTE);
+        }
+        match &found.cells[..] {
+            _ if self.exists => context.format().report(found.exists, json!({ "exists": found.exists })),
+            [] => Ok(()),
+            [cell] if self.raw => {
+                let mut out = std::io::stdout();
+                Ok(out.write_all(&cell.value).and_then(|()| out.flush())?)
+            }
+            cells if self.raw => bail!("--raw writes one value, but {} cells match: name one column", cells.len()),
+            _ => {
+                let row = Row { key: self.row, cells: found.cells, partial: false };
+                RowPrinter::new(context.format(), false, self.i64).print(vec![row], found.stale)
+            }
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Scan {
+    table: String,
+    #[command(flatten)]
+    bounds: Bounds,
+    /// From the high keys to the low ones
+    #[arg(long)]
+    reverse: bool,
+    /// Stop after this many rows
+    #[arg(long, value_name = "ROWS")]
+    limit: Option<u64>,
+    /// FAMILY or FAMILY:QUALIFIER; may be repeated [default: all]
+    #[arg(long = "column", value_name = "COLUMN", value_parser = values::columns)]
+    columns: Vec<Columns>,
+    /// Versions of each column, newest first, or `all`
+    #[arg(long, value_name = "N", default_value = "1", value_parser = values::versions)]
+    versions: u32,
+    #[command(flatten)]
+    criteria: Criteria,
+    /// Print the row keys alone
+    #[arg(long)]
+    keys_only: bool,
+    /// Show values of 8 bytes as the numbers that counters hold
+    #[arg(long)]
+    i64: bool,
+    #[command(flatten)]
+    consistency: Consistency,
+}
+
+impl Scan {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let table = self.consistency.table(context, &self.table).await?;
+        let selection = self.criteria.selection(&table.schema(), &self.columns, self.versions)?;
+        let scan = proto::Scan {
+            ranges: self.bounds.ranges(&table.schema(), self.reverse)?,
+            reverse: self.reverse,
+            selection: Some(if self.keys_only { without_values(selection, true) } else { selection }),
+            max_staleness_ms: self.consistency.max_staleness_ms(),
+            ..Default::default()
+        };
+        let mut scanner = Scanner::new(table, scan, self.limit);
+        let mut printer = RowPrinter::new(context.format(), self.keys_only, self.i64);
+        let mut stale = false;
+        while let Some(rows) = scanner.next().await? {
+            stale |= scanner.is_stale();
+            printer.print(rows, scanner.is_stale())?;
+        }
+        if stale && context.format() == Format::Table {
+            output::note(STALE_NOTE);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Count {
+    table: String,
+    #[command(flatten)]
+    bounds: Bounds,
+    /// Read --start as the high key and --stop as the low one, as `scan --reverse` does
+    #[arg(long)]
+    reverse: bool,
+    /// Only rows with a cell in this FAMILY or FAMILY:QUALIFIER; may be repeated
+    #[arg(long = "column", value_name = "COLUMN", value_parser = values::columns)]
+    columns: Vec<Columns>,
+    #[command(flatten)]
+    criteria: Criteria,
+    #[command(flatten)]
+    consistency: Consistency,
+}
+
+impl Count {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let table = self.consistency.table(context, &self.table).await?;
+        let mut ranges = self.bounds.ranges(&table.schema(), self.reverse)?;
+        // A filter may carry state from row to row, and so from region to region.
+        if !self.criteria.has_filter() {
+            ranges = by_region(context, &self.table, &ranges).await?.0;
+        }
+        let scan = proto::Scan {
+            reverse: self.reverse,
+            selection: Some(self.criteria.selection(&table.schema(), &self.columns, 1)?),
+            max_staleness_ms: self.consistency.max_staleness_ms(),
+            count_only: true,
+            ..Default::default()
+        };
+        let rows = stream::iter(ranges)
+            .map(|range| count(&table, proto::Scan { ranges: vec![range], ..scan.clone() }))
+            .buffer_unordered(PARALLEL_REGIONS)
+            .try_fold(0, async |sum, rows| Ok(sum + rows))
+            .await?;
+        context.format().report(rows, json!({ "rows": rows }))
+    }
+}
+
+async fn count(table: &RawTable, mut scan: proto::Scan) -> Result<u64> {
+    let mut rows = 0;
+    loop {
+        let page = table.scan_page(&scan).await?;
+        rows += page.rows_counted;
+        scan.cursor = page.next;
+        if scan.cursor.is_none() {
+            return Ok(rows);
+        }
+    }
+}

@@ -1,0 +1,345 @@
+//! The commands that change rows.
+
+use super::query::{self, Bounds};
+use crate::context::{Consent, Context};
+use crate::output::rows::column_name;
+use crate::output::{self, Format};
+use crate::values::{self, Column, Columns, usage};
+use anyhow::{Context as _, Result, ensure};
+use bytes::Bytes;
+use clap::Args;
+use rangebase_proto::column_check::Test;
+use rangebase_proto::comparison::{Comparator, Op};
+use rangebase_proto::edit::Kind;
+use rangebase_proto::{Cell, ColumnCheck, Comparison, Condition, Edit, KeyRange, Mutation, condition, limits, text};
+use serde_json::json;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+/// The row that a command changes.
+#[derive(Args)]
+struct Target {
+    table: String,
+    #[arg(value_parser = values::bytes, allow_negative_numbers = true)]
+    row: Bytes,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+#[command(next_help_heading = "Conditions, tested and acted on atomically; exits with 1 if it does not hold")]
+struct Guard {
+    /// Only if this column has no value
+    #[arg(long, value_name = "COLUMN", value_parser = values::column)]
+    if_absent: Option<Column>,
+    /// Only if this column has a value
+    #[arg(long, value_name = "COLUMN", value_parser = values::column)]
+    if_present: Option<Column>,
+    /// Only if the column's bytes compare so; OP is =, !=, <, <=, > or >=
+    #[arg(long = "if", num_args = 3, value_names = ["COLUMN", "OP", "VALUE"], allow_negative_numbers = true)]
+    #[arg(action = clap::ArgAction::Set)]
+    if_compares: Option<Vec<String>>,
+    /// Only if a cell of the row passes this filter
+    #[arg(long, value_name = "EXPR")]
+    if_filter: Option<String>,
+}
+
+impl Guard {
+    fn condition(self) -> Result<Option<Box<Condition>>> {
+        let check = |Column { family, qualifier }, test: Test, comparison| {
+            condition::Kind::Column(ColumnCheck { family, qualifier, test: test.into(), comparison })
+        };
+        let kind = if let Some(column) = self.if_absent {
+            check(column, Test::Absent, None)
+        } else if let Some(column) = self.if_present {
+            check(column, Test::Present, None)
+        } else if let Some([column, op, value]) = self.if_compares.as_deref() {
+            let comparator = Some(Comparator::Binary(values::bytes(value).map_err(usage)?));
+            let comparison = Comparison { op: operator(op)?.into(), comparator };
+            check(values::column(column).map_err(usage)?, Test::Compare, Some(comparison))
+        } else if let Some(expression) = &self.if_filter {
+            condition::Kind::Filter(query::filter(expression)?)
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Box::new(Condition { kind: Some(kind), time_range: None })))
+    }
+}
+
+fn operator(typed: &str) -> Result<Op> {
+    Ok(match typed {
+        "=" | "==" => Op::Equal,
+        "!=" => Op::NotEqual,
+        "<" => Op::Less,
+        "<=" => Op::LessOrEqual,
+        ">" => Op::Greater,
+        ">=" => Op::GreaterOrEqual,
+        _ => return Err(usage(format!("'{typed}' is not an operator: write =, !=, <, <=, > or >="))),
+    })
+}
+
+impl Target {
+    /// Returns the new cell of each increment and append.
+    async fn apply(self, context: &Context, edits: Vec<Edit>, guard: Guard) -> Result<Vec<Cell>> {
+        let mutation = Mutation { row: self.row, edits, condition: guard.condition()? };
+        rangebase_proto::validate::mutation(&mutation)?;
+        let result = context.table(&self.table).await?.mutate(mutation, None, None).await?;
+        // It tells a program this outcome from a failure, which has the same exit code.
+        if result.condition_failed && context.format() == Format::Json {
+            output::print(json!({ "applied": false }))?;
+        }
+        ensure!(!result.condition_failed, "the condition does not hold, so nothing was changed");
+        Ok(result.cells)
+    }
+}
+
+fn edit(kind: Kind, Column { family, qualifier }: Column, value: Bytes) -> Edit {
+    Edit { kind: kind.into(), family, qualifier, value, ..Default::default() }
+}
+
+fn integer(typed: &str) -> Result<i64> {
+    typed.parse().map_err(|_| usage(format!("'{typed}' is not a whole number that fits 64 bits")))
+}
+
+fn total(counter: &Cell) -> Result<i64> {
+    Ok(i64::from_be_bytes(counter.value[..].try_into().context("the server's counter is not 8 bytes long")?))
+}
+
+#[derive(Args)]
+pub struct Put {
+    #[command(flatten)]
+    target: Target,
+    #[arg(value_name = "FAMILY:QUALIFIER", value_parser = values::column)]
+    column: Column,
+    /// The value, perhaps followed by further columns and their values
+    #[arg(value_name = "VALUE", allow_negative_numbers = true, required_unless_present = "value_file")]
+    values: Vec<String>,
+    /// Take the value from this file as it is; `-` is standard input
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["values", "i64"])]
+    value_file: Option<PathBuf>,
+    /// Store the value as a counter, which `increment` can add to
+    #[arg(long)]
+    i64: bool,
+    /// The version's time, in ms since 1970 or as a UTC date [default: now]
+    #[arg(long, value_name = "MS", value_parser = values::timestamp)]
+    timestamp: Option<i64>,
+    /// The cell's own time to live, such as 30d
+    #[arg(long, value_name = "DURATION", value_parser = values::ttl_ms)]
+    ttl: Option<u64>,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+impl Put {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let value = |typed: &str| match self.i64 {
+            true => Ok(Bytes::copy_from_slice(&integer(typed)?.to_be_bytes())),
+            false => values::bytes(typed).map_err(usage),
+        };
+        let first = match &self.value_file {
+            Some(path) => read_value(path)?,
+            None => value(&self.values[0])?,
+        };
+        let mut cells = vec![(self.column, first)];
+        for pair in self.values.get(1..).unwrap_or_default().chunks(2) {
+            let [column, typed] = pair else {
+                return Err(usage(format!("'{}' has no value: put quotes around a value with spaces", pair[0])));
+            };
+            cells.push((values::column(column).map_err(usage)?, value(typed)?));
+        }
+        let put =
+            |(column, value)| Edit { timestamp: self.timestamp, ttl_ms: self.ttl, ..edit(Kind::Put, column, value) };
+        self.target.apply(context, cells.into_iter().map(put).collect(), self.guard).await.map(drop)
+    }
+}
+
+fn read_value(path: &Path) -> Result<Bytes> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+        let mut value = Vec::new();
+        source.take(limits::VALUE_BYTES as u64 + 1).read_to_end(&mut value).map(|_| value)
+    };
+    let value = read().with_context(|| format!("cannot read {}", path.display()))?;
+    let limit = limits::VALUE_BYTES;
+    ensure!(value.len() <= limit, "the value in {} is too large; the limit is {limit} bytes (10 MiB)", path.display());
+    Ok(value.into())
+}
+
+#[derive(Args)]
+pub struct Delete {
+    #[command(flatten)]
+    target: Target,
+    /// FAMILY or FAMILY:QUALIFIER [default: the whole row]
+    #[arg(value_name = "COLUMN", value_parser = values::columns)]
+    columns: Vec<Columns>,
+    /// Only the version with exactly this timestamp
+    #[arg(long, value_name = "MS", value_parser = values::timestamp)]
+    timestamp: Option<i64>,
+    /// Only the versions before this time
+    #[arg(long, value_name = "MS", value_parser = values::timestamp, conflicts_with = "timestamp")]
+    until: Option<i64>,
+    /// Only the newest version of each column named
+    #[arg(long, requires = "columns", conflicts_with_all = ["timestamp", "until"])]
+    newest: bool,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+impl Delete {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        if self.until == Some(0) {
+            return Err(usage("no version is older than --until 0"));
+        }
+        if self.newest && self.columns.iter().any(|columns| columns.qualifier.is_none()) {
+            return Err(usage("--newest takes single columns: write FAMILY:QUALIFIER"));
+        }
+        let whole_row = self.columns.is_empty().then(|| Columns { family: Bytes::new(), qualifier: None });
+        let timestamp = self.timestamp.or(self.until.map(|until| until - 1));
+        let one_version = self.timestamp.is_some() || self.newest;
+        let edits = self.columns.into_iter().chain(whole_row).map(|columns| delete(columns, one_version, timestamp));
+        self.target.apply(context, edits.collect(), self.guard).await.map(drop)
+    }
+}
+
+/// An empty family stands for the whole row.
+fn delete(Columns { family, qualifier }: Columns, one_version: bool, timestamp: Option<i64>) -> Edit {
+    let kind = match (&qualifier, one_version) {
+        (Some(_), true) => Kind::DeleteVersion,
+        (Some(_), false) => Kind::DeleteColumn,
+        (None, true) => Kind::DeleteFamilyVersion,
+        (None, false) if family.is_empty() => Kind::DeleteRow,
+        (None, false) => Kind::DeleteFamily,
+    };
+    Edit { timestamp, ..edit(kind, Column { family, qualifier: qualifier.unwrap_or_default() }, Bytes::new()) }
+}
+
+#[derive(Args)]
+pub struct DeleteRange {
+    table: String,
+    #[command(flatten)]
+    bounds: Bounds,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl DeleteRange {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let rows = self.bounds.rows(false).ok_or_else(|| usage("no key lies within these bounds"))?;
+        // An unset shell variable makes an empty bound.
+        if rows == KeyRange::default() {
+            return Err(usage("give --start, --stop or --prefix, or use `truncate` to delete every row"));
+        }
+        let table = context.table(&self.table).await?;
+        let ranges = self.bounds.ranges(&table.schema(), false)?;
+        let bound = |key: &[u8], open: &str| match key {
+            [] => open.to_owned(),
+            key => format!("'{}'", text::excerpt(key)),
+        };
+        let (start, end) = (bound(&rows.start, "the start"), bound(&rows.end, "the end"));
+        self.consent.obtain(&format!("delete the rows of {} from {start} up to {end}", self.table))?;
+        for range in ranges {
+            table.delete_range(range).await?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Increment {
+    #[command(flatten)]
+    target: Target,
+    #[arg(value_parser = values::column)]
+    column: Column,
+    /// May be negative
+    #[arg(default_value_t = 1, allow_negative_numbers = true)]
+    amount: i64,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+impl Increment {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let increment = Edit { amount: self.amount, ..edit(Kind::Increment, self.column, Bytes::new()) };
+        let cells = self.target.apply(context, vec![increment], self.guard).await?;
+        let total = total(cells.first().context("the server sent no counter")?)?;
+        context.format().report(total, json!({ "value": total }))
+    }
+}
+
+#[derive(Args)]
+pub struct Append {
+    #[command(flatten)]
+    target: Target,
+    #[arg(value_parser = values::column)]
+    column: Column,
+    #[arg(value_parser = values::bytes, allow_negative_numbers = true)]
+    value: Bytes,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+impl Append {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let cells = self.target.apply(context, vec![edit(Kind::Append, self.column, self.value)], self.guard).await?;
+        let value = text::escape(&cells.first().context("the server sent no cell")?.value);
+        context.format().report(&value, json!({ "value": value }))
+    }
+}
+
+#[derive(Args)]
+pub struct Mutate {
+    #[command(flatten)]
+    target: Target,
+    /// In order, any of: put COLUMN VALUE, increment COLUMN AMOUNT, append COLUMN VALUE, delete COLUMN, delete-row
+    #[arg(value_name = "EDIT", required = true, allow_negative_numbers = true)]
+    words: Vec<String>,
+    #[command(flatten)]
+    guard: Guard,
+}
+
+impl Mutate {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let edits = parse_edits(&self.words)?;
+        let answered: Vec<_> =
+            edits.iter().map(Edit::kind).filter(|kind| matches!(kind, Kind::Increment | Kind::Append)).collect();
+        let cells = self.target.apply(context, edits, self.guard).await?;
+        let mut results = Vec::new();
+        for (kind, cell) in answered.into_iter().zip(&cells) {
+            let value = if kind == Kind::Increment { json!(total(cell)?) } else { json!(text::escape(&cell.value)) };
+            results.push((column_name(cell), value));
+        }
+        context.format().list(
+            &results,
+            ["COLUMN", "VALUE"],
+            |(column, value)| [column.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)],
+            |(column, value)| json!({ "column": column, "value": value }),
+        )
+    }
+}
+
+fn parse_edits(words: &[String]) -> Result<Vec<Edit>> {
+    let mut words = words.iter().map(String::as_str);
+    let mut edits = Vec::new();
+    while let Some(verb) = words.next() {
+        let mut next = |what: &str| words.next().ok_or_else(|| usage(format!("'{verb}' lacks its {what}")));
+        edits.push(match verb {
+            "put" | "append" => {
+                let column = values::column(next("column")?).map_err(usage)?;
+                let value = values::bytes(next("value")?).map_err(usage)?;
+                edit(if verb == "put" { Kind::Put } else { Kind::Append }, column, value)
+            }
+            "increment" => {
+                let column = values::column(next("column")?).map_err(usage)?;
+                Edit { amount: integer(next("amount")?)?, ..edit(Kind::Increment, column, Bytes::new()) }
+            }
+            "delete" => delete(values::columns(next("column")?).map_err(usage)?, false, None),
+            "delete-row" => delete(Columns { family: Bytes::new(), qualifier: None }, false, None),
+            _ => {
+                return Err(usage(format!(
+                    "'{verb}' is not an edit: write put, increment, append, delete or delete-row"
+                )));
+            }
+        });
+    }
+    Ok(edits)
+}

@@ -1,0 +1,152 @@
+//! `rangebase shell`: the client commands at a prompt, or from a script on standard input.
+
+mod complete;
+mod words;
+
+use crate::commands;
+use crate::context::{Context, Settings};
+use crate::output::{self, Format};
+use crate::values::{self, usage};
+use anyhow::{Context as _, Result};
+use clap::{Parser, Subcommand};
+use complete::Completion;
+use rustyline::error::ReadlineError;
+use rustyline::history::FileHistory;
+use rustyline::{CompletionType, Config, Editor};
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::runtime::Runtime;
+
+const HISTORY_LINES: usize = 10_000;
+
+/// Type a command as on the command line, without `rangebase`. Tab completes commands, flags, tables and families.
+#[derive(Parser)]
+#[command(name = "", no_binary_name = true, disable_version_flag = true, override_usage = "COMMAND [ARGUMENTS]")]
+struct Line {
+    #[command(subcommand)]
+    command: Command,
+    /// For this command: tables for people, or one JSON object a line
+    #[arg(long, global = true, ignore_case = true)]
+    format: Option<Format>,
+    /// For this command: how long one request may take
+    #[arg(long, global = true, value_name = "DURATION", value_parser = values::timeout)]
+    timeout: Option<Duration>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Client(Box<commands::Command>),
+    /// Leave the shell
+    #[command(visible_alias = "quit")]
+    Exit,
+}
+
+#[derive(PartialEq)]
+enum Next {
+    Continue,
+    Exit,
+}
+
+struct Shell {
+    settings: Settings,
+    runtime: Runtime,
+}
+
+pub fn run(settings: Settings) -> Result<()> {
+    let shell = Shell { settings, runtime: Runtime::new()? };
+    let result = if std::io::stdin().is_terminal() { shell.converse() } else { shell.run_script() };
+    shell.runtime.shutdown_background();
+    result
+}
+
+impl Shell {
+    /// Stops at the first failure, as later lines may depend on it.
+    fn run_script(&self) -> Result<()> {
+        for number in 1.. {
+            let mut line = String::new();
+            let at_line = || format!("line {number}");
+            if std::io::stdin().read_line(&mut line).with_context(at_line)? == 0
+                || self.execute(&line, false).with_context(at_line)? == Next::Exit
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn converse(&self) -> Result<()> {
+        let config = Config::builder()
+            .completion_type(CompletionType::List)
+            .history_ignore_space(true)
+            .max_history_size(HISTORY_LINES)?
+            .build();
+        let mut editor = Editor::<Completion, FileHistory>::with_config(config)?;
+        let context = self.runtime.block_on(async { Context::new(self.settings.clone()) })?;
+        editor.set_helper(Some(Completion::new(context.client().clone(), self.runtime.handle().clone())));
+        // History is a convenience: the shell works without a home folder to keep it in.
+        let history = history_path();
+        history.iter().for_each(|path| _ = editor.load_history(path));
+        let (version, masters) = (env!("CARGO_PKG_VERSION"), self.settings.masters());
+        output::note(format_args!(
+            "Rangebase {version}, using {masters}. Type `help` for the commands; Ctrl-D leaves."
+        ));
+        loop {
+            let text = match editor.readline("rangebase> ") {
+                Err(ReadlineError::Interrupted) => continue,
+                Err(ReadlineError::Eof) => return Ok(()),
+                text => text?,
+            };
+            editor.add_history_entry(&text)?;
+            history.iter().for_each(|path| _ = editor.append_history(path));
+            // A paste may hold several lines.
+            for line in text.lines() {
+                match self.execute(line, true) {
+                    Ok(Next::Continue) => {}
+                    Ok(Next::Exit) => return Ok(()),
+                    Err(error) => {
+                        output::conclude(Err(error));
+                        break;
+                    }
+                }
+            }
+        }
+    }
+
+    fn execute(&self, line: &str, at_prompt: bool) -> Result<Next> {
+        let line = line.trim_start_matches('\u{feff}').trim();
+        if line.is_empty() || line.starts_with('#') {
+            return Ok(Next::Continue);
+        }
+        let words = words::split(line);
+        if let Some(quote) = words.open_quote {
+            return Err(usage(format!("a {quote} opens and never closes")));
+        }
+        // Commands pasted from the documentation start with the program's name.
+        let words = words.words.into_iter().map(|word| word.text).skip_while(|word| word == "rangebase");
+        let Line { command, format, timeout } = match Line::try_parse_from(words) {
+            Ok(line) => line,
+            Err(error) if error.use_stderr() => return Err(usage(error.to_string().trim_start_matches("error: "))),
+            Err(help) => return Ok(help.print().map(|()| Next::Continue)?),
+        };
+        let Command::Client(command) = command else { return Ok(Next::Exit) };
+        let mut settings = self.settings.clone();
+        (settings.format, settings.timeout) = (format.or(settings.format), timeout.or(settings.timeout));
+        self.runtime.block_on(async {
+            // A client for each command, as on the command line, so that none sees a schema cached long ago.
+            let context = Context::new(settings)?.in_shell();
+            if at_prompt && !command.tidies_up_when_interrupted() {
+                context.interruptible(command.run(&context)).await
+            } else {
+                command.run(&context).await
+            }
+        })?;
+        Ok(Next::Continue)
+    }
+}
+
+fn history_path() -> Option<PathBuf> {
+    let default = || Some(std::env::home_dir()?.join(".rangebase_history"));
+    std::env::var_os("RANGEBASE_HISTORY").map(PathBuf::from).or_else(default)
+}

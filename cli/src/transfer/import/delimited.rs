@@ -1,0 +1,249 @@
+//! Turns the records of a CSV or TSV file into rows.
+
+use super::columns::Mapping;
+use super::layout::Sample;
+use super::records::{Record, Records, is_blank};
+use super::{Line, Lines};
+use crate::commands::query::without_values;
+use crate::transfer::FileFormat;
+use crate::values::{self, Column};
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use clap::{Args, ValueEnum};
+use rangebase_client::internal::RawTable;
+use rangebase_proto::{Edit, KeyRange, Scan, Selection, TableSchema, text};
+use std::collections::BTreeSet;
+use std::io::BufRead;
+
+const DEFAULT_KEY_SEPARATOR: &[u8] = b"#";
+const NOT_UTF8: &str = "it is not UTF-8: name the file's --encoding, such as windows-1252";
+/// How much of the table is read to learn how it spells its columns.
+const KNOWN_ROWS: u32 = 100;
+const KNOWN_BYTES: u32 = 64 << 10;
+
+#[derive(Args, Default, PartialEq)]
+pub struct Options {
+    /// The field that holds the row key; several, as a,b or repeated, are joined [default: the first]
+    #[arg(long, value_name = "FIELD")]
+    pub key: Vec<String>,
+    /// What joins the fields of a key [default: #]
+    #[arg(long, value_name = "BYTES", value_parser = values::bytes)]
+    pub key_separator: Option<Bytes>,
+    /// The family of every column [default: the only one, or else headers are FAMILY:QUALIFIER]
+    #[arg(long)]
+    pub family: Option<String>,
+    /// One character, or `tab` [default: whichever of , ; tab and | fits]
+    #[arg(long, value_name = "C", value_parser = crate::transfer::delimiter)]
+    pub delimiter: Option<u8>,
+    /// The line that holds the header [default: the first below any title]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub header_line: Option<u64>,
+    /// The fields' names, for a file without a header
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', conflicts_with = "header_line")]
+    pub fields: Vec<String>,
+    /// The letter case of qualifiers [default: the table's, if it has the column, or else the file's]
+    #[arg(long, value_name = "CASE")]
+    pub header_case: Option<HeaderCase>,
+    /// Whether double quotes wrap fields [default: in CSV, and in a TSV whose header is quoted]
+    #[arg(long)]
+    pub quotes: Option<Switch>,
+    /// Drop the spaces around fields [default: only if a space follows every delimiter]
+    #[arg(long, num_args = 0..=1, default_missing_value = "on")]
+    pub trim: Option<Switch>,
+    /// Take a line with too few fields as ending in empty ones
+    #[arg(long)]
+    pub short_lines: bool,
+    /// Store fields that are not UTF-8 as the bytes that they are
+    #[arg(long)]
+    pub binary: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum HeaderCase {
+    Keep,
+    Lower,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+impl Switch {
+    pub fn is_on(self) -> bool {
+        self == Self::On
+    }
+}
+
+impl Options {
+    /// The columns of the table's first rows, if the header is to follow their spelling.
+    pub async fn known_columns(&self, table: &RawTable) -> Result<Vec<Column>> {
+        if let Some(family) = &self.family {
+            table.schema().family(family.as_bytes())?;
+        }
+        if self.header_case.is_some() {
+            return Ok(Vec::new());
+        }
+        let scan = Scan {
+            ranges: vec![KeyRange::default()],
+            selection: Some(without_values(Selection::default(), false)),
+            page_rows: KNOWN_ROWS,
+            page_bytes: KNOWN_BYTES,
+            ..Default::default()
+        };
+        let mut scanner = crate::scanner::Scanner::new(table.clone(), scan, Some(KNOWN_ROWS.into()));
+        let cells = scanner.next().await?.into_iter().flatten().flat_map(|row| row.cells);
+        let columns: BTreeSet<_> =
+            cells.map(|cell| Column { family: cell.family, qualifier: cell.qualifier }).collect();
+        Ok(columns.into_iter().collect())
+    }
+}
+
+pub struct Delimited {
+    records: Records<Box<dyn BufRead>>,
+    /// Absent if `--fields` stands in for it.
+    header: Option<Record>,
+    /// Where the fields' names come from, for messages.
+    named_by: String,
+    mapping: Mapping,
+    /// Of the header, without the nameless fields at its end.
+    width: usize,
+    key_separator: Bytes,
+    short_lines: bool,
+    binary: bool,
+}
+
+impl Delimited {
+    /// Reads the header. Also returns notes on what was guessed.
+    pub fn open(
+        input: Box<dyn BufRead>,
+        sample: Sample,
+        format: Option<FileFormat>,
+        options: &Options,
+        schema: &TableSchema,
+        known: &[Column],
+    ) -> Result<(Self, Vec<String>)> {
+        let layout = sample.layout(format, options)?;
+        let mut records = Records::new(input, layout.dialect);
+        records.skip_to(layout.first_line)?;
+        let header = match options.fields.is_empty() {
+            true => Some(records.next()?.context("it ends before its header")?),
+            false => None,
+        };
+        let mut mapping = match &header {
+            Some(header) => {
+                read_header(header, options, schema, known).with_context(|| format!("line {}", header.line))?
+            }
+            None => Mapping::new(
+                &options.fields.iter().map(|name| name.trim()).collect::<Vec<_>>(),
+                options,
+                schema,
+                known,
+            )?,
+        };
+        let notes = layout.notes.into_iter().chain(mapping.notes.drain(..)).collect();
+        let last_used = mapping.columns.iter().rposition(Option::is_some).max(mapping.key.iter().max().copied());
+        let delimited = Self {
+            records,
+            named_by: header.as_ref().map_or("--fields".to_owned(), |at| format!("the header on line {}", at.line)),
+            header,
+            width: last_used.map_or(0, |last| last + 1),
+            mapping,
+            key_separator: options.key_separator.clone().unwrap_or(DEFAULT_KEY_SEPARATOR.into()),
+            short_lines: options.short_lines,
+            binary: options.binary,
+        };
+        Ok((delimited, notes))
+    }
+
+    fn row(&self, fields: Vec<Bytes>) -> Result<Line, String> {
+        if self.header.as_ref().is_some_and(|header| repeats(header, &fields)) {
+            return Ok(Line::Skipped("it repeats the header".to_owned()));
+        }
+        if let [only] = &fields[..] {
+            return Ok(Line::Skipped(format!("it has only one field, '{}'", text::excerpt(only))));
+        }
+        self.check_shape(&fields)?;
+        if !self.binary && fields.iter().any(|field| str::from_utf8(field).is_err()) {
+            return Err(format!("{NOT_UTF8}, or pass --binary to store the bytes as they are"));
+        }
+        let Some(key) = self.key(&fields)? else { return Ok(Line::Skipped("its key is empty".to_owned())) };
+        let mut edits = Vec::with_capacity(fields.len());
+        for (value, column) in fields.into_iter().zip(&self.mapping.columns) {
+            if let Some(Column { family, qualifier }) = column.as_ref().filter(|_| !value.is_empty()) {
+                edits.push(Edit { family: family.clone(), qualifier: qualifier.clone(), value, ..Default::default() });
+            }
+        }
+        if edits.is_empty() {
+            return Ok(Line::Skipped(format!("key '{}' has no values", text::excerpt(&key))));
+        }
+        Ok(Line::Row { key, edits, continued: false })
+    }
+
+    fn check_shape(&self, fields: &[Bytes]) -> Result<(), String> {
+        let (count, width, header) = (fields.len(), self.width, &self.named_by);
+        if count < width && !self.short_lines {
+            return Err(format!(
+                "it has {count} fields, and {header} has {width}; --short-lines takes the rest as empty"
+            ));
+        }
+        let is_named = |at| self.mapping.columns.get(at).is_some_and(Option::is_some) || self.mapping.key.contains(&at);
+        match (0..count).find(|&at| !is_named(at) && !is_blank(&fields[at])) {
+            None => Ok(()),
+            Some(at) if at < width => Err(format!("field {} has a value, but no name in {header}", at + 1)),
+            Some(_) => Err(format!(
+                "it has {count} fields, and {header} has {width}: quote a value that holds the delimiter, \
+                 or pass --header-line if that is a title"
+            )),
+        }
+    }
+
+    /// `None` if it is blank.
+    fn key(&self, fields: &[Bytes]) -> Result<Option<Bytes>, String> {
+        let part = |&at: &usize| fields.get(at).cloned().unwrap_or_default();
+        if let [only] = &self.mapping.key[..] {
+            return Ok(Some(part(only)).filter(|key| !is_blank(key)));
+        }
+        let (parts, separator): (Vec<_>, _) = (self.mapping.key.iter().map(part).collect(), &self.key_separator[..]);
+        // Otherwise ("a#b", "c") and ("a", "b#c") would be one row.
+        let holds_separator =
+            |part: &&Bytes| !separator.is_empty() && part.windows(separator.len()).any(|w| w == separator);
+        if let Some(part) = parts[..parts.len() - 1].iter().find(holds_separator) {
+            let (part, separator) = (text::excerpt(part), text::escape(separator));
+            return Err(format!("the key field '{part}' holds '{separator}': choose another --key-separator"));
+        }
+        Ok((!parts.iter().all(|part| is_blank(part))).then(|| parts.join(separator).into()))
+    }
+}
+
+fn read_header(header: &Record, options: &Options, schema: &TableSchema, known: &[Column]) -> Result<Mapping> {
+    let name = |field| str::from_utf8(field).ok().filter(|name| !name.contains('\0')).map(trim_name);
+    let names: Vec<_> =
+        header.fields.iter().map(|field| name(field).ok_or(anyhow!(NOT_UTF8))).collect::<Result<_>>()?;
+    let is_number = |name: &str| name.parse::<f64>().is_ok_and(f64::is_finite);
+    ensure!(
+        options.header_line.is_some() || !is_number(names[0]),
+        "it starts with the number {}, like a row and not a header: name the fields with --fields, or pass --header-line {}",
+        names[0],
+        header.line
+    );
+    Mapping::new(&names, options, schema, known)
+}
+
+fn trim_name(name: &str) -> &str {
+    name.trim_matches(|character: char| character.is_whitespace() || character == '\u{feff}')
+}
+
+/// As in files that were joined, each with its header and perhaps its byte-order mark.
+fn repeats(header: &Record, fields: &[Bytes]) -> bool {
+    let same =
+        |(name, field): (&Bytes, &Bytes)| field.strip_prefix("\u{feff}".as_bytes()).unwrap_or(field) == &name[..];
+    header.fields.len() == fields.len() && header.fields.iter().zip(fields).all(same)
+}
+
+impl Lines for Delimited {
+    fn next(&mut self) -> Result<Option<(u64, Line)>> {
+        Ok(self.records.next()?.map(|Record { line, fields }| (line, self.row(fields).unwrap_or_else(Line::Bad))))
+    }
+}

@@ -1,0 +1,242 @@
+//! `import`: one thread reads and parses the file while the rows before it are written.
+
+mod columns;
+mod delimited;
+mod distinct;
+mod jsonl;
+mod layout;
+mod records;
+
+use super::loader::Loader;
+use super::{FileFormat, is_standard_stream};
+use crate::context::Context;
+use crate::output::{self, counted};
+use crate::values::usage;
+use anyhow::{Context as _, Result, anyhow, bail};
+use bytes::Bytes;
+use clap::Args;
+use distinct::Distinct;
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use indicatif::ProgressBar;
+use rangebase_proto::{Edit, TableSchema, limits, validate};
+use serde_json::json;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
+use tokio::sync::mpsc;
+
+/// The start of a file from which its layout is told.
+const SAMPLE_BYTES: u64 = 1 << 20;
+const READ_BYTES: usize = 64 << 10;
+const BATCH_BYTES: usize = 128 << 10;
+const BATCH_ROWS: usize = 256;
+/// Further skipped lines are only counted.
+const SKIPS_SHOWN: u64 = 10;
+
+#[derive(Args)]
+pub struct Import {
+    table: String,
+    /// A .csv, .tsv or .jsonl file, or - for standard input
+    file: PathBuf,
+    /// The format, if the extension does not give it [default: told from the first line]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    file_format: Option<FileFormat>,
+    /// The file's encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+    /// Skip and count a line that is wrong in itself, instead of stopping there
+    #[arg(long)]
+    skip_bad_lines: bool,
+    /// Read and check the whole file, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten, next_help_heading = "CSV and TSV")]
+    delimited: delimited::Options,
+}
+
+fn encoding(typed: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(typed.as_bytes()).ok_or("write an encoding such as windows-1252 or shift_jis")
+}
+
+/// What a line of the file holds.
+enum Line {
+    Row {
+        key: Bytes,
+        edits: Vec<Edit>,
+        /// More cells of a row that an earlier line began.
+        continued: bool,
+    },
+    /// Nothing to write, for this reason.
+    Skipped(String),
+    /// Wrong for this reason, but the next line can be read.
+    Bad(String),
+}
+
+/// A file's lines with their numbers, without the blank ones. An error is one that reading cannot go on from.
+trait Lines {
+    fn next(&mut self) -> Result<Option<(u64, Line)>>;
+}
+
+type Batch = Vec<(Bytes, Vec<Edit>)>;
+
+#[derive(Default)]
+struct Tally {
+    rows: u64,
+    skipped: u64,
+    duplicates: u64,
+}
+
+impl Import {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let format = self.file_format.map_or_else(|| FileFormat::of(&self.file), |given| Ok(Some(given)))?;
+        let (input, progress) = self.open()?;
+        let table = context.table(&self.table).await?;
+        let known = match format {
+            Some(FileFormat::Jsonl) => Vec::new(),
+            _ => self.delimited.known_columns(&table).await?,
+        };
+        let (name, schema, dry_run) = (self.table.clone(), table.schema(), self.dry_run);
+        let (sender, mut batches) = mpsc::channel(2);
+        let bar = progress.clone();
+        let reader = tokio::task::spawn_blocking(move || {
+            let source = self.source();
+            let mut reader = Reader { import: &self, progress: bar, sender, tally: Tally::default() };
+            let result =
+                self.lines(input, format, &schema, &known, &reader.progress).and_then(|lines| reader.read(lines));
+            (reader.tally, result.with_context(|| source))
+        });
+
+        let mut loader = Loader::new(table);
+        let load = async move {
+            while let Some(batch) = loader.while_waiting(batches.recv()).await? {
+                for (key, edits) in batch.into_iter().filter(|_| !dry_run) {
+                    loader.add(key, edits).await?;
+                }
+            }
+            loader.finish().await
+        };
+        let loaded = load.await;
+        progress.finish_and_clear();
+        loaded.context("the import stopped part of the way, and is safe to repeat")?;
+        let (Tally { rows, skipped, duplicates }, result) = reader.await?;
+        match result {
+            Err(error) if rows > 0 && !dry_run => bail!("{error:#} (imported before that: {})", counted(rows, "row")),
+            result => result?,
+        }
+        let verb = if dry_run { "Would import" } else { "Imported" };
+        let summary = format!(
+            "{verb} {} into {name}: {} skipped, {}.",
+            counted(rows, "row"),
+            counted(skipped, "line"),
+            counted(duplicates, "duplicate key")
+        );
+        context.format().report(summary, json!({ "rows": rows, "skipped": skipped, "duplicates": duplicates }))
+    }
+
+    fn source(&self) -> String {
+        if is_standard_stream(&self.file) { "standard input".to_owned() } else { self.file.display().to_string() }
+    }
+
+    fn open(&self) -> Result<(Box<dyn Read + Send>, ProgressBar)> {
+        let (input, length): (Box<dyn Read + Send>, _) = if is_standard_stream(&self.file) {
+            (Box::new(io::stdin()), None)
+        } else {
+            let file = File::open(&self.file).with_context(|| format!("cannot open {}", self.source()))?;
+            let length = file.metadata().ok().filter(|about| about.is_file()).map(|about| about.len());
+            (Box::new(file), length)
+        };
+        let progress = output::progress(length);
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        decoder.encoding(self.encoding).bom_override(true).strip_bom(true).utf8_passthru(true);
+        Ok((Box::new(decoder.build(progress.wrap_read(input))), progress))
+    }
+
+    fn lines(
+        &self,
+        mut input: Box<dyn Read + Send>,
+        format: Option<FileFormat>,
+        schema: &TableSchema,
+        known: &[crate::values::Column],
+        progress: &ProgressBar,
+    ) -> Result<Box<dyn Lines>> {
+        let mut sample = Vec::new();
+        input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+        let first = sample.trim_ascii_start().first();
+        let is_json = format.map_or(matches!(first, None | Some(b'{')), |format| format == FileFormat::Jsonl);
+        let whole: Box<dyn BufRead> =
+            Box::new(BufReader::with_capacity(READ_BYTES, io::Cursor::new(sample.clone()).chain(input)));
+        if is_json {
+            if first.is_some() && self.delimited != delimited::Options::default() {
+                return Err(usage("JSON Lines names its own keys and columns, so it takes no flag for CSV and TSV"));
+            }
+            return Ok(Box::new(jsonl::JsonLines::new(whole, schema.clone())));
+        }
+        let sample = layout::Sample { bytes: &sample, is_whole: (sample.len() as u64) < SAMPLE_BYTES };
+        let (lines, notes) = delimited::Delimited::open(whole, sample, format, &self.delimited, schema, known)?;
+        progress.suspend(|| notes.iter().for_each(|note| output::note(format_args!("note: {note}"))));
+        Ok(Box::new(lines))
+    }
+}
+
+/// Counts the lines and hands their rows on.
+struct Reader<'a> {
+    import: &'a Import,
+    progress: ProgressBar,
+    sender: mpsc::Sender<Batch>,
+    tally: Tally,
+}
+
+impl Reader<'_> {
+    /// Every row that it counts is handed on, even if a later line fails.
+    fn read(&mut self, mut lines: Box<dyn Lines>) -> Result<()> {
+        let mut keys = Distinct::default();
+        loop {
+            let mut batch = Batch::new();
+            let more = self.fill(&mut batch, lines.as_mut(), &mut keys);
+            self.sender.blocking_send(batch).map_err(|_| anyhow!("the writes have stopped"))?;
+            if !more? {
+                self.tally.duplicates = self.tally.rows - keys.count().context(distinct::TROUBLE)?;
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns whether more may follow.
+    fn fill(&mut self, batch: &mut Batch, lines: &mut dyn Lines, keys: &mut Distinct) -> Result<bool> {
+        let mut bytes = 0;
+        while batch.len() < BATCH_ROWS && bytes < BATCH_BYTES {
+            let Some((number, line)) = lines.next()? else { return Ok(false) };
+            match within_limits(line) {
+                Line::Row { key, edits, continued } => {
+                    if !continued {
+                        keys.add(&key).context(distinct::TROUBLE)?;
+                        self.tally.rows += 1;
+                    }
+                    bytes += key.len() + edits.iter().map(|edit| size_of::<Edit>() + edit.value.len()).sum::<usize>();
+                    batch.push((key, edits));
+                }
+                Line::Bad(cause) if !self.import.skip_bad_lines => bail!("line {number}: {cause}"),
+                Line::Bad(cause) | Line::Skipped(cause) => {
+                    self.tally.skipped += 1;
+                    if self.tally.skipped <= SKIPS_SHOWN {
+                        self.progress.suspend(|| output::note(format_args!("warning: skipped line {number}: {cause}")));
+                    }
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Checked here, where the line's number is known.
+fn within_limits(line: Line) -> Line {
+    let Line::Row { key, edits, .. } = &line else { return line };
+    let checked = validate::row_key(key).and_then(|()| {
+        edits.iter().try_for_each(|edit| {
+            limits::check("a qualifier", edit.qualifier.len(), "bytes", limits::QUALIFIER_BYTES)?;
+            limits::check("a value", edit.value.len(), "bytes", limits::VALUE_BYTES)
+        })
+    });
+    checked.map_or_else(|error| Line::Bad(error.message), |()| line)
+}
