@@ -1,0 +1,31 @@
+//! Cells in RocksDB: row reads, scans, mutations and expiry. No network and no Raft.
+//!
+//! Ranges are of placement keys; gets and mutations name row keys. `now` is the region's time in milliseconds.
+//! Callers have checked requests with `rangebase_proto::validate`. Every call blocks.
+
+mod cursor;
+mod engine;
+mod error;
+mod expiry;
+mod filter;
+mod key;
+mod read;
+mod reclaim;
+mod retention;
+mod store;
+mod survey;
+mod sweep;
+mod table;
+mod transfer;
+mod tuning;
+mod value;
+mod write;
+
+pub use engine::Snapshot;
+pub use read::Scanned;
+pub use retention::Retention;
+pub use store::{Options, Store};
+pub use survey::Survey;
+pub use sweep::Expired;
+pub use table::Table;
+pub use write::{Batch, Mutated};

@@ -1,0 +1,198 @@
+//! The open RocksDB, and owned forms of the handles that borrow from it. All of the crate's `unsafe` is here.
+
+use crate::error;
+use crate::reclaim::Garbage;
+use crate::tuning::Layout;
+use parking_lot::Mutex;
+use rangebase_proto::Result;
+use rocksdb::{
+    BoundColumnFamily, DBPinnableSlice, DBRawIteratorWithThreadMode, DBWithThreadMode, MultiThreaded, PerfContext,
+    PerfMetric, PerfStatsLevel, ReadOptions, ReadTier, SnapshotWithThreadMode, WriteBatch, WriteOptions,
+};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub type Db = DBWithThreadMode<MultiThreaded>;
+pub type RawIterator<'a> = DBRawIteratorWithThreadMode<'a, Db>;
+
+pub struct Engine {
+    pub db: Db,
+    latest: ReadOptions,
+    latest_in_memory: ReadOptions,
+    write_options: WriteOptions,
+}
+
+impl Engine {
+    pub fn new(db: Db) -> Self {
+        let mut write_options = WriteOptions::default();
+        // A region may still write to a family that was just dropped.
+        write_options.set_ignore_missing_column_families(true);
+        Self { db, latest: Effort::Full.options(None), latest_in_memory: Effort::Quick.options(None), write_options }
+    }
+
+    pub fn write(&self, batch: WriteBatch) -> Result<()> {
+        self.db.write_opt(batch, &self.write_options).map_err(error::engine)
+    }
+}
+
+/// One moment's state of the whole store.
+#[derive(Clone)]
+pub struct Snapshot(Arc<OwnedSnapshot>);
+
+struct OwnedSnapshot {
+    raw: SnapshotWithThreadMode<'static, Db>,
+    _engine: Arc<Engine>,
+}
+
+impl Snapshot {
+    pub(crate) fn new(engine: &Arc<Engine>) -> Self {
+        // SAFETY: the `Arc` keeps the database in place, and as the later field it is dropped after the snapshot.
+        let db: &'static Db = unsafe { &*std::ptr::from_ref(&engine.db) };
+        Self(Arc::new(OwnedSnapshot { raw: db.snapshot(), _engine: engine.clone() }))
+    }
+}
+
+/// The RocksDB column family that holds one family of one table, for all its regions here.
+pub struct ColumnFamily {
+    handle: Arc<BoundColumnFamily<'static>>,
+    engine: Arc<Engine>,
+    pub table_id: u64,
+    pub id: u64,
+    /// The layout in force, and the schema version that asked for it.
+    pub layout: Mutex<(u64, Layout)>,
+    pub garbage: Garbage,
+    pub bloom_useful: AtomicU64,
+    pub bloom_passed: AtomicU64,
+}
+
+impl ColumnFamily {
+    pub fn name(table_id: u64, family_id: u64) -> String {
+        format!("{table_id}.{family_id}")
+    }
+
+    pub fn ids(name: &str) -> Option<(u64, u64)> {
+        let (table_id, family_id) = name.split_once('.')?;
+        Some((table_id.parse().ok()?, family_id.parse().ok()?))
+    }
+
+    pub fn find(engine: &Arc<Engine>, table_id: u64, id: u64, layout: Layout) -> Result<Arc<Self>> {
+        // SAFETY: as for a snapshot; `handle` is lent only for the life of `self`.
+        let db: &'static Db = unsafe { &*std::ptr::from_ref(&engine.db) };
+        Ok(Arc::new(Self {
+            handle: db.cf_handle(&Self::name(table_id, id)).ok_or_else(|| error::corrupt("list of families"))?,
+            engine: engine.clone(),
+            table_id,
+            id,
+            layout: Mutex::new((0, layout)),
+            garbage: Garbage::default(),
+            bloom_useful: AtomicU64::new(0),
+            bloom_passed: AtomicU64::new(0),
+        }))
+    }
+
+    pub fn handle(&self) -> &Arc<BoundColumnFamily<'_>> {
+        &self.handle
+    }
+
+    pub fn db(&self) -> &Db {
+        &self.engine.db
+    }
+
+    pub fn property(&self, name: &str) -> u64 {
+        self.db().property_int_value_cf(self.handle(), name).ok().flatten().unwrap_or(0)
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.db().flush_cf(self.handle()).map_err(error::engine)
+    }
+
+    /// Counts the Bloom filter checks that `read` makes. RocksDB's own totals are for all families together.
+    pub fn counting_bloom_checks<T>(&self, read: impl FnOnce() -> T) -> T {
+        thread_local! {
+            static COUNTERS: PerfContext = {
+                rocksdb::perf::set_perf_stats(PerfStatsLevel::EnableCount);
+                PerfContext::default()
+            };
+        }
+        COUNTERS.with(|counters| {
+            let checks = || [PerfMetric::BloomSstMissCount, PerfMetric::BloomSstHitCount].map(|id| counters.metric(id));
+            let (before, result, after) = (checks(), read(), checks());
+            for (total, added) in
+                [(&self.bloom_useful, after[0] - before[0]), (&self.bloom_passed, after[1] - before[1])]
+            {
+                if added > 0 {
+                    total.fetch_add(added, Relaxed);
+                }
+            }
+            result
+        })
+    }
+}
+
+/// How far a read may go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// Gives up rather than touch the disk or cross many tombstones.
+    Quick,
+    /// Crosses a run of tombstones in bounded steps.
+    Paged,
+    Full,
+    /// As `Paged`, and leaves the block cache as it is.
+    Background,
+}
+
+impl Effort {
+    /// The tombstones that one step of an iterator may cross, with zero for any number.
+    pub fn skip_limit(self) -> u64 {
+        match self {
+            Self::Quick => 500,
+            Self::Paged | Self::Background => 20_000,
+            Self::Full => 0,
+        }
+    }
+
+    fn options(self, snapshot: Option<&Snapshot>) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        if let Some(snapshot) = snapshot {
+            options.set_snapshot(&snapshot.0.raw);
+        }
+        match self {
+            Self::Quick => options.set_read_tier(ReadTier::BlockCache),
+            Self::Background => options.fill_cache(false),
+            Self::Paged | Self::Full => {}
+        }
+        options
+    }
+}
+
+/// The state that a read sees: a snapshot's, or else the latest at each call.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub snapshot: Option<&'a Snapshot>,
+    pub effort: Effort,
+}
+
+impl<'a> View<'a> {
+    pub const LATEST: View<'static> = View { snapshot: None, effort: Effort::Full };
+
+    pub fn of(snapshot: &'a Snapshot, effort: Effort) -> Self {
+        Self { snapshot: Some(snapshot), effort }
+    }
+
+    pub fn get(self, family: &'a ColumnFamily, key: &[u8]) -> Result<Option<DBPinnableSlice<'a>>> {
+        let get = |options| family.db().get_pinned_cf_opt(family.handle(), key, options).map_err(error::engine);
+        match (self.snapshot, self.effort) {
+            (None, Effort::Full) => get(&family.engine.latest),
+            (None, Effort::Quick) => get(&family.engine.latest_in_memory),
+            (snapshot, effort) => get(&effort.options(snapshot)),
+        }
+    }
+
+    pub fn iterator(self, family: &'a ColumnFamily, low: &[u8], high: &[u8], skip_limit: u64) -> RawIterator<'a> {
+        let mut options = self.effort.options(self.snapshot);
+        options.set_iterate_lower_bound(low);
+        options.set_iterate_upper_bound(high);
+        options.set_max_skippable_internal_keys(skip_limit);
+        family.db().raw_iterator_cf_opt(family.handle(), options)
+    }
+}

@@ -1,0 +1,116 @@
+//! Which versions of a column are alive. Reads, writes and sweeps all ask here.
+//!
+//! A dead version stays dead, and removing the dead changes nothing for the others. So no answer tells whether a sweep
+//! has run.
+
+use crate::retention::{Change, Rule};
+
+pub const NEVER: i64 = i64::MAX;
+
+/// A family's settings in one region.
+pub struct Policy {
+    pub rule: Rule,
+    pub changes: Vec<Change>,
+    /// The stamp of columns written now.
+    pub stamp: u64,
+}
+
+impl Policy {
+    /// Whether a version's life depends on nothing but itself, in a column with this stamp.
+    pub fn judges_singly(&self, stamp: u64) -> bool {
+        self.rule.min_versions == 0 && self.is_current(stamp)
+    }
+
+    pub fn is_current(&self, stamp: u64) -> bool {
+        self.changes.iter().all(|change| change.schema_version <= stamp)
+    }
+
+    /// Whether only a cell's own TTL can end it.
+    pub fn keeps_everything(&self) -> bool {
+        self.rule.ttl_ms.is_none() && self.changes.is_empty()
+    }
+}
+
+/// The first moment at which a cell is past `ttl_ms`.
+#[inline]
+pub fn expiry(timestamp: i64, ttl_ms: Option<u64>) -> i64 {
+    ttl_ms.map_or(NEVER, |ttl| timestamp.saturating_add_unsigned(ttl).saturating_add(1))
+}
+
+/// One rule applied at one moment.
+struct Stage {
+    rule: Rule,
+    at: i64,
+    kept: u32,
+    /// Newer versions that outlast the family's TTL of the version in hand, up to `min_versions`.
+    outlasting: u32,
+    /// When the other newer versions expire by their own TTLs.
+    expiries: Vec<i64>,
+}
+
+impl Stage {
+    fn new(rule: Rule, at: i64) -> Self {
+        Self { rule, at, kept: 0, outlasting: 0, expiries: Vec::new() }
+    }
+
+    #[inline]
+    fn admit(&mut self, timestamp: i64, own_expiry: i64) -> Option<i64> {
+        let mut family_expiry = expiry(timestamp, self.rule.ttl_ms);
+        if family_expiry != NEVER && self.outlasting < self.rule.min_versions {
+            // Judged as of the moment when its time runs out: newer versions that expire later do not bring it back.
+            let waiting = self.expiries.len();
+            self.expiries.retain(|&newer| newer <= family_expiry);
+            self.outlasting += (waiting - self.expiries.len()) as u32;
+            if self.outlasting < self.rule.min_versions {
+                self.expiries.push(own_expiry);
+                family_expiry = NEVER;
+            }
+        } else if self.outlasting < self.rule.min_versions && self.rule.ttl_ms.is_some() {
+            self.expiries.push(own_expiry);
+        }
+        let end = own_expiry.min(family_expiry);
+        if end <= self.at || self.kept >= self.rule.max_versions {
+            return None;
+        }
+        self.kept += 1;
+        Some(end)
+    }
+}
+
+/// Judges the versions of one column after another, newest first.
+pub struct Sieve<'a> {
+    policy: &'a Policy,
+    row: &'a [u8],
+    past: Vec<Stage>,
+    present: Stage,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(policy: &'a Policy, row: &'a [u8], now: i64) -> Self {
+        Self { policy, row, past: Vec::new(), present: Stage::new(policy.rule, now) }
+    }
+
+    #[inline]
+    pub fn start_column(&mut self, stamp: u64) {
+        (self.present.kept, self.present.outlasting) = (0, 0);
+        self.present.expiries.clear();
+        if !self.policy.changes.is_empty() {
+            self.past.clear();
+            for change in &self.policy.changes {
+                if change.schema_version > stamp && change.rows.contains(self.row) {
+                    self.past.extend([change.before, change.after].map(|rule| Stage::new(rule, change.at)));
+                }
+            }
+        }
+    }
+
+    /// When the next version will die, or `None` if it has.
+    #[inline]
+    pub fn admit(&mut self, timestamp: i64, ttl_ms: Option<u64>) -> Option<i64> {
+        let own_expiry = expiry(timestamp, ttl_ms);
+        for stage in &mut self.past {
+            stage.admit(timestamp, own_expiry)?;
+        }
+        self.present.admit(timestamp, own_expiry)
+    }
+}

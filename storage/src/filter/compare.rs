@@ -1,0 +1,150 @@
+//! Comparators. Each test reads `stored OP given`.
+
+use super::java_regex::JavaRegex;
+use bytes::Bytes;
+use num_bigint::BigInt;
+use rangebase_proto::comparison::{Comparator, Op};
+use rangebase_proto::{BitMask, Comparison, Error, KeyRange, Result, bit_mask, key_after, limits};
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+/// Some 9,800 digits. Longer values are not taken for decimals, as comparing them takes more than linear time.
+const DECIMAL_BYTES: usize = 4096;
+
+pub struct Test<'a> {
+    op: Op,
+    given: Given<'a>,
+    passing: Option<Vec<KeyRange>>,
+}
+
+enum Given<'a> {
+    Binary(&'a [u8]),
+    /// Compared with as many stored bytes, from this offset.
+    Part(&'a [u8], usize),
+    Long(i64),
+    Decimal(Decimal),
+    Null,
+    Bits(&'a BitMask),
+    /// In lower case.
+    Substring(String),
+    Regex(Arc<JavaRegex>),
+}
+
+impl<'a> Test<'a> {
+    pub fn required(comparison: Option<&'a Comparison>) -> Result<Self> {
+        let comparison = comparison.ok_or_else(|| Error::invalid("a test of a column lacks its comparison"))?;
+        let (op, mut passing) = (comparison.op(), None);
+        let given =
+            match comparison.comparator.as_ref().ok_or_else(|| Error::invalid("a comparator is of no known kind"))? {
+                Comparator::Binary(value) => {
+                    passing = passing_ranges(op, KeyRange::new(value.clone(), key_after(value)));
+                    Given::Binary(value)
+                }
+                Comparator::BinaryPrefix(prefix) => {
+                    passing = passing_ranges(op, KeyRange::prefix(prefix));
+                    Given::Part(prefix, 0)
+                }
+                Comparator::BinaryComponent(part) => Given::Part(&part.value, part.offset as usize),
+                Comparator::Long(number) => Given::Long(*number),
+                Comparator::BigDecimal(bytes) => {
+                    limits::check("the decimal", bytes.len(), "bytes", DECIMAL_BYTES)?;
+                    Given::Decimal(
+                        Decimal::decode(bytes).ok_or_else(|| Error::invalid("a decimal takes at least 5 bytes"))?,
+                    )
+                }
+                Comparator::Null(_) => Given::Null,
+                Comparator::Bit(mask) => Given::Bits(mask),
+                Comparator::Substring(text) => Given::Substring(text.to_lowercase()),
+                Comparator::Regex(regex) => Given::Regex(JavaRegex::cached(regex)?),
+            };
+        Ok(Self { op, given, passing })
+    }
+
+    /// A value that is not a number of the comparator's kind passes no test.
+    pub fn passes(&self, stored: &[u8]) -> bool {
+        self.given.compare(stored).is_some_and(|order| match self.op {
+            Op::Equal => order.is_eq(),
+            Op::NotEqual => order.is_ne(),
+            Op::Less => order.is_lt(),
+            Op::LessOrEqual => order.is_le(),
+            Op::Greater => order.is_gt(),
+            Op::GreaterOrEqual => order.is_ge(),
+            Op::Never => false,
+        })
+    }
+
+    /// Where all that passes lies, if the test follows the order of keys.
+    pub fn passing(&self) -> Option<&[KeyRange]> {
+        self.passing.as_deref()
+    }
+
+    pub fn regex_memory(&self) -> Option<usize> {
+        if let Given::Regex(regex) = &self.given { Some(regex.memory()) } else { None }
+    }
+}
+
+fn passing_ranges(op: Op, equal: KeyRange) -> Option<Vec<KeyRange>> {
+    let below = (!equal.start.is_empty()).then(|| KeyRange::new(Bytes::new(), equal.start.clone()));
+    let (above, equal) = (KeyRange::default().above(&equal), Some(equal));
+    let parts = match op {
+        Op::Equal => [equal, None],
+        Op::NotEqual => [below, above],
+        Op::Less => [below, None],
+        Op::LessOrEqual => [below, equal],
+        Op::Greater => [above, None],
+        Op::GreaterOrEqual => [equal, above],
+        Op::Never => return None,
+    };
+    Some(parts.into_iter().flatten().collect())
+}
+
+impl Given<'_> {
+    fn compare(&self, stored: &[u8]) -> Option<Ordering> {
+        // In HBase, what such a comparator does not match counts as less.
+        let equal_if = |matches| if matches { Ordering::Equal } else { Ordering::Less };
+        Some(match self {
+            Self::Binary(given) => stored.cmp(given),
+            Self::Part(given, offset) => {
+                let rest = stored.get(*offset..).unwrap_or_default();
+                rest[..rest.len().min(given.len())].cmp(given)
+            }
+            Self::Long(given) => i64::from_be_bytes(stored.try_into().ok()?).cmp(given),
+            Self::Decimal(given) => Decimal::decode(stored)?.compare(given),
+            Self::Null => equal_if(false),
+            Self::Bits(mask) => {
+                let combine = |(stored, given): (&u8, &u8)| match mask.op() {
+                    bit_mask::Op::And => stored & given,
+                    bit_mask::Op::Or => stored | given,
+                    bit_mask::Op::Xor => stored ^ given,
+                };
+                equal_if(
+                    stored.len() == mask.value.len() && stored.iter().zip(&mask.value).any(|pair| combine(pair) != 0),
+                )
+            }
+            Self::Substring(given) => equal_if(String::from_utf8_lossy(stored).to_lowercase().contains(given)),
+            Self::Regex(regex) => equal_if(regex.is_found_in(stored)),
+        })
+    }
+}
+
+/// `unscaled` times ten to the power of minus `scale`.
+struct Decimal {
+    unscaled: BigInt,
+    scale: i64,
+}
+
+impl Decimal {
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (scale, unscaled) = bytes.split_first_chunk().filter(|_| (5..=DECIMAL_BYTES).contains(&bytes.len()))?;
+        Some(Self { unscaled: BigInt::from_signed_bytes_be(unscaled), scale: i32::from_be_bytes(*scale).into() })
+    }
+
+    fn compare(&self, other: &Self) -> Ordering {
+        if self.scale > other.scale {
+            return other.compare(self).reverse();
+        }
+        // More zeros than the other number has bits cannot change the outcome.
+        let zeros = ((other.scale - self.scale) as u64).min(other.unscaled.bits() + 1);
+        (&self.unscaled * BigInt::from(10).pow(zeros as u32)).cmp(&other.unscaled)
+    }
+}

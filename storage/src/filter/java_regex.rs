@@ -1,0 +1,385 @@
+//! Regular expressions in Java's syntax, respelled for an engine that runs in linear time.
+
+use parking_lot::Mutex;
+use rangebase_proto::{Code, Error, Regex, Result};
+use regex_automata::meta;
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::fmt::Write;
+use std::sync::Arc;
+
+const COMPILED_BYTES: usize = 8 << 20;
+const NESTING: usize = 100;
+/// Each page of a scan brings its expressions again, so the latest are kept.
+const CACHED: usize = 32;
+const CACHED_BYTES: usize = 16 << 20;
+
+// The flags of java.util.regex.Pattern.
+const UNIX_LINES: u32 = 1;
+const CASE_INSENSITIVE: u32 = 2;
+const COMMENTS: u32 = 4;
+const MULTILINE: u32 = 8;
+const LITERAL: u32 = 16;
+const DOTALL: u32 = 32;
+const UNICODE_CASE: u32 = 64;
+const UNICODE_CLASSES: u32 = 256;
+
+const LINE_ENDS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
+const HORIZONTAL_SPACE: &str = r" \t\x{a0}\x{1680}\x{180e}\x{2000}-\x{200a}\x{202f}\x{205f}\x{3000}";
+const VERTICAL_SPACE: &str = r"\n-\r\x{85}\x{2028}\x{2029}";
+
+pub struct JavaRegex {
+    source: Regex,
+    compiled: meta::Regex,
+}
+
+impl JavaRegex {
+    pub fn cached(source: &Regex) -> Result<Arc<Self>> {
+        static RECENT: Mutex<VecDeque<Arc<JavaRegex>>> = Mutex::new(VecDeque::new());
+        if let Some(known) = RECENT.lock().iter().find(|known| known.source == *source) {
+            return Ok(known.clone());
+        }
+        let regex = Arc::new(Self::new(source)?);
+        let mut recent = RECENT.lock();
+        recent.push_front(regex.clone());
+        while recent.len() > CACHED || recent.iter().map(|regex| regex.memory()).sum::<usize>() > CACHED_BYTES {
+            recent.pop_back();
+        }
+        Ok(regex)
+    }
+
+    fn new(source: &Regex) -> Result<Self> {
+        let mut speller = Speller { rest: &source.pattern, flags: source.flags, quoting: false, out: String::new() };
+        speller.pattern().map_err(|cause| {
+            let place = source.pattern[..source.pattern.len() - speller.rest.len()].chars().count();
+            Error::invalid(format!("the regular expression has {cause}, at character {place}"))
+        })?;
+        let limits = meta::Config::new().nfa_size_limit(Some(COMPILED_BYTES)).hybrid_cache_capacity(1 << 20);
+        let compiled = meta::Builder::new().configure(limits).build(&speller.out).map_err(|failure| {
+            let Some(syntax) = failure.syntax_error() else {
+                let message =
+                    format!("the regular expression passes the limit of {COMPILED_BYTES} bytes once compiled");
+                return Error::new(Code::LimitExceeded, message);
+            };
+            // The lines before the last show the respelled pattern.
+            let syntax = syntax.to_string();
+            let cause = syntax.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Error::invalid(format!("the regular expression is not valid: {cause}"))
+        })?;
+        Ok(Self { source: source.clone(), compiled })
+    }
+
+    pub fn memory(&self) -> usize {
+        self.compiled.memory_usage()
+    }
+
+    pub fn is_found_in(&self, stored: &[u8]) -> bool {
+        let text = match self.source.latin1 && !stored.is_ascii() {
+            true => Cow::Owned(stored.iter().copied().map(char::from).collect()),
+            false => String::from_utf8_lossy(stored),
+        };
+        self.compiled.is_match(&*text)
+    }
+}
+
+/// The error is what the expression has that is wrong.
+type Spelled<T = ()> = std::result::Result<T, &'static str>;
+
+/// What a backslash introduces.
+enum Escaped {
+    Character(char),
+    /// Spelled in brackets.
+    Class(String),
+}
+
+struct Speller<'a> {
+    rest: &'a str,
+    flags: u32,
+    /// Between `\Q` and `\E`.
+    quoting: bool,
+    out: String,
+}
+
+impl Speller<'_> {
+    fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    fn eat(&mut self, text: &str) -> bool {
+        self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn take(&mut self) -> Option<char> {
+        let next = self.rest.chars().next()?;
+        self.rest = &self.rest[next.len_utf8()..];
+        Some(next)
+    }
+
+    fn take_until(&mut self, end: char) -> Spelled<String> {
+        let (taken, rest) = self.rest.split_once(end).ok_or("a bracket that is not closed")?;
+        self.rest = rest;
+        Ok(taken.to_owned())
+    }
+
+    /// The next character that counts, and whether it is quoted.
+    fn token(&mut self) -> Option<(char, bool)> {
+        loop {
+            if !self.has(LITERAL) && self.eat(if self.quoting { r"\E" } else { r"\Q" }) {
+                self.quoting = !self.quoting;
+                continue;
+            }
+            match self.take()? {
+                next if self.quoting || self.has(LITERAL) => return Some((next, true)),
+                '#' if self.has(COMMENTS) => self.rest = self.rest.split_once('\n').map_or("", |(_, rest)| rest),
+                ' ' | '\t'..='\r' if self.has(COMMENTS) => {}
+                next => return Some((next, false)),
+            }
+        }
+    }
+
+    fn pattern(&mut self) -> Spelled {
+        // The flags to go back to at the end of each open group.
+        let mut outer_flags = Vec::new();
+        while let Some((next, quoted)) = self.token() {
+            match next {
+                _ if quoted => self.literal(next),
+                '(' if outer_flags.len() >= NESTING => return Err("more than the limit of 100 levels of groups"),
+                '(' => {
+                    let flags = self.flags;
+                    if self.group()? {
+                        outer_flags.push(flags);
+                        self.out.push_str("(?:");
+                    }
+                }
+                ')' => {
+                    self.flags = outer_flags.pop().ok_or("a closing parenthesis too many")?;
+                    self.out.push(')');
+                }
+                '[' => {
+                    let class = self.class(0)?;
+                    self.folded(&class);
+                }
+                '*' | '+' | '?' | '{' => self.repetition(next)?,
+                '|' => self.out.push('|'),
+                '.' if self.has(DOTALL) => self.out.push_str("(?s:.)"),
+                '.' if self.has(UNIX_LINES) => self.out.push_str(r"[^\n]"),
+                '.' => _ = write!(self.out, "[^{LINE_ENDS}]"),
+                '^' | '$' if self.has(MULTILINE) => {
+                    let mode = if self.has(UNIX_LINES) { "m" } else { "mR" };
+                    _ = write!(self.out, "(?{mode}:{next})");
+                }
+                '^' => self.out.push_str(r"\A"),
+                '$' => self.end_of_last_line(),
+                '\\' => self.escape()?,
+                _ => self.literal(next),
+            }
+        }
+        if outer_flags.is_empty() { Ok(()) } else { Err("a group that is not closed") }
+    }
+
+    /// Java's `$` also matches before a line end that ends the text.
+    fn end_of_last_line(&mut self) {
+        let ending = if self.has(UNIX_LINES) { r"\n".to_owned() } else { format!(r"\r\n|[{LINE_ENDS}]") };
+        _ = write!(self.out, r"(?:(?:{ending})?\z)");
+    }
+
+    /// After a parenthesis. Tells whether a group begins, which it does not if there are only flags.
+    fn group(&mut self) -> Spelled<bool> {
+        if !self.eat("?") {
+            return Ok(true);
+        }
+        if ["=", "!", "<=", "<!", ">"].iter().any(|kind| self.rest.starts_with(kind)) {
+            return Err("a look-around or an atomic group, which is not supported");
+        }
+        if self.eat("<") {
+            return self.take_until('>').map(|_| true);
+        }
+        let mut setting = true;
+        loop {
+            let flag = match self.take().ok_or("a group that is not closed")? {
+                ':' => return Ok(true),
+                ')' => return Ok(false),
+                '-' => {
+                    setting = false;
+                    continue;
+                }
+                'd' => UNIX_LINES,
+                'i' => CASE_INSENSITIVE,
+                'x' => COMMENTS,
+                'm' => MULTILINE,
+                's' => DOTALL,
+                'u' => UNICODE_CASE,
+                'U' => UNICODE_CLASSES,
+                _ => return Err("an unknown flag"),
+            };
+            self.flags = if setting { self.flags | flag } else { self.flags & !flag };
+        }
+    }
+
+    fn repetition(&mut self, first: char) -> Spelled {
+        self.out.push(first);
+        if first == '{' {
+            let counts = self.take_until('}')?;
+            if !counts.starts_with(|first: char| first.is_ascii_digit()) {
+                return Err("a repetition without a count");
+            }
+            _ = write!(self.out, "{counts}}}");
+        }
+        if self.eat("+") {
+            return Err("a possessive repetition, which is not supported");
+        }
+        // Whether there is a match does not depend on reluctance.
+        self.eat("?");
+        Ok(())
+    }
+
+    fn literal(&mut self, character: char) {
+        if self.has(CASE_INSENSITIVE) {
+            let class = format!("[{}]", self.range(character, character));
+            self.folded(&class);
+        } else {
+            _ = write!(self.out, r"\x{{{:x}}}", u32::from(character));
+        }
+    }
+
+    fn folded(&mut self, class: &str) {
+        let folds = self.has(CASE_INSENSITIVE) && self.has(UNICODE_CASE | UNICODE_CLASSES);
+        _ = if folds { write!(self.out, "(?i:{class})") } else { write!(self.out, "{class}") };
+    }
+
+    /// As it stands in brackets. Unless asked for more, Java ignores the case of ASCII letters alone.
+    fn range(&self, low: char, high: char) -> String {
+        let spell = |low: u32, high: u32| format!(r"\x{{{low:x}}}-\x{{{high:x}}}");
+        let mut spelled = spell(low.into(), high.into());
+        for (first, last) in [('a', 'z'), ('A', 'Z')] {
+            let (low, high) = (low.max(first), high.min(last));
+            if self.has(CASE_INSENSITIVE) && low <= high {
+                spelled += &spell(u32::from(low) ^ 0x20, u32::from(high) ^ 0x20);
+            }
+        }
+        spelled
+    }
+
+    /// After an opening bracket.
+    fn class(&mut self, depth: usize) -> Spelled<String> {
+        if depth >= NESTING {
+            return Err("more than the limit of 100 levels of brackets");
+        }
+        let mut class = String::from(if self.eat("^") { "[^" } else { "[" });
+        let empty = class.len();
+        loop {
+            let low = match self.token().ok_or("a bracket that is not closed")? {
+                (']', false) if class.len() > empty => return Ok(class + "]"),
+                ('[', false) => Escaped::Class(self.class(depth + 1)?),
+                ('&', false) if self.eat("&") => Escaped::Class("&&".to_owned()),
+                ('\\', false) => self.escaped()?,
+                (character, _) => Escaped::Character(character),
+            };
+            class += &match low {
+                Escaped::Class(inner) => inner,
+                Escaped::Character(low) => {
+                    let high = self.range_end()?.unwrap_or(low);
+                    self.range(low, high)
+                }
+            };
+        }
+    }
+
+    fn range_end(&mut self) -> Spelled<Option<char>> {
+        if self.quoting && self.eat(r"\E") {
+            self.quoting = false;
+        }
+        if self.quoting || self.rest.starts_with("-]") || self.rest.starts_with("-[") || !self.eat("-") {
+            return Ok(None);
+        }
+        match self.token().ok_or("a bracket that is not closed")? {
+            ('\\', false) => match self.escaped()? {
+                Escaped::Character(high) => Ok(Some(high)),
+                Escaped::Class(_) => Err("a range that ends in a class"),
+            },
+            (high, _) => Ok(Some(high)),
+        }
+    }
+
+    /// After a backslash outside brackets.
+    fn escape(&mut self) -> Spelled {
+        let words = if self.has(UNICODE_CLASSES) { "u" } else { "-u" };
+        match () {
+            _ if self.eat("A") || self.eat("G") => self.out.push_str(r"\A"),
+            _ if self.eat("z") => self.out.push_str(r"\z"),
+            _ if self.eat("Z") => self.end_of_last_line(),
+            _ if self.eat("b") => _ = write!(self.out, r"(?{words}:\b)"),
+            _ if self.eat("B") => _ = write!(self.out, r"(?{words}:\B)"),
+            _ if self.eat("R") => _ = write!(self.out, r"(?:\r\n|[{VERTICAL_SPACE}])"),
+            _ => match self.escaped()? {
+                Escaped::Character(character) => self.literal(character),
+                Escaped::Class(class) => self.folded(&class),
+            },
+        }
+        Ok(())
+    }
+
+    /// After a backslash, what may stand both in brackets and outside.
+    fn escaped(&mut self) -> Spelled<Escaped> {
+        let letter = self.take().ok_or("a backslash at its end")?;
+        let unicode = self.has(UNICODE_CLASSES);
+        let class = |members: &str| {
+            Ok(Escaped::Class(format!("[{}{members}]", if letter.is_ascii_uppercase() { "^" } else { "" })))
+        };
+        let code = match letter {
+            'd' | 'D' => return class(if unicode { r"\d" } else { "0-9" }),
+            's' | 'S' => return class(if unicode { r"\s" } else { r" \t-\r" }),
+            'w' | 'W' => return class(if unicode { r"\w" } else { "0-9A-Za-z_" }),
+            'h' | 'H' => return class(HORIZONTAL_SPACE),
+            'v' | 'V' => return class(VERTICAL_SPACE),
+            'p' | 'P' => return class(&self.property()?),
+            '1'..='9' | 'k' => return Err("a back-reference, which is not supported"),
+            't' => 9,
+            'n' => 10,
+            'f' => 12,
+            'r' => 13,
+            'a' => 7,
+            'e' => 27,
+            'c' => u32::from(self.take().ok_or("a control escape without its letter")?) ^ 64,
+            '0' => {
+                let most = if self.rest.starts_with(['0', '1', '2', '3']) { 3 } else { 2 };
+                let digits = self.rest.bytes().take(most).take_while(|digit| (b'0'..=b'7').contains(digit)).count();
+                self.number(digits, 8)?
+            }
+            'x' if self.eat("{") => u32::from_str_radix(&self.take_until('}')?, 16).map_err(|_| BAD_NUMBER)?,
+            'x' => self.number(2, 16)?,
+            'u' => match self.number(4, 16)? {
+                high @ 0xd800..0xdc00 if self.eat(r"\u") => {
+                    0x10000 + ((high & 0x3ff) << 10) + (self.number(4, 16)? & 0x3ff)
+                }
+                code => code,
+            },
+            _ if letter.is_ascii_alphabetic() => return Err("an unknown escape"),
+            _ => letter.into(),
+        };
+        char::from_u32(code).map(Escaped::Character).ok_or(BAD_NUMBER)
+    }
+
+    fn number(&mut self, digits: usize, radix: u32) -> Spelled<u32> {
+        let (digits, rest) = self.rest.split_at_checked(digits).ok_or(BAD_NUMBER)?;
+        self.rest = rest;
+        u32::from_str_radix(digits, radix).map_err(|_| BAD_NUMBER)
+    }
+
+    fn property(&mut self) -> Spelled<String> {
+        let name =
+            if self.eat("{") { self.take_until('}')? } else { self.take().map(String::from).unwrap_or_default() };
+        Ok(match &name[..] {
+            "Lower" | "Upper" if self.has(CASE_INSENSITIVE) && !self.has(UNICODE_CLASSES) => "[:alpha:]".to_owned(),
+            "Lower" | "Upper" | "Alpha" | "Digit" | "Punct" | "Space" | "Cntrl" if self.has(UNICODE_CLASSES) => {
+                format!(r"\p{{{name}}}")
+            }
+            "Alnum" if self.has(UNICODE_CLASSES) => r"\p{Alpha}\d".to_owned(),
+            "Lower" | "Upper" | "ASCII" | "Alpha" | "Digit" | "Alnum" | "Punct" | "Graph" | "Print" | "Blank"
+            | "Cntrl" | "XDigit" | "Space" => format!("[:{}:]", name.to_lowercase()),
+            _ => format!(r"\p{{{}}}", name.trim_start_matches("Is").trim_start_matches("java")),
+        })
+    }
+}
+
+const BAD_NUMBER: &str = "an escape that names no character";

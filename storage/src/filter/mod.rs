@@ -1,0 +1,179 @@
+//! Filters, with HBase's meanings.
+//!
+//! A filter is told of a row, judges its cells in order, and may veto the row at its end. Several filters count what
+//! they are shown, so which cells each one sees is part of the meaning.
+
+mod cell;
+mod compare;
+mod java_regex;
+mod row;
+mod tree;
+
+pub use cell::{Candidate, Step, Transform, Verdict};
+pub use compare::Test;
+pub use row::RowHint;
+
+use bytes::Bytes;
+use prost::Message;
+use rangebase_proto::{Cell, Error, Filter, Result, Selection};
+use std::collections::BTreeSet;
+use tree::{Node, Tree};
+
+/// The order in which row keys come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Forward,
+    Reverse,
+    Hashed,
+}
+
+/// What one part of a filter remembers. It travels in a scan's cursor.
+#[derive(Clone, PartialEq, Message)]
+pub struct Memory {
+    /// The part's index. Set only in a cursor.
+    #[prost(uint32, tag = "1")]
+    node: u32,
+    #[prost(uint64, tag = "2")]
+    count: u64,
+    /// It has seen the cell that it looks for.
+    #[prost(bool, tag = "3")]
+    found: bool,
+    /// The row has passed its test.
+    #[prost(bool, tag = "4")]
+    matched: bool,
+    /// It is against the row.
+    #[prost(bool, tag = "5")]
+    rejects: bool,
+    /// It will pass nothing more.
+    #[prost(bool, tag = "6")]
+    done: bool,
+    /// As a part of an OR, it asked to be spared this family, up to `spared_below` if that is set.
+    #[prost(bytes = "bytes", tag = "7")]
+    spared_family: Bytes,
+    #[prost(bytes = "bytes", optional, tag = "8")]
+    spared_below: Option<Bytes>,
+}
+
+/// A filter at work.
+pub struct Matcher<'a> {
+    tree: Tree<'a>,
+    state: State,
+}
+
+struct State {
+    /// By node.
+    memory: Vec<Memory>,
+    /// The timestamps of each DependentColumnFilter's column, by node. Such a row never spans pages.
+    timestamps: BTreeSet<(usize, i64)>,
+    order: Order,
+    seed: u64,
+}
+
+const ROOT: usize = 0;
+
+/// Whether the selection's filter is quick to prepare and to run.
+pub fn is_cheap(selection: Option<&Selection>) -> bool {
+    let filter = selection.and_then(|selection| selection.filter.as_deref());
+    filter.is_none_or(|filter| filter.encoded_len() <= 1024 && !tree::has_regex(filter))
+}
+
+impl<'a> Matcher<'a> {
+    pub fn of(selection: Option<&'a Selection>, order: Order) -> Result<Option<Self>> {
+        let filter = selection.and_then(|selection| selection.filter.as_deref());
+        filter.map(|filter| Self::new(filter, order, rand::random())).transpose()
+    }
+
+    /// `seed` decides which rows a RandomRowFilter takes.
+    pub fn new(filter: &'a Filter, order: Order, seed: u64) -> Result<Self> {
+        let tree = Tree::new(filter)?;
+        let state =
+            State { memory: vec![Memory::default(); tree.nodes.len()], timestamps: BTreeSet::new(), order, seed };
+        Ok(Self { tree, state })
+    }
+
+    /// Whether the rows from this one on need reading. `row` is a placement key.
+    pub fn row_hint(&self, row: &[u8]) -> RowHint {
+        if self.state.order == Order::Hashed || self.tree.ends_at_a_mismatch {
+            return RowHint::Read;
+        }
+        self.tree.row_hint(ROOT, row, self.state.order == Order::Reverse)
+    }
+
+    /// Tells whether the row's cells are wanted.
+    pub fn start_row(&mut self, row: &[u8]) -> bool {
+        for (node, memory) in self.tree.nodes.iter().zip(&mut self.state.memory) {
+            *memory = lasting(node, memory);
+        }
+        self.state.timestamps.clear();
+        !self.is_done() && self.tree.start_row(ROOT, &mut self.state, row)
+    }
+
+    pub fn cell(&mut self, cell: &Candidate<'_>) -> Verdict {
+        if self.is_done() { Verdict::reject(Step::Family) } else { self.tree.cell(ROOT, &mut self.state, cell) }
+    }
+
+    /// Whether a cell that passed is left out all the same.
+    pub fn hides(&self, family: &[u8], qualifier: &[u8]) -> bool {
+        self.tree.hidden_columns.contains(&(family, qualifier))
+    }
+
+    /// For a filter that `needs_whole_row`.
+    pub fn trim_row(&self, cells: &mut Vec<Cell>) {
+        let kept =
+            |timestamp| self.tree.dependents.iter().all(|&node| self.state.timestamps.contains(&(node, timestamp)));
+        cells.retain(|cell| kept(cell.timestamp));
+    }
+
+    /// Tells whether a row with passing cells is returned.
+    pub fn finish_row(&mut self) -> bool {
+        self.tree.finish_row(ROOT, &mut self.state)
+    }
+
+    /// Whether the scan is over.
+    pub fn is_done(&self) -> bool {
+        self.tree.is_done(ROOT, &self.state)
+    }
+
+    pub fn needs_whole_row(&self) -> bool {
+        !self.tree.dependents.is_empty()
+    }
+
+    /// Whether the cells after the first that passes can matter.
+    pub fn judges_rows(&self) -> bool {
+        self.tree.counts_cells
+    }
+
+    pub fn ends_at_a_mismatch(&self) -> bool {
+        self.tree.ends_at_a_mismatch
+    }
+
+    /// For going on inside a row.
+    pub fn memory(&self) -> Vec<Memory> {
+        sparse(self.state.memory.iter().cloned())
+    }
+
+    /// For going on at the next row.
+    pub fn lasting_memory(&self) -> Vec<Memory> {
+        sparse(self.tree.nodes.iter().zip(&self.state.memory).map(|(node, memory)| lasting(node, memory)))
+    }
+
+    pub fn recall(&mut self, saved: &[Memory]) -> Result<()> {
+        for memory in saved {
+            let place = self.state.memory.get_mut(memory.node as usize);
+            *place.ok_or_else(|| Error::invalid("the scan's cursor belongs to another filter"))? = memory.clone();
+        }
+        Ok(())
+    }
+}
+
+fn lasting(node: &Node<'_>, memory: &Memory) -> Memory {
+    match node {
+        Node::Page(_) | Node::WhileMatch(_) => Memory { count: memory.count, done: memory.done, ..Memory::default() },
+        _ => Memory::default(),
+    }
+}
+
+fn sparse(memories: impl Iterator<Item = Memory>) -> Vec<Memory> {
+    let used = (0..).zip(memories).filter(|(_, memory)| *memory != Memory::default());
+    used.map(|(node, memory)| Memory { node, ..memory }).collect()
+}

@@ -1,0 +1,159 @@
+//! A filter, checked and made ready to run.
+
+use super::compare::Test;
+use bytes::Bytes;
+use rangebase_proto::filter::Kind;
+use rangebase_proto::{
+    ColumnPaginationFilter, ColumnRangeFilter, ColumnValueFilter, Comparison, DependentColumnFilter, Error, Filter,
+    FuzzyKey, KeyRange, Result, SingleColumnValueFilter, comparison, limits,
+};
+
+/// Each may take megabytes and milliseconds to compile.
+const REGEXES: usize = 256;
+const REGEX_MEMORY: usize = 32 << 20;
+
+/// Children are indexes into the tree's nodes.
+pub enum Node<'a> {
+    /// Empty, it passes everything.
+    All(Vec<usize>),
+    Any(Vec<usize>),
+    Skip(usize),
+    WhileMatch(usize),
+    Row(Test<'a>),
+    Family(Test<'a>),
+    Qualifier(Test<'a>),
+    Value(Test<'a>),
+    SingleColumnValue(&'a SingleColumnValueFilter, Test<'a>),
+    ColumnValue(&'a ColumnValueFilter, Test<'a>),
+    DependentColumn(&'a DependentColumnFilter, Option<Test<'a>>),
+    /// Sorted and disjoint. A PrefixFilter is one range.
+    RowRanges(Vec<KeyRange>),
+    InclusiveStop(&'a Bytes),
+    Page(u64),
+    /// Sorted, and none is a prefix of another.
+    ColumnPrefixes(Vec<&'a Bytes>),
+    ColumnRange(&'a ColumnRangeFilter),
+    ColumnPagination(&'a ColumnPaginationFilter),
+    ColumnCount(u64),
+    KeyOnly {
+        length_as_value: bool,
+    },
+    FirstKeyOnly,
+    /// Sorted, as are the timestamps.
+    FirstKeyMatching(Vec<&'a Bytes>),
+    Timestamps(Vec<i64>),
+    RandomRow(f32),
+    FuzzyRow(&'a [FuzzyKey]),
+}
+
+#[derive(Default)]
+pub struct Tree<'a> {
+    /// The root comes first.
+    pub nodes: Vec<Node<'a>>,
+    pub hidden_columns: Vec<(&'a [u8], &'a [u8])>,
+    /// The nodes that are DependentColumnFilters.
+    pub dependents: Vec<usize>,
+    /// Some part must see the cells that others reject, so they are passed over only where HBase does so.
+    pub counts_cells: bool,
+    pub ends_at_a_mismatch: bool,
+    regexes: usize,
+    regex_memory: usize,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(filter: &'a Filter) -> Result<Self> {
+        let mut tree = Self::default();
+        tree.add(filter, true)?;
+        Ok(tree)
+    }
+
+    /// `in_lists`: only ANDs and ORs are above it. No others pass on a wish to drop cells at the end of the row.
+    fn add(&mut self, filter: &'a Filter, in_lists: bool) -> Result<usize> {
+        let index = self.nodes.len();
+        self.nodes.push(Node::FirstKeyOnly);
+        let mut add_all =
+            |filters: &'a [Filter]| filters.iter().map(|child| self.add(child, in_lists)).collect::<Result<_>>();
+        let node = match filter.kind.as_ref().ok_or_else(|| Error::invalid("a filter is of no known kind"))? {
+            Kind::Any(list) if !list.filters.is_empty() => Node::Any(add_all(&list.filters)?),
+            Kind::All(list) | Kind::Any(list) => Node::All(add_all(&list.filters)?),
+            Kind::Skip(child) => Node::Skip(self.add(child, false)?),
+            Kind::WhileMatch(child) => Node::WhileMatch(self.add(child, false)?),
+            Kind::Row(test) => Node::Row(self.test(Some(test))?),
+            Kind::Family(test) => Node::Family(self.test(Some(test))?),
+            Kind::Qualifier(test) => Node::Qualifier(self.test(Some(test))?),
+            Kind::Value(test) => Node::Value(self.test(Some(test))?),
+            Kind::SingleColumnValue(column) => {
+                if column.exclude_column && in_lists {
+                    self.hidden_columns.push((&column.family, &column.qualifier));
+                }
+                Node::SingleColumnValue(column, self.test(column.comparison.as_ref())?)
+            }
+            Kind::ColumnValue(column) => Node::ColumnValue(column, self.test(column.comparison.as_ref())?),
+            Kind::DependentColumn(column) => {
+                self.dependents.extend(in_lists.then_some(index));
+                Node::DependentColumn(column, column.comparison.as_ref().map(|test| self.test(Some(test))).transpose()?)
+            }
+            Kind::Prefix(prefix) => Node::RowRanges(vec![KeyRange::prefix(prefix)]),
+            Kind::RowRanges(list) => Node::RowRanges(KeyRange::unite(list.ranges.clone())),
+            Kind::InclusiveStop(row) => Node::InclusiveStop(row),
+            Kind::Page(rows) => Node::Page(*rows),
+            Kind::ColumnPrefixes(list) if list.values.is_empty() => Node::All(Vec::new()),
+            Kind::ColumnPrefixes(list) => {
+                let mut prefixes = sorted(&list.values);
+                prefixes.dedup_by(|longer, kept| longer.starts_with(kept));
+                Node::ColumnPrefixes(prefixes)
+            }
+            Kind::ColumnRange(range) => Node::ColumnRange(range),
+            Kind::ColumnPagination(page) => Node::ColumnPagination(page),
+            Kind::ColumnCount(limit) => Node::ColumnCount((*limit).into()),
+            Kind::KeyOnly(keys) => Node::KeyOnly { length_as_value: keys.length_as_value },
+            Kind::FirstKeyOnly(_) => Node::FirstKeyOnly,
+            Kind::FirstKeyMatchingQualifiers(list) => Node::FirstKeyMatching(sorted(&list.values)),
+            Kind::Timestamps(list) => Node::Timestamps(sorted(list.timestamps.iter().copied())),
+            Kind::RandomRow(random) => Node::RandomRow(random.chance),
+            Kind::FuzzyRow(fuzzy) => Node::FuzzyRow(checked_masks(&fuzzy.keys)?),
+        };
+        use Node::*;
+        self.ends_at_a_mismatch |= matches!(node, WhileMatch(_));
+        self.counts_cells |= matches!(node, Skip(_) | WhileMatch(_) | SingleColumnValue(..) | DependentColumn(..))
+            || matches!(node, ColumnPagination(_) | ColumnCount(_) | FirstKeyOnly | FirstKeyMatching(_));
+        self.nodes[index] = node;
+        Ok(index)
+    }
+
+    fn test(&mut self, comparison: Option<&'a Comparison>) -> Result<Test<'a>> {
+        let test = Test::required(comparison)?;
+        if let Some(memory) = test.regex_memory() {
+            (self.regexes, self.regex_memory) = (self.regexes + 1, self.regex_memory + memory);
+            limits::check("the filter", self.regexes, "regular expressions or more", REGEXES)?;
+            limits::check("the filter", self.regex_memory, "bytes of compiled regular expressions", REGEX_MEMORY)?;
+        }
+        Ok(test)
+    }
+}
+
+fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.into_iter().collect();
+    items.sort_unstable();
+    items
+}
+
+fn checked_masks(keys: &[FuzzyKey]) -> Result<&[FuzzyKey]> {
+    match keys.iter().all(|fuzzy| fuzzy.mask.len() == fuzzy.key.len() && fuzzy.mask.iter().all(|&byte| byte <= 1)) {
+        true => Ok(keys),
+        false => Err(Error::invalid("a fuzzy key needs a mask of its own length, of 0 (fixed) and 1 (any byte)")),
+    }
+}
+
+pub fn has_regex(filter: &Filter) -> bool {
+    let comparison = match &filter.kind {
+        Some(Kind::All(list) | Kind::Any(list)) => return list.filters.iter().any(has_regex),
+        Some(Kind::Skip(child) | Kind::WhileMatch(child)) => return has_regex(child),
+        Some(Kind::Row(test) | Kind::Family(test) | Kind::Qualifier(test) | Kind::Value(test)) => Some(test),
+        Some(Kind::SingleColumnValue(column)) => column.comparison.as_ref(),
+        Some(Kind::ColumnValue(column)) => column.comparison.as_ref(),
+        Some(Kind::DependentColumn(column)) => column.comparison.as_ref(),
+        _ => None,
+    };
+    comparison.is_some_and(|test| matches!(test.comparator, Some(comparison::Comparator::Regex(_))))
+}

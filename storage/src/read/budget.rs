@@ -1,0 +1,33 @@
+//! The work that one call may do, whether or not it finds anything.
+
+use crate::engine::Effort;
+use std::time::{Duration, Instant};
+
+/// A unit of work is one cell looked at, or so many of its bytes.
+const BYTES_PER_UNIT: usize = 256;
+
+pub struct Budget {
+    units_left: usize,
+    /// The clock catches what cannot be counted: tombstones, the disk and costly filters.
+    deadline: Option<Instant>,
+}
+
+impl Budget {
+    pub fn new(effort: Effort) -> Self {
+        let (units_left, time) = match effort {
+            Effort::Quick => (4_000, Some(Duration::from_millis(5))),
+            Effort::Paged | Effort::Background => (100_000, Some(Duration::from_millis(250))),
+            Effort::Full => (usize::MAX, None),
+        };
+        Self { units_left, deadline: time.map(|time| Instant::now() + time) }
+    }
+
+    #[inline]
+    pub fn spend(&mut self, bytes: usize) {
+        self.units_left = self.units_left.saturating_sub(1 + bytes / BYTES_PER_UNIT);
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.units_left == 0 || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+}

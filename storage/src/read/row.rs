@@ -1,0 +1,233 @@
+//! What a read returns of one row, in either form. Each cell meets, in this order: the choice of columns, expiry,
+//! the time range, the filter, the number of versions asked for, and the family's offset and limit.
+
+use super::plan::FamilyPlan;
+use super::{Budget, Plan};
+use crate::cursor::{Arena, Cells};
+use crate::expiry::Sieve;
+use crate::filter::{Candidate, Matcher, Step, Transform, Verdict};
+use bytes::Bytes;
+use rangebase_proto::{Cell, Result, limits};
+
+/// What a cell costs in a message beyond its strings.
+const CELL_OVERHEAD: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Want {
+    Cells,
+    /// Only whether the row has a cell that passes.
+    Existence,
+}
+
+/// Where to go on in a family: at this version of this column, or the first thing after it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Bookmark {
+    #[prost(bytes = "bytes", tag = "1")]
+    qualifier: Bytes,
+    #[prost(int64, tag = "2")]
+    timestamp: i64,
+    /// Cells that have passed in this column, and in this family.
+    #[prost(uint64, tag = "3")]
+    versions: u64,
+    #[prost(uint64, tag = "4")]
+    passed: u64,
+}
+
+pub struct RowReader<'a> {
+    pub plan: &'a Plan<'a>,
+    pub filter: Option<Matcher<'a>>,
+    want: Want,
+    pub now: i64,
+    pub budget: Budget,
+    /// A wide row is interrupted once `bytes` comes to this.
+    pub byte_limit: usize,
+    /// The size of all cells taken, in this row and those before it.
+    pub bytes: usize,
+    pub arena: Arena,
+    pub cells: Vec<Cell>,
+    /// The timestamp of the row's first passing cell.
+    pub found: Option<i64>,
+}
+
+/// How the reading of a column ended.
+enum Next {
+    Column,
+    Seek(Bytes),
+    Family,
+    Pause(i64),
+}
+
+impl<'a> RowReader<'a> {
+    pub fn new(plan: &'a Plan<'a>, filter: Option<Matcher<'a>>, want: Want, now: i64, budget: Budget) -> Self {
+        let (byte_limit, arena) = (limits::GET_RESULT_BYTES, Arena::default());
+        Self { plan, filter, want, now, budget, byte_limit, bytes: 0, arena, cells: Vec::new(), found: None }
+    }
+
+    /// Tells whether the filter lets the row's cells be read. `row` is the row key.
+    pub fn start_row(&mut self, row: &[u8]) -> bool {
+        self.found = None;
+        self.cells.clear();
+        self.filter.as_mut().is_none_or(|filter| filter.start_row(row))
+    }
+
+    /// Tells whether the row is returned. If so, `cells` holds what is not yet sent of it.
+    pub fn finish_row(&mut self) -> bool {
+        let Some(filter) = &mut self.filter else { return self.found.is_some() };
+        if filter.needs_whole_row() {
+            filter.trim_row(&mut self.cells);
+            self.found = self.cells.first().map(|cell| cell.timestamp);
+        }
+        self.found.is_some() && filter.finish_row()
+    }
+
+    /// Whether the row must be held in one piece until its end.
+    pub fn needs_whole_row(&self) -> bool {
+        self.filter.as_ref().is_some_and(Matcher::needs_whole_row)
+    }
+
+    /// Whether no further cell of the row can change the answer.
+    pub fn is_settled(&self) -> bool {
+        self.want == Want::Existence && self.found.is_some() && !self.filter.as_ref().is_some_and(Matcher::judges_rows)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= self.byte_limit || self.budget.is_spent()
+    }
+
+    /// Reads the family at `index` in the plan, of the row with the placement key `row`. If the bytes or the work
+    /// run out first, returns where to go on.
+    pub fn read_family<C: Cells>(
+        &mut self,
+        index: usize,
+        row: &[u8],
+        cells: &mut C,
+        from: Option<Bookmark>,
+    ) -> Result<Option<Bookmark>> {
+        let plan = &self.plan.families[index];
+        let mut sieve = Sieve::new(&plan.family.policy, row, self.now);
+        let mut mark = from.unwrap_or(Bookmark { timestamp: i64::MAX, ..Bookmark::default() });
+        let mut named = &plan.qualifiers[..];
+        let mut target = Some(std::mem::take(&mut mark.qualifier));
+        let mut resumed = target.clone();
+        loop {
+            let present = if plan.qualifiers.is_empty() {
+                let more = match target.take() {
+                    Some(target) => cells.seek(&target)?,
+                    None => cells.next_column()?,
+                };
+                if !more {
+                    return Ok(None);
+                }
+                true
+            } else {
+                if let Some(target) = target.take() {
+                    named = &named[named.partition_point(|name| *name < &target[..])..];
+                }
+                let Some(name) = named.split_off_first() else { return Ok(None) };
+                cells.find(name)?
+            };
+            if resumed.take().is_none_or(|qualifier| !present || qualifier != cells.qualifier()) {
+                (mark.timestamp, mark.versions) = (i64::MAX, 0);
+            }
+            let next = if present { self.read_column(plan, cells, &mut sieve, &mut mark)? } else { Next::Column };
+            match next {
+                Next::Family => return Ok(None),
+                Next::Pause(timestamp) => {
+                    return Ok(Some(Bookmark { qualifier: cells.qualifier().to_vec().into(), timestamp, ..mark }));
+                }
+                Next::Seek(qualifier) => target = Some(qualifier),
+                Next::Column => self.budget.spend(0),
+            }
+            if C::UNBOUNDED && self.is_full() {
+                let qualifier = target.unwrap_or_else(|| rangebase_proto::key_after(cells.qualifier()));
+                return Ok(Some(Bookmark { qualifier, timestamp: i64::MAX, versions: 0, passed: mark.passed }));
+            }
+        }
+    }
+
+    #[inline]
+    fn read_column<C: Cells>(
+        &mut self,
+        plan: &FamilyPlan<'_>,
+        cells: &mut C,
+        sieve: &mut Sieve<'_>,
+        mark: &mut Bookmark,
+    ) -> Result<Next> {
+        let newest_wanted = mark.timestamp.min(plan.timestamps.end - 1);
+        // Where a version's life depends on the newer ones, the sieve must see them all.
+        let leap =
+            if C::UNBOUNDED && plan.family.policy.judges_singly(cells.stamp()) { newest_wanted } else { i64::MAX };
+        sieve.start_column(cells.stamp());
+        let mut advanced = false;
+        while let Some(version) = cells.version() {
+            let timestamp = version.timestamp;
+            if timestamp < plan.timestamps.start {
+                break;
+            }
+            if C::UNBOUNDED && advanced && self.is_full() {
+                return Ok(Next::Pause(timestamp));
+            }
+            self.budget.spend(version.value.len());
+            advanced = timestamp <= newest_wanted;
+            if sieve.admit(timestamp, version.ttl_ms).is_some() && advanced {
+                let verdict = match &mut self.filter {
+                    None => Verdict::INCLUDE,
+                    Some(filter) => {
+                        let (family, qualifier) = (&plan.family.name, cells.qualifier());
+                        filter.cell(&Candidate { family, qualifier, timestamp, value: version.value })
+                    }
+                };
+                if verdict.include {
+                    mark.versions += 1;
+                    if mark.versions > self.plan.max_versions {
+                        break;
+                    }
+                    if mark.passed >= self.plan.window.end {
+                        return Ok(Next::Family);
+                    }
+                    if mark.passed >= self.plan.window.start {
+                        self.take(plan, cells, verdict.transform);
+                    }
+                    mark.passed += 1;
+                    // As in HBase, a filter goes on to see versions until one passes that is one too many.
+                    let plain = self.filter.is_none();
+                    if self.is_settled() || (plain && mark.passed == self.plan.window.end) {
+                        return Ok(Next::Family);
+                    }
+                    if plain && mark.versions == self.plan.max_versions {
+                        break;
+                    }
+                }
+                match verdict.step {
+                    Step::Version => {}
+                    Step::Column => break,
+                    Step::Seek(qualifier) => return Ok(Next::Seek(qualifier)),
+                    Step::Family => return Ok(Next::Family),
+                }
+            }
+            cells.next_version(leap)?;
+        }
+        Ok(Next::Column)
+    }
+
+    #[inline]
+    fn take(&mut self, plan: &FamilyPlan<'_>, cells: &mut impl Cells, transform: Transform) {
+        let Some(version) = cells.version() else { return };
+        let (family, timestamp, ttl_ms) = (&plan.family.name, version.timestamp, version.ttl_ms);
+        if self.filter.as_ref().is_some_and(|filter| filter.hides(family, cells.qualifier())) {
+            return;
+        }
+        self.found.get_or_insert(timestamp);
+        if self.want == Want::Existence && !self.needs_whole_row() {
+            return;
+        }
+        let (qualifier, value) = if self.filter.is_none() && plan.qualifiers.is_empty() {
+            cells.share(&mut self.arena)
+        } else {
+            let value = if self.want == Want::Cells { version.value } else { &[] };
+            (self.arena.copy(cells.qualifier()), transform.apply(value, &mut self.arena))
+        };
+        self.bytes += family.len() + qualifier.len() + value.len() + CELL_OVERHEAD;
+        self.cells.push(Cell { family: family.clone(), qualifier, timestamp, value, ttl_ms });
+    }
+}

@@ -1,0 +1,323 @@
+//! Pages of a scan.
+
+use super::row::Bookmark;
+use super::{Budget, Plan, RowReader, Want};
+use crate::cursor::{PackedCells, Rows};
+use crate::engine::{Effort, View};
+use crate::filter::{self, Matcher, Memory, Order, RowHint};
+use crate::survey::has_live_cell;
+use crate::value::Head;
+use crate::{Snapshot, Table, error};
+use bytes::Bytes;
+use prost::Message;
+use rangebase_proto::{
+    Code, Error, HASH_BYTES, KeyRange, Position, Result, Row, Scan, ScanCursor, ScanPage, key_after, limits,
+};
+
+/// A scan that has needed a second page is tried on the caller's thread only if its pages are this short.
+const QUICK_ROWS: u32 = 128;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scanned {
+    pub page: ScanPage,
+    /// The page ends inside a row, so the next one needs the same snapshot.
+    pub inside_row: bool,
+}
+
+/// The opaque part of a cursor.
+#[derive(Clone, PartialEq, Message)]
+struct State {
+    /// The filter's memory before the next row, or before the row in progress.
+    #[prost(message, repeated, tag = "1")]
+    filter: Vec<Memory>,
+    #[prost(message, optional, tag = "2")]
+    row: Option<RowInProgress>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct RowInProgress {
+    #[prost(bytes = "bytes", tag = "1")]
+    family: Bytes,
+    #[prost(message, required, tag = "2")]
+    bookmark: Bookmark,
+    #[prost(message, repeated, tag = "3")]
+    filter: Vec<Memory>,
+    /// The whole row is judged at one time.
+    #[prost(int64, tag = "4")]
+    now: i64,
+    #[prost(int64, optional, tag = "5")]
+    found: Option<i64>,
+}
+
+impl Table {
+    /// One page from within `region`, bounded by bytes and by work. If the cursor is inside a row and the snapshot is
+    /// not that of the previous page, the row starts again.
+    pub fn scan(
+        &self,
+        snapshot: &Snapshot,
+        region: &KeyRange,
+        scan: &Scan,
+        same_snapshot: bool,
+        now: i64,
+    ) -> Result<Scanned> {
+        self.page(View::of(snapshot, Effort::Paged), region, scan, same_snapshot, now)
+    }
+
+    /// A small page that ends between rows, or `None` if it needs the disk or much work.
+    pub fn scan_if_quick(&self, region: &KeyRange, scan: &Scan, now: i64) -> Option<Result<ScanPage>> {
+        let short = |cursor: &ScanCursor| cursor.lease == 0 && (1..=QUICK_ROWS).contains(&scan.page_rows);
+        if !scan.cursor.as_ref().is_none_or(short) || !filter::is_cheap(scan.selection.as_ref()) {
+            return None;
+        }
+        match self.page(View::of(&self.store().snapshot(), Effort::Quick), region, scan, false, now) {
+            Err(failure) if error::gave_up(&failure) => None,
+            result => Some(result.map(|scanned| scanned.page)),
+        }
+    }
+
+    fn page(&self, view: View<'_>, region: &KeyRange, scan: &Scan, same_snapshot: bool, now: i64) -> Result<Scanned> {
+        let plan = Plan::new(self, scan.selection.as_ref())?;
+        let hashed = self.schema().hash.is_some();
+        let order = match (hashed, scan.reverse) {
+            (true, _) => Order::Hashed,
+            (false, false) => Order::Forward,
+            (false, true) => Order::Reverse,
+        };
+        let mut filter = Matcher::of(scan.selection.as_ref(), order)?;
+        let state = scan.cursor.as_ref().map_or(&[][..], |cursor| &cursor.state);
+        let state =
+            State::decode(state).map_err(|_| Error::invalid("the scan's cursor is not one that a page gave"))?;
+        if let Some(filter) = &mut filter {
+            filter.recall(&state.filter)?;
+        }
+        if state.row.is_some() && view.effort == Effort::Quick {
+            return Err(error::give_up());
+        }
+        let want = if scan.count_only { Want::Existence } else { Want::Cells };
+        let mut pager = Pager {
+            scan,
+            reader: RowReader::new(&plan, filter, want, now, Budget::new(view.effort)),
+            page: ScanPage::default(),
+            page_bytes: match scan.page_bytes {
+                0 => limits::DEFAULT_PAGE_BYTES,
+                bytes => limits::PAGE_BYTES.min(bytes as usize),
+            },
+            hash_bytes: if hashed { HASH_BYTES } else { 0 },
+            effort: view.effort,
+            now,
+        };
+
+        let (Some(first), Some(last)) = (scan.ranges.first(), scan.ranges.last()) else {
+            return Ok(Scanned::default());
+        };
+        let remaining = match scan.position() {
+            Position::At(key) => KeyRange::new(key.to_vec(), ""),
+            Position::Before(key) => KeyRange::new("", key.to_vec()),
+        };
+        let span = KeyRange::new(first.start.clone(), last.end.clone()).intersect(&remaining);
+        let stop = match span.and_then(|span| span.intersect(region)) {
+            Some(span) => {
+                let families = plan.families.iter().map(|chosen| &*chosen.family.cells);
+                pager.fill(Rows::new(view, families, &span, scan.reverse)?, state.row, same_snapshot)?
+            }
+            None => Stop::RegionEnd,
+        };
+        Ok(pager.finish(stop, region))
+    }
+}
+
+struct Pager<'a> {
+    scan: &'a Scan,
+    reader: RowReader<'a>,
+    page: ScanPage,
+    page_bytes: usize,
+    hash_bytes: usize,
+    effort: Effort,
+    now: i64,
+}
+
+/// Why a page ends. A position is as in a cursor.
+enum Stop {
+    At(Bytes),
+    InsideRow(Bytes, State),
+    RegionEnd,
+    ScanEnd,
+    FilterEnd,
+}
+
+impl Pager<'_> {
+    fn fill(&mut self, mut rows: Rows<'_>, mut resumed: Option<RowInProgress>, same_snapshot: bool) -> Result<Stop> {
+        let (scan, mut whole_rows) = (self.scan, 0);
+        // Even under the same snapshot the row is gone if its family has been dropped.
+        let is_still_there = |cursor: &ScanCursor| rows.row().is_some_and(|row| self.at(row) == cursor.position);
+        if let Some(lost) = resumed.take_if(|_| !same_snapshot || !scan.cursor.as_ref().is_some_and(is_still_there)) {
+            self.page.row_restarted = lost.found.is_some() && !scan.count_only;
+        }
+        while let Some(row) = rows.row() {
+            self.reader.budget.spend(row.len());
+            let range = scan.ranges.get(scan.ranges.partition_point(|range| !range.ends_after(row)));
+            let hint = match &self.reader.filter {
+                _ if !range.is_some_and(|range| range.contains(row)) => RowHint::SkipTo(self.past(row)),
+                Some(filter) if resumed.is_none() => filter.row_hint(row),
+                _ => RowHint::Read,
+            };
+            match hint {
+                RowHint::End => return Ok(Stop::FilterEnd),
+                RowHint::SkipTo(position) => {
+                    let Some(position) = self.within_ranges(position) else { return Ok(Stop::ScanEnd) };
+                    if self.reader.budget.is_spent() {
+                        return Ok(Stop::At(position));
+                    }
+                    rows.skip_to(&position)?;
+                    continue;
+                }
+                RowHint::Read => {}
+            }
+            let before = self.page.rows.len() as u64 + self.page.rows_counted;
+            if let Some(stop) = self.read_row(&rows, row, resumed.take())? {
+                return Ok(stop);
+            }
+            whole_rows += self.page.rows.len() as u64 + self.page.rows_counted - before;
+            if self.reader.filter.as_ref().is_some_and(Matcher::is_done) {
+                return Ok(Stop::FilterEnd);
+            }
+            self.reader.byte_limit = self.page_bytes;
+            if (scan.page_rows > 0 && whole_rows >= scan.page_rows.into()) || self.reader.is_full() {
+                return Ok(Stop::At(self.past(row)));
+            }
+            rows.advance()?;
+        }
+        Ok(Stop::RegionEnd)
+    }
+
+    /// Adds the present row to the page, or as much of it as fits.
+    fn read_row(&mut self, rows: &Rows<'_>, row: &[u8], resumed: Option<RowInProgress>) -> Result<Option<Stop>> {
+        let (plan, reader) = (self.reader.plan, &mut self.reader);
+        let row_key = row.get(self.hash_bytes..).unwrap_or_default();
+        let memory_before = reader.filter.as_ref().map(Matcher::lasting_memory).unwrap_or_default();
+        let sent_before = resumed.as_ref().is_some_and(|row| row.found.is_some()) && !self.scan.count_only;
+        let bytes_before = reader.bytes;
+        reader.now = resumed.as_ref().map_or(self.now, |row| row.now);
+        if let Some(resumed) = &resumed {
+            reader.found = resumed.found;
+            reader.filter.as_mut().map(|filter| filter.recall(&resumed.filter)).transpose()?;
+        } else {
+            let mut stored = false;
+            for index in 0..plan.families.len() {
+                stored = stored || rows.head(index)?.is_some();
+            }
+            // A row that awaits a sweep must not be the one that ends the scan.
+            let families = plan.families.iter().map(|chosen| chosen.family);
+            let may_end = reader.filter.as_ref().is_some_and(Matcher::ends_at_a_mismatch);
+            if !stored || (may_end && !has_live_cell(rows, families, reader.now)?) {
+                return Ok(None);
+            }
+            self.page.rows_examined += 1;
+            if !reader.start_row(row_key) {
+                self.page.rows_filtered += 1;
+                return Ok(None);
+            }
+        }
+
+        let whole = reader.needs_whole_row();
+        reader.byte_limit = if whole { bytes_before + limits::MUTATION_BYTES } else { self.page_bytes };
+        for (index, chosen) in plan.families.iter().enumerate() {
+            let name = &chosen.family.name;
+            if reader.is_settled() || resumed.as_ref().is_some_and(|row| *name < row.family) {
+                continue;
+            }
+            let mut from = resumed.as_ref().filter(|row| row.family == name).map(|row| row.bookmark.clone());
+            loop {
+                from = match rows.head(index)? {
+                    None => None,
+                    Some(Head::Packed { stamp, cells }) => {
+                        reader.read_family(index, row, &mut PackedCells::new(stamp, cells)?, from)?
+                    }
+                    Some(Head::Wide(_)) => reader.read_family(index, row, &mut rows.wide_cells(index), from)?,
+                };
+                let Some(bookmark) = &from else { break };
+                if self.effort == Effort::Quick {
+                    return Err(error::give_up());
+                }
+                if !whole {
+                    let filter = reader.filter.as_ref().map(Matcher::memory).unwrap_or_default();
+                    let (family, bookmark, now, found) = (name.clone(), bookmark.clone(), reader.now, reader.found);
+                    let progress = RowInProgress { family, bookmark, filter, now, found };
+                    if !reader.cells.is_empty() {
+                        self.push(row_key, true);
+                    }
+                    return Ok(Some(Stop::InsideRow(
+                        self.at(row),
+                        State { filter: memory_before, row: Some(progress) },
+                    )));
+                }
+                if reader.bytes >= reader.byte_limit {
+                    return Err(too_large_for_dependent_column());
+                }
+                // The row cannot be left halfway, so it is finished past the budget and ends the page.
+                (reader.budget, self.page_bytes) = (Budget::new(Effort::Full), 0);
+            }
+        }
+
+        if !reader.finish_row() {
+            reader.bytes = bytes_before;
+            self.page.rows_filtered += 1;
+            self.page.row_withdrawn |= sent_before;
+        } else if self.scan.count_only {
+            self.page.rows_counted += 1;
+        } else {
+            self.push(row_key, false);
+        }
+        Ok(None)
+    }
+
+    fn push(&mut self, row_key: &[u8], partial: bool) {
+        // The next row is likely to be as long as this one.
+        let room = Vec::with_capacity(self.reader.cells.len().min(64));
+        let cells = std::mem::replace(&mut self.reader.cells, room);
+        self.reader.bytes += row_key.len();
+        self.page.rows.push(Row { key: self.reader.arena.copy(row_key), cells, partial });
+    }
+
+    fn at(&self, row: &[u8]) -> Bytes {
+        if self.scan.reverse { key_after(row) } else { Bytes::copy_from_slice(row) }
+    }
+
+    fn past(&self, row: &[u8]) -> Bytes {
+        if self.scan.reverse { Bytes::copy_from_slice(row) } else { key_after(row) }
+    }
+
+    /// The first position from this one on that the scan's ranges cover.
+    fn within_ranges(&self, position: Bytes) -> Option<Bytes> {
+        let ranges = &self.scan.ranges;
+        if self.scan.reverse {
+            let range = ranges[..ranges.partition_point(|range| range.start < position)].last()?;
+            Some(if range.ends_after(&position) { position } else { range.end.clone() })
+        } else {
+            let range = ranges.get(ranges.partition_point(|range| !range.ends_after(&position)))?;
+            Some(position.max(range.start.clone()))
+        }
+    }
+
+    fn finish(mut self, stop: Stop, region: &KeyRange) -> Scanned {
+        let inside_row = matches!(stop, Stop::InsideRow(..));
+        self.page.ended_by_filter = matches!(stop, Stop::FilterEnd);
+        let edge = if self.scan.reverse { &region.start } else { &region.end };
+        let filter = self.reader.filter.as_ref().map(Matcher::lasting_memory).unwrap_or_default();
+        let between_rows = |position| Some((self.within_ranges(position)?, State { filter, row: None }));
+        let next = match stop {
+            Stop::InsideRow(position, state) => Some((position, state)),
+            Stop::At(position) => between_rows(position),
+            Stop::RegionEnd if !edge.is_empty() => between_rows(edge.clone()),
+            Stop::RegionEnd | Stop::ScanEnd | Stop::FilterEnd => None,
+        };
+        self.page.next =
+            next.map(|(position, state)| ScanCursor { position, state: state.encode_to_vec().into(), lease: 0 });
+        Scanned { page: self.page, inside_row }
+    }
+}
+
+fn too_large_for_dependent_column() -> Error {
+    let limit = limits::MUTATION_BYTES;
+    Error::new(Code::LimitExceeded, format!("a row passes the limit of {limit} bytes for a DependentColumnFilter"))
+}

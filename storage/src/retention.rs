@@ -1,0 +1,99 @@
+//! The history of a region's version limits and TTLs.
+//!
+//! A change of settings rewrites no cell. Yet reads answer as if every column had been cleaned at that moment, under
+//! the old settings and then under the new. Each column is stamped with the schema version of its last write, which
+//! really cleaned it; the changes made since then are replayed over it. So a raised limit revives nothing, and
+//! cells written afterwards get the raised limit whatever their timestamps.
+
+use bytes::Bytes;
+use rangebase_proto::{FamilySchema, KeyRange, TableSchema};
+
+/// Replicated with each region, and copied at a split.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Retention {
+    /// For any one row and family, oldest first.
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) changes: Vec<Change>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Change {
+    #[prost(uint64, tag = "1")]
+    pub family_id: u64,
+    #[prost(uint64, tag = "2")]
+    pub schema_version: u64,
+    #[prost(int64, tag = "3")]
+    pub at: i64,
+    #[prost(message, required, tag = "4")]
+    pub before: Rule,
+    #[prost(message, required, tag = "5")]
+    pub after: Rule,
+    /// Regions take a change at different times, and may merge later.
+    #[prost(message, required, tag = "6")]
+    pub rows: KeyRange,
+}
+
+/// Which versions of a column a family keeps.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub(crate) struct Rule {
+    #[prost(uint32, tag = "1")]
+    pub max_versions: u32,
+    #[prost(uint32, tag = "2")]
+    pub min_versions: u32,
+    #[prost(uint64, optional, tag = "3")]
+    pub ttl_ms: Option<u64>,
+}
+
+impl Rule {
+    pub fn of(family: &FamilySchema) -> Self {
+        Self { max_versions: family.max_versions.max(1), min_versions: family.min_versions, ttl_ms: family.ttl_ms }
+    }
+}
+
+impl Retention {
+    pub fn after_change(&self, old: &TableSchema, new: &TableSchema, now: i64) -> Retention {
+        let mut changes = self.changes.clone();
+        changes.retain(|change| new.families.iter().any(|family| family.id == change.family_id));
+        changes.extend(new.families.iter().filter_map(|family| {
+            let before = Rule::of(old.families.iter().find(|earlier| earlier.id == family.id)?);
+            let (after, rows) = (Rule::of(family), KeyRange::default());
+            let change = Change { family_id: family.id, schema_version: new.version, at: now, before, after, rows };
+            (before != after).then_some(change)
+        }));
+        Self { changes }
+    }
+
+    /// The history of this region and its `right` neighbour, which starts at `boundary`, once they are one.
+    /// Both must be at the same schema version.
+    pub fn merge(&self, right: &Retention, boundary: &[u8]) -> Retention {
+        if self == right {
+            return self.clone();
+        }
+        let boundary = Bytes::copy_from_slice(boundary);
+        let sides = [(self, KeyRange::new("", boundary.clone())), (right, KeyRange::new(boundary, ""))];
+        let clipped = sides.iter().flat_map(|(side, range)| {
+            side.changes.iter().filter_map(|change| Some(Change { rows: change.rows.intersect(range)?, ..*change }))
+        });
+        Self { changes: clipped.collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use prost::Message;
+
+    #[test]
+    fn the_encoding_is_pinned() {
+        let schema = |version, ttl_ms| TableSchema {
+            version,
+            families: vec![FamilySchema { id: 4, max_versions: 3, min_versions: 1, ttl_ms, ..Default::default() }],
+            ..Default::default()
+        };
+        let left = Retention::default().after_change(&schema(1, Some(5)), &schema(2, None), 9);
+        assert_eq!(
+            left.merge(&Retention::default(), b"m").encode_to_vec(),
+            b"\x0a\x19\x08\x04\x10\x02\x18\x09\x22\x06\x08\x03\x10\x01\x18\x05\x2a\x04\x08\x03\x10\x01\x32\x03\x12\x01m"
+        );
+    }
+}

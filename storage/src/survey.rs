@@ -1,0 +1,152 @@
+//! Walks over a whole range: its size and middle, its checksum, and its live rows.
+
+use crate::cursor::{Cells, PackedCells, Rows};
+use crate::engine::{Effort, View};
+use crate::expiry::{NEVER, Sieve};
+use crate::table::Family;
+use crate::value::{Head, Version, weight};
+use crate::{Snapshot, Table};
+use bytes::Bytes;
+use rangebase_proto::{KeyRange, Result};
+use xxhash_rust::xxh3::Xxh3;
+
+/// The middle is found to within about one part in so many of the size.
+const SAMPLES: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Survey {
+    /// Uncompressed keys and values, with the expired cells that are not yet swept.
+    pub bytes: u64,
+    /// The row that divides the bytes most evenly. It is never the first, so `None` below two rows.
+    pub middle: Option<Bytes>,
+    /// From when a sweep would remove something.
+    pub next_expiry: Option<i64>,
+}
+
+impl Table {
+    pub fn survey(&self, snapshot: &Snapshot, range: &KeyRange, now: i64) -> Result<Survey> {
+        let mut rows = self.background_rows(snapshot, range)?;
+        let (mut bytes, mut next_expiry) = (0, NEVER);
+        // Rows at least `stride` apart, each with the bytes before it.
+        let (mut samples, mut stride) = (Vec::<(u64, Bytes)>::new(), 1);
+        while let Some(row) = rows.row() {
+            let before = bytes;
+            for (index, family) in self.families().iter().enumerate() {
+                let Some(head) = rows.head(index)? else { continue };
+                bytes += row.len() as u64;
+                if let Head::Wide(totals) = head
+                    && !totals.cell_ttls
+                    && family.policy.keeps_everything()
+                {
+                    bytes += totals.bytes;
+                    continue;
+                }
+                visit_cells(&rows, index, family, now, |qualifier, version, end| {
+                    bytes += weight(qualifier, version.value);
+                    next_expiry = next_expiry.min(end.unwrap_or(now));
+                    true
+                })?;
+            }
+            if bytes > before && before >= samples.last().map_or(1, |last| last.0 + stride) {
+                samples.push((before, Bytes::copy_from_slice(row)));
+                if samples.len() > 2 * SAMPLES {
+                    stride = bytes / SAMPLES as u64;
+                    samples.dedup_by(|next, kept| next.0 < kept.0 + stride);
+                }
+            }
+            rows.advance()?;
+        }
+        let middle = samples.into_iter().min_by_key(|(before, _)| before.abs_diff(bytes / 2)).map(|(_, row)| row);
+        Ok(Survey { bytes, middle, next_expiry: (next_expiry != NEVER).then_some(next_expiry) })
+    }
+
+    /// A hash of the live cells, whatever the form of their rows.
+    pub fn checksum(&self, snapshot: &Snapshot, range: &KeyRange, now: i64) -> Result<u64> {
+        let mut rows = self.background_rows(snapshot, range)?;
+        let mut hash = Xxh3::new();
+        while let Some(row) = rows.row() {
+            for (index, family) in self.families().iter().enumerate() {
+                visit_cells(&rows, index, family, now, |qualifier, version, end| {
+                    if end.is_some() {
+                        let strings = [row, &family.name, qualifier, version.value];
+                        let ttl = version.ttl_ms.map_or(0, |ttl| ttl.saturating_add(1));
+                        hash.update(strings.map(|string| (string.len() as u32).to_le_bytes()).as_flattened());
+                        hash.update([version.timestamp.to_le_bytes(), ttl.to_le_bytes()].as_flattened());
+                        strings.iter().for_each(|string| hash.update(string));
+                    }
+                    true
+                })?;
+            }
+            rows.advance()?;
+        }
+        Ok(hash.digest())
+    }
+
+    /// Shows `visit` the placement key of each row with a live cell, until it returns false.
+    pub fn visit_rows(
+        &self,
+        snapshot: &Snapshot,
+        range: &KeyRange,
+        now: i64,
+        visit: &mut dyn FnMut(&[u8]) -> bool,
+    ) -> Result<()> {
+        let mut rows = self.background_rows(snapshot, range)?;
+        while let Some(row) = rows.row() {
+            if has_live_cell(&rows, self.families().iter().map(|family| &**family), now)? && !visit(row) {
+                break;
+            }
+            rows.advance()?;
+        }
+        Ok(())
+    }
+
+    fn background_rows<'a>(&'a self, snapshot: &'a Snapshot, range: &KeyRange) -> Result<Rows<'a>> {
+        let families = self.families().iter().map(|family| &*family.cells);
+        Rows::new(View::of(snapshot, Effort::Background), families, range, false)
+    }
+}
+
+/// `families` are those that `rows` walks.
+pub fn has_live_cell<'a>(rows: &Rows<'_>, families: impl Iterator<Item = &'a Family>, now: i64) -> Result<bool> {
+    for (index, family) in families.enumerate() {
+        if !visit_cells(rows, index, family, now, |_, _, end| end.is_none())? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn visit_cells(
+    rows: &Rows<'_>,
+    index: usize,
+    family: &Family,
+    now: i64,
+    visit: impl FnMut(&[u8], Version<'_>, Option<i64>) -> bool,
+) -> Result<bool> {
+    let sieve = Sieve::new(&family.policy, rows.row().unwrap_or_default(), now);
+    match rows.head(index)? {
+        None => Ok(true),
+        Some(Head::Packed { stamp, cells }) => judge(PackedCells::new(stamp, cells)?, sieve, visit),
+        Some(Head::Wide(_)) => judge(rows.wide_cells(index), sieve, visit),
+    }
+}
+
+/// Shows `visit` each stored cell with the time when it will die, or `None` if it has. Returns false if `visit` did.
+pub fn judge(
+    mut cells: impl Cells,
+    mut sieve: Sieve<'_>,
+    mut visit: impl FnMut(&[u8], Version<'_>, Option<i64>) -> bool,
+) -> Result<bool> {
+    let mut more = cells.seek(&[])?;
+    while more {
+        sieve.start_column(cells.stamp());
+        while let Some(version) = cells.version() {
+            if !visit(cells.qualifier(), version, sieve.admit(version.timestamp, version.ttl_ms)) {
+                return Ok(false);
+            }
+            cells.next_version(i64::MAX)?;
+        }
+        more = cells.next_column()?;
+    }
+    Ok(true)
+}

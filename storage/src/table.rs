@@ -1,0 +1,78 @@
+//! A table as one region sees it. Its reads and upkeep are in the modules named for them.
+
+use crate::engine::ColumnFamily;
+use crate::expiry::Policy;
+use crate::retention::Rule;
+use crate::{Retention, Store};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rangebase_proto::{Result, TableSchema};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// One region's schema and retention, with the handles of its families. Cheap to clone.
+#[derive(Clone)]
+pub struct Table(Arc<Parts>);
+
+struct Parts {
+    store: Store,
+    schema: Arc<TableSchema>,
+    retention: Retention,
+    /// In the schema's order, which is by name.
+    families: Vec<Arc<Family>>,
+}
+
+pub(crate) struct Family {
+    pub name: Bytes,
+    pub cells: Arc<ColumnFamily>,
+    pub policy: Policy,
+}
+
+impl Table {
+    pub(crate) fn new(store: Store, schema: TableSchema, retention: Retention, cells: Vec<Arc<ColumnFamily>>) -> Self {
+        let families = schema.families.iter().zip(cells).map(|(family, cells)| {
+            let changes = retention.changes.iter().filter(|change| change.family_id == family.id).cloned().collect();
+            let policy = Policy { rule: Rule::of(family), changes, stamp: schema.version };
+            Arc::new(Family { name: intern(&family.name), cells, policy })
+        });
+        let families = families.collect();
+        Self(Arc::new(Parts { store, schema: Arc::new(schema), retention, families }))
+    }
+
+    pub fn schema(&self) -> &Arc<TableSchema> {
+        &self.0.schema
+    }
+
+    pub fn retention(&self) -> &Retention {
+        &self.0.retention
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub(crate) fn families(&self) -> &[Arc<Family>] {
+        &self.0.families
+    }
+
+    pub(crate) fn family(&self, name: &[u8]) -> Result<&Arc<Family>> {
+        match self.families().iter().find(|family| family.name == name) {
+            Some(family) => Ok(family),
+            None => Err(self.schema().family(name).err().unwrap_or_default()),
+        }
+    }
+
+    pub(crate) fn family_by_id(&self, id: u64) -> Option<&Arc<Family>> {
+        self.families().iter().find(|family| family.cells.id == id)
+    }
+}
+
+/// Every cell of every answer carries its family's name. A static one is cloned without a count that all threads
+/// would fight over, at the price of keeping each distinct name until the process ends.
+fn intern(name: &str) -> Bytes {
+    static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock();
+    let kept = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
+    names.insert(kept);
+    Bytes::from_static(kept.as_bytes())
+}

@@ -1,0 +1,100 @@
+//! Moves a range of a table between stores, as SSTables named `FAMILY_ID-PART.sst`.
+
+use crate::engine::{ColumnFamily, Effort, View};
+use crate::{Snapshot, Table, error, key};
+use rangebase_proto::{Error, KeyRange, Result};
+use rocksdb::{ErrorKind, IngestExternalFileOptions, SstFileWriter, WriteBatch};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+const PART_BYTES: u64 = 64 << 20;
+
+impl Table {
+    /// Writes the range into the empty folder `dir`, exactly as it is stored.
+    pub fn export(&self, snapshot: &Snapshot, range: &KeyRange, dir: &Path) -> Result<()> {
+        let (low, high) = key::bounds(range);
+        for family in self.families() {
+            let layout = family.cells.layout.lock().1;
+            let options = self.store().0.memory.family_options(layout)?;
+            let mut iterator = View::of(snapshot, Effort::Background).iterator(&family.cells, &low, &high, 0);
+            iterator.seek(&low);
+            let mut part = 0;
+            while iterator.valid() {
+                let mut writer = SstFileWriter::create(&options);
+                writer.open(dir.join(format!("{}-{part}.sst", family.cells.id))).map_err(error::engine)?;
+                while let Some((key, value)) = iterator.item().filter(|_| writer.file_size() < PART_BYTES) {
+                    writer.put(key, value).map_err(error::engine)?;
+                    iterator.next();
+                }
+                writer.finish().map_err(error::engine)?;
+                part += 1;
+            }
+            iterator.status().map_err(error::engine)?;
+        }
+        Ok(())
+    }
+
+    /// Replaces all of `range` with the files in `dir`, or with nothing, durably. The files stay where they are, and
+    /// the call is safe to repeat after a crash. Until it returns, the range holds anything, even to older snapshots.
+    pub fn replace_range(&self, range: &KeyRange, dir: Option<&Path>) -> Result<()> {
+        let files = dir.map(|dir| self.files_by_family(dir)).transpose()?.unwrap_or_default();
+        let (low, high) = key::bounds(range);
+        let store = self.store();
+        // Deleting and ingesting files are durable at once, and must not overtake the caller's record of intent.
+        store.barrier()?;
+        for family in self.families() {
+            store.unless_dropped(&family.cells, self.clear(&family.cells, &low, &high))?;
+        }
+        store.barrier()?;
+        for family in self.families() {
+            if let Some(paths) = files.get(&family.cells.id) {
+                store.unless_dropped(&family.cells, ingest(&family.cells, paths))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn clear(&self, family: &ColumnFamily, low: &[u8], high: &[u8]) -> Result<()> {
+        // Files first: one of them could hold the new tombstone, and its loss would uncover older cells.
+        // Only a compaction tells blob files what in them is garbage.
+        if family.property("rocksdb.live-blob-file-size") == 0 {
+            family.db().delete_file_in_range_cf(family.handle(), low, high).map_err(error::engine)?;
+        }
+        let mut iterator = View::LATEST.iterator(family, low, high, Effort::Quick.skip_limit());
+        iterator.seek(low);
+        if !iterator.valid() && iterator.status().is_ok() {
+            return Ok(());
+        }
+        let mut batch = WriteBatch::default();
+        self.store().0.reclaimer.clear(&mut batch, family, low, high);
+        self.store().0.engine.write(batch)
+    }
+
+    fn files_by_family(&self, dir: &Path) -> Result<BTreeMap<u64, Vec<PathBuf>>> {
+        let mut files = BTreeMap::<u64, Vec<PathBuf>>::new();
+        for entry in std::fs::read_dir(dir).map_err(error::io)? {
+            let path = entry.map_err(error::io)?.path();
+            if path.extension().is_some_and(|extension| extension == "sst") {
+                let id = path.file_name().and_then(|name| name.to_str()?.split_once('-')?.0.parse().ok());
+                let id = id.ok_or_else(|| Error::invalid(format!("{} names no family", path.display())))?;
+                files.entry(id).or_default().push(path);
+            }
+        }
+        Ok(files)
+    }
+}
+
+/// An ingest that overlaps a memtable would stop every writer while it flushes, so the flush is made apart.
+fn ingest(family: &ColumnFamily, paths: &[PathBuf]) -> Result<()> {
+    let mut options = IngestExternalFileOptions::default();
+    options.set_allow_blocking_flush(false);
+    let attempt = || family.db().ingest_external_file_cf_opts(family.handle(), &options, paths.to_vec());
+    match attempt() {
+        Err(overlap) if overlap.kind() == ErrorKind::InvalidArgument => {
+            family.flush()?;
+            attempt()
+        }
+        result => result,
+    }
+    .map_err(error::engine)
+}

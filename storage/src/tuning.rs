@@ -1,0 +1,122 @@
+//! RocksDB's options. `docs/architecture.md` gives the reasons that do not fit here.
+
+use crate::error;
+use rangebase_proto::{Compression, FamilySchema, Result};
+use rocksdb::statistics::StatsLevel;
+use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, LogLevel, Options, WriteBufferManager};
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// Values from this size on go to blob files, which compaction does not rewrite.
+pub const BLOB_BYTES: usize = 64 * KIB;
+/// The share of blob files, oldest first, whose live values an ordinary compaction moves.
+pub const BLOB_AGE_CUTOFF: f64 = 0.25;
+/// With ten bits, three overlapping files let 3% of absent rows through.
+const BLOOM_BITS: f64 = 16.0;
+
+/// How the memory budget is spent.
+pub struct Memory {
+    /// Blocks, indexes and Bloom filters. Memtables are charged to it too.
+    cache: Cache,
+    memtables: WriteBufferManager,
+    memtable_budget: usize,
+}
+
+impl Memory {
+    pub fn new(budget: u64) -> Self {
+        let budget = (budget as usize).max(8 * MIB);
+        // The rest is for compactions, iterators and the allocator's slack.
+        let cache = Cache::new_hyper_clock_cache(budget / 5 * 4, 0);
+        let memtable_budget = budget / 4;
+        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(memtable_budget, false, cache.clone());
+        Self { cache, memtables, memtable_budget }
+    }
+
+    pub fn database_options(&self) -> Options {
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        options.set_write_buffer_manager(&self.memtables);
+        // The Raft log makes writes durable; this log only keeps the families in step with each other.
+        options.set_manual_wal_flush(true);
+        options.set_max_total_wal_size((self.memtable_budget as u64 * 2).min(1 << 30));
+        options.set_max_background_jobs(std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8) as i32);
+        options.set_bytes_per_sync(MIB as u64);
+        options.set_avoid_unnecessary_blocking_io(true);
+        options.set_manifest_preallocation_size(64 * KIB);
+        options.set_log_level(LogLevel::Warn);
+        options.set_max_log_file_size(4 * MIB);
+        options.set_keep_log_file_num(2);
+        options.set_stats_dump_period_sec(0);
+        options.enable_statistics();
+        options.set_statistics_level(StatsLevel::ExceptHistogramOrTimers);
+        options
+    }
+
+    /// There is no prefix extractor: with one, a scan can miss cells in silence.
+    pub fn family_options(&self, layout: Layout) -> Result<Options> {
+        // Reads slow down with every range tombstone in the memtable.
+        let mut options =
+            Options::default().get_options_from_string("memtable_max_range_deletions=256").map_err(error::engine)?;
+        let mut blocks = BlockBasedOptions::default();
+        blocks.set_block_cache(&self.cache);
+        blocks.set_block_size(8 * KIB);
+        blocks.set_cache_index_and_filter_blocks(true);
+        blocks.set_pin_l0_filter_and_index_blocks_in_cache(true);
+        if layout.bloom {
+            blocks.set_bloom_filter(BLOOM_BITS, false);
+        }
+        options.set_block_based_table_factory(&blocks);
+        options.set_compression_type(layout.codec().0);
+        options.set_blob_compression_type(layout.codec().0);
+
+        let memtable = (self.memtable_budget / 3).clamp(MIB, 128 * MIB);
+        options.set_write_buffer_size(memtable);
+        options.set_max_write_buffer_number(4);
+        options.set_arena_block_size(64 * KIB);
+        options.set_max_bytes_for_level_base((memtable as u64 * 4).max(256 * MIB as u64));
+        options.set_level_zero_slowdown_writes_trigger(32);
+        options.set_level_zero_stop_writes_trigger(48);
+        options.set_max_sequential_skip_in_iterations(2);
+
+        options.set_enable_blob_files(true);
+        options.set_min_blob_size(BLOB_BYTES as u64);
+        options.set_blob_file_size(64 * MIB as u64);
+        options.set_enable_blob_gc(true);
+        options.set_blob_gc_age_cutoff(BLOB_AGE_CUTOFF);
+        Ok(options)
+    }
+}
+
+/// The part of a family's schema that shapes its files.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Layout {
+    compression: Compression,
+    bloom: bool,
+}
+
+impl Layout {
+    pub const DEFAULT: Self = Self { compression: Compression::Lz4, bloom: true };
+
+    pub fn of(family: &FamilySchema) -> Self {
+        Self { compression: family.compression(), bloom: !family.bloom_disabled }
+    }
+
+    fn codec(self) -> (DBCompressionType, &'static str) {
+        match self.compression {
+            Compression::Lz4 => (DBCompressionType::Lz4, "kLZ4Compression"),
+            Compression::Uncompressed => (DBCompressionType::None, "kNoCompression"),
+            Compression::Zstd => (DBCompressionType::Zstd, "kZSTD"),
+        }
+    }
+
+    /// The same, for a family that is open.
+    pub fn settings(self) -> [(&'static str, String); 3] {
+        let filter = if self.bloom { format!("bloomfilter:{BLOOM_BITS}") } else { "nullptr".to_owned() };
+        [
+            ("compression", self.codec().1.to_owned()),
+            ("blob_compression_type", self.codec().1.to_owned()),
+            ("block_based_table_factory", format!("{{filter_policy={filter}}}")),
+        ]
+    }
+}

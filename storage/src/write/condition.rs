@@ -1,0 +1,132 @@
+//! The test that a conditional mutation makes, on the row as the batch has left it.
+
+use super::Batch;
+use super::column::Column;
+use super::row::Row;
+use crate::Table;
+use crate::cursor::{Cells, WideCells};
+use crate::engine::Effort;
+use crate::filter::{Matcher, Order, Test};
+use crate::read::{Budget, Plan, RowReader, Want};
+use crate::value::Version;
+use bytes::Bytes;
+use rangebase_proto::{
+    ColumnCheck, Condition, Error, Result, Selection, TimeRange, column_check, condition, key_after,
+};
+
+pub enum Outcome {
+    /// `checked` is the timestamp of the cell that the test saw.
+    Holds {
+        checked: Option<i64>,
+    },
+    Fails,
+    Refused(Error),
+}
+
+/// `row_key` is what filters see; `key` is the placement key.
+pub fn check(
+    batch: &mut Batch<'_>,
+    table: &Table,
+    condition: &Condition,
+    row_key: &[u8],
+    key: &Bytes,
+    now: i64,
+) -> Result<Outcome> {
+    let filter = match &condition.kind {
+        Some(condition::Kind::Column(test)) => return check_column(batch, table, test, condition.time_range, key, now),
+        Some(condition::Kind::Filter(filter)) => filter,
+        None => return Ok(Outcome::Refused(Error::invalid("the condition tests nothing"))),
+    };
+    // Every replica must draw the same lot for a RandomRowFilter.
+    let matcher = match Matcher::new(filter, Order::Forward, now as u64) {
+        Ok(matcher) => matcher,
+        Err(refusal) => return Ok(Outcome::Refused(refusal)),
+    };
+    let selection = Selection { time_range: condition.time_range, ..Selection::default() };
+    let plan = Plan::new(table, Some(&selection))?;
+    let mut reader = RowReader::new(&plan, Some(matcher), Want::Existence, now, Budget::new(Effort::Full));
+    reader.byte_limit = usize::MAX;
+    if !reader.start_row(row_key) {
+        return Ok(Outcome::Fails);
+    }
+    for (index, family) in table.families().iter().enumerate() {
+        if !reader.is_settled() {
+            let row = &*batch.row(family, key, now)?;
+            let mut cells =
+                HeldCells { row, stored: row.stored_cells(family), current: Default::default(), version: 0 };
+            reader.read_family(index, key, &mut cells, None)?;
+        }
+    }
+    Ok(if reader.finish_row() { Outcome::Holds { checked: reader.found } } else { Outcome::Fails })
+}
+
+fn check_column(
+    batch: &mut Batch<'_>,
+    table: &Table,
+    check: &ColumnCheck,
+    time_range: Option<TimeRange>,
+    key: &Bytes,
+    now: i64,
+) -> Result<Outcome> {
+    use column_check::Test::*;
+    let prepare = || {
+        let kind = column_check::Test::try_from(check.test);
+        let kind = kind.map_err(|_| Error::invalid(format!("unknown test {} of a column", check.test)))?;
+        let comparison = (kind == Compare).then(|| Test::required(check.comparison.as_ref())).transpose()?;
+        Ok((table.family(&check.family)?, kind, comparison))
+    };
+    let (family, kind, comparison) = match prepare() {
+        Ok(prepared) => prepared,
+        Err(refusal) => return Ok(Outcome::Refused(refusal)),
+    };
+    let cell = batch.row(family, key, now)?.edit(&check.qualifier, now, |column| column.newest(time_range))?;
+    let value = cell.as_ref().map(|cell| &cell.value[..]);
+    let holds = match kind {
+        Compare => value.zip(comparison).is_some_and(|(value, comparison)| comparison.passes(value)),
+        Absent => value.is_none(),
+        Present => value.is_some(),
+        AbsentOrEmpty => value.is_none_or(<[u8]>::is_empty),
+        PresentAndNotEmpty => value.is_some_and(|value| !value.is_empty()),
+    };
+    Ok(if holds { Outcome::Holds { checked: cell.map(|cell| cell.timestamp) } } else { Outcome::Fails })
+}
+
+/// The cells of a row in a batch: the stored ones, under the batch's edits.
+struct HeldCells<'a> {
+    row: &'a Row,
+    stored: Option<WideCells<'a>>,
+    current: (Bytes, Column),
+    version: usize,
+}
+
+impl Cells for HeldCells<'_> {
+    const UNBOUNDED: bool = false;
+
+    fn seek(&mut self, qualifier: &[u8]) -> Result<bool> {
+        let found = self.row.column_from(&mut self.stored, qualifier)?;
+        let more = found.is_some();
+        (self.current, self.version) = (found.unwrap_or_default(), 0);
+        Ok(more)
+    }
+
+    fn next_column(&mut self) -> Result<bool> {
+        self.seek(&key_after(&self.current.0))
+    }
+
+    fn next_version(&mut self, _wanted: i64) -> Result<()> {
+        self.version += 1;
+        Ok(())
+    }
+
+    fn qualifier(&self) -> &[u8] {
+        &self.current.0
+    }
+
+    fn stamp(&self) -> u64 {
+        self.current.1.stamp
+    }
+
+    fn version(&self) -> Option<Version<'_>> {
+        self.current.1.versions.get(self.version).map(|held| held.version())
+    }
+}
