@@ -2,7 +2,7 @@
 //!
 //! The masters are one Raft group (`group`) that replicates the `catalog`. The leading one also keeps what the region
 //! servers report (`observed`), answers clients (`admin`) and servers (`coordinator`), and carries out the
-//! [`scheduler`]'s plans (`driver`). All but the catalog lasts for one `term`; the next leader learns it anew.
+//! `scheduler`'s plans (`driver`). All but the catalog lasts for one `term`; the next leader learns it anew.
 
 mod admin;
 mod catalog;
@@ -16,8 +16,7 @@ mod links;
 mod master;
 mod observed;
 mod scene;
-#[doc(hidden)]
-pub mod scheduler;
+mod scheduler;
 mod term;
 
 #[allow(clippy::large_enum_variant, clippy::enum_variant_names, reason = "generated")]

@@ -48,8 +48,8 @@ pub struct Pulse {
 /// The newest report of a region.
 pub struct Sighting {
     pub server: u64,
-    /// The server named the region in its latest heartbeat.
-    pub leading: bool,
+    /// When the server stopped naming the region in its heartbeats.
+    pub given_up_at: Option<Instant>,
     pub region: Region,
     pub report: RegionReport,
     pub requests_per_sec: f64,
@@ -87,7 +87,7 @@ impl Observed {
                     .get_mut(id)
                     .into_iter()
                     .filter(|old| old.server == server)
-                    .for_each(|old| old.leading = false);
+                    .for_each(|old| old.given_up_at = Some(now));
             }
             if now - before.at < SUSPECT_AFTER {
                 live_since = before.live_since;
@@ -152,7 +152,7 @@ impl Observed {
         let lagging_since = report.lagging_replicas.iter().map(|id| (*id, since(id))).collect();
         let sighting = Sighting {
             server,
-            leading: true,
+            given_up_at: None,
             region,
             report,
             requests_per_sec,

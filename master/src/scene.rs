@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 const VOTER_PATIENCE: Duration = Duration::from_secs(30);
 const LEARNER_PATIENCE: Duration = Duration::from_secs(30 * 60);
 
+const HANDOVER: Duration = Duration::from_secs(1);
+
 pub struct Scene<'a> {
     pub catalog: &'a Catalog,
     pub observed: &'a mut Observed,
@@ -66,10 +68,16 @@ impl Scene<'_> {
 
     /// The report of the region's present leader.
     pub fn sighting(&self, region_id: u64) -> Option<&Sighting> {
-        self.observed.regions.get(&region_id).filter(|sighting| sighting.leading && self.is_serving(sighting.server))
+        self.observed.regions.get(&region_id).filter(|sighting| sighting.given_up_at.is_none() && self.is_serving(sighting.server))
     }
 
-    /// The same, if the map agrees with it.
+    /// Its leader has only just let go, so the successor's report is likely on its way.
+    pub fn is_changing_hands(&self, region: &Region) -> bool {
+        let given_up_at = self.observed.regions.get(&region.id).and_then(|sighting| sighting.given_up_at);
+        given_up_at.is_some_and(|at| self.now - at < HANDOVER)
+    }
+
+    /// The leader's report, if the map agrees with it.
     pub fn steady(&self, region: &Region) -> Option<&Sighting> {
         self.sighting(region.id).filter(|sighting| sighting.region.epoch == region.epoch)
     }

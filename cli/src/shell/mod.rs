@@ -68,7 +68,7 @@ impl Shell {
             let mut line = String::new();
             let at_line = || format!("line {number}");
             if std::io::stdin().read_line(&mut line).with_context(at_line)? == 0
-                || self.execute(&line, false).with_context(at_line)? == Next::Exit
+                || self.execute(&line).with_context(at_line)? == Next::Exit
             {
                 break;
             }
@@ -102,7 +102,7 @@ impl Shell {
             history.iter().for_each(|path| _ = editor.append_history(path));
             // A paste may hold several lines.
             for line in text.lines() {
-                match self.execute(line, true) {
+                match self.execute(line) {
                     Ok(Next::Continue) => {}
                     Ok(Next::Exit) => return Ok(()),
                     Err(error) => {
@@ -114,7 +114,7 @@ impl Shell {
         }
     }
 
-    fn execute(&self, line: &str, at_prompt: bool) -> Result<Next> {
+    fn execute(&self, line: &str) -> Result<Next> {
         let line = line.trim_start_matches('\u{feff}').trim();
         if line.is_empty() || line.starts_with('#') {
             return Ok(Next::Continue);
@@ -136,10 +136,10 @@ impl Shell {
         self.runtime.block_on(async {
             // A client for each command, as on the command line, so that none sees a schema cached long ago.
             let context = Context::new(settings)?.in_shell();
-            if at_prompt && !command.tidies_up_when_interrupted() {
-                context.interruptible(command.run(&context)).await
-            } else {
+            if command.tidies_up_when_interrupted() {
                 command.run(&context).await
+            } else {
+                context.interruptible(command.run(&context)).await
             }
         })?;
         Ok(Next::Continue)

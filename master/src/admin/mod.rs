@@ -33,6 +33,8 @@ const LOCATE_BYTES: usize = 2 << 20;
 /// How long a call waits for the cluster before it tells its caller what holds it up. The caller then asks again.
 const WAIT: Duration = Duration::from_secs(3);
 
+const REPORT_WAIT: Duration = Duration::from_millis(500);
+
 pub struct AdminService(pub Arc<Shared>);
 
 impl AdminService {
@@ -77,7 +79,7 @@ impl Admin for AdminService {
     }
 
     async fn status(&self, request: Request<Empty>) -> Result<Response<ClusterStatus>, Status> {
-        self.serve(request, Rights::Read, async |term, _| Ok(status::status(&term))).await
+        self.serve(request, Rights::Read, async |term, _| Ok(status::status(&term).await)).await
     }
 
     async fn check(&self, request: Request<Empty>) -> Result<Response<CheckReport>, Status> {
@@ -109,14 +111,29 @@ async fn locate(term: Arc<Term>, request: LocateRequest) -> Result<LocateRespons
 }
 
 async fn list_regions(term: Arc<Term>, request: ListRegionsRequest) -> Result<RegionList> {
-    with_open_table(&term, &request.table, |scene, table| {
+    with_open_table(&term, &request.table, |_, _| ()).await?;
+    at_rest(&term, |scene| {
+        let table = scene.catalog.table_named(&request.table)?;
+        if table.creating {
+            return Err(not_yet(format!("table {} is still being created", request.table)));
+        }
         let status = |region: &Region| {
             let load = scene.observed.regions.get(&region.id).and_then(|sighting| sighting.report.load.clone());
             RegionStatus { route: Some(scene.route(region)), load: Some(load.unwrap_or_default()) }
         };
-        RegionList { regions: table.regions().map(status).collect() }
+        Ok(RegionList { regions: table.regions().map(status).collect() })
     })
     .await
+}
+
+/// Looks once the reports of a handover, or those to a new master, are in, so that neither shows as a lack of leaders.
+async fn at_rest<T>(term: &Term, look: impl Fn(&Scene) -> T) -> T {
+    let is_at_rest = |scene: &Scene| {
+        let mut regions = scene.catalog.tables().flat_map(Table::regions);
+        scene.is_informed() && !regions.any(|region| scene.is_changing_hands(region))
+    };
+    let found = term.expect(REPORT_WAIT, |scene| is_at_rest(scene).then(|| look(scene))).await;
+    found.unwrap_or_else(|| term.look(|scene| look(scene)))
 }
 
 /// Looks at a table once its regions have started.

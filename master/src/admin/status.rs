@@ -11,14 +11,14 @@ use std::collections::HashMap;
 /// Of each kind; the rest are counted.
 const REGION_NOTES: usize = 10;
 
-pub fn status(term: &Term) -> ClusterStatus {
-    let (ready, servers, mut notes, balancer_paused) = term.look(|scene| {
+pub async fn status(term: &Term) -> ClusterStatus {
+    let (ready, servers, mut notes, balancer_paused) = super::at_rest(term, |scene| {
         let mut notes = hindrances(scene);
         let ready = notes.is_empty();
         notes.extend(server_notes(scene));
         notes.extend(region_notes(scene));
         (ready, servers(scene), notes, scene.catalog.balancer_paused)
-    });
+ }).await;
     notes.extend(absent_masters(term));
     ClusterStatus {
         ready,

@@ -173,12 +173,15 @@ fn lay_out(scene: &Scene, schema: &TableSchema, boundaries: &[Boundary]) -> Opti
     Some(regions.collect())
 }
 
-/// Waits until every region of the table has a leader that applies the schema in `answer`, or a later one.
+/// Waits until every region of the table applies the schema in `answer`, or a later one.
 async fn in_force(term: &Term, name: &str, answer: &Answer) -> Result<Option<TableSchema>> {
     let state = |scene: &mut Scene| {
         let Some(table) = scene.catalog.table(answer.id) else { return Ok(None) };
-        let is_behind =
-            |region: &&Region| scene.steady(region).is_none_or(|now| now.report.schema_version < answer.schema_version);
+        // After a split that the map lacks, one half's report says nothing of the other.
+        let is_behind = |region: &&Region| {
+            let latest = scene.observed.regions.get(&region.id).filter(|latest| latest.region.range == region.range);
+            latest.is_none_or(|latest| latest.report.schema_version < answer.schema_version)
+        };
         // A new table's regions have all had a leader by the time that it opens.
         let behind = table.regions().find(is_behind).filter(|_| table.creating || answer.schema_version > 1);
         match (scene.observed.failures.get(&answer.id), behind) {

@@ -187,7 +187,8 @@ impl Catalog {
         for region in regions {
             let (table_id, epoch) = (region.table_id, region.epoch);
             if self.region(region.id).is_some_and(|(_, mapped)| mapped.region().epoch == epoch) {
-                let mapped = self.new_region(table_id, epoch + super::RECOVERY_GAP, region);
+                let epoch = epoch + super::RECOVERY_GAP;
+                let mapped = self.new_region(table_id, epoch, Region { range_epoch: epoch, ..region });
                 self.put_run(table_id, vec![MappedRegion { unborn: true, ..mapped }]);
             }
         }

@@ -90,9 +90,9 @@ fn a_deposed_leaders_report_does_not_take_the_route_back() {
     hear(&mut catalog, &mut observed, 2, 6, &whole);
     hear(&mut catalog, &mut observed, 1, 5, &whole);
     hear(&mut catalog, &mut observed, 1, 5, &[]);
-    assert_eq!((observed.regions[&FIRST].server, observed.regions[&FIRST].leading), (2, true));
+    assert_eq!((observed.regions[&FIRST].server, observed.regions[&FIRST].given_up_at), (2, None));
     hear(&mut catalog, &mut observed, 2, 6, &[]);
-    assert!(!observed.regions[&FIRST].leading);
+    assert!(observed.regions[&FIRST].given_up_at.is_some());
 }
 
 #[test]

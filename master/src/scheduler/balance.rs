@@ -18,6 +18,8 @@ const REQUESTS_WEIGHT: f64 = 20.0;
 const RATE_DOUBT: f64 = 0.1;
 /// Pairs of a region and a receiving server that one plan looks at.
 const SEARCH_PAIRS: usize = 200_000;
+/// In a cluster too large to search whole, a move is the best of this many.
+const CHOICES: usize = 8;
 const LEAST_GAIN: f64 = 1e-12;
 
 struct Band {
@@ -90,6 +92,10 @@ impl Ideal {
         load.requests > self.requests.high
     }
 
+    pub fn is_met_on(&self, board: &Board) -> bool {
+        board.hosts.values().all(|host| !host.view.may_lead() || self.is_met_by(&host.load))
+    }
+
     fn is_met_by(&self, load: &Load) -> bool {
         let strain = self.replicas.strain(load.replicas) + self.bytes.strain(load.bytes);
         strain + self.leaders.strain(load.leaders) + self.requests.strain(load.requests) == 0.0
@@ -137,7 +143,7 @@ impl Move {
 
 pub fn run(board: &mut Board) {
     let Some(ideal) = Ideal::of(board) else { return };
-    if board.hosts.values().all(|host| !host.view.may_lead() || ideal.is_met_by(&host.load)) {
+    if ideal.is_met_on(board) {
         return;
     }
     move_leaders(board, &ideal);
@@ -187,12 +193,18 @@ fn best_handover(board: &Board, ideal: &Ideal, index: usize) -> Option<Move> {
 fn move_replicas(board: &mut Board, ideal: &Ideal, receivers: &[u64]) {
     let regions = &board.cluster.regions;
     let window = (SEARCH_PAIRS / board.hosts.len()).min(regions.len());
+    let choices = if window < regions.len() { CHOICES } else { usize::MAX };
     let handovers_are_done = board.leaders_in_motion == 0;
     for (turn, &to) in receivers.iter().enumerate() {
         let first = (board.cluster.round + turn) % regions.len().max(1) * window;
+        let mut unseen = first..first + window;
         while board.can_receive(to) {
-            let indexes = (first..first + window).map(|index| index % regions.len());
-            let moves = indexes.filter_map(|index| best_copy(board, ideal, index, to, handovers_are_done));
+            if choices == usize::MAX {
+                unseen = 0..regions.len();
+            }
+            let indexes = unseen.by_ref().map(|index| index % regions.len());
+            let moves =
+                indexes.filter_map(|index| best_copy(board, ideal, index, to, handovers_are_done)).take(choices);
             // Of equal moves, the one that leaves the receiver with regions of the usual size.
             let load = board.hosts[&to].load;
             let lacking_bytes = (load.replicas + 1.0) * ideal.mean.bytes / ideal.mean.replicas - load.bytes;

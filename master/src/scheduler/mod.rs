@@ -11,7 +11,8 @@ mod orders;
 mod placement;
 mod repair;
 mod resize;
-pub mod simulation;
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;
 mod view;

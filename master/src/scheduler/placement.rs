@@ -1,37 +1,67 @@
 //! Choosing a server for a replica or a leadership.
 
-use super::board::{Board, Load};
+use super::board::{Board, Host, Load};
 use super::{Cluster, Health, Progress, RegionView};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 /// The servers for each of `count` new regions, the leader's first. None if no server is live.
 ///
 /// The new regions are spread evenly among themselves, since they will take their traffic together.
 pub fn place_new_regions(cluster: &Cluster, count: usize, replicas: usize) -> Option<Vec<Vec<u64>>> {
     let board = Board::new(cluster);
-    let usable = |id: &u64| board.view(*id).health == Health::Live && !board.view(*id).leaving;
-    let candidates: Vec<u64> = board.hosts.keys().copied().filter(usable).collect();
-    let (mut held, mut led) = (HashMap::<u64, usize>::new(), HashMap::<u64, usize>::new());
-    let so_far = |counts: &HashMap<u64, usize>, id: u64| counts.get(&id).copied().unwrap_or(0);
+    let usable = board.hosts.iter().filter(|(_, host)| host.view.health == Health::Live && !host.view.leaving);
+    // Two queues, best first: by fitness, then by the new regions given so far, then by the earlier load.
+    let turn = |(&id, host): (&u64, &Host), earlier: f64| Turn {
+        disk_full: host.view.disk_full,
+        may_not_lead: !host.view.may_lead(),
+        given: 0,
+        earlier: earlier as u64,
+        id,
+    };
+    let mut to_lead: BTreeSet<Turn> = usable.clone().map(|entry| turn(entry, entry.1.load.leaders)).collect();
+    let mut to_hold: BTreeSet<Turn> = usable.map(|entry| turn(entry, entry.1.load.replicas)).collect();
+    let mut holder_turns: HashMap<u64, Turn> = to_hold.iter().map(|turn| (turn.id, *turn)).collect();
     let mut placements = Vec::with_capacity(count);
     for _ in 0..count {
-        let leader = candidates.iter().copied().min_by_key(|&id| {
-            let host = &board.hosts[&id];
-            (host.view.disk_full, !host.view.may_lead(), so_far(&led, id), host.load.leaders as u64, so_far(&held, id))
-        })?;
-        let mut servers = vec![leader];
-        while servers.len() < replicas.min(candidates.len()) {
-            let next = candidates.iter().copied().filter(|id| !servers.contains(id)).min_by_key(|&id| {
-                let (host, crowding) = (&board.hosts[&id], board.crowding(id, servers.iter().copied()));
-                (host.view.disk_full, crowding, !host.view.may_lead(), so_far(&held, id), host.load.replicas as u64)
-            });
-            servers.extend(next);
+        let leader = to_lead.pop_first()?;
+        to_lead.insert(Turn { given: leader.given + 1, ..leader });
+        let mut servers = vec![leader.id];
+        while servers.len() < replicas.min(to_hold.len()) {
+            servers.extend(least_crowded(&board, &to_hold, &servers));
         }
-        *led.entry(leader).or_default() += 1;
-        servers.iter().for_each(|&id| *held.entry(id).or_default() += 1);
+        for id in &servers {
+            let turn = holder_turns.get_mut(id)?;
+            to_hold.remove(turn);
+            turn.given += 1;
+            to_hold.insert(*turn);
+        }
         placements.push(servers);
     }
     Some(placements)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    disk_full: bool,
+    may_not_lead: bool,
+    given: usize,
+    earlier: u64,
+    id: u64,
+}
+
+/// The first in the queue of those that share the fewest zones and racks with `beside`.
+fn least_crowded(board: &Board, queue: &BTreeSet<Turn>, beside: &[u64]) -> Option<u64> {
+    let mut best = None;
+    for turn in queue.iter().filter(|turn| !beside.contains(&turn.id)) {
+        let price = (turn.disk_full, board.crowding(turn.id, beside.iter().copied()));
+        if price == (false, 0) {
+            return Some(turn.id);
+        }
+        if best.is_none_or(|(least, _)| price < least) {
+            best = Some((price, turn.id));
+        }
+    }
+    best.map(|(_, id)| id)
 }
 
 /// The server that should give up its replica of `region` when `newcomer` gets one.

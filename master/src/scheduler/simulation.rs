@@ -1,5 +1,7 @@
-//! A cluster of make-believe servers that obeys the scheduler, for its tests and its benchmark.
+//! A cluster of make-believe servers that obeys the scheduler.
 
+use super::balance::Ideal;
+use super::board::Board;
 use super::{
     Cluster, Health, Member, Next, Placement, Progress, RegionView, ServerView, Step, Task, next_order,
     place_new_regions, plan,
@@ -98,7 +100,8 @@ impl Simulation {
         self.totals = Totals::default();
         let patience = QUIET_ROUNDS.min(2 + self.cluster.regions.len() * self.cluster.servers.len() / 100_000);
         let mut quiet = 0;
-        while quiet < patience {
+        // Only the search for moves differs from round to round, and an even cluster has none.
+        while quiet < patience && !(quiet >= 2 && self.is_even()) {
             let is_quiet = self.round().is_empty() && self.cluster.regions.iter().all(|region| !region.busy);
             quiet = if is_quiet { quiet + 1 } else { 0 };
             if self.totals.rounds > max_rounds + patience {
@@ -144,6 +147,11 @@ impl Simulation {
         let values: Vec<f64> = self.shares().values().map(measure).collect();
         let mean = values.iter().sum::<f64>() / values.len() as f64;
         values.iter().fold((f64::MAX, 0.0), |(least, most), value| (least.min(value / mean), most.max(value / mean)))
+    }
+
+    fn is_even(&self) -> bool {
+        let board = Board::new(&self.cluster);
+        Ideal::of(&board).is_none_or(|ideal| ideal.is_met_on(&board))
     }
 
     fn start(&mut self, steps: &[Step]) {

@@ -52,6 +52,7 @@ fn two_hundred_servers_with_a_hundred_thousand_regions_converge_and_then_rest() 
     let totals = settle(&mut simulation);
     assert_even(&simulation, 0.1);
     assert_whole(&simulation, 3);
+    println!("{totals:?}");
     let needed = 300_000 * 6 / 199;
     assert!(totals.copies <= needed * 5 / 4, "{totals:?}");
 }

@@ -40,11 +40,7 @@ impl Mapping {
             }
             columns.push(Some(column));
         }
-        ensure!(
-            !fields_by_column.is_empty(),
-            "the header has no field but the key ({}), and a row needs a cell; is --delimiter right?",
-            listed(names)
-        );
+
         Ok(Self { key, columns, notes })
     }
 }

@@ -92,8 +92,7 @@ impl Options {
             page_bytes: KNOWN_BYTES,
             ..Default::default()
         };
-        let mut scanner = crate::scanner::Scanner::new(table.clone(), scan, Some(KNOWN_ROWS.into()));
-        let cells = scanner.next().await?.into_iter().flatten().flat_map(|row| row.cells);
+        let cells = table.scan_page(&scan).await?.rows.into_iter().flat_map(|row| row.cells);
         let columns: BTreeSet<_> =
             cells.map(|cell| Column { family: cell.family, qualifier: cell.qualifier }).collect();
         Ok(columns.into_iter().collect())
@@ -142,6 +141,11 @@ impl Delimited {
                 known,
             )?,
         };
+        ensure!(
+            mapping.columns.iter().any(Option::is_some) || records.next()?.is_none(),
+            "line {}: the header has no field but the key, and a row needs a cell; is --delimiter right?",
+            layout.first_line
+        );
         let notes = layout.notes.into_iter().chain(mapping.notes.drain(..)).collect();
         let last_used = mapping.columns.iter().rposition(Option::is_some).max(mapping.key.iter().max().copied());
         let delimited = Self {

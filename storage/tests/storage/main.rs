@@ -1,0 +1,10 @@
+//! The store through its public interface, on real RocksDB files.
+
+mod edits;
+mod filters;
+mod model;
+mod random;
+mod scans;
+mod scenarios;
+mod space;
+mod support;

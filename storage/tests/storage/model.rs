@@ -1,0 +1,228 @@
+//! The data model in its plainest form: a map, from which dead versions are removed every millisecond.
+
+use bytes::Bytes;
+use rangebase_proto::comparison::{Comparator, Op};
+use rangebase_proto::edit::Kind;
+use rangebase_proto::filter::Kind as F;
+use rangebase_proto::*;
+use std::collections::BTreeMap;
+
+#[derive(Clone)]
+pub struct Model {
+    pub schema: TableSchema,
+    pub now: i64,
+    /// By row key, each in the order of an answer.
+    rows: BTreeMap<Bytes, Vec<Cell>>,
+}
+
+fn same_column(left: &Cell, right: &Cell) -> bool {
+    left.family == right.family && left.qualifier == right.qualifier
+}
+
+fn within(range: Option<TimeRange>, cell: &Cell) -> bool {
+    range.is_none_or(|range| range.from <= cell.timestamp && cell.timestamp < range.until)
+}
+
+impl Model {
+    pub fn new(schema: TableSchema, now: i64) -> Self {
+        Self { schema, now, rows: BTreeMap::new() }
+    }
+
+    pub fn tick(&mut self) {
+        self.now += 1;
+        self.purge();
+    }
+
+    pub fn purge(&mut self) {
+        for cells in self.rows.values_mut() {
+            purge(&self.schema, self.now, cells);
+        }
+    }
+
+    pub fn delete_range(&mut self, range: &KeyRange) {
+        self.rows.retain(|row, _| !range.contains(&self.schema.placement_key(row)));
+    }
+
+    pub fn mutate(&mut self, mutation: &Mutation) -> Result<WriteResult, Code> {
+        let (now, mut cells) = (self.now, self.rows.get(&mutation.row).cloned().unwrap_or_default());
+        let mut put_time = now;
+        if let Some(condition) = &mutation.condition {
+            let (holds, seen) = self.check(&mutation.row, condition);
+            if !holds {
+                return Ok(WriteResult { condition_failed: true, ..Default::default() });
+            }
+            put_time = put_time.max(seen.map_or(0, |cell| cell.timestamp));
+        }
+        let mut result = WriteResult::default();
+        for edit in &mutation.edits {
+            let (family, qualifier) = (edit.family.clone(), edit.qualifier.clone());
+            let given = edit.timestamp.filter(|&timestamp| timestamp != REGION_TIME);
+            let mut new = Cell {
+                family,
+                qualifier,
+                timestamp: given.unwrap_or(put_time),
+                value: edit.value.clone(),
+                ttl_ms: edit.ttl_ms,
+            };
+            let stamp = edit.timestamp.map(|_| given.unwrap_or(now));
+            let after = |cell: &Cell| stamp.is_some_and(|stamp| cell.timestamp > stamp);
+            let old = cells.iter().find(|cell| same_column(cell, &new) && within(edit.time_range, cell)).cloned();
+            match edit.kind() {
+                Kind::Put => {}
+                Kind::Increment | Kind::Append => {
+                    let old_value = old.as_ref().map(|old| old.value.to_vec());
+                    new.value = if edit.kind() == Kind::Append {
+                        [old_value.unwrap_or_default(), edit.value.to_vec()].concat().into()
+                    } else {
+                        let counter = old_value.unwrap_or(vec![0; 8]).try_into().map_err(|_| Code::NotACounter)?;
+                        i64::from_be_bytes(counter).wrapping_add(edit.amount).to_be_bytes().to_vec().into()
+                    };
+                    new.timestamp = old.as_ref().map_or(given.unwrap_or(now), |old| old.timestamp.max(now));
+                    new.ttl_ms = edit.ttl_ms.or(old.and_then(|old| old.ttl_ms));
+                    result.cells.push(new.clone());
+                }
+                Kind::DeleteRow => cells.retain(after),
+                Kind::DeleteFamily => cells.retain(|cell| cell.family != edit.family || after(cell)),
+                Kind::DeleteColumn => cells.retain(|cell| !same_column(cell, &new) || after(cell)),
+                Kind::DeleteVersion => {
+                    let doomed = stamp.or(old.map(|old| old.timestamp));
+                    cells.retain(|cell| !same_column(cell, &new) || Some(cell.timestamp) != doomed);
+                }
+                Kind::DeleteFamilyVersion => {
+                    let chosen = |cell: &Cell| edit.family.is_empty() || cell.family == edit.family;
+                    cells.retain(|cell| !chosen(cell) || Some(cell.timestamp) != stamp);
+                }
+            }
+            if matches!(edit.kind(), Kind::Put | Kind::Increment | Kind::Append) {
+                cells.retain(|cell| !same_column(cell, &new) || cell.timestamp != new.timestamp);
+                cells.push(new);
+                cells.sort_by_key(|cell| (cell.family.clone(), cell.qualifier.clone(), -cell.timestamp));
+            }
+            purge(&self.schema, now, &mut cells);
+        }
+        self.rows.insert(mutation.row.clone(), cells);
+        Ok(result)
+    }
+
+    fn check(&self, row: &Bytes, condition: &Condition) -> (bool, Option<Cell>) {
+        use column_check::Test;
+        let mut selection = Selection { time_range: condition.time_range, ..Default::default() };
+        match condition.kind.as_ref().unwrap() {
+            condition::Kind::Filter(filter) => {
+                selection.filter = Some(Box::new(filter.clone()));
+                let first = self.get(row, &selection).into_iter().next();
+                (first.is_some(), first)
+            }
+            condition::Kind::Column(check) => {
+                let cells = self.get(row, &selection);
+                let cell =
+                    cells.into_iter().find(|cell| cell.family == check.family && cell.qualifier == check.qualifier);
+                let value = cell.as_ref().map(|cell| &cell.value);
+                let holds = match check.test() {
+                    Test::Compare => value.is_some_and(|value| compares(check.comparison.as_ref().unwrap(), value)),
+                    Test::Absent => value.is_none(),
+                    Test::Present => value.is_some(),
+                    Test::AbsentOrEmpty => value.is_none_or(|value| value.is_empty()),
+                    Test::PresentAndNotEmpty => value.is_some_and(|value| !value.is_empty()),
+                };
+                (holds, cell)
+            }
+        }
+    }
+
+    pub fn get(&self, row: &Bytes, selection: &Selection) -> Vec<Cell> {
+        let mut passing: Vec<Cell> = Vec::new();
+        for cell in self.rows.get(row).into_iter().flatten() {
+            let chosen = selection.families.iter().find(|chosen| chosen.family == cell.family);
+            let named = chosen
+                .is_some_and(|chosen| chosen.qualifiers.is_empty() || chosen.qualifiers.contains(&cell.qualifier));
+            let versions = passing.iter().filter(|newer| same_column(newer, cell)).count();
+            if (named || selection.families.is_empty())
+                && within(chosen.and_then(|chosen| chosen.time_range).or(selection.time_range), cell)
+                && selection.filter.as_ref().is_none_or(|filter| passes(filter, row, cell))
+                && versions < selection.max_versions.max(1) as usize
+            {
+                passing.push(cell.clone());
+            }
+        }
+        let (offset, limit) = (selection.family_offset as usize, selection.family_limit.unwrap_or(u32::MAX) as usize);
+        let families = passing.chunk_by(|left, right| left.family == right.family);
+        families.flat_map(|cells| cells.iter().skip(offset).take(limit).cloned()).collect()
+    }
+
+    pub fn scan(&self, scan: &Scan) -> Vec<Row> {
+        let mut keys: Vec<_> = self.rows.keys().map(|row| (self.schema.placement_key(row), row)).collect();
+        keys.retain(|(key, _)| scan.ranges.iter().any(|range| range.contains(key)));
+        keys.sort();
+        if scan.reverse {
+            keys.reverse();
+        }
+        let row = |(_, key): (Bytes, &Bytes)| Row {
+            key: key.clone(),
+            cells: self.get(key, scan.selection.as_ref().unwrap()),
+            partial: false,
+        };
+        keys.into_iter().map(row).filter(|row| !row.cells.is_empty()).collect()
+    }
+}
+
+fn purge(schema: &TableSchema, now: i64, cells: &mut Vec<Cell>) {
+    let mut kept: Vec<Cell> = Vec::new();
+    for cell in cells.drain(..) {
+        let family = schema.family(&cell.family).unwrap();
+        let past = |ttl: Option<u64>| ttl.is_some_and(|ttl| now - cell.timestamp > ttl as i64);
+        let newer = kept.iter().filter(|newer| same_column(newer, &cell)).count() as u32;
+        if !past(cell.ttl_ms) && newer < family.max_versions && (newer < family.min_versions || !past(family.ttl_ms)) {
+            kept.push(cell);
+        }
+    }
+    *cells = kept;
+}
+
+fn compares(comparison: &Comparison, stored: &[u8]) -> bool {
+    let order = match comparison.comparator.as_ref().unwrap() {
+        Comparator::Binary(given) => stored.cmp(given),
+        Comparator::BinaryPrefix(given) => stored[..given.len().min(stored.len())].cmp(given),
+        other => panic!("{other:?} is not modelled"),
+    };
+    match comparison.op() {
+        Op::Equal => order.is_eq(),
+        Op::NotEqual => order.is_ne(),
+        Op::Less => order.is_lt(),
+        Op::LessOrEqual => order.is_le(),
+        Op::Greater => order.is_gt(),
+        Op::GreaterOrEqual => order.is_ge(),
+        Op::Never => false,
+    }
+}
+
+/// The filters that judge each cell by itself. The store seeks for most of them; this never does.
+fn passes(filter: &Filter, row: &[u8], cell: &Cell) -> bool {
+    match filter.kind.as_ref().unwrap() {
+        F::All(list) => list.filters.iter().all(|part| passes(part, row, cell)),
+        F::Any(list) => list.filters.is_empty() || list.filters.iter().any(|part| passes(part, row, cell)),
+        F::Row(test) => compares(test, row),
+        F::Family(test) => compares(test, &cell.family),
+        F::Qualifier(test) => compares(test, &cell.qualifier),
+        F::Value(test) => compares(test, &cell.value),
+        F::ColumnValue(column) => {
+            (column.family == cell.family && column.qualifier == cell.qualifier)
+                && compares(column.comparison.as_ref().unwrap(), &cell.value)
+        }
+        F::Prefix(prefix) => row.starts_with(prefix),
+        F::RowRanges(list) => list.ranges.iter().any(|range| range.contains(row)),
+        F::FuzzyRow(list) => list.keys.iter().any(|fuzzy| {
+            row.iter().zip(&fuzzy.key).zip(&fuzzy.mask).all(|((stored, given), mask)| *mask == 1 || stored == given)
+        }),
+        F::ColumnPrefixes(list) => {
+            list.values.is_empty() || list.values.iter().any(|prefix| cell.qualifier.starts_with(prefix))
+        }
+        F::ColumnRange(range) => {
+            let qualifier = &cell.qualifier;
+            (range.min.is_empty() || *qualifier > range.min || (range.min_inclusive && *qualifier == range.min))
+                && (range.max.is_empty() || *qualifier < range.max || (range.max_inclusive && *qualifier == range.max))
+        }
+        F::Timestamps(list) => list.timestamps.contains(&cell.timestamp),
+        other => panic!("{other:?} is not modelled"),
+    }
+}

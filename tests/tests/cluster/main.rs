@@ -1,0 +1,10 @@
+//! What the master does for a cluster of real processes: growth, balance, repair and the operator's commands.
+
+mod growth;
+mod masters;
+mod regions;
+mod repair;
+mod servers;
+mod support;
+mod tables;
+mod traffic;

@@ -1,0 +1,15 @@
+//! Known ways in which stores like this one have failed, each staged on real processes.
+//! `docs/guarantees.md` lists them. They need Linux, `cc`, `go` and a debug binary.
+
+#![cfg(target_os = "linux")]
+
+mod chaos;
+mod clocks;
+mod disks;
+mod leaders;
+mod members;
+mod merges;
+mod overload;
+mod retries;
+mod rig;
+mod splits;

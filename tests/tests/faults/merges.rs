@@ -1,0 +1,63 @@
+//! Merges that one replica misses the end of.
+
+use crate::rig::{Rig, assert_current, builder, catch_up, get, inspect, reached};
+use rangebase_tests::{Node, cut_power, wait_until};
+
+/// Merges the table's two regions, which divide at "m". `midway` runs once the right one is frozen on every server.
+async fn merge_in_two_steps(rig: &Rig, left_leader: &Node, midway: impl AsyncFnOnce()) {
+    let right = rig.region("m").await.id;
+    left_leader.failpoint("merge_frozen", "return").await;
+    tokio::join!(rig.merge("", "m"), async {
+        reached(left_leader, "merge_frozen", 1).await;
+        for node in rig.servers() {
+            wait_until("a frozen replica", async || inspect(node, right).await.is_ok_and(|state| state.frozen)).await;
+        }
+        midway().await;
+        left_leader.failpoint("merge_frozen", "off").await;
+    });
+}
+
+#[tokio::test]
+async fn a_leader_that_stalls_while_its_region_is_merged_away_serves_no_stale_read() {
+    let rig = Rig::under_shim(builder(3), &["--split-at", "m"]).await;
+    let [left, stalled, _] = rig.cast("").await;
+    rig.lead("z", stalled).await;
+    rig.put("z", "old").await;
+    assert_eq!(rig.value_at(stalled, get("z")).await, Ok(Some("old".into())));
+    merge_in_two_steps(&rig, left, async || {
+        rig.cluster.partition(&[stalled]);
+        stalled.freeze();
+    })
+    .await;
+    rig.put("z", "new").await;
+    stalled.thaw();
+    assert_current(rig.value_at(stalled, get("z")).await, Some("new".into()));
+    rig.cluster.heal_network();
+    assert_eq!(rig.rows_on(stalled).await["z"], "new");
+}
+
+#[tokio::test]
+async fn a_power_cut_between_dropping_a_merged_region_and_installing_its_snapshot_loses_nothing() {
+    let rig = Rig::under_shim(builder(3), &["--split-at", "m"]).await;
+    let [leader, _, victim] = rig.cast("").await;
+    let (left, right) = (rig.region("a").await.id, rig.region("z").await.id);
+    rig.put("z000", "before the merge").await;
+    merge_in_two_steps(&rig, leader, async || rig.cluster.partition(&[victim])).await;
+    let rows = rig.outrun_log("z").await;
+
+    victim.failpoint("snapshot_intent_stored", "pause").await;
+    rig.cluster.heal_network();
+    reached(victim, "snapshot_intent_stored", 1).await;
+    cut_power(&[victim], &mut rand::rng());
+    // Alone, it can only show what its own disk holds.
+    rig.cluster.partition(&[victim]);
+    victim.start().await;
+    let covers_both =
+        async || inspect(victim, left).await.is_ok_and(|state| state.region.unwrap().range().end.is_empty());
+    wait_until("the snapshot to be installed", covers_both).await;
+    assert!(inspect(victim, right).await.is_err());
+
+    rig.cluster.heal_network();
+    catch_up(victim, leader, left).await;
+    assert_eq!(rig.rows_on(victim).await, rows);
+}
