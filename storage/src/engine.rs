@@ -15,6 +15,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub type Db = DBWithThreadMode<MultiThreaded>;
 pub type RawIterator<'a> = DBRawIteratorWithThreadMode<'a, Db>;
 
+thread_local! {
+    static COUNTERS: PerfContext = {
+        rocksdb::perf::set_perf_stats(PerfStatsLevel::EnableCount);
+        PerfContext::default()
+    };
+}
+
+/// The tombstones that this thread's iterators have crossed so far.
+pub fn tombstones_crossed() -> u64 {
+    COUNTERS.with(|counters| counters.metric(PerfMetric::InternalDeleteSkippedCount))
+}
+
 pub struct Engine {
     pub db: Db,
     latest: ReadOptions,
@@ -108,12 +120,6 @@ impl ColumnFamily {
 
     /// Counts the Bloom filter checks that `read` makes. RocksDB's own totals are for all families together.
     pub fn counting_bloom_checks<T>(&self, read: impl FnOnce() -> T) -> T {
-        thread_local! {
-            static COUNTERS: PerfContext = {
-                rocksdb::perf::set_perf_stats(PerfStatsLevel::EnableCount);
-                PerfContext::default()
-            };
-        }
         COUNTERS.with(|counters| {
             let checks = || [PerfMetric::BloomSstMissCount, PerfMetric::BloomSstHitCount].map(|id| counters.metric(id));
             let (before, result, after) = (checks(), read(), checks());

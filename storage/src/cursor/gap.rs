@@ -3,13 +3,15 @@
 //! RocksDB can stop an iterator that has skipped too much, but does not say where. So this walks the tree of key
 //! prefixes with small bounded iterators, and goes a level down wherever one of them is stopped.
 
-use crate::engine::{ColumnFamily, Effort, RawIterator, View};
+use crate::engine::{ColumnFamily, Effort, RawIterator, View, tombstones_crossed};
 use crate::error;
 use rangebase_proto::{KeyRange, Result};
 use rocksdb::ErrorKind;
 use std::time::{Duration, Instant};
 
+/// A crossing pauses after this time, or so many tombstones.
 const STRIDE: Duration = Duration::from_millis(20);
+const STRIDE_TOMBSTONES: u64 = 50_000;
 
 /// For an iterator that holds no key: whether it stopped at a gap, rather than at its end.
 pub fn is_ahead(view: View<'_>, iterator: &RawIterator<'_>) -> Result<bool> {
@@ -29,7 +31,7 @@ pub fn cross(
     end: &[u8],
     reverse: bool,
 ) -> Result<Option<Vec<u8>>> {
-    let started = Instant::now();
+    let (started, tombstones_before) = (Instant::now(), tombstones_crossed());
     let mut depth = near.len();
     let mut widening = true;
     let mut stops_in_a_row = 0;
@@ -53,7 +55,7 @@ pub fn cross(
             (depth, widening, stops_in_a_row) = (depth + 1, false, stops_in_a_row + 1);
         } else if last {
             return Ok(None);
-        } else if started.elapsed() > STRIDE {
+        } else if started.elapsed() > STRIDE || tombstones_crossed() - tombstones_before > STRIDE_TOMBSTONES {
             return Ok(Some(far));
         } else {
             (depth, stops_in_a_row) = ((far.len() - usize::from(widening)).max(1), 0);

@@ -1,14 +1,16 @@
 //! The work that one call may do, whether or not it finds anything.
 
-use crate::engine::Effort;
+use crate::engine::{Effort, tombstones_crossed};
 use std::time::{Duration, Instant};
 
-/// A unit of work is one cell looked at, or so many of its bytes.
+/// A unit of work is one tombstone crossed, one cell looked at, or so many of its bytes.
 const BYTES_PER_UNIT: usize = 256;
 
+/// It stays on one thread, as RocksDB counts tombstones by thread.
 pub struct Budget {
     units_left: usize,
-    /// The clock catches what cannot be counted: tombstones, the disk and costly filters.
+    tombstones_before: u64,
+    /// The clock catches what cannot be counted: the disk and costly filters.
     deadline: Option<Instant>,
 }
 
@@ -19,7 +21,7 @@ impl Budget {
             Effort::Paged | Effort::Background => (100_000, Some(Duration::from_millis(250))),
             Effort::Full => (usize::MAX, None),
         };
-        Self { units_left, deadline: time.map(|time| Instant::now() + time) }
+        Self { units_left, tombstones_before: tombstones_crossed(), deadline: time.map(|time| Instant::now() + time) }
     }
 
     #[inline]
@@ -28,6 +30,7 @@ impl Budget {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.units_left == 0 || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.units_left as u64 <= tombstones_crossed() - self.tombstones_before
+            || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 }

@@ -178,7 +178,7 @@ impl<'a> RowReader<'a> {
                     }
                 };
                 if verdict.include {
-                    mark.versions += 1;
+                    mark.versions = mark.versions.saturating_add(1);
                     if mark.versions > self.plan.max_versions {
                         break;
                     }

@@ -1,13 +1,21 @@
-//! What each kind of edit does, and how a refused mutation is undone.
+//! What each kind of edit does.
 
-use super::column::{Column, Editor, Tally};
+use super::column::Editor;
 use super::row::Row;
+use super::undo::Undo;
 use super::{Batch, Mutated, condition};
 use crate::Table;
 use crate::table::Family;
 use bytes::Bytes;
 use rangebase_proto::edit::Kind;
 use rangebase_proto::{Cell, Code, Edit, Error, Mutation, REGION_TIME, Result, WriteResult, limits, text};
+
+/// Each may read every cell of the row.
+const TIMED_DELETES: usize = 256;
+
+fn spans_columns(edit: &Edit) -> bool {
+    matches!(edit.kind(), Kind::DeleteRow | Kind::DeleteFamily | Kind::DeleteFamilyVersion)
+}
 
 fn spans_families(edit: &Edit) -> bool {
     edit.kind() == Kind::DeleteRow || (edit.kind() == Kind::DeleteFamilyVersion && edit.family.is_empty())
@@ -19,9 +27,8 @@ pub fn touches(edit: &Edit, family: &Family) -> bool {
 
 pub fn apply(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64) -> Result<Mutated> {
     let unchanged = |result| Ok(Mutated { result, bytes_added: 0 });
-    let mut named = mutation.edits.iter().filter(|edit| !spans_families(edit));
-    if let Err(unknown) = named.try_for_each(|edit| table.family(&edit.family).map(drop)) {
-        return unchanged(Err(unknown));
+    if let Err(refusal) = check_edits(table, &mutation.edits) {
+        return unchanged(Err(refusal));
     }
     let key = table.schema().placement_key(&mutation.row);
     let mut put_time = now;
@@ -36,8 +43,10 @@ pub fn apply(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
         }
     }
 
-    let may_be_refused = mutation.edits.iter().any(|edit| matches!(edit.kind(), Kind::Increment | Kind::Append));
-    let mut undo = Vec::new();
+    // A lone increment or append is refused before it changes anything.
+    let extends = |edit: &Edit| matches!(edit.kind(), Kind::Increment | Kind::Append);
+    let needs_undo = mutation.edits.len() > 1 && mutation.edits.iter().any(extends);
+    let mut undo = Undo::default();
     let (mut cells, mut bytes_added, mut answer_bytes) = (Vec::new(), 0, 0);
     // Edits mostly name one family after another, so the row is looked up once for each run.
     let mut located: Option<(&Family, usize)> = None;
@@ -49,8 +58,8 @@ pub fn apply(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
             };
             located = Some((family, index));
             let row = &mut batch.rows[index];
-            if may_be_refused {
-                undo.push((index, Saved::before(edit, row)));
+            if needs_undo {
+                undo.save(index, row, Some(&edit.qualifier).filter(|_| !spans_columns(edit)));
             }
             bytes_added -= row.size();
             let outcome = apply_edit(row, edit, now, put_time)?.transpose().and_then(|cell| {
@@ -61,13 +70,19 @@ pub fn apply(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
             match outcome {
                 Ok(cell) => cells.extend(cell),
                 Err(refusal) => {
-                    undo.into_iter().rev().for_each(|(index, saved)| saved.restore(&mut batch.rows[index]));
+                    undo.restore(&mut batch.rows);
                     return unchanged(Err(refusal));
                 }
             }
         }
     }
     Ok(Mutated { result: Ok(WriteResult { cells, ..Default::default() }), bytes_added })
+}
+
+fn check_edits(table: &Table, edits: &[Edit]) -> Result<()> {
+    edits.iter().filter(|edit| !spans_families(edit)).try_for_each(|edit| table.family(&edit.family).map(drop))?;
+    let timed_deletes = edits.iter().filter(|edit| edit.timestamp.is_some() && spans_columns(edit)).count();
+    limits::check("the mutation", timed_deletes, "deletes of a row or a family by timestamp", TIMED_DELETES)
 }
 
 /// An increment or an append gives its new cell, or a refusal.
@@ -131,32 +146,4 @@ fn appended(old: Option<&[u8]>, edit: &Edit) -> Result<Bytes> {
     let old = old.unwrap_or_default();
     limits::check("the value after the append", old.len() + edit.value.len(), "bytes", limits::VALUE_BYTES)?;
     Ok([old, &edit.value].concat().into())
-}
-
-/// As much of a row as one edit can change.
-enum Saved {
-    Row(Box<Row>),
-    Column(Bytes, Option<Column>, Tally),
-}
-
-impl Saved {
-    fn before(edit: &Edit, row: &Row) -> Self {
-        match edit.kind() {
-            Kind::DeleteRow | Kind::DeleteFamily | Kind::DeleteFamilyVersion => Self::Row(Box::new(row.clone())),
-            _ => Self::Column(edit.qualifier.clone(), row.columns.get(&edit.qualifier).cloned(), row.tally),
-        }
-    }
-
-    fn restore(self, row: &mut Row) {
-        match self {
-            Self::Row(saved) => *row = *saved,
-            Self::Column(qualifier, column, tally) => {
-                match column {
-                    Some(column) => row.columns.insert(qualifier, column),
-                    None => row.columns.remove(&qualifier),
-                };
-                row.tally = tally;
-            }
-        }
-    }
 }

@@ -4,6 +4,7 @@ mod column;
 mod condition;
 mod edit;
 mod row;
+mod undo;
 
 use crate::engine::View;
 use crate::store::META;
@@ -27,6 +28,8 @@ pub struct Batch<'a> {
     /// By family and placement key.
     index: HashMap<(FamilyId, Bytes), usize>,
     deleted_ranges: Vec<(FamilyId, KeyRange)>,
+    /// Bytes that rows lost on meeting a changed schema, and that no caller has been told of yet.
+    bytes_cleaned: i64,
 }
 
 type FamilyId = (u64, u64);
@@ -50,6 +53,7 @@ impl<'a> Batch<'a> {
             rows: Vec::new(),
             index: HashMap::new(),
             deleted_ranges: Vec::new(),
+            bytes_cleaned: 0,
         }
     }
 
@@ -82,7 +86,9 @@ impl<'a> Batch<'a> {
 
     /// An error is a failure of the store, after which the batch must be dropped.
     pub fn mutate(&mut self, table: &Table, mutation: &Mutation, now: i64) -> Result<Mutated> {
-        edit::apply(self, table, mutation, now)
+        let mut mutated = edit::apply(self, table, mutation, now)?;
+        mutated.bytes_added -= std::mem::take(&mut self.bytes_cleaned);
+        Ok(mutated)
     }
 
     pub fn delete_range(&mut self, table: &Table, range: &KeyRange) -> Result<()> {
@@ -118,7 +124,7 @@ impl<'a> Batch<'a> {
             }
             bytes_added += row.size();
         }
-        Ok(bytes_added)
+        Ok(bytes_added - std::mem::take(&mut self.bytes_cleaned))
     }
 
     pub fn put_meta(&mut self, key: &[u8], value: &[u8]) {
@@ -165,7 +171,10 @@ impl<'a> Batch<'a> {
                 self.hold(Row::new(family.clone(), row.clone(), head, value.as_deref())?)
             }
         };
-        self.rows[index].attach(family, now);
+        let row = &mut self.rows[index];
+        let size = row.size();
+        row.attach(family, now);
+        self.bytes_cleaned += size - row.size();
         Ok(index)
     }
 

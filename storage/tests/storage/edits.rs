@@ -1,6 +1,6 @@
 //! Rules of writing, each by a worked example.
 
-use crate::support::*;
+use crate::support::{Replica, *};
 use rangebase_proto::edit::Kind;
 use rangebase_proto::*;
 
@@ -37,6 +37,19 @@ fn a_refused_mutation_changes_nothing_and_its_batch_goes_on() {
         batch.commit().unwrap();
         assert_eq!(replica.row("r", 10), "f:a@1=kept f:z@1=later");
     });
+}
+
+#[test]
+fn a_long_mutation_is_undone_from_one_copy_and_may_walk_the_row_only_so_often() {
+    let replica = Replica::new(schema(vec![family(1, "f", u32::MAX)]), 64);
+    // A copy of the column before each of these puts would come to 300 GB.
+    let history = (1..100_000).map(|time| put("f:q", time, "text"));
+    let refusal = replica.try_write(&mutation("r", history.chain([increment("f:q", 1)])), 1).unwrap_err();
+    assert_eq!((refusal.code(), replica.row("r", 1)), (Code::NotACounter, String::new()));
+
+    let deletes = |count| mutation("r", (0..count).map(|time| edit(Kind::DeleteFamilyVersion, "f", Some(time))));
+    replica.try_write(&deletes(256), 1).unwrap();
+    assert!(replica.try_write(&deletes(257), 1).unwrap_err().message.ends_with("the limit is 256"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Each filter and comparator by worked examples. `random` covers their combinations and paging.
 
-use crate::support::*;
+use crate::support::{Replica, *};
 use rangebase_proto::comparison::Comparator as C;
 use rangebase_proto::comparison::Op::{self, *};
 use rangebase_proto::filter::Kind::{self as F};

@@ -4,7 +4,7 @@
 //! compacted, swept, restarted and moved. `MODEL_SEEDS=1000` makes a longer run.
 
 use crate::model::Model;
-use crate::support::*;
+use crate::support::{Replica, *};
 use bytes::Bytes;
 use rand::prelude::*;
 use rangebase_proto::comparison::Comparator;
@@ -216,6 +216,7 @@ impl Dice {
 
 fn write_batch(dice: &mut Dice, model: &mut Model, replicas: [&Replica; 2]) {
     let mut batches = replicas.map(|replica| replica.store.batch());
+    let mut sizes = replicas.map(|replica| Some(replica.survey(model.now).bytes as i64));
     let mutations = dice.some(1, 6, Dice::mutation);
     if dice.one_in(2) {
         batches[1].prefetch(&replicas[1].table, mutations.iter()).unwrap();
@@ -224,13 +225,18 @@ fn write_batch(dice: &mut Dice, model: &mut Model, replicas: [&Replica; 2]) {
         let deleted = dice.maybe(80, Dice::range);
         deleted.iter().for_each(|range| model.delete_range(range));
         let expected = model.mutate(mutation);
-        for (batch, replica) in batches.iter_mut().zip(replicas) {
+        for ((batch, size), replica) in batches.iter_mut().zip(&mut sizes).zip(replicas) {
             deleted.iter().for_each(|range| batch.delete_range(&replica.table, range).unwrap());
-            let result = batch.mutate(&replica.table, mutation, model.now).unwrap().result;
-            assert_eq!(result.map_err(|refusal| refusal.code()), expected, "{mutation:?}");
+            let mutated = batch.mutate(&replica.table, mutation, model.now).unwrap();
+            assert_eq!(mutated.result.map_err(|refusal| refusal.code()), expected, "{mutation:?}");
+            // A range delete does not tell what it removed.
+            *size = size.filter(|_| deleted.is_none()).map(|size| size + mutated.bytes_added);
         }
     }
     batches.into_iter().for_each(|batch| batch.commit().unwrap());
+    for (size, replica) in sizes.into_iter().zip(replicas) {
+        assert!(size.is_none_or(|size| size == replica.survey(model.now).bytes as i64), "{mutations:?}");
+    }
 }
 
 fn compare_reads(dice: &mut Dice, model: &Model, [plain, tidied]: [&Replica; 2]) {

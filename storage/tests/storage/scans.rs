@@ -1,14 +1,11 @@
 //! Pages stay small in bytes and in work, and rows stay whole.
 
-use crate::support::*;
+use crate::support::{Replica, *};
 use rangebase_proto::edit::Kind;
 use rangebase_proto::*;
 use rocksdb::{PerfContext, PerfMetric, PerfStatsLevel};
 
-/// Fifteen times what one step of an iterator may cross. `MODEL_TOMBSTONES=1000000` makes a longer run.
-fn tombstones() -> usize {
-    std::env::var("MODEL_TOMBSTONES").map_or(300_000, |count| count.parse().unwrap())
-}
+const TOMBSTONES: usize = 1_000_000;
 
 /// A store with what `write` wrote, and a tombstone for each of `keys`.
 fn with_tombstones(write: impl Fn(&Replica), keys: impl Iterator<Item = Vec<u8>>) -> Replica {
@@ -47,7 +44,7 @@ fn scan_counting_tombstones(replica: &Replica, reverse: bool) -> (Vec<Row>, u64)
 fn a_page_crosses_only_part_of_a_long_run_of_deleted_rows() {
     let live = ["a", "row0150000+", "z"];
     let write = |replica: &Replica| live.iter().for_each(|row| _ = replica.write(row, [put("f:q", 1, "v")], 1));
-    let replica = with_tombstones(write, (0..tombstones()).map(|row| format!("rrow{row:07}\0\x01").into_bytes()));
+    let replica = with_tombstones(write, (0..TOMBSTONES).map(|row| format!("rrow{row:07}\0\x01").into_bytes()));
     assert!(replica.table.scan_if_quick(&EVERYTHING, &whole_table(all_versions()), 1).is_none());
     for reverse in [false, true] {
         let (mut rows, most) = scan_counting_tombstones(&replica, reverse);
@@ -70,7 +67,7 @@ fn a_page_crosses_only_part_of_a_long_run_of_deleted_columns() {
         ]
         .concat()
     };
-    let replica = with_tombstones(write, (0..tombstones()).map(key));
+    let replica = with_tombstones(write, (0..TOMBSTONES).map(key));
     for reverse in [false, true] {
         let (rows, most) = scan_counting_tombstones(&replica, reverse);
         assert_eq!(rows.iter().map(|row| row.cells.len()).collect::<Vec<_>>(), [2]);

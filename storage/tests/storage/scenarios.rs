@@ -1,6 +1,6 @@
 //! Ways in which other stores have lost or revived data, and what the files promise.
 
-use crate::support::*;
+use crate::support::{Replica, *};
 use rangebase_proto::edit::Kind;
 use rangebase_proto::*;
 use rangebase_storage::{Options, Retention, Store};

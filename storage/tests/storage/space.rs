@@ -1,6 +1,6 @@
 //! Disk space comes back by itself.
 
-use crate::support::*;
+use crate::support::{Replica, *};
 use rangebase_proto::edit::Kind;
 use rangebase_proto::*;
 use std::time::{Duration, Instant};
