@@ -1,0 +1,30 @@
+//! A region server: regions as replicated state machines, and the services around them.
+//!
+//! One thread, the [`driver`], owns every replica. It proposes, applies, splits and merges. Everything else asks it
+//! questions, except reads: they find a region in the [`directory`] and go straight to the store.
+
+mod config;
+mod control;
+mod data;
+mod directory;
+mod disk;
+mod driver;
+mod failpoints;
+mod folder;
+mod heartbeat;
+mod masters;
+mod merge;
+mod node;
+mod region;
+mod server;
+mod snapshot;
+mod traffic;
+mod upkeep;
+
+#[allow(clippy::large_enum_variant, reason = "generated")]
+mod wire {
+    tonic::include_proto!("rangebase.raft.region.v1");
+}
+
+pub use config::{Config, Tuning};
+pub use server::{Exit, RegionServer};

@@ -1,0 +1,64 @@
+//! A region server's settings, and how it divides its memory.
+
+use rangebase_proto::Server;
+use rangebase_proto::net::Dialer;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const MIB: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// The id is ignored: the master gives one.
+    pub server: Server,
+    pub masters: Vec<String>,
+    pub dialer: Dialer,
+    pub memory_bytes: u64,
+    pub tuning: Tuning,
+}
+
+/// `docs/operations.md` explains each of these.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Tuning {
+    pub packed_row_bytes: usize,
+    pub packed_row_cells: usize,
+    pub retained_log_entries: u64,
+    pub move_bytes_per_sec: u64,
+    pub disk_reserve_bytes: u64,
+    pub slow_request: Duration,
+    pub scan_lease: Duration,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        let store = rangebase_storage::Options::new(0);
+        Self {
+            packed_row_bytes: store.packed_row_bytes,
+            packed_row_cells: store.packed_row_cells,
+            retained_log_entries: 100_000,
+            move_bytes_per_sec: 64 * MIB,
+            disk_reserve_bytes: 1024 * MIB,
+            slow_request: Duration::from_secs(1),
+            scan_lease: Duration::from_secs(60),
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn log_memory(&self) -> u64 {
+        (self.memory_bytes / 16).clamp(4 * MIB, 256 * MIB)
+    }
+
+    /// For requests that wait. Each is held about three times over: as it came, in the log, and in frames to peers.
+    pub(crate) fn request_memory(&self) -> usize {
+        (self.memory_bytes / 32).clamp(8 * MIB, 128 * MIB) as usize
+    }
+
+    pub(crate) fn store_options(&self) -> rangebase_storage::Options {
+        let Tuning { packed_row_bytes, packed_row_cells, .. } = self.tuning;
+        let memory_bytes = self.memory_bytes - self.memory_bytes / 8;
+        rangebase_storage::Options { packed_row_bytes, packed_row_cells, ..rangebase_storage::Options::new(memory_bytes) }
+    }
+}

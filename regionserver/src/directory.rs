@@ -1,0 +1,131 @@
+//! The replicas that readers may use, by table and key. Only the driver changes it.
+
+use crate::traffic::Traffic;
+use crate::wire::RegionState;
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use rangebase_proto::{Error, KeyRange, Position, Region, Result};
+use rangebase_replication::Lease;
+use rangebase_storage::Table;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+
+/// What changes in a replica from moment to moment, for any thread to see.
+#[derive(Default)]
+pub struct Live {
+    pub lease: Arc<Lease>,
+    pub time_ms: AtomicI64,
+    /// No cell dies before this time. A sweep raises it, on the leader alone.
+    pub next_expiry: AtomicI64,
+    pub leadership: Mutex<Leadership>,
+    pub has_led: AtomicBool,
+    pub traffic: Traffic,
+    /// The latest checksums, each with its id.
+    pub checksums: Mutex<VecDeque<(u64, u64)>>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Leadership {
+    /// 0 if no leader is known.
+    pub server_id: u64,
+    pub term: u64,
+}
+
+/// A replica's range and schema, for as long as [`View::is_current`].
+pub struct View {
+    pub region: Region,
+    pub table: Table,
+    pub frozen: bool,
+    pub live: Arc<Live>,
+    generation: u64,
+}
+
+impl View {
+    pub fn range(&self) -> &KeyRange {
+        self.region.range()
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.live.lease.generation() == self.generation
+    }
+
+    /// Whether a snapshot taken under `earlier` still shows this replica's cells.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        Arc::ptr_eq(&self.live, &earlier.live) && self.generation == earlier.generation
+    }
+
+    /// The cells under an outdated view may have been half removed, so neither what was read nor an error counts.
+    pub fn vouch_for<T>(&self, read: Result<T>) -> Result<T> {
+        if self.is_current() { read } else { Err(Error::unavailable(format!("region {} has changed", self.region.id))) }
+    }
+}
+
+/// By table id and then by start key.
+#[derive(Default)]
+pub struct Directory(RwLock<BTreeMap<u64, BTreeMap<Bytes, Arc<View>>>>);
+
+impl Directory {
+    pub fn find(&self, table_id: u64, position: Position<'_>) -> Option<Arc<View>> {
+        Self::find_in(self.0.read().get(&table_id)?, position)
+    }
+
+    /// Also gives the row's placement key.
+    pub fn find_row(&self, table_id: u64, row: &Bytes) -> Option<(Arc<View>, Bytes)> {
+        let tables = self.0.read();
+        let views = tables.get(&table_id)?;
+        let key = views.values().next()?.table.schema().placement_key(row);
+        Some((Self::find_in(views, Position::At(&key))?, key))
+    }
+
+    fn find_in(views: &BTreeMap<Bytes, Arc<View>>, position: Position<'_>) -> Option<Arc<View>> {
+        let limit = match position {
+            Position::At(key) => Included(key),
+            Position::Before([]) => Unbounded,
+            Position::Before(key) => Excluded(key),
+        };
+        let (_, view) = views.range::<[u8], _>((Unbounded, limit)).next_back()?;
+        view.range().holds(position).then(|| view.clone())
+    }
+
+    pub fn table_name(&self, table_id: u64) -> Option<String> {
+        Some(self.0.read().get(&table_id)?.values().next()?.table.schema().name.clone())
+    }
+
+    /// Reads in progress start again, unless only the members have changed.
+    pub fn publish(&self, state: &RegionState, table: &Table, live: &Arc<Live>) -> Arc<View> {
+        let mut tables = self.0.write();
+        let views = tables.entry(state.region.table_id).or_default();
+        let start = &state.region.range().start;
+        let is_alike = |old: &Arc<View>| {
+            (old.range(), old.table.schema().version, old.frozen)
+                == (state.region.range(), state.schema.version, state.frozen)
+        };
+        if !views.get(start).is_some_and(is_alike) {
+            live.lease.invalidate_reads();
+        }
+        let (region, generation) = (state.region.clone(), live.lease.generation());
+        let view = Arc::new(View { region, table: table.clone(), frozen: state.frozen, live: live.clone(), generation });
+        views.insert(start.clone(), view.clone());
+        view
+    }
+
+    /// Must come before anything disturbs the replica's cells.
+    pub fn withdraw(&self, region: &Region) {
+        let mut tables = self.0.write();
+        let Some(views) = tables.get_mut(&region.table_id) else { return };
+        if let Some(view) = views.remove(&region.range().start) {
+            view.live.lease.invalidate_reads();
+        }
+        if views.is_empty() {
+            tables.remove(&region.table_id);
+        }
+    }
+
+    pub fn withdraw_all(&self) {
+        for view in std::mem::take(&mut *self.0.write()).into_values().flat_map(BTreeMap::into_values) {
+            view.live.lease.invalidate_reads();
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Free disk space. Writes stop while less than the reserve is free, so that deletes and compactions have room.
+//!
+//! Another program may take the reserve too. A ballast file is then given up, so that the server can still start.
+
+use crate::folder::Layout;
+use nix::sys::statvfs::statvfs;
+use rangebase_proto::{Code, Error, Result};
+use rangebase_replication::file_error;
+use std::fs::{self, File};
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const MOST_BALLAST_BYTES: u64 = 256 << 20;
+
+pub struct Disk {
+    layout: Layout,
+    reserve_bytes: u64,
+    free_bytes: AtomicU64,
+}
+
+impl Disk {
+    pub fn new(layout: Layout, reserve_bytes: u64) -> Result<Self> {
+        let disk = Self { layout, reserve_bytes, free_bytes: 0.into() };
+        disk.look()?;
+        Ok(disk)
+    }
+
+    /// Measures the free space, and lays down or gives up the ballast.
+    pub fn look(&self) -> Result<()> {
+        let (path, ballast_bytes) = (self.layout.ballast(), MOST_BALLAST_BYTES.min(self.reserve_bytes / 2));
+        let free = self.measure()?;
+        let adjusted = match path.exists() {
+            true if free < ballast_bytes => fs::remove_file(&path),
+            false if ballast_bytes > 0 && free > 2 * self.reserve_bytes => allocate(&path, ballast_bytes),
+            _ => Ok(()),
+        };
+        let was_full = self.is_full() && self.free_bytes() > 0;
+        self.free_bytes.store(self.measure()?, Relaxed);
+        if let Some(refusal) = self.refusal().filter(|_| !was_full) {
+            tracing::warn!("{refusal}");
+        }
+        adjusted.map_err(|error| file_error(&path, error))
+    }
+
+    fn measure(&self) -> Result<u64> {
+        let disk = statvfs(&self.layout.0).map_err(|error| file_error(&self.layout.0, error.into()))?;
+        #[allow(clippy::useless_conversion, reason = "narrower on other systems")]
+        Ok((u64::from(disk.blocks_available()) * u64::from(disk.fragment_size())).max(1))
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        self.free_bytes.load(Relaxed)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.free_bytes() < self.reserve_bytes
+    }
+
+    pub fn refusal(&self) -> Option<Error> {
+        self.is_full().then(|| {
+            let (free, reserve) = (self.free_bytes() >> 20, self.reserve_bytes >> 20);
+            let message = format!(
+                "the disk is full: {free} MiB are free and disk_reserve_bytes is {reserve} MiB; reads and deletes still work"
+            );
+            Error::new(Code::DiskFull, message)
+        })
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn allocate(path: &std::path::Path, bytes: u64) -> io::Result<()> {
+    Ok(nix::fcntl::posix_fallocate(File::create(path)?, 0, bytes as _)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn allocate(path: &std::path::Path, bytes: u64) -> io::Result<()> {
+    io::copy(&mut io::Read::take(io::repeat(0), bytes), &mut File::create(path)?).map(drop)
+}

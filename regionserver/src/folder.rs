@@ -1,0 +1,86 @@
+//! What lies where in a region server's folder.
+//!
+//! ```text
+//! identity           the cluster and this server's id
+//! ballast            space that is given up when the disk fills
+//! data/cells         the cell store, with each region's state
+//! data/log           the Raft logs
+//! data/transit       snapshots on their way out or in
+//! damaged-ID         the `data` of an earlier id, set aside
+//! ```
+
+use rangebase_proto::Result;
+use rangebase_replication::file_error;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
+
+#[derive(Clone)]
+pub struct Layout(pub PathBuf);
+
+impl Layout {
+    fn data(&self) -> PathBuf {
+        self.0.join("data")
+    }
+
+    pub fn cells(&self) -> PathBuf {
+        self.data().join("cells")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.data().join("log")
+    }
+
+    pub fn transit(&self) -> PathBuf {
+        self.data().join("transit")
+    }
+
+    pub fn ballast(&self) -> PathBuf {
+        self.0.join("ballast")
+    }
+
+    pub fn damaged(&self, server_id: u64) -> PathBuf {
+        self.0.join(format!("damaged-{server_id}"))
+    }
+
+    pub fn create(&self) -> Result<()> {
+        for path in [self.cells(), self.log(), self.transit()] {
+            fs::create_dir_all(&path).map_err(|error| file_error(&path, error))?;
+        }
+        sync(&self.data()).and_then(|()| sync(&self.0))
+    }
+
+    /// From this rename on, the server starts under a new id.
+    pub fn set_aside(&self, server_id: u64) -> Result<()> {
+        let data = self.data();
+        fs::create_dir_all(&data)
+            .and_then(|()| fs::rename(&data, self.damaged(server_id)))
+            .map_err(|error| file_error(&data, error))?;
+        sync(&self.0)
+    }
+
+    pub fn new_transit_folder(&self) -> Result<TempDir> {
+        let transit = self.transit();
+        TempDir::with_prefix_in("snapshot-", &transit).map_err(|error| file_error(&transit, error))
+    }
+
+    /// Removes what interrupted transfers left.
+    pub fn clear_transit(&self, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let transit = self.transit();
+        let clear = || {
+            fs::create_dir_all(&transit)?;
+            for entry in fs::read_dir(&transit)? {
+                let entry = entry?;
+                if !is_wanted(&entry.file_name().to_string_lossy()) {
+                    fs::remove_dir_all(entry.path())?;
+                }
+            }
+            Ok(())
+        };
+        clear().map_err(|error| file_error(&transit, error))
+    }
+}
+
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).map_err(|error| file_error(path, error))
+}

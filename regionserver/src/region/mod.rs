@@ -1,0 +1,174 @@
+//! A region's state machine: what each log entry does to its cells and to its own state.
+
+mod changes;
+mod receipts;
+mod records;
+mod writes;
+
+pub use receipts::Receipts;
+pub use records::{Record, damaged};
+pub use writes::{Outcome, is_frozen};
+
+use crate::wire::{Manifest, Measurement, Progress, RegionState, StoredReplica};
+use prost::Message;
+use rangebase_proto::{KeyRange, Result};
+use rangebase_replication::{LogPosition, Member};
+use rangebase_storage::{Batch, Store, Table};
+use std::collections::HashMap;
+
+/// Where the log of a new region starts. Not 0, so that a replica that lacks the start gets a snapshot.
+pub const FIRST_POSITION: LogPosition = LogPosition { index: 1, term: 1 };
+pub const NEVER: i64 = i64::MAX;
+
+pub struct Machine {
+    pub replica_id: u64,
+    pub state: RegionState,
+    pub table: Table,
+    pub progress: Progress,
+    pub receipts: Receipts,
+    /// See [`StoredReplica::installing`].
+    pub installing: Option<String>,
+    /// The first death among the cells written since this was last taken.
+    pub next_expiry: i64,
+}
+
+impl Machine {
+    pub fn new(replica_id: u64, state: RegionState, table: Table, progress: Progress, receipts: Receipts) -> Self {
+        let next_expiry = if progress.may_expire { 0 } else { NEVER };
+        Self { replica_id, state, table, progress, receipts, installing: None, next_expiry }
+    }
+
+    pub fn load_all(store: &Store) -> Result<Vec<Self>> {
+        let mut progress: HashMap<u64, Progress> = Record::Progress.load(store)?.into_iter().collect();
+        let mut chunks = HashMap::<u64, Vec<_>>::new();
+        for (id, chunk) in Record::Receipts.load(store)? {
+            chunks.entry(id).or_default().push(chunk);
+        }
+        let load = |(id, StoredReplica { state, replica_id, installing })| {
+            let progress = progress.remove(&id).ok_or_else(|| damaged("region, without its log position"))?;
+            let receipts = Receipts::new(progress.receipts, chunks.remove(&id).unwrap_or_default());
+            let table = store.table(state.schema.clone(), state.retention.clone())?;
+            Ok(Self { installing, ..Self::new(replica_id, state, table, progress, receipts) })
+        };
+        Record::Replica.load(store)?.into_iter().map(load).collect()
+    }
+
+    pub fn id(&self) -> u64 {
+        self.state.region.id
+    }
+
+    pub fn range(&self) -> &KeyRange {
+        self.state.region.range()
+    }
+
+    pub fn applied(&self) -> LogPosition {
+        self.progress.position()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.progress.bytes.max(0) as u64
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        let replicas = self.state.region.replicas.iter();
+        replicas.map(|replica| Member { id: replica.id, node: replica.server_id, learner: replica.learner }).collect()
+    }
+
+    pub fn manifest(&self, cluster_id: u64, replica_id: u64) -> Manifest {
+        let progress = Progress { receipts: self.receipts.clock, ..self.progress };
+        Manifest { cluster_id, replica_id, state: self.state.clone(), progress }
+    }
+
+    /// The region's time at an entry with this stamp. A frozen region's stands still: its replicas are absorbed at
+    /// different places in its log, and must hand over the same state.
+    pub fn time_at(&self, stamp_ms: i64) -> i64 {
+        if self.state.frozen { self.progress.time_ms } else { self.progress.time_ms.max(stamp_ms) }
+    }
+
+    /// Comes first for every entry.
+    pub fn enter(&mut self, position: LogPosition, stamp_ms: i64) {
+        let now = self.time_at(stamp_ms);
+        self.receipts.advance(now - self.progress.time_ms);
+        (self.progress.index, self.progress.term, self.progress.time_ms) = (position.index, position.term, now);
+    }
+
+    pub fn sweep(&mut self, batch: &mut Batch<'_>, places: &[u8]) -> Result<()> {
+        self.progress.bytes += batch.sweep(&self.table, self.range(), places, self.progress.time_ms)?;
+        Ok(())
+    }
+
+    pub fn correct_size(&mut self, measurement: Measurement) {
+        if measurement.index >= self.progress.measurable_from {
+            self.progress.bytes += measurement.correction;
+            (self.progress.needs_measuring, self.progress.measurable_from) = (false, self.progress.index);
+        }
+    }
+
+    pub fn doubt_size(&mut self) {
+        (self.progress.needs_measuring, self.progress.measurable_from) = (true, self.progress.index);
+    }
+
+    pub fn expect_expiry(&mut self, at: i64) {
+        self.progress.may_expire = true;
+        self.next_expiry = self.next_expiry.min(at);
+    }
+
+    /// Gives half of its size and all of its receipts to the right half of a split.
+    pub fn split_off(&mut self, replica_id: u64, state: RegionState) -> Self {
+        self.progress.bytes /= 2;
+        self.doubt_size();
+        let LogPosition { index, term } = FIRST_POSITION;
+        let progress = Progress { index, term, measurable_from: index, ..self.progress };
+        let mut right = Self::new(replica_id, state, self.table.clone(), progress, self.receipts.clone());
+        right.receipts.mark_unsaved();
+        right
+    }
+
+    /// `self.state` already covers the range of `right`.
+    pub fn absorb(&mut self, right: Self, store: &Store) -> Result<()> {
+        self.state.retention = self.state.retention.merge(&right.state.retention, &right.range().start);
+        self.table = store.table(self.state.schema.clone(), self.state.retention.clone())?;
+        self.progress.time_ms = self.progress.time_ms.max(right.progress.time_ms);
+        self.progress.bytes += right.progress.bytes;
+        self.doubt_size();
+        if right.progress.may_expire {
+            self.expect_expiry(0);
+        }
+        self.receipts.unite(right.receipts);
+        Ok(())
+    }
+
+    pub fn save_progress(&mut self, batch: &mut Batch<'_>) {
+        let id = self.id();
+        self.progress.receipts = self.receipts.clock;
+        batch.put_meta(&Record::Progress.key(id), &self.progress.encode_to_vec());
+        for (chunk_id, chunk) in self.receipts.take_unsaved() {
+            match chunk {
+                Some(chunk) => batch.put_meta(&records::receipt_key(id, chunk_id), &chunk.encode_to_vec()),
+                None => batch.delete_meta(&records::receipt_key(id, chunk_id)),
+            }
+        }
+    }
+
+    pub fn save(&mut self, batch: &mut Batch<'_>) {
+        let (state, installing) = (self.state.clone(), self.installing.clone());
+        let stored = StoredReplica { state, replica_id: self.replica_id, installing };
+        batch.put_meta(&Record::Replica.key(self.id()), &stored.encode_to_vec());
+        self.save_progress(batch);
+    }
+
+    /// Deletes its records, and leaves its cells.
+    pub fn erase(&self, batch: &mut Batch<'_>) {
+        batch.delete_meta(&Record::Replica.key(self.id()));
+        batch.delete_meta(&Record::Progress.key(self.id()));
+        for chunk in self.receipts.chunks() {
+            batch.delete_meta(&records::receipt_key(self.id(), (chunk.client, chunk.number)));
+        }
+    }
+}
+
+impl Progress {
+    pub fn position(&self) -> LogPosition {
+        LogPosition { index: self.index, term: self.term }
+    }
+}

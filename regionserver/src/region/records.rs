@@ -1,0 +1,50 @@
+//! A server's own records in the cell store. A key is one byte for its kind, and then big-endian ids.
+
+use super::receipts::ChunkId;
+use prost::Message;
+use rangebase_proto::{Code, Error, Result};
+use rangebase_storage::Store;
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Record {
+    /// `StoredReplica`, by region.
+    Replica = b's',
+    /// `Progress`, by region.
+    Progress = b'p',
+    /// `ReceiptChunk`, by region, client and chunk number.
+    Receipts = b'r',
+    /// The highest id of a destroyed replica, by region. It stays for ever, so that no replica votes twice.
+    Tombstone = b't',
+    /// `Leftover`, by a random id.
+    Leftover = b'l',
+    /// `AddressBook`, under the id 0.
+    Addresses = b'a',
+}
+
+impl Record {
+    pub fn key(self, id: u64) -> [u8; 9] {
+        let mut key = [self as u8; 9];
+        key[1..].copy_from_slice(&id.to_be_bytes());
+        key
+    }
+
+    /// Every record of this kind, with the first id in its key.
+    pub fn load<M: Message + Default>(self, store: &Store) -> Result<Vec<(u64, M)>> {
+        let decode = |(key, value): (bytes::Bytes, bytes::Bytes)| {
+            let id = key.get(1..).and_then(<[u8]>::first_chunk).map(|id| u64::from_be_bytes(*id));
+            id.zip(M::decode(value).ok()).ok_or_else(|| damaged("record of a region"))
+        };
+        store.meta(&[self as u8])?.into_iter().map(decode).collect()
+    }
+}
+
+pub fn receipt_key(region_id: u64, (client, number): ChunkId) -> [u8; 25] {
+    let mut key = [Record::Receipts as u8; 25];
+    key[1..].copy_from_slice([region_id, client, number].map(u64::to_be_bytes).as_flattened());
+    key
+}
+
+pub fn damaged(what: &str) -> Error {
+    Error::new(Code::Corruption, format!("the server holds a damaged {what}"))
+}

@@ -1,0 +1,116 @@
+//! Applies the writes of one log entry.
+
+use super::Machine;
+use super::receipts::Precedent;
+use rangebase_proto::edit::Kind as Edit;
+use rangebase_proto::write::Kind;
+use rangebase_proto::{Code, Error, Mutation, REGION_TIME, Result, TableSchema, Write, WriteResult};
+use rangebase_replication::failpoint;
+use rangebase_storage::Batch;
+
+/// What the caller is told. It is the same on every replica.
+pub type Outcome = Result<WriteResult>;
+
+pub fn is_frozen(region_id: u64) -> Error {
+    Error::new(Code::NotLeader, format!("region {region_id} is being merged into its neighbour"))
+}
+
+impl Machine {
+    /// An error is a failure of the store.
+    pub fn apply_writes(
+        &mut self,
+        batch: &mut Batch<'_>,
+        writes: &[Write],
+        mut answer: impl FnMut(Outcome),
+    ) -> Result<()> {
+        if writes.len() > 1 {
+            let admitted = writes.iter().filter(|write| self.check(write).is_ok());
+            batch.prefetch(&self.table, admitted.filter_map(mutation_of))?;
+        }
+        for write in writes {
+            answer(self.apply_once(batch, write)?);
+        }
+        Ok(())
+    }
+
+    /// The region may have changed between a write's proposal and its turn.
+    fn check(&self, write: &Write) -> Result<()> {
+        let schema = &self.state.schema;
+        let is_inside = match &write.kind {
+            Some(Kind::Mutation(mutation)) if schema.hash.is_none() => self.range().contains(&mutation.row),
+            Some(Kind::Mutation(mutation)) => self.range().contains(&schema.placement_key(&mutation.row)),
+            Some(Kind::DeleteRange(range)) => self.range().contains(&range.start),
+            None => false,
+        };
+        if self.state.frozen {
+            Err(is_frozen(self.id()))
+        } else if !is_inside {
+            Err(Error::new(Code::WrongServer, format!("region {} no longer holds the row", self.id())))
+        } else if schema.disabled {
+            Err(Error::new(Code::TableDisabled, format!("table {} is disabled", schema.name)))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn apply_once(&mut self, batch: &mut Batch<'_>, write: &Write) -> Result<Outcome> {
+        if let Err(refusal) = self.check(write) {
+            return Ok(Err(refusal));
+        }
+        let id = write.id.filter(|_| !failpoint("bug_retry_twice"));
+        match id.map_or(Precedent::None, |id| self.receipts.look_up(&id)) {
+            Precedent::None => {}
+            Precedent::Applied(result) => return Ok(Ok(result)),
+            Precedent::Forgotten => {
+                let message = "the write's first attempt is too long ago to tell whether it took effect";
+                return Ok(Err(Error::new(Code::OutcomeUnknown, message)));
+            }
+        }
+        let outcome = self.apply_write(batch, write)?;
+        if let (Some(id), Ok(result)) = (id, &outcome) {
+            self.receipts.record(&id, result);
+        }
+        Ok(outcome)
+    }
+
+    fn apply_write(&mut self, batch: &mut Batch<'_>, write: &Write) -> Result<Outcome> {
+        let now = self.progress.time_ms;
+        match &write.kind {
+            Some(Kind::Mutation(mutation)) => {
+                let mutated = batch.mutate(&self.table, mutation, now)?;
+                self.progress.bytes += mutated.bytes_added;
+                if let Some(expiry) = first_expiry(&self.state.schema, mutation, now) {
+                    self.expect_expiry(expiry);
+                }
+                Ok(mutated.result)
+            }
+            Some(Kind::DeleteRange(range)) => {
+                if let Some(own) = range.intersect(self.range()) {
+                    batch.delete_range(&self.table, &own)?;
+                    self.doubt_size();
+                }
+                Ok(Ok(WriteResult { remaining: range.above(self.range()), ..WriteResult::default() }))
+            }
+            None => Ok(Ok(WriteResult::default())),
+        }
+    }
+}
+
+fn mutation_of(write: &Write) -> Option<&Mutation> {
+    match &write.kind {
+        Some(Kind::Mutation(mutation)) => Some(mutation),
+        _ => None,
+    }
+}
+
+/// No cell that `mutation` writes dies of age before this time.
+fn first_expiry(schema: &TableSchema, mutation: &Mutation, now: i64) -> Option<i64> {
+    let written = mutation.edits.iter().filter(|edit| matches!(edit.kind(), Edit::Put | Edit::Increment | Edit::Append));
+    let expiries = written.filter_map(|edit| {
+        let mut mortal = schema.families.iter().filter(|family| family.ttl_ms.is_some());
+        let family_ttl = mortal.find(|family| family.name.as_bytes() == edit.family).and_then(|family| family.ttl_ms);
+        let ttl = family_ttl.into_iter().chain(edit.ttl_ms).min()?;
+        Some(edit.timestamp.filter(|&timestamp| timestamp != REGION_TIME).unwrap_or(now).saturating_add_unsigned(ttl))
+    });
+    expiries.min()
+}
