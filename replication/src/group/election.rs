@@ -74,6 +74,8 @@ impl Group {
                 return self.ship_snapshot(from, now, output);
             }
             Kind::PreVote | Kind::Vote if !self.hears_candidate(&envelope, now) => return,
+            // The candidate gets time to win, also from a leader that has just handed over.
+            Kind::Vote => self.election.stand_at = self.election.stand_at.max(Some(now + RETRY)),
             Kind::Heartbeat if envelope.term >= self.term() && envelope.commit > self.last().index => {
                 let lost = corrupt(format_args!("replica {} has lost entries that it acknowledged", self.replica()));
                 return output.notices.push(Notice::Fault(lost));
@@ -101,9 +103,15 @@ impl Group {
         // The errors are for messages that Raft may drop.
         let _ = self.node.step(message);
         if before != (self.term(), self.leads()) {
-            self.end_lease();
-            self.restart_reads();
+            self.leave_role();
         }
+    }
+
+    fn leave_role(&mut self) {
+        self.end_lease();
+        self.restart_reads();
+        // The next leader may drop the fence, and a new leader applies all of earlier terms before it holds a lease.
+        (self.fence_index, self.announced_fence) = (0, 0);
     }
 
     /// A replica that was removed, and does not know it, is not listened to.
@@ -133,11 +141,7 @@ impl Group {
             self.node.raft.leader_id = 0;
         }
         let is_released = request.from == self.election.promised_to || now >= self.election.promised_until;
-        let is_heard = is_released && self.node.raft.leader_id == 0;
-        if is_heard && request.kind() == Kind::Vote {
-            self.election.stand_at = self.election.stand_at.max(Some(now + RETRY));
-        }
-        is_heard
+        is_released && self.node.raft.leader_id == 0
     }
 
     pub(crate) fn tick(&mut self, peers: &Peers, now: Instant) {
@@ -257,10 +261,9 @@ impl Group {
     }
 
     pub(super) fn step_down(&mut self) {
-        self.end_lease();
         self.election.transfer_until = None;
         let term = self.term();
         self.node.raft.become_follower(term, 0);
-        self.restart_reads();
+        self.leave_role();
     }
 }

@@ -6,6 +6,8 @@
 mod election;
 mod output;
 mod reads;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use output::Output;
 pub(crate) use reads::Reader;
@@ -303,9 +305,10 @@ impl Group {
         self.is_suspended = true;
     }
 
-    /// The same replica, with its term, vote and promise, on a state machine that a snapshot replaced.
+    /// The same replica, with its term, vote and promise, on a state machine that a snapshot may have replaced.
     pub(crate) fn successor(&self, spec: GroupSpec, now: Instant, output: &mut Output) -> Result<Self> {
-        let log = self.node.store().successor(spec.applied, &mut output.batch);
+        let mut log = self.node.store().clone();
+        log.continue_from(spec.applied, &mut output.batch);
         let mut group = Self::new(spec, log, now)?;
         group.election.keep_promise_of(&self.election);
         group.hold_messages_until_synced(output);

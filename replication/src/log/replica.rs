@@ -16,6 +16,7 @@ use std::sync::Arc;
 /// Applied entries are kept in memory for a slow follower up to this size.
 const TAIL_BYTES: usize = 1 << 20;
 
+#[derive(Clone)]
 pub(crate) struct ReplicaLog {
     store: Arc<LogStore>,
     replica: u64,
@@ -71,7 +72,7 @@ impl ReplicaLog {
     }
 
     /// An empty log after `applied` with this one's term and vote, for a state machine that was replaced.
-    pub(crate) fn successor(&self, applied: LogPosition, batch: &mut LogBatch) -> Self {
+    fn emptied(&self, applied: LogPosition, batch: &mut LogBatch) -> Self {
         let mut state =
             LogState { commit: applied.index, cut_index: applied.index, cut_term: applied.term, ..self.state };
         if state.term < applied.term {
@@ -86,14 +87,14 @@ impl ReplicaLog {
     }
 
     /// A log that lacks `applied` is new, or older than a snapshot, or lost entries that asked for no sync.
-    fn continue_from(&mut self, applied: LogPosition, batch: &mut LogBatch) {
+    pub(crate) fn continue_from(&mut self, applied: LogPosition, batch: &mut LogBatch) {
         if !self.holds(applied) {
-            *self = self.successor(applied, batch);
+            *self = self.emptied(applied, batch);
         }
         self.state.commit = self.state.commit.max(applied.index);
     }
 
-    /// Whether the replica has ever voted or taken an entry.
+    /// Whether the replica has ever sent a message.
     pub(crate) fn has_history(&self) -> bool {
         self.state_is_stored
     }
@@ -124,9 +125,10 @@ impl ReplicaLog {
         self.state_is_stored = true;
     }
 
-    /// Stages new entries and state. Returns whether the term or the vote changed.
+    /// Stages new entries and state. Returns whether the term or the vote is new to the disk.
     pub(crate) fn stage(&mut self, hard: &HardState, entries: Vec<Entry>, batch: &mut LogBatch) -> bool {
-        let voted = (hard.term, hard.vote) != (self.state.term, self.state.vote);
+        // A replica that a snapshot made may be at its leader's term, and a restart must know that it has promised.
+        let voted = !self.state_is_stored || (hard.term, hard.vote) != (self.state.term, self.state.vote);
         self.state = LogState { term: hard.term, vote: hard.vote, commit: hard.commit, ..self.state };
         let mut state_matters = voted;
         for entry in entries.into_iter().map(LogEntry::from) {
@@ -135,7 +137,7 @@ impl ReplicaLog {
             }
             // A replica that holds a membership change must still know, after a restart, that the one before it is
             // committed. Otherwise it could stand for election two memberships behind.
-            state_matters |= entry.changes_members || !self.state_is_stored;
+            state_matters |= entry.changes_members;
             batch.put_entry(self.replica, &entry);
             self.note(&entry);
             self.tail_bytes += entry.payload.len();

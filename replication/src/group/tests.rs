@@ -1,0 +1,158 @@
+//! Three replicas on one thread, with a clock and a network that the test holds.
+
+use super::*;
+use crate::Notice;
+use crate::lease::PROMISE;
+use crate::log::LogStore;
+use crate::wire::{Envelope, Kind};
+
+const ALL: [u64; 3] = [1, 2, 3];
+
+struct Trio {
+    /// Replica `n` is on node `n`, and at index `n - 1`.
+    groups: Vec<Group>,
+    store: Arc<LogStore>,
+    now: Instant,
+    _dir: tempfile::TempDir,
+}
+
+impl Trio {
+    /// Replica 1 leads.
+    fn start() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Arc::new(LogStore::open(dir.path(), 1 << 20, true).unwrap());
+        // Ahead of the real clock, by which leases run out.
+        let now = Instant::now() + Duration::from_secs(3600);
+        let mut trio = Self { groups: Vec::new(), store, now, _dir: dir };
+        trio.groups = ALL.map(|replica| trio.load(replica, LogPosition { index: 1, term: 1 })).into();
+        trio.settle(&ALL);
+        assert!(trio.replica(1).is_settled());
+        trio
+    }
+
+    fn load(&self, replica: u64, applied: LogPosition) -> Group {
+        let mut batch = LogBatch::default();
+        let log = ReplicaLog::load(self.store.clone(), replica, applied, &mut batch).unwrap();
+        self.store.write(batch).unwrap();
+        Group::new(spec(replica, applied), log, self.now).unwrap()
+    }
+
+    fn replica(&mut self, id: u64) -> &mut Group {
+        &mut self.groups[id as usize - 1]
+    }
+
+    /// Runs these replicas until they are quiet. Messages for the others are lost.
+    fn settle(&mut self, connected: &[u64]) {
+        for _ in 0..20 {
+            for &id in connected {
+                for (to, envelope) in self.turn(id).into_iter().filter(|(to, _)| connected.contains(to)) {
+                    let now = self.now;
+                    self.replica(to).receive(envelope, id, now, &mut Output::default());
+                }
+            }
+        }
+    }
+
+    /// Has a replica write and apply what it can, and returns what it sends.
+    fn turn(&mut self, id: u64) -> Vec<(u64, Envelope)> {
+        let (mut output, now) = (Output::default(), self.now);
+        self.replica(id).advance(&Peers::new(id), now, &mut output);
+        self.store.write(std::mem::take(&mut output.batch)).unwrap();
+        self.replica(id).written(0, &mut output);
+        for notice in output.notices {
+            if let Notice::Committed { entries, .. } = notice {
+                self.replica(id).mark_applied(entries.last().unwrap().index);
+            }
+        }
+        output.envelopes
+    }
+
+    /// Whether the leader holds a lease after asking these replicas.
+    fn renew(&mut self, leader: u64, connected: &[u64]) -> bool {
+        self.replica(leader).confirm(None);
+        self.settle(connected);
+        self.replica(leader).lease.remaining().is_some()
+    }
+
+    fn votes_for_third(&mut self, voter: u64) -> bool {
+        let (term, now) = (self.replica(voter).term() + 1, self.now);
+        let request = Envelope { from: 3, to: voter, term, index: 99, log_term: term - 1, ..Envelope::default() };
+        self.replica(voter).forget_leader_on(1);
+        self.replica(voter).receive(Envelope { kind: Kind::Vote.into(), ..request }, 3, now, &mut Output::default());
+        self.turn(voter).iter().any(|(_, answer)| answer.kind() == Kind::VoteResponse && !answer.reject)
+    }
+}
+
+fn spec(replica: u64, applied: LogPosition) -> GroupSpec {
+    let members = ALL.map(|id| Member { id, node: id, learner: false }).into();
+    GroupSpec { id: 7, replica, members, epoch: 1, applied, lease: Arc::default(), preferred: replica == 1 }
+}
+
+#[test]
+fn a_replica_that_granted_a_lease_votes_only_after_it() {
+    let mut trio = Trio::start();
+    assert!(trio.renew(1, &[1, 2]));
+    trio.now += crate::lease::LEASE;
+    assert!(!trio.votes_for_third(2));
+    trio.now += PROMISE;
+    assert!(trio.votes_for_third(2));
+}
+
+#[test]
+fn a_replica_made_by_a_snapshot_keeps_its_promise_across_a_restart() {
+    let mut trio = Trio::start();
+    let (snapshot, mut batch) = (trio.replica(1).last(), LogBatch::default());
+    batch.delete_log(2);
+    trio.store.write(batch).unwrap();
+    *trio.replica(2) = trio.load(2, snapshot);
+    assert!(trio.renew(1, &[1, 2]));
+    *trio.replica(2) = trio.load(2, snapshot);
+    assert!(!trio.votes_for_third(2));
+}
+
+#[test]
+fn a_fence_and_a_transfer_end_the_lease() {
+    let mut trio = Trio::start();
+    assert!(trio.renew(1, &ALL));
+    trio.replica(1).propose("split".into(), Proposal::Fence).unwrap();
+    assert!(trio.replica(1).lease.remaining().is_none());
+    trio.settle(&ALL);
+    assert!(trio.renew(1, &ALL));
+
+    let now = trio.now;
+    assert!(trio.replica(1).transfer(2, now));
+    assert!(trio.replica(1).lease.remaining().is_none());
+    trio.settle(&ALL);
+    assert!(trio.renew(2, &ALL) && !trio.renew(1, &ALL));
+}
+
+#[test]
+fn a_fence_that_was_never_committed_does_not_bind_a_later_term() {
+    let mut trio = Trio::start();
+    for kind in [Proposal::Synced; 9].into_iter().chain([Proposal::Fence]) {
+        trio.replica(1).propose("lost".into(), kind).unwrap();
+    }
+    trio.settle(&[1]);
+    for _ in 0..2 {
+        trio.now += 10 * PROMISE;
+        [2, 3].into_iter().for_each(|id| trio.replica(id).forget_leader_on(1));
+        trio.settle(&[2, 3]);
+    }
+    let (successor, now) = (trio.replica(2).leader().unwrap().id, trio.now);
+    assert!(trio.renew(successor, &ALL));
+    assert!(trio.replica(successor).transfer(1, now));
+    trio.settle(&ALL);
+    assert!(trio.replica(1).is_settled() && !trio.replica(1).is_changing());
+    assert!(trio.renew(1, &ALL));
+}
+
+#[test]
+fn a_replica_that_resumes_without_a_snapshot_keeps_its_entries() {
+    let mut trio = Trio::start();
+    let (applied, now) = (trio.replica(2).last(), trio.now);
+    let acknowledged = trio.replica(1).propose("write".into(), Proposal::Synced).unwrap();
+    trio.settle(&[1, 2]);
+    trio.replica(2).suspend();
+    let resumed = trio.groups.remove(1).successor(spec(2, applied), now, &mut Output::default()).unwrap();
+    assert_eq!(resumed.last(), acknowledged);
+}
