@@ -72,6 +72,7 @@ pub struct ColumnFamily {
     pub id: u64,
     /// The layout in force, and the schema version that asked for it.
     pub layout: Mutex<(u64, Layout)>,
+    memtable_filter_bytes: u64,
     pub garbage: Garbage,
     pub bloom_useful: AtomicU64,
     pub bloom_passed: AtomicU64,
@@ -87,7 +88,13 @@ impl ColumnFamily {
         Some((table_id.parse().ok()?, family_id.parse().ok()?))
     }
 
-    pub fn find(engine: &Arc<Engine>, table_id: u64, id: u64, layout: Layout) -> Result<Arc<Self>> {
+    pub fn find(
+        engine: &Arc<Engine>,
+        table_id: u64,
+        id: u64,
+        layout: Layout,
+        memtable_filter_bytes: u64,
+    ) -> Result<Arc<Self>> {
         // SAFETY: as for a snapshot; `handle` is lent only for the life of `self`.
         let db: &'static Db = unsafe { &*std::ptr::from_ref(&engine.db) };
         Ok(Arc::new(Self {
@@ -96,6 +103,7 @@ impl ColumnFamily {
             table_id,
             id,
             layout: Mutex::new((0, layout)),
+            memtable_filter_bytes,
             garbage: Garbage::default(),
             bloom_useful: AtomicU64::new(0),
             bloom_passed: AtomicU64::new(0),
@@ -112,6 +120,10 @@ impl ColumnFamily {
 
     pub fn property(&self, name: &str) -> u64 {
         self.db().property_int_value_cf(self.handle(), name).ok().flatten().unwrap_or(0)
+    }
+
+    pub fn memtable_bytes(&self) -> u64 {
+        self.property("rocksdb.cur-size-all-mem-tables").saturating_sub(self.memtable_filter_bytes)
     }
 
     pub fn flush(&self) -> Result<()> {

@@ -241,6 +241,5 @@ fn sstable_bytes(family: &ColumnFamily) -> u64 {
 }
 
 fn size(family: &ColumnFamily) -> u64 {
-    let unsorted = ["rocksdb.live-blob-file-size", "rocksdb.cur-size-all-mem-tables"].map(|name| family.property(name));
-    sstable_bytes(family) + unsorted.iter().sum::<u64>()
+    sstable_bytes(family) + family.property("rocksdb.live-blob-file-size") + family.memtable_bytes()
 }

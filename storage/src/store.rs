@@ -65,13 +65,18 @@ impl Store {
             true => Db::list_cf(&database_options, dir).map_err(error::engine)?,
             false => vec![DEFAULT_COLUMN_FAMILY_NAME.to_owned()],
         };
-        let family_options = memory.family_options(Layout::DEFAULT)?;
-        let descriptors = names.iter().map(|name| ColumnFamilyDescriptor::new(name, family_options.clone()));
+        let filter_bytes = memory.memtable_filter_bytes(names.len() - 1);
+        let record_options = memory.family_options(Layout::DEFAULT, 0)?;
+        let family_options = memory.family_options(Layout::DEFAULT, filter_bytes)?;
+        let descriptors = names.iter().map(|name| {
+            let options = if name == DEFAULT_COLUMN_FAMILY_NAME { &record_options } else { &family_options };
+            ColumnFamilyDescriptor::new(name, options.clone())
+        });
         let db = Db::open_cf_descriptors(&database_options, dir, descriptors).map_err(error::engine)?;
         let barrier_file = check_barrier(dir, db.latest_sequence_number())?;
         let engine = Arc::new(Engine::new(db));
         let families = (names.iter().filter_map(|name| ColumnFamily::ids(name)))
-            .map(|ids| Ok((ids, ColumnFamily::find(&engine, ids.0, ids.1, Layout::DEFAULT)?)))
+            .map(|ids| Ok((ids, ColumnFamily::find(&engine, ids.0, ids.1, Layout::DEFAULT, filter_bytes)?)))
             .collect::<Result<_>>()?;
         let store = Self(Arc::new(Shared {
             engine,
@@ -118,9 +123,10 @@ impl Store {
         if let Some(handle) = self.family(table_id, family_id) {
             return Ok(handle);
         }
-        let options = self.0.memory.family_options(layout)?;
+        let filter_bytes = self.0.memory.memtable_filter_bytes(self.0.families.read().len() + 1);
+        let options = self.0.memory.family_options(layout, filter_bytes)?;
         self.db().create_cf(ColumnFamily::name(table_id, family_id), &options).map_err(error::engine)?;
-        let handle = ColumnFamily::find(&self.0.engine, table_id, family_id, layout)?;
+        let handle = ColumnFamily::find(&self.0.engine, table_id, family_id, layout, filter_bytes)?;
         self.0.families.write().insert((table_id, family_id), handle.clone());
         Ok(handle)
     }
@@ -192,7 +198,7 @@ impl Store {
             let files = self.db().get_column_family_metadata_cf(family.handle());
             FamilyStats {
                 family_id: family.id,
-                memtable_bytes: family.property("rocksdb.cur-size-all-mem-tables"),
+                memtable_bytes: family.memtable_bytes(),
                 sstables: files.file_count as u64,
                 sstable_bytes: files.size,
                 blob_bytes: family.property("rocksdb.live-blob-file-size"),

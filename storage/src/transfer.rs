@@ -15,7 +15,7 @@ impl Table {
         let (low, high) = key::bounds(range);
         for family in self.families() {
             let layout = family.cells.layout.lock().1;
-            let options = self.store().0.memory.family_options(layout)?;
+            let options = self.store().0.memory.family_options(layout, 0)?;
             let mut iterator = View::of(snapshot, Effort::Background).iterator(&family.cells, &low, &high, 0);
             iterator.seek(&low);
             let mut part = 0;

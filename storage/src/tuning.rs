@@ -14,6 +14,10 @@ pub const BLOB_BYTES: usize = 64 * KIB;
 pub const BLOB_AGE_CUTOFF: f64 = 0.25;
 /// With ten bits, three overlapping files let 3% of absent rows through.
 const BLOOM_BITS: f64 = 16.0;
+/// A memtable's own Bloom filter spares most reads a walk down its skip list. It takes this share of a full memtable
+/// even while that is empty, so only a server's first few families get one.
+const MEMTABLE_FILTER_SHARE: f64 = 0.01;
+const FAMILIES_WITH_MEMTABLE_FILTER: usize = 16;
 
 /// How the memory budget is spent.
 pub struct Memory {
@@ -53,8 +57,18 @@ impl Memory {
         options
     }
 
+    fn memtable_bytes(&self) -> usize {
+        (self.memtable_budget / 3).clamp(MIB, 128 * MIB)
+    }
+
+    /// The size of the memtable's filter for a family that is opened as one of so many. It may be zero.
+    pub fn memtable_filter_bytes(&self, families: usize) -> u64 {
+        let share = if families <= FAMILIES_WITH_MEMTABLE_FILTER { MEMTABLE_FILTER_SHARE } else { 0.0 };
+        (self.memtable_bytes() as f64 * share) as u64
+    }
+
     /// There is no prefix extractor: with one, a scan can miss cells in silence.
-    pub fn family_options(&self, layout: Layout) -> Result<Options> {
+    pub fn family_options(&self, layout: Layout, memtable_filter_bytes: u64) -> Result<Options> {
         // Reads slow down with every range tombstone in the memtable.
         let mut options =
             Options::default().get_options_from_string("memtable_max_range_deletions=256").map_err(error::engine)?;
@@ -70,8 +84,10 @@ impl Memory {
         options.set_compression_type(layout.codec().0);
         options.set_blob_compression_type(layout.codec().0);
 
-        let memtable = (self.memtable_budget / 3).clamp(MIB, 128 * MIB);
+        let memtable = self.memtable_bytes();
         options.set_write_buffer_size(memtable);
+        options.set_memtable_whole_key_filtering(true);
+        options.set_memtable_prefix_bloom_ratio(memtable_filter_bytes as f64 / memtable as f64);
         options.set_max_write_buffer_number(4);
         options.set_arena_block_size(64 * KIB);
         options.set_max_bytes_for_level_base((memtable as u64 * 4).max(256 * MIB as u64));
