@@ -40,7 +40,7 @@ pub struct Pulse {
     pub requests_per_sec: f64,
     pub unfit: bool,
     pub damage: String,
-    /// Its latest list, which may name replicas that it no longer has.
+    /// The replicas that it does not lead.
     pub held: Vec<HeldReplica>,
     led: HashSet<u64>,
 }
@@ -80,7 +80,7 @@ impl Observed {
         let reports = if beat.damage.is_empty() { beat.led } else { Vec::new() };
         let led: HashSet<u64> =
             reports.into_iter().filter_map(|report| self.sight(catalog, server, report, calm_rate, now)).collect();
-        let (mut held, mut live_since) = (beat.held, now);
+        let (held, mut live_since) = (beat.held, now);
         if let Some(before) = self.servers.remove(&server) {
             for id in before.led.difference(&led) {
                 self.regions
@@ -91,9 +91,6 @@ impl Observed {
             }
             if now - before.at < SUSPECT_AFTER {
                 live_since = before.live_since;
-            }
-            if held.is_empty() {
-                held = before.held;
             }
         }
         let (counters, requests_per_sec) = (beat.counters.unwrap_or_default(), beat.requests_per_sec);

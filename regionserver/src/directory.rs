@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64};
+use tokio::sync::watch;
 
 /// What changes in a replica from moment to moment, for any thread to see.
 #[derive(Default)]
@@ -19,7 +20,7 @@ pub struct Live {
     pub time_ms: AtomicI64,
     /// No cell dies before this time. A sweep raises it, on the leader alone.
     pub next_expiry: AtomicI64,
-    pub leadership: Mutex<Leadership>,
+    pub leadership: watch::Sender<Leadership>,
     pub has_led: AtomicBool,
     pub traffic: Traffic,
     /// The latest checksums, each with its id.
@@ -106,7 +107,8 @@ impl Directory {
             live.lease.invalidate_reads();
         }
         let (region, generation) = (state.region.clone(), live.lease.generation());
-        let view = Arc::new(View { region, table: table.clone(), frozen: state.frozen, live: live.clone(), generation });
+        let view =
+            Arc::new(View { region, table: table.clone(), frozen: state.frozen, live: live.clone(), generation });
         views.insert(start.clone(), view.clone());
         view
     }

@@ -64,18 +64,17 @@ impl Layout {
         TempDir::with_prefix_in("snapshot-", &transit).map_err(|error| file_error(&transit, error))
     }
 
+    /// The folder that a replica's `installing` names, if any.
+    pub fn files(&self, installing: &str) -> Option<PathBuf> {
+        (!installing.is_empty()).then(|| self.transit().join(installing))
+    }
+
     /// Removes what interrupted transfers left.
-    pub fn clear_transit(&self, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    pub fn clear_transit(&self) -> Result<()> {
         let transit = self.transit();
         let clear = || {
             fs::create_dir_all(&transit)?;
-            for entry in fs::read_dir(&transit)? {
-                let entry = entry?;
-                if !is_wanted(&entry.file_name().to_string_lossy()) {
-                    fs::remove_dir_all(entry.path())?;
-                }
-            }
-            Ok(())
+            fs::read_dir(&transit)?.try_for_each(|entry| fs::remove_dir_all(entry?.path()))
         };
         clear().map_err(|error| file_error(&transit, error))
     }

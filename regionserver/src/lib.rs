@@ -3,6 +3,8 @@
 //! One thread, the [`driver`], owns every replica. It proposes, applies, splits and merges. Everything else asks it
 //! questions, except reads: they find a region in the [`directory`] and go straight to the store.
 
+mod addresses;
+mod boot;
 mod config;
 mod control;
 mod data;
@@ -15,6 +17,7 @@ mod heartbeat;
 mod masters;
 mod merge;
 mod node;
+mod peer;
 mod region;
 mod server;
 mod snapshot;

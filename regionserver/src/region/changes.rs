@@ -116,7 +116,8 @@ mod tests {
 
     fn halves() -> (RegionState, RegionState) {
         let replicas = vec![Replica { id: 2, server_id: 9, learner: false }];
-        let whole = RegionState { region: Region { id: 1, epoch: 1, replicas, ..Region::default() }, ..Default::default() };
+        let whole =
+            RegionState { region: Region { id: 1, epoch: 1, replicas, ..Region::default() }, ..Default::default() };
         let split = Split { key: "m".into(), new_region_id: 3, new_replica_ids: vec![4], origin: 0 };
         (step(&whole, 1, Kind::Split(split.clone())).unwrap(), whole.split_off(&split))
     }

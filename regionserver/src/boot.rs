@@ -1,0 +1,56 @@
+//! Opens a data folder's store and log, and starts the driver on them.
+
+use crate::Config;
+use crate::disk::Disk;
+use crate::driver::Driver;
+use crate::folder::Layout;
+use crate::node::Node;
+use crate::region::Record;
+use rangebase_proto::{Code, Error, Result};
+use rangebase_replication::{DataFolder, Host, HostConfig, Identity, Inlet, file_error};
+use rangebase_storage::Store;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+pub struct Running {
+    pub node: Arc<Node>,
+    pub driver: JoinHandle<()>,
+}
+
+/// Blocks, and needs a Tokio runtime. A folder that does not have this identity yet is given it.
+pub fn boot(config: &Config, folder: &mut DataFolder, identity: Identity, inlet: Inlet) -> Result<Running> {
+    let (layout, is_new) = (Layout(config.data_dir.clone()), folder.identity() != Some(identity));
+    let disk = Disk::new(layout.clone(), config.tuning.disk_reserve_bytes)?;
+    if is_new {
+        layout.create()?;
+    } else if !layout.cells().join("CURRENT").exists() {
+        return Err(Error::new(Code::Corruption, format!("{} is missing or emptied", layout.cells().display())));
+    }
+    let store = Store::open(&layout.cells(), config.store_options())?;
+    if is_new && !store.meta(&[Record::Replica as u8])?.is_empty() {
+        let folder = config.data_dir.display();
+        return Err(Error::precondition(format!(
+            "the data folder {folder} holds regions, but its identity file is gone"
+        )));
+    }
+    let host = Host::open(HostConfig {
+        log_dir: layout.log(),
+        create_log: is_new,
+        memory_bytes: config.log_memory(),
+        identity,
+        address: config.server.address.clone(),
+        dialer: config.dialer.clone(),
+        inlet,
+    })?;
+    if is_new {
+        folder.set_identity(identity)?;
+    }
+    let node = Arc::new(Node::new(config.clone(), identity, store, disk, host.handle()));
+    let (driver, runtime) = (Driver::open(node.clone(), host)?, tokio::runtime::Handle::current());
+    let run = move || {
+        let _runtime = runtime.enter();
+        driver.run();
+    };
+    let driver = thread::Builder::new().name("driver".into()).spawn(run);
+    Ok(Running { node, driver: driver.map_err(|error| file_error(&config.data_dir, error))? })
+}

@@ -1,0 +1,118 @@
+//! The service through which the master gives orders and asks about replicas.
+
+use crate::driver::{Driver, MemberStep};
+use crate::node::{Node, Slot};
+use crate::region::FIRST_POSITION;
+use crate::wire::answer::Verdict;
+use crate::wire::change::Kind as ChangeKind;
+use crate::wire::command::Task;
+use crate::wire::{Change, Manifest, Progress, RegionState};
+use crate::{snapshot, upkeep};
+use rangebase_proto::cluster::order::Kind;
+use rangebase_proto::cluster::region_control_server::RegionControl;
+use rangebase_proto::cluster::{CreateReplica, InspectRequest, Order, ReplicaState, StatsRequest, StatsResponse};
+use rangebase_proto::{Empty, Error, Result, TableSchema};
+use rangebase_replication::LogPosition;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use tonic::{Request, Response, Status};
+
+const CHECKSUM_WAIT: Duration = Duration::from_secs(1);
+const CHECKSUM_PAUSE: Duration = Duration::from_millis(20);
+
+pub struct ControlService(pub Slot);
+
+#[tonic::async_trait]
+impl RegionControl for ControlService {
+    async fn execute(&self, request: Request<Order>) -> Result<Response<Empty>, Status> {
+        let node = self.0.get()?;
+        if !node.is_enrolled.load(Relaxed) {
+            return Err(Error::unavailable("the region server has not reached a master of its cluster yet").into());
+        }
+        execute(node, request.into_inner()).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn inspect(&self, request: Request<InspectRequest>) -> Result<Response<ReplicaState>, Status> {
+        let (node, InspectRequest { region_id, start_checksum, await_checksum }) =
+            (self.0.get()?, request.into_inner());
+        if start_checksum != 0 {
+            node.log(region_id, move |_| Ok(Task::Checksum(start_checksum))).await?;
+        }
+        let started = Instant::now();
+        loop {
+            let state = node.ask(move |driver| driver.inspect(region_id, await_checksum)).await?;
+            if await_checksum == 0 || state.checksum.is_some() || started.elapsed() > CHECKSUM_WAIT {
+                return Ok(Response::new(state));
+            }
+            tokio::time::sleep(CHECKSUM_PAUSE).await;
+        }
+    }
+
+    async fn stats(&self, request: Request<StatsRequest>) -> Result<Response<StatsResponse>, Status> {
+        let table_id = request.into_inner().table_id;
+        let families = self.0.get()?.blocking(move |node| Ok(node.store.stats(table_id))).await?;
+        Ok(Response::new(StatsResponse { families }))
+    }
+}
+
+async fn execute(node: &Arc<Node>, Order { region_id: id, epoch, kind }: Order) -> Result<()> {
+    let members = |step| node.log(id, move |driver| driver.plan_members(id, epoch, step));
+    let change = |kind| node.log(id, move |_| Ok(Task::Change(Change { epoch, kind: Some(kind) })));
+    match kind.ok_or_else(|| Error::invalid("the order is of no known kind"))? {
+        Kind::Create(order) => create(node, order).await,
+        Kind::DestroyReplica(replica_id) => node.ask(move |driver| driver.destroy_replica(id, replica_id)).await,
+        Kind::AddLearner(replica) => members(MemberStep::AddLearner(replica)).await,
+        Kind::PromoteReplica(replica_id) => members(MemberStep::Promote(replica_id)).await,
+        Kind::RemoveReplica(replica_id) => members(MemberStep::Remove(replica_id)).await,
+        Kind::TransferLeader(replica_id) => node.ask(move |driver| driver.hand_over(id, epoch, replica_id)).await,
+        Kind::Split(mut split) => {
+            if split.key.is_empty() {
+                let too_small = || Error::precondition(format!("region {id} has fewer than two rows: give a key"));
+                split.key = upkeep::measure(node, id).await?.ok_or_else(too_small)?;
+            }
+            change(ChangeKind::Split(split)).await
+        }
+        Kind::MergeRight(right) => change(ChangeKind::BeginMerge(right)).await,
+        Kind::SetSchema(schema) if has_reached(node, id, &schema).await? => Ok(()),
+        Kind::SetSchema(schema) => change(ChangeKind::Schema(schema)).await,
+        Kind::FlushTable(table_id) => node.blocking(move |node| node.store.flush_table(table_id)).await,
+        Kind::CompactTable(table_id) => {
+            upkeep::sweep_table(node, table_id).await?;
+            node.blocking(move |node| node.store.compact_table(table_id)).await
+        }
+        Kind::DropTable(table_id) => {
+            node.ask(move |driver| driver.destroy_table(table_id)).await?;
+            upkeep::drop_unwanted_families(node).await
+        }
+        Kind::ForceSoleMember(_) => node.ask(move |driver| driver.force_sole_member(id, epoch)).await,
+    }
+}
+
+async fn has_reached(node: &Node, id: u64, schema: &TableSchema) -> Result<bool> {
+    let version = schema.version;
+    node.ask(move |driver| Ok(driver.leader(id)?.machine.state.schema.version >= version)).await
+}
+
+async fn create(node: &Arc<Node>, order: CreateReplica) -> Result<()> {
+    let (region, schema) = (order.region.unwrap_or_default(), order.schema.unwrap_or_default());
+    let stranger = || Error::precondition(format!("region {} has no replica on this server", region.id));
+    let (id, replica_id) = (region.id, region.replica_on(node.id()).ok_or_else(stranger)?.id);
+    let known = node.addresses.servers();
+    node.ask(move |driver: &mut Driver| driver.learn_servers([known, order.servers].concat())).await?;
+
+    let LogPosition { index, term } = FIRST_POSITION;
+    let manifest = Manifest {
+        cluster_id: node.identity.cluster_id,
+        replica_id,
+        state: RegionState { region, schema, ..RegionState::default() },
+        progress: Progress { index, term, ..Progress::default() },
+    };
+    match snapshot::install(node, manifest, Vec::new(), None, order.leader_server_id == node.id()).await? {
+        Verdict::Busy => {
+            Err(node.disk.refusal().unwrap_or_else(|| Error::unavailable(format!("region {id} must wait"))))
+        }
+        Verdict::Accepted | Verdict::NotNeeded | Verdict::Destroyed => Ok(()),
+    }
+}

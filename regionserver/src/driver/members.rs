@@ -1,0 +1,83 @@
+//! The master's orders about a region's members and its leader.
+
+use super::Driver;
+use crate::wire::change::Kind;
+use crate::wire::command::Task;
+use crate::wire::{Change, Members};
+use rangebase_proto::{Error, Replica, Result};
+
+/// Raft is safe for one of these at a time.
+pub enum MemberStep {
+    AddLearner(Replica),
+    Promote(u64),
+    Remove(u64),
+}
+
+impl Driver {
+    pub fn plan_members(&self, id: u64, epoch: u64, step: MemberStep) -> Result<Task> {
+        let machine = &self.leader(id)?.machine;
+        let mut replicas = machine.state.region.replicas.clone();
+        let refuse = |cause: String| Err(Error::precondition(format!("region {id} {cause}")));
+        match step {
+            MemberStep::AddLearner(new) if machine.state.region.replica_on(new.server_id).is_some() => {
+                return refuse(format!("has a replica on server {} already", new.server_id));
+            }
+            MemberStep::AddLearner(new) => replicas.push(Replica { learner: true, ..new }),
+            MemberStep::Promote(learner) if !self.host.is_in_step(id, learner) => {
+                return Err(Error::unavailable(format!("the new replica of region {id} has not caught up")));
+            }
+            MemberStep::Promote(learner) => {
+                replicas.iter_mut().filter(|member| member.id == learner).for_each(|member| member.learner = false)
+            }
+            MemberStep::Remove(member) if member == machine.replica_id => {
+                return refuse("cannot remove its leader".to_owned());
+            }
+            MemberStep::Remove(removed) => replicas.retain(|member| member.id != removed),
+        }
+        Ok(Task::Change(Change { epoch, kind: Some(Kind::Members(Members { replicas })) }))
+    }
+
+    pub fn hand_over(&mut self, id: u64, epoch: u64, heir: u64) -> Result<()> {
+        let machine = &self.leader(id)?.machine;
+        if machine.state.region.epoch != epoch {
+            return Err(Error::precondition(format!("region {id} is no longer at epoch {epoch}")));
+        }
+        if machine.replica_id == heir || self.host.transfer(id, Some(heir)) {
+            return Ok(());
+        }
+        Err(Error::unavailable(format!("replica {heir} of region {id} is not fit to lead now")))
+    }
+
+    /// Outside the log, so only for a region whose majority is gone for good.
+    pub fn force_sole_member(&mut self, id: u64, epoch: u64) -> Result<()> {
+        self.replica(id)?;
+        let Some(replica) = self.replicas.get_mut(&id) else { return Ok(()) };
+        let machine = &mut replica.machine;
+        let member = Replica { id: machine.replica_id, server_id: self.node.id(), learner: false };
+        if machine.state.region.epoch == epoch && machine.state.region.replicas == [member] {
+            return Ok(());
+        }
+        if machine.state.region.epoch >= epoch {
+            return Err(Error::precondition(format!("region {id} is past epoch {epoch}")));
+        }
+        machine.state = machine.state.with_sole_member(member, epoch);
+        let mut batch = self.node.store.batch();
+        machine.save(&mut batch);
+        batch.commit()?;
+        self.node.store.barrier()?;
+        self.host.set_members(id, machine.members(), epoch)?;
+        replica.publish(&self.node.directory);
+        self.node.news.notify_one();
+        Ok(())
+    }
+
+    /// The master waits to hear that a learner has caught up.
+    pub(super) fn watch_learners(&mut self, id: u64) {
+        let Some(replica) = self.replicas.get_mut(&id) else { return };
+        let learners = replica.machine.state.region.replicas.iter().filter(|member| member.learner);
+        let in_step = learners.filter(|learner| self.host.is_in_step(id, learner.id)).count();
+        if std::mem::replace(&mut replica.learners_in_step, in_step) < in_step {
+            self.node.news.notify_one();
+        }
+    }
+}

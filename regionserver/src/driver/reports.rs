@@ -1,0 +1,77 @@
+//! What the driver tells the master.
+
+use super::{Driver, Replica};
+use crate::traffic::{Rates, Shape};
+use rangebase_proto::cluster::{HeartbeatRequest, HeldReplica, RegionReport, ReplicaState};
+use rangebase_proto::{RegionLoad, Result};
+
+/// Below so many requests a second, the keys of a region's traffic are not worth a report.
+const NOTABLE_RATE: f64 = 20.0;
+
+impl Driver {
+    /// The parts of a heartbeat that are about regions.
+    pub fn report(&self) -> HeartbeatRequest {
+        let mut beat = HeartbeatRequest { unfit: self.host.is_unfit(), ..HeartbeatRequest::default() };
+        for (&region_id, replica) in &self.replicas {
+            beat.requests_per_sec += replica.rates.reads + replica.rates.writes;
+            match self.host.group(region_id).filter(|group| group.is_settled()) {
+                Some(group) => beat.led.push(self.report_led(replica, group.term())),
+                None => beat.held.push(HeldReplica {
+                    region_id,
+                    replica_id: replica.machine.replica_id,
+                    table_id: replica.machine.state.region.table_id,
+                    epoch: replica.machine.state.region.epoch,
+                }),
+            }
+        }
+        beat
+    }
+
+    fn report_led(&self, replica: &Replica, term: u64) -> RegionReport {
+        let (machine, Rates { reads, writes, bytes }) = (&replica.machine, replica.rates);
+        let others =
+            || machine.state.region.replicas.iter().map(|member| member.id).filter(|&id| id != machine.replica_id);
+        let sizing = replica.recent_sizing().filter(|_| replica.is_oversized());
+        let shape = if reads + writes >= NOTABLE_RATE { replica.live.traffic.shape() } else { Shape::Unknown };
+        let (hot_row, load_split_key) = match shape {
+            Shape::OneRow(key) => (Some(machine.state.schema.row_key(&key)), None),
+            Shape::DividesAt(key) => (None, Some(key)),
+            Shape::Unknown => (None, None),
+        };
+        RegionReport {
+            region: Some(machine.state.region.clone()),
+            term,
+            schema_version: machine.state.schema.version,
+            load: Some(RegionLoad {
+                bytes: machine.bytes(),
+                reads_per_sec: reads,
+                writes_per_sec: writes,
+                bytes_per_sec: bytes,
+                hot_row,
+                single_row: sizing.is_some_and(|sizing| sizing.middle.is_none()),
+            }),
+            lagging_replicas: others().filter(|&id| !self.host.is_in_step(machine.id(), id)).collect(),
+            lost_replicas: others().filter(|id| replica.lost.contains(id)).collect(),
+            size_split_key: sizing.and_then(|sizing| sizing.middle.clone()).unwrap_or_default(),
+            load_split_key: load_split_key.unwrap_or_default(),
+            merging: machine.state.is_merging(),
+        }
+    }
+
+    pub fn inspect(&self, id: u64, checksum_id: u64) -> Result<ReplicaState> {
+        let replica = self.replica(id)?;
+        let machine = &replica.machine;
+        let last = self.host.group(id).map(|group| group.last()).unwrap_or_default();
+        let checksum = replica.live.checksums.lock().iter().find(|(id, _)| *id == checksum_id).map(|(_, sum)| *sum);
+        Ok(ReplicaState {
+            region: Some(machine.state.region.clone()),
+            applied_index: machine.progress.index,
+            last_index: last.index,
+            last_term: last.term,
+            time_ms: machine.progress.time_ms,
+            checksum,
+            absorbing: machine.state.absorbing.as_ref().map_or(0, |right| right.id),
+            frozen: machine.state.frozen,
+        })
+    }
+}

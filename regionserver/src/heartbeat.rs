@@ -1,0 +1,77 @@
+//! What a region server tells the master: that it exists, what it holds, or that its data is damaged.
+
+use crate::driver::Driver;
+use crate::masters::Masters;
+use crate::node::Node;
+use crate::{Config, Exit};
+use rangebase_proto::cluster::{HeartbeatRequest, HeartbeatResponse, RegisterRequest};
+use rangebase_proto::{Error, PROTOCOL_VERSION, Result, Server};
+use rangebase_replication::Identity;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use tokio::time::{sleep, timeout};
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// News that comes sooner after a heartbeat waits for more. So does each further region in the report.
+const LEAST_PAUSE: Duration = Duration::from_millis(5);
+const PAUSE_PER_REGION: Duration = Duration::from_micros(100);
+
+pub async fn register(config: &Config, masters: &mut Masters, replaces: u64) -> Result<Identity> {
+    loop {
+        let request =
+            RegisterRequest { protocol_version: PROTOCOL_VERSION, server: Some(config.server.clone()), replaces };
+        if let Some(given) = masters.call(async |mut master| master.register(request).await).await? {
+            return Ok(Identity { cluster_id: given.cluster_id, node_id: given.server_id });
+        }
+    }
+}
+
+async fn send(
+    config: &Config,
+    identity: Identity,
+    masters: &mut Masters,
+    report: HeartbeatRequest,
+) -> Result<Option<HeartbeatResponse>> {
+    let server = Some(Server { id: identity.node_id, ..config.server.clone() });
+    let beat =
+        HeartbeatRequest { protocol_version: PROTOCOL_VERSION, cluster_id: identity.cluster_id, server, ..report };
+    masters.call(async |mut master| master.heartbeat(beat).await).await
+}
+
+/// Returns when the master has retired this server.
+pub async fn run(node: &Node, masters: &mut Masters) -> Result<Exit> {
+    loop {
+        let report = node.ask(|driver| Ok(driver.report())).await?;
+        let regions = (report.led.len() + report.held.len()) as u32;
+        let report = HeartbeatRequest { counters: Some(node.counters()), ..report };
+        let Some(answer) = send(&node.config, node.identity, masters, report).await? else { continue };
+        if answer.retired {
+            return Ok(Exit::Retired);
+        }
+        let heard_at = Instant::now();
+        node.is_enrolled.store(true, Relaxed);
+        masters.learn(answer.masters);
+        let learn = move |driver: &mut Driver| {
+            driver.host.witness_clock(answer.time_ms, heard_at);
+            driver.learn_servers(answer.servers)
+        };
+        node.ask(learn).await?;
+        let pause = (LEAST_PAUSE + PAUSE_PER_REGION * regions).min(PERIOD);
+        sleep(pause).await;
+        let _ = timeout(PERIOD - pause, node.news.notified()).await;
+    }
+}
+
+/// Returns when the master says that the data is not needed.
+pub async fn report_damage(config: &Config, identity: Identity, masters: &mut Masters, damage: &Error) -> Result<Exit> {
+    tracing::error!(error = %damage, "the data is damaged and is not served; it is rebuilt once every region has a majority elsewhere");
+    loop {
+        let report = HeartbeatRequest { unfit: true, damage: damage.message.clone(), ..HeartbeatRequest::default() };
+        match send(config, identity, masters, report).await? {
+            Some(answer) if answer.retired => return Ok(Exit::Retired),
+            Some(answer) if answer.rebuild => return Ok(Exit::Rebuild),
+            Some(_) => sleep(PERIOD).await,
+            None => {}
+        }
+    }
+}

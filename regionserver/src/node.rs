@@ -1,0 +1,172 @@
+//! What the threads and tasks of a running region server share.
+
+use crate::Config;
+use crate::addresses::Addresses;
+use crate::data::Serving;
+use crate::directory::{Directory, View};
+use crate::disk::Disk;
+use crate::driver::{Command, Driver};
+use crate::folder::Layout;
+use crate::snapshot::Shipping;
+use crate::wire::command::Task;
+use rangebase_proto::{Code, Error, Result, ServerCounters};
+use rangebase_replication::{Handle, Identity, wall_clock_ms};
+use rangebase_storage::Store;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use tokio::sync::{Notify, RwLock, oneshot, watch};
+
+pub struct Node {
+    pub config: Config,
+    pub identity: Identity,
+    pub layout: Layout,
+    pub store: Store,
+    pub disk: Disk,
+    pub driver: Handle<Command>,
+    pub directory: Directory,
+    pub addresses: Addresses,
+    pub serving: Serving,
+    pub shipping: Shipping,
+    /// Read while a column family is wanted that no replica names yet; written while unwanted ones are dropped.
+    pub families: Arc<RwLock<()>>,
+    /// The master should hear from this server now.
+    pub news: Notify,
+    /// There may be leftovers or families to remove.
+    pub garbage: Notify,
+    /// A master of this server's own cluster has answered since it started.
+    pub is_enrolled: AtomicBool,
+    /// A commit would wait for compaction.
+    pub is_stalled: AtomicBool,
+    pub clock_is_sound: AtomicBool,
+    pub elections: AtomicU64,
+    /// The first failure of the disk or the data. Nothing is served after it.
+    pub fault: watch::Sender<Option<Error>>,
+    started_ms: i64,
+}
+
+/// The services are routed before the server has an id, and with it a node.
+#[derive(Clone, Default)]
+pub struct Slot(Arc<OnceLock<Arc<Node>>>);
+
+impl Slot {
+    pub fn fill(&self, node: &Arc<Node>) {
+        self.0.get_or_init(|| node.clone());
+    }
+
+    pub fn get(&self) -> Result<&Arc<Node>> {
+        self.0.get().ok_or_else(|| Error::unavailable("the region server is starting, or its data is damaged"))
+    }
+}
+
+/// The store and the log fail with these codes, and no refusal has one.
+pub fn is_fault(error: &Error) -> bool {
+    matches!(error.code(), Code::Corruption | Code::Internal | Code::DiskFull)
+}
+
+pub fn stopping() -> Error {
+    Error::unavailable("the region server is stopping")
+}
+
+impl Node {
+    pub fn new(config: Config, identity: Identity, store: Store, disk: Disk, driver: Handle<Command>) -> Self {
+        Self {
+            layout: Layout(config.data_dir.clone()),
+            directory: Directory::default(),
+            addresses: Addresses::new(config.dialer.clone()),
+            serving: Serving::new(&config),
+            shipping: Shipping::default(),
+            families: Arc::default(),
+            news: Notify::new(),
+            garbage: Notify::new(),
+            is_enrolled: false.into(),
+            is_stalled: false.into(),
+            clock_is_sound: true.into(),
+            elections: 0.into(),
+            fault: watch::Sender::default(),
+            started_ms: wall_clock_ms(),
+            config,
+            identity,
+            store,
+            disk,
+            driver,
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.identity.node_id
+    }
+
+    pub fn check_cluster(&self, cluster_id: u64) -> Result<()> {
+        if cluster_id == self.identity.cluster_id {
+            return Ok(());
+        }
+        Err(Error::precondition("this address now belongs to another cluster"))
+    }
+
+    /// Runs `question` on the driver's thread, between two rounds.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Driver) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.driver.send(Command::Run(Box::new(move |driver| match question(driver) {
+            Err(error) if is_fault(&error) => Err(error),
+            answer => {
+                let _ = reply.send(answer);
+                Ok(())
+            }
+        })));
+        answer.await.map_err(|_| stopping())?
+    }
+
+    /// Has the region's leader, which must be here, log the task that `plan` gives. Returns once it is applied.
+    pub async fn log(
+        &self,
+        region_id: u64,
+        plan: impl FnOnce(&mut Driver) -> Result<Task> + Send + 'static,
+    ) -> Result<()> {
+        let applied =
+            self.ask(move |driver| plan(driver).and_then(|task| driver.propose_task(region_id, task))).await?;
+        applied.await.map_err(|_| Error::unavailable(format!("region {region_id} lost its leader or its majority")))?
+    }
+
+    /// Runs work that blocks, off the async threads.
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let node = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&node)).await.map_err(|_| stopping())?;
+        done.inspect_err(|error| self.note_damage(error))
+    }
+
+    pub fn note_damage(&self, error: &Error) {
+        if error.code() == Code::Corruption {
+            self.fail(error.clone());
+        }
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.fault.send_if_modified(|fault| fault.is_none() && fault.replace(error).is_none());
+        self.directory.withdraw_all();
+        self.driver.send(Command::Stop);
+    }
+
+    /// The time by which a read judges expiry.
+    pub fn now(&self, view: &View) -> i64 {
+        let region_time = view.live.time_ms.load(SeqCst);
+        if self.clock_is_sound.load(Relaxed) { region_time.max(wall_clock_ms()) } else { region_time }
+    }
+
+    pub fn counters(&self) -> ServerCounters {
+        ServerCounters {
+            requests: self.serving.requests.load(Relaxed),
+            elections: self.elections.load(Relaxed),
+            snapshot_bytes_received: self.shipping.bytes_received.load(Relaxed),
+            data_blocks_read: self.store.data_blocks_read(),
+            disk_free_bytes: self.disk.free_bytes(),
+            disk_full: self.disk.is_full(),
+            started_ms: self.started_ms,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The leader's side: offer, export the range as SSTables, and stream them.
+
+use crate::addresses::within;
+use crate::driver::Driver;
+use crate::node::Node;
+use crate::wire::answer::Verdict;
+use crate::wire::piece::Kind;
+use crate::wire::region_peer_client::RegionPeerClient;
+use crate::wire::{Piece, Receipts};
+use bytes::BytesMut;
+use rangebase_proto::{Error, Result};
+use rangebase_replication::{Member, file_error};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::AsyncReadExt;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tokio_stream::wrappers::ReceiverStream;
+use xxhash_rust::xxh3::Xxh3;
+
+const OFFER_PATIENCE: Duration = Duration::from_secs(5);
+const PIECE_BYTES: usize = 256 << 10;
+
+/// Tells the group how it ended, whatever happens.
+pub async fn send(node: Arc<Node>, region_id: u64, to: Member) {
+    let (verdict, index) = ship(&node, region_id, to).await.unwrap_or_else(|error| {
+        tracing::debug!(region = region_id, server = to.node, %error, "a snapshot was not delivered");
+        (Verdict::Busy, 0)
+    });
+    let report = move |driver: &mut Driver| {
+        let reached = matches!(verdict, Verdict::Accepted | Verdict::NotNeeded).then_some(index);
+        driver.host.snapshot_ended(region_id, to.id, reached);
+        if let Some(replica) = driver.replicas.get_mut(&region_id).filter(|_| verdict == Verdict::Destroyed)
+            && !replica.lost.contains(&to.id)
+        {
+            replica.lost.push(to.id);
+        }
+        Ok(())
+    };
+    let _ = node.ask(report).await;
+}
+
+/// The answer, and the log index that it is about.
+async fn ship(node: &Arc<Node>, region_id: u64, to: Member) -> Result<(Verdict, u64)> {
+    let cluster_id = node.identity.cluster_id;
+    let mut peer = RegionPeerClient::new(node.addresses.connect(to.node)?);
+    let offer = node.ask(move |driver| Ok(driver.leader(region_id)?.machine.manifest(cluster_id, to.id))).await?;
+    let offered_index = offer.progress.index;
+    match within(OFFER_PATIENCE, peer.offer(offer)).await?.verdict() {
+        Verdict::Accepted => {}
+        verdict => return Ok((verdict, offered_index)),
+    }
+
+    let _place = node.shipping.places.acquire().await;
+    let store = node.store.clone();
+    let capture = move |driver: &mut Driver| {
+        let replica = driver.leader(region_id)?;
+        let receipts = Receipts { chunks: replica.machine.receipts.chunks().cloned().collect() };
+        Ok((replica.machine.manifest(cluster_id, to.id), receipts, replica.view()?, store.snapshot()))
+    };
+    let (manifest, receipts, view, snapshot) = node.ask(capture).await?;
+    let export = move |node: &Node| {
+        let folder = node.layout.new_transit_folder()?;
+        view.vouch_for(view.table.export(&snapshot, view.range(), folder.path())).map(|()| folder)
+    };
+    let (folder, index) = (node.blocking(export).await?, manifest.progress.index);
+
+    let (sender, pieces) = mpsc::channel(2);
+    let mut feed = Feed { node, sender, hash: Xxh3::new() };
+    let feeding = async move {
+        feed.put(Kind::Manifest(manifest)).await;
+        feed.put(Kind::Receipts(receipts)).await;
+        feed.put_files(folder.path()).await.map_err(|error| file_error(folder.path(), error))
+    };
+    let delivery = async { peer.deliver(ReceiverStream::new(pieces)).await.map_err(Error::from) };
+    let ((), answer) = tokio::try_join!(feeding, delivery)?;
+    Ok((answer.into_inner().verdict(), index))
+}
+
+struct Feed<'a> {
+    node: &'a Node,
+    sender: mpsc::Sender<Piece>,
+    hash: Xxh3,
+}
+
+impl Feed<'_> {
+    /// False once the receiver has answered.
+    async fn put(&mut self, kind: Kind) -> bool {
+        self.sender.send(Piece { kind: Some(kind) }).await.is_ok()
+    }
+
+    async fn put_files(&mut self, folder: &Path) -> std::io::Result<()> {
+        let mut entries = tokio::fs::read_dir(folder).await?;
+        while let Some(entry) = entries.next_entry().await? {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            self.hash.update(name.as_bytes());
+            self.put(Kind::FileName(name)).await;
+            let mut file = tokio::fs::File::open(entry.path()).await?;
+            loop {
+                let mut bytes = BytesMut::with_capacity(PIECE_BYTES);
+                if file.read_buf(&mut bytes).await? == 0 {
+                    break;
+                }
+                self.hash.update(&bytes);
+                sleep_until(self.book_departure(bytes.len())).await;
+                if !self.put(Kind::FileBytes(bytes.freeze())).await {
+                    return Ok(());
+                }
+            }
+        }
+        self.put(Kind::Hash(self.hash.digest())).await;
+        Ok(())
+    }
+
+    fn book_departure(&self, bytes: usize) -> Instant {
+        let mut next = self.node.shipping.next_departure.lock();
+        let departure = (*next).max(Instant::now());
+        *next = departure + Duration::from_secs_f64(bytes as f64 / self.node.config.tuning.move_bytes_per_sec as f64);
+        departure
+    }
+}

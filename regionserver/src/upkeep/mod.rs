@@ -1,0 +1,80 @@
+//! Work in the background. Each chore has its own pace, so that a slow one holds up no other.
+
+mod garbage;
+mod measure;
+mod sweep;
+
+pub use garbage::drop_unwanted_families;
+pub use measure::measure;
+pub use sweep::sweep_table;
+
+use crate::driver::Driver;
+use crate::node::Node;
+use rangebase_proto::Result;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use tokio::time::sleep;
+
+const BARRIER_PERIOD: Duration = Duration::from_millis(500);
+const DISK_PERIOD: Duration = Duration::from_millis(200);
+const RECLAIM_PERIOD: Duration = Duration::from_secs(2);
+
+/// Ends only when the server can no longer make its writes durable, or stops.
+pub async fn run(node: &Arc<Node>) -> Result<()> {
+    tokio::select! {
+        failure = cut_logs(node) => failure,
+        () = watch_disk(node) => Ok(()),
+        () = reclaim(node) => Ok(()),
+        () = measure::run(node) => Ok(()),
+        () = sweep::run(node) => Ok(()),
+        () = garbage::run(node) => Ok(()),
+    }
+}
+
+/// A log is cut only up to an index that a barrier of the store covers.
+async fn cut_logs(node: &Arc<Node>) -> Result<()> {
+    let (retained_entries, mut covered) = (node.config.tuning.retained_log_entries, Vec::new());
+    loop {
+        sleep(BARRIER_PERIOD).await;
+        let positions = |driver: &mut Driver| Ok(driver.machines().map(|one| (one.id(), one.progress.index)).collect());
+        let applied: Vec<(u64, u64)> = node.ask(positions).await?;
+        if applied != covered {
+            node.blocking(|node| node.store.barrier()).await?;
+            covered.clone_from(&applied);
+        }
+        let cut = move |driver: &mut Driver| {
+            applied.into_iter().for_each(|(id, index)| driver.host.cut_log(id, index, retained_entries));
+            Ok(())
+        };
+        node.ask(cut).await?;
+    }
+}
+
+async fn watch_disk(node: &Arc<Node>) {
+    loop {
+        let look = |node: &Node| {
+            node.is_stalled.store(node.store.is_stalled(), Relaxed);
+            node.serving.leases.expire();
+            node.disk.look()
+        };
+        note_failure("watch the disk", node.blocking(look).await);
+        metrics::gauge!("rangebase_disk_free_bytes").set(node.disk.free_bytes() as f64);
+        metrics::gauge!("rangebase_disk_full").set(u8::from(node.disk.is_full()));
+        sleep(DISK_PERIOD).await;
+    }
+}
+
+async fn reclaim(node: &Arc<Node>) {
+    loop {
+        sleep(RECLAIM_PERIOD).await;
+        note_failure("reclaim disk space", node.blocking(|node| node.store.reclaim()).await);
+    }
+}
+
+/// A chore that fails is done again in its time. Regions that change or move make that common.
+fn note_failure<T>(chore: &str, result: Result<T>) {
+    if let Some(error) = result.err().filter(|error| !error.is_retryable()) {
+        tracing::warn!(%error, "the server could not {chore}");
+    }
+}
