@@ -9,11 +9,14 @@ SCRIPTS = .ci/run deploy/make-secrets $(wildcard scripts/*)
 # Where scripts/setup puts the S3 server of the backup tests.
 export PATH := $(PATH):$(HOME)/.cache/rangebase/seaweedfs/bin
 
-.PHONY: build demo test lint test-compat chaos bench dist check-packaging debug help
+.PHONY: build demo test lint test-compat chaos bench dist check-packaging debug release help
 
 build: ## Build target/release/rangebase
 	@scripts/setup build
 	cargo build --locked --profile $(PROFILE) -p rangebase
+
+release:
+	@$(MAKE) --no-print-directory build PROFILE=release
 
 demo: build ## Watch a local cluster split a table and spread it over a new server
 	@scripts/demo $(BINARY)
@@ -46,9 +49,8 @@ chaos: debug ## Inject random faults and check the history, for DURATION=30m
 	@scripts/setup test
 	$(DEBUG)/chaos --duration $(DURATION)
 
-bench: ## Measure Rangebase beside HBase; QUICK=1 is the short form
-	@scripts/setup build compat
-	cargo build --locked --release -p rangebase
+bench: $(if $(RANGEBASE_BIN),,release) ## Measure Rangebase beside HBase; QUICK=1 is the short form, RANGEBASE_BIN=PATH skips the build
+	@scripts/setup compat
 	bench/run $(if $(filter-out 0,$(QUICK)),--quick)
 
 dist: build ## Pack the binary and the libraries that it needs into target/dist
