@@ -7,7 +7,7 @@ mod writes;
 
 pub use receipts::Receipts;
 pub use records::{Record, damaged};
-pub use writes::{Outcome, is_frozen};
+pub use writes::Outcome;
 
 use crate::wire::{Manifest, Measurement, Progress, RegionState, StoredReplica};
 use prost::Message;

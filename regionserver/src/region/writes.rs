@@ -11,7 +11,7 @@ use rangebase_storage::Batch;
 /// What the caller is told. It is the same on every replica.
 pub type Outcome = Result<WriteResult>;
 
-pub fn is_frozen(region_id: u64) -> Error {
+fn is_frozen(region_id: u64) -> Error {
     Error::new(Code::NotLeader, format!("region {region_id} is being merged into its neighbour"))
 }
 
