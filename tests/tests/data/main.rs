@@ -1,6 +1,7 @@
 //! The data path, through the Rust client and real processes.
 
 mod batches;
+mod examples;
 mod key_filter;
 mod limits;
 mod model;

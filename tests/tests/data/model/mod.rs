@@ -8,7 +8,8 @@ mod requests;
 use crate::support::*;
 use dice::{Dice, FAMILIES};
 use rangebase_client::{Client, ErrorKind, Family, Get, Partitioning, Row, Scan, Schema, Table};
-use rangebase_proto::TableSchema;
+use rangebase_proto::change_request::Kind;
+use rangebase_proto::{MergeRegions, TableSchema};
 use rangebase_tests::{Cluster, wait_until};
 use reference::{Cell, Edit, Key, KeyBounds, Read, Reference, Rules};
 use std::collections::BTreeSet;
@@ -38,6 +39,7 @@ async fn ordered_and_hashed_tables_match_the_model_on_every_replica() {
         futures::future::join_all(trials.iter_mut().map(Trial::round)).await;
         match round % 4 {
             1 => cluster.leader_of("ordered", trials[0].dice.row()).await.restart().await,
+            2 => _ = futures::future::join_all(trials.iter_mut().map(|trial| trial.merge(&cluster))).await,
             3 => {
                 cluster.nodes().for_each(|node| node.kill());
                 cluster.start().await;
@@ -113,6 +115,15 @@ impl Trial {
         if self.borders.insert(row.clone()) {
             self.client.split_table(self.table.name(), row).await.unwrap();
         }
+    }
+
+    async fn merge(&mut self, cluster: &Cluster) {
+        let listed = cluster.admin().list_regions(self.table.name()).await.unwrap();
+        let regions: Vec<_> = listed.into_iter().map(|status| status.route.unwrap().region.unwrap()).collect();
+        let [left, right, ..] = &regions[self.dice.below(regions.len() - 1)..] else { unreachable!() };
+        let pair = MergeRegions { left_region_id: left.id, right_region_id: right.id };
+        cluster.admin().change(Kind::MergeRegions(pair)).await.unwrap();
+        self.borders.remove(&self.schema.row_key(&right.range().start)[..]);
     }
 
     async fn mutate(&mut self) {
