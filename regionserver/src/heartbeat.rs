@@ -43,6 +43,7 @@ pub async fn run(node: &Node, masters: &mut Masters) -> Result<Exit> {
     loop {
         let report = node.ask(|driver| Ok(driver.report())).await?;
         let regions = (report.led.len() + report.held.len()) as u32;
+        publish(node, &report);
         let report = HeartbeatRequest { counters: Some(node.counters()), ..report };
         let Some(answer) = send(&node.config, node.identity, masters, report).await? else { continue };
         if answer.retired {
@@ -60,6 +61,14 @@ pub async fn run(node: &Node, masters: &mut Masters) -> Result<Exit> {
         sleep(pause).await;
         let _ = timeout(PERIOD - pause, node.news.notified()).await;
     }
+}
+
+fn publish(node: &Node, report: &HeartbeatRequest) {
+    let led_bytes: u64 = report.led.iter().filter_map(|region| Some(region.load.as_ref()?.bytes)).sum();
+    metrics::gauge!("rangebase_replicas").set((report.led.len() + report.held.len()) as f64);
+    metrics::gauge!("rangebase_leaders").set(report.led.len() as f64);
+    metrics::gauge!("rangebase_led_bytes").set(led_bytes as f64);
+    metrics::gauge!("rangebase_write_stalled").set(u8::from(node.is_stalled.load(Relaxed)));
 }
 
 /// Returns when the master says that the data is not needed.

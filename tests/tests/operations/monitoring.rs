@@ -58,6 +58,7 @@ async fn metrics_follow_the_work_and_match_the_manual() {
     cluster.cli(&["get", "t", "row"]).await.ok();
     wait_until("the requests to be counted", async || node.metric("rangebase_requests_total").await > Some(200.0))
         .await;
+    wait_until("the regions to be counted", async || node.metric("rangebase_leaders").await == Some(2.0)).await;
     assert!(node.metric("rangebase_log_sync_seconds_count").await > Some(0.0));
     assert!(node.metric("process_cpu_seconds_total").await > Some(0.0));
 
@@ -69,7 +70,9 @@ async fn metrics_follow_the_work_and_match_the_manual() {
     for line in page.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
         assert!(line.rsplit(' ').next().unwrap().parse::<f64>().is_ok(), "{line}");
     }
-    let unexplained: Vec<_> = metric_names(&page).difference(&metric_names(MANUAL)).copied().collect();
+    let mut unexplained = &metric_names(&page) - &metric_names(MANUAL);
+    // Release builds have no failpoints.
+    unexplained.remove("rangebase_failpoint_reached_total");
     assert!(unexplained.is_empty(), "docs/operations.md lacks {unexplained:?}");
 }
 
