@@ -1,7 +1,7 @@
 //! Where a backup lives: a folder, or a path in an S3 bucket.
 
 use crate::values::usage;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use clap::Args;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -65,7 +65,7 @@ impl Location {
     pub async fn exists(&self, path: &str) -> Result<bool> {
         match self.store.head(&Path::parse(path)?).await {
             Err(object_store::Error::NotFound { .. }) => Ok(false),
-            found => Ok(found.map(|_| true)?),
+            found => found.map(|_| true).map_err(in_one_line),
         }
     }
 
@@ -73,19 +73,19 @@ impl Location {
     pub async fn read(&self, path: &str, most_bytes: u64) -> Result<Option<Bytes>> {
         let object = match self.store.get(&Path::parse(path)?).await {
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            found => found?,
+            found => found.map_err(in_one_line)?,
         };
         ensure!(
             object.meta.size <= most_bytes,
             "{path} has {} bytes, and should have {most_bytes} at most",
             object.meta.size
         );
-        Ok(Some(object.bytes().await?))
+        object.bytes().await.map(Some).map_err(in_one_line)
     }
 
     /// Returns once it is durable.
     pub async fn write(&self, path: &str, bytes: Bytes) -> Result<()> {
-        self.store.put(&Path::parse(path)?, bytes.into()).await?;
+        self.store.put(&Path::parse(path)?, bytes.into()).await.map_err(in_one_line)?;
         let Some(folder) = &self.folder else { return Ok(()) };
         // The file, and the folders up to the one that holds the backup's own.
         let (file, levels) = (folder.join(path), path.split('/').count() + 1);
@@ -94,8 +94,19 @@ impl Location {
     }
 
     pub async fn remove(&self, path: &str) -> Result<()> {
-        Ok(self.store.delete(&Path::parse(path)?).await?)
+        self.store.delete(&Path::parse(path)?).await.map_err(in_one_line)
     }
+}
+
+/// The library's messages end in the server's whole answer, which is XML or a proxy's page.
+fn in_one_line(error: object_store::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let Some((request, answer)) = text.split_once(": <") else { return error.into() };
+    let element = |tag| Some(answer.split_once(tag)?.1.split_once('<')?.0.replace('\n', " "));
+    let status = request.rsplit_once("status code: ").map_or(request, |(_, status)| status);
+    let details: String =
+        ["<Code>", "<Message>"].into_iter().filter_map(element).map(|text| format!(": {text}")).collect();
+    anyhow!("the S3 server answered {status}{details}")
 }
 
 fn bucket(bucket_and_path: &str, options: &S3Options) -> Result<Arc<dyn ObjectStore>> {

@@ -54,7 +54,7 @@ async fn a_backup_under_writes_goes_through_s3_into_a_cluster_of_another_size() 
     assert_refused(with_s3(&source, format!("backup t {url}")).await, 1, &["already holds"]);
     let mut intruder = s3.aim(target.command(&["restore", &url, "copy"]));
     intruder.env("AWS_SECRET_ACCESS_KEY", "wrong");
-    assert_refused(run(intruder, b"").await, 1, &["403"]);
+    assert_refused(run(intruder, b"").await, 1, &["403 Forbidden: SignatureDoesNotMatch"]);
     with_s3(&target, format!("restore {url} copy")).await.ok();
 
     let is_busy = |row: &Value| text(&row["row"]).ends_with("-busy");
