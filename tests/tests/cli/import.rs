@@ -11,7 +11,7 @@ async fn files_as_people_save_them_give_the_clean_files_result() {
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
         .collect();
-    let files: [(&str, Vec<u8>); 18] = [
+    let files: [(&str, Vec<u8>); 19] = [
         ("clean.csv", CLEAN.into()),
         ("bom.CSV", format!("\u{feff}{CLEAN}").into()),
         ("crlf.csv", CLEAN.replace('\n', "\r\n").into()),
@@ -26,6 +26,7 @@ async fn files_as_people_save_them_give_the_clean_files_result() {
         ("semicolons.csv", "id;name;city\n1;Ann;Oslo, Norway\n2;Zoë;\n".into()),
         ("declared.csv", "sep=|\nid|name|city\n1|Ann|Oslo, Norway\n2|Zoë|\n".into()),
         ("spaced.csv", "id, name, city\n1, Ann, \"Oslo, Norway\"\n2, Zoë, \n".into()),
+        ("spaced-unless-quoted.csv", "id, name, city\n1, Ann,\"Oslo, Norway\"\n2, Zoë, \n".into()),
         ("moved.csv", "city,id,name\n\"Oslo, Norway\",1,Ann\n,2,Zoë\n".into()),
         ("plain.tsv", "id\tname\tcity\n1\tAnn\tOslo, Norway\n2\tZoë\t\n".into()),
         ("quoted.tsv", "\"id\"\t\"name\"\t\"city\"\n\"1\"\t\"Ann\"\t\"Oslo, Norway\"\n\"2\"\t\"Zoë\"\t\"\"\n".into()),
@@ -49,6 +50,16 @@ async fn a_header_in_another_case_fills_the_tables_own_columns() {
     assert_eq!(db.cells("scan t").await, CLEAN_CELLS);
     db.feed("import t - --header-case keep", "id,NAME\n3,x\n").await.ok();
     assert_eq!(db.cells("get t 3").await, ["3 f:NAME=x"]);
+}
+
+#[tokio::test]
+async fn a_doubtful_key_or_total_is_taken_as_written_with_a_note() {
+    let db = with_table("t f").await;
+    let output = db.feed("import t -", "name,ID,price\nAnn,1,5\nTotal,,5\n").await;
+    let notes: Vec<_> = output.stderr.lines().collect();
+    assert!(notes[0].contains("'name', and not 'ID'") && notes[1].contains("line 3 looks like a total"), "{output:?}");
+    assert_eq!(db.keys("scan t").await, "Ann Total");
+    assert_eq!(db.feed("import t - --key name", "name,ID\ntotal,1\nZed,2\n").await.stderr, "");
 }
 
 #[tokio::test]

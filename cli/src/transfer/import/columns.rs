@@ -8,6 +8,7 @@ use rangebase_proto::{TableSchema, text};
 use std::collections::BTreeMap;
 
 const NAMES_SHOWN: usize = 20;
+const KEY_NAMES: [&str; 4] = ["id", "key", "row", "rowkey"];
 
 pub struct Mapping {
     /// The fields that make up the key, in its order.
@@ -22,6 +23,11 @@ impl Mapping {
     pub fn new(names: &[&str], options: &Options, schema: &TableSchema, known: &[Column]) -> Result<Self> {
         let key = key_fields(names, &options.key)?;
         let mut notes = Vec::new();
+        let likely_key = names.iter().position(|name| KEY_NAMES.contains(&loosely(name).as_str()));
+        if let Some(field @ 1..) = likely_key.filter(|_| options.key.is_empty()) {
+            notes
+                .push(format!("the key is the first field, '{}', and not '{}'; --key chooses", names[0], names[field]));
+        }
         let mut columns = Vec::new();
         let mut fields_by_column = BTreeMap::new();
         for (field, name) in names.iter().enumerate() {
@@ -40,7 +46,6 @@ impl Mapping {
             }
             columns.push(Some(column));
         }
-
         Ok(Self { key, columns, notes })
     }
 }

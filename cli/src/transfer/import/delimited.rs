@@ -20,6 +20,7 @@ const NOT_UTF8: &str = "it is not UTF-8: name the file's --encoding, such as win
 /// How much of the table is read to learn how it spells its columns.
 const KNOWN_ROWS: u32 = 100;
 const KNOWN_BYTES: u32 = 64 << 10;
+const TOTAL_KEYS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 #[derive(Args, Default, PartialEq)]
 pub struct Options {
@@ -111,6 +112,8 @@ pub struct Delimited {
     key_separator: Bytes,
     short_lines: bool,
     binary: bool,
+    /// The latest line, if it looks like a spreadsheet's row of sums.
+    total_line: Option<u64>,
 }
 
 impl Delimited {
@@ -157,6 +160,7 @@ impl Delimited {
             key_separator: options.key_separator.clone().unwrap_or(DEFAULT_KEY_SEPARATOR.into()),
             short_lines: options.short_lines,
             binary: options.binary,
+            total_line: None,
         };
         Ok((delimited, notes))
     }
@@ -248,6 +252,14 @@ fn repeats(header: &Record, fields: &[Bytes]) -> bool {
 
 impl Lines for Delimited {
     fn next(&mut self) -> Result<Option<(u64, Line)>> {
-        Ok(self.records.next()?.map(|Record { line, fields }| (line, self.row(fields).unwrap_or_else(Line::Bad))))
+        let Some(Record { line, fields, .. }) = self.records.next()? else { return Ok(None) };
+        let is_total = TOTAL_KEYS.iter().any(|word| fields[0].trim_ascii().eq_ignore_ascii_case(word.as_bytes()));
+        let row = self.row(fields).unwrap_or_else(Line::Bad);
+        self.total_line = (is_total && matches!(row, Line::Row { .. })).then_some(line);
+        Ok(Some((line, row)))
+    }
+
+    fn last_note(&self) -> Option<String> {
+        Some(format!("line {} looks like a total, and is taken as a row like the others", self.total_line?))
     }
 }

@@ -6,6 +6,7 @@ use crate::values;
 use anyhow::{Result, ensure};
 use rangebase_proto::{Edit, TableSchema};
 use serde::Deserialize;
+use serde_json::error::Category;
 use std::borrow::Cow;
 use std::io::{BufRead, Read};
 
@@ -34,6 +35,12 @@ struct Cell<'a> {
     ttl_ms: Option<u64>,
 }
 
+/// An array of objects counts, so that it is refused as one. A CSV header such as `[id],[name]` does not.
+pub fn looks_like_json(start: &[u8]) -> bool {
+    let start = start.trim_ascii_start();
+    start.is_empty() || start.strip_prefix(b"[").unwrap_or(start).trim_ascii_start().starts_with(b"{")
+}
+
 pub struct JsonLines {
     input: Box<dyn BufRead>,
     schema: TableSchema,
@@ -52,7 +59,11 @@ impl JsonLines {
         }
         let row: Row = serde_json::from_slice(line).map_err(|error| {
             let cause = error.to_string().replace(" at line 1 column ", " at column ");
-            if error.is_eof() { format!("{cause}; each row must be whole on one line") } else { cause }
+            match error.classify() {
+                Category::Eof => format!("{cause}; each row must be whole on one line"),
+                Category::Syntax => format!("it is not one JSON object: {cause}"),
+                Category::Data | Category::Io => cause,
+            }
         })?;
         let edits = row.cells.iter().map(|cell| self.edit(cell)).collect::<Result<Vec<_>, _>>()?;
         if edits.is_empty() {

@@ -44,15 +44,17 @@ impl Reading {
         self.rows.is_empty() || (alike > 0 && 2 * alike >= rows.count() && 4 * alike >= self.rows.len())
     }
 
-    /// Every line has a space after each delimiter, as in `id, name`.
+    /// Every line has a space or a quote after each delimiter, as in `id, name`.
     fn is_padded(&self) -> bool {
-        let padded =
-            |record: &Record| record.fields.iter().skip(1).all(|field| field.first().is_none_or(|&b| b == b' '));
-        let has_space = |record: &Record| record.fields.iter().skip(1).any(|field| !field.is_empty());
+        let padded = |record: &Record| !record.is_tight && has_space(record);
         // A quoted field with a delimiter in it falls apart until the padding is known.
         let whole_rows = || self.rows.iter().filter(|row| row.fields.len() == self.header.fields.len());
-        padded(&self.header) && whole_rows().all(padded) && self.rows.iter().any(|row| has_space(row) && padded(row))
+        padded(&self.header) && whole_rows().all(|row| !row.is_tight) && self.rows.iter().any(padded)
     }
+}
+
+fn has_space(record: &Record) -> bool {
+    record.fields.iter().skip(1).any(|field| field.starts_with(b" "))
 }
 
 impl Sample<'_> {
@@ -88,6 +90,8 @@ impl Sample<'_> {
         }
         if best.dialect.trim && options.trim.is_none() {
             notes.push("a space follows each delimiter, so fields are trimmed; --trim off keeps them".to_owned());
+        } else if options.trim.is_none() && has_space(&best.header) && best.rows.iter().any(has_space) {
+            notes.push("a space follows only some delimiters, so fields keep theirs; --trim drops them".to_owned());
         }
         Ok(Layout { dialect: best.dialect, first_line: best.header.line, notes })
     }
@@ -198,7 +202,9 @@ mod tests {
     #[test]
     fn fields_are_trimmed_only_if_every_line_is_padded() {
         assert!(layout("id, v\n1, a\n2, \"b,c\"\n", FileFormat::Csv).unwrap().dialect.trim);
-        assert!(!layout("id, v\n1,a\n2, b\n", FileFormat::Csv).unwrap().dialect.trim);
+        assert!(layout("id, v, w\n1, a,\"b,c\"\n", FileFormat::Csv).unwrap().dialect.trim);
+        let mixed = layout("id, v\n1,a\n2, b\n", FileFormat::Csv).unwrap();
+        assert!(!mixed.dialect.trim && mixed.notes[0].contains("--trim"));
         assert!(!layout("id,v\n1, a\n", FileFormat::Csv).unwrap().dialect.trim);
     }
 }

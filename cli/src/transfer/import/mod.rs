@@ -76,6 +76,11 @@ enum Line {
 /// A file's lines with their numbers, without the blank ones. An error is one that reading cannot go on from.
 trait Lines {
     fn next(&mut self) -> Result<Option<(u64, Line)>>;
+
+    /// A doubt that only the end of the file raises.
+    fn last_note(&self) -> Option<String> {
+        None
+    }
 }
 
 type Batch = Vec<(Bytes, Vec<Edit>)>;
@@ -162,12 +167,11 @@ impl Import {
     ) -> Result<Box<dyn Lines>> {
         let mut sample = Vec::new();
         input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
-        let first = sample.trim_ascii_start().first();
-        let is_json = format.map_or(matches!(first, None | Some(b'{')), |format| format == FileFormat::Jsonl);
+        let is_json = format.map_or_else(|| jsonl::looks_like_json(&sample), |format| format == FileFormat::Jsonl);
         let whole: Box<dyn BufRead> =
             Box::new(BufReader::with_capacity(READ_BYTES, io::Cursor::new(sample.clone()).chain(input)));
         if is_json {
-            if first.is_some() && self.delimited != delimited::Options::default() {
+            if !records::is_blank(&sample) && self.delimited != delimited::Options::default() {
                 return Err(usage("JSON Lines names its own keys and columns, so it takes no flag for CSV and TSV"));
             }
             return Ok(Box::new(jsonl::JsonLines::new(whole, schema.clone())));
@@ -196,6 +200,9 @@ impl Reader<'_> {
             let more = self.fill(&mut batch, lines.as_mut(), &mut keys);
             self.sender.blocking_send(batch).map_err(|_| anyhow!("the writes have stopped"))?;
             if !more? {
+                if let Some(note) = lines.last_note() {
+                    self.progress.suspend(|| output::note(format_args!("note: {note}")));
+                }
                 self.tally.duplicates = self.tally.rows - keys.count().context(distinct::TROUBLE)?;
                 return Ok(());
             }

@@ -22,6 +22,8 @@ pub struct Record {
     /// Where it starts, from 1.
     pub line: u64,
     pub fields: Vec<Bytes>,
+    /// Text follows one of its delimiters directly, with no space or quote between.
+    pub is_tight: bool,
 }
 
 impl Record {
@@ -66,7 +68,11 @@ impl<R: BufRead> Records<R> {
             let line = self.line;
             self.text.clear();
             self.ends.clear();
+            let mut is_tight = false;
             loop {
+                let is_set_off = |byte| byte == self.dialect.delimiter || b" \"\r\n".contains(&byte);
+                is_tight = is_tight
+                    || !(self.ends.is_empty() || self.input.fill_buf()?.first().copied().is_none_or(is_set_off));
                 let more = self.field()?;
                 self.ends.push(self.text.len());
                 ensure!(self.ends.len() <= FIELDS, "line {line}: the limit for a record is {FIELDS} fields");
@@ -78,7 +84,7 @@ impl<R: BufRead> Records<R> {
             if !is_blank(&self.text) && (self.text != b"\x1a" || self.ends.len() > 1) {
                 let (text, mut start) = (Bytes::copy_from_slice(&self.text), 0);
                 let fields = self.ends.iter().map(|&end| text.slice(std::mem::replace(&mut start, end)..end)).collect();
-                return Ok(Some(Record { line, fields }));
+                return Ok(Some(Record { line, fields, is_tight }));
             }
         }
         Ok(None)
