@@ -74,6 +74,9 @@ impl From<Status> for Error {
             _ => Code::Unavailable,
         };
         let root_cause = std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last();
-        Self::new(code, root_cause.map_or_else(|| status.message().to_owned(), ToString::to_string))
+        let cause = root_cause.map_or_else(|| status.message().to_owned(), ToString::to_string);
+        // What rustls makes of an answer in plain text.
+        let hint = if cause.contains("InvalidContentType") { "; that port does not speak TLS" } else { "" };
+        Self::new(code, cause + hint)
     }
 }

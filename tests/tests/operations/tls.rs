@@ -44,7 +44,11 @@ async fn plain_text_and_other_authorities_get_nowhere() {
     assert!(!is_served(Dialer::default().with_token(ADMIN).unwrap(), &address).await);
     assert!(!is_served(secrets.dialer(Some(ADMIN), Some(others.identity("server"))), &address).await);
     let plain = http().build().unwrap().get(format!("http://{}/health", cluster.servers[0].port("http")));
-    assert!(plain.bearer_auth(ADMIN).send().await.is_err());
+    let refusal = plain.bearer_auth(ADMIN).send().await.unwrap();
+    assert_eq!(
+        (refusal.status().as_u16(), refusal.text().await.unwrap()),
+        (400, "this port needs TLS: use https://\n".into())
+    );
 
     let failure = async |flags: &[&str]| {
         let mut command = rangebase(&["--cluster", &address, "--timeout", "2s", "tables"]);
@@ -53,7 +57,7 @@ async fn plain_text_and_other_authorities_get_nowhere() {
     };
     let other_authority = ["--tls-ca", &others.path("ca.pem")];
     let (without_tls, untrusted) = tokio::join!(failure(&[]), failure(&other_authority));
-    assert!(without_tls.contains("TLS"), "{without_tls}");
+    assert!(without_tls.contains("needs TLS"), "{without_tls}");
     assert!(untrusted.contains("certificate"), "{untrusted}");
 }
 
