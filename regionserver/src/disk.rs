@@ -69,7 +69,10 @@ impl Disk {
 
 #[cfg(target_os = "linux")]
 fn allocate(path: &std::path::Path, bytes: u64) -> io::Result<()> {
-    Ok(nix::fcntl::posix_fallocate(File::create(path)?, 0, bytes as _)?)
+    let file = File::create(path)?;
+    nix::fcntl::posix_fallocate(&file, 0, bytes as _)?;
+    // A power cut could otherwise leave an empty file, which would pass for the ballast.
+    file.sync_all()
 }
 
 #[cfg(not(target_os = "linux"))]

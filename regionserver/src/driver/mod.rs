@@ -141,9 +141,14 @@ impl Driver {
         replica.lost.clear();
         if group.leads() {
             replica.live.has_led.store(true, Relaxed);
-            self.node.elections.fetch_add(1, Relaxed);
-            metrics::counter!("rangebase_elections_won_total").increment(1);
+            if !group.is_heir() {
+                self.node.elections.fetch_add(1, Relaxed);
+                metrics::counter!("rangebase_elections_won_total").increment(1);
+            }
         } else if earlier.server_id == self.node.id() {
+            // A read under way could otherwise see a write that the next leader has yet to apply.
+            replica.live.lease.invalidate_reads();
+            replica.publish(&self.node.directory);
             self.node.news.notify_one();
         }
     }

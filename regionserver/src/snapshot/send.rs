@@ -1,4 +1,7 @@
-//! The leader's side: offer, export the range as SSTables, and stream them.
+//! The sender's side: offer, export the range as SSTables, and stream them.
+//!
+//! The sender need not lead. If the other replicas of a region passed its split by a snapshot, they lack the right
+//! half, and that has no leader until they get it.
 
 use crate::addresses::within;
 use crate::driver::Driver;
@@ -45,7 +48,7 @@ pub async fn send(node: Arc<Node>, region_id: u64, to: Member) {
 async fn ship(node: &Arc<Node>, region_id: u64, to: Member) -> Result<(Verdict, u64)> {
     let cluster_id = node.identity.cluster_id;
     let mut peer = RegionPeerClient::new(node.addresses.connect(to.node)?);
-    let offer = node.ask(move |driver| Ok(driver.leader(region_id)?.machine.manifest(cluster_id, to.id))).await?;
+    let offer = node.ask(move |driver| Ok(driver.replica(region_id)?.machine.manifest(cluster_id, to.id))).await?;
     let offered_index = offer.progress.index;
     match within(OFFER_PATIENCE, peer.offer(offer)).await?.verdict() {
         Verdict::Accepted => {}
@@ -55,7 +58,7 @@ async fn ship(node: &Arc<Node>, region_id: u64, to: Member) -> Result<(Verdict, 
     let _place = node.shipping.places.acquire().await;
     let store = node.store.clone();
     let capture = move |driver: &mut Driver| {
-        let replica = driver.leader(region_id)?;
+        let replica = driver.replica(region_id)?;
         let receipts = Receipts { chunks: replica.machine.receipts.chunks().cloned().collect() };
         Ok((replica.machine.manifest(cluster_id, to.id), receipts, replica.view()?, store.snapshot()))
     };

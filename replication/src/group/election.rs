@@ -33,6 +33,8 @@ pub(super) struct Election {
     transfer_until: Option<Instant>,
     /// The leader's call to take over, kept until all that is committed is applied.
     summons: Option<Message>,
+    /// The term in which it last stood on such a call.
+    summoned_for: u64,
 }
 
 impl Election {
@@ -52,6 +54,7 @@ impl Election {
             ticks_since_leader: 0,
             transfer_until: None,
             summons: None,
+            summoned_for: 0,
         }
     }
 
@@ -197,6 +200,7 @@ impl Group {
         if log.applied >= log.committed
             && let Some(summons) = self.election.summons.take()
         {
+            self.election.summoned_for = summons.term + 1;
             self.step(summons);
             self.election.stand_at = Some(now + RETRY);
         }
@@ -237,6 +241,11 @@ impl Group {
             && (self.node.has_ready()
                 || self.reads.are_waiting()
                 || (is_leaderless && self.election.stand_at.is_none_or(|at| now >= at)))
+    }
+
+    /// It leads because its predecessor handed over.
+    pub fn is_heir(&self) -> bool {
+        self.leads() && self.election.summoned_for == self.term()
     }
 
     /// Passes leadership to the voter that is furthest along, if one is fit for it.

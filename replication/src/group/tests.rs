@@ -123,7 +123,7 @@ fn a_fence_and_a_transfer_end_the_lease() {
     assert!(trio.replica(1).transfer(2, now));
     assert!(trio.replica(1).lease.remaining().is_none());
     trio.settle(&ALL);
-    assert!(trio.renew(2, &ALL) && !trio.renew(1, &ALL));
+    assert!(trio.replica(2).is_heir() && trio.renew(2, &ALL) && !trio.renew(1, &ALL));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::rig::{Rig, TABLE, assert_current, builder, catch_up, get, inspect, reached, wait_for_replica};
 use rangebase_proto::change_request::Kind;
-use rangebase_proto::{AlterTable, LocateRequest, Route, TableSchema};
+use rangebase_proto::{AlterTable, LocateRequest, Route, SplitRegion, TableSchema};
 use rangebase_tests::wait_until;
 use std::collections::HashMap;
 use std::time::Duration;
@@ -59,6 +59,33 @@ async fn snapshots_of_a_parent_and_its_child_are_not_installed_together() {
     let child_range = wait_for_replica(behind, child).await.region.unwrap().range().clone();
     assert!(!inspect(behind, parent).await.unwrap().region.unwrap().range().overlaps(&child_range));
     assert_eq!(rig.rows_on(behind).await, rows);
+}
+
+#[tokio::test]
+async fn a_child_that_only_one_replica_got_by_the_split_finds_a_leader() {
+    let rig = Rig::start(3).await;
+    let [leader, second, third] = rig.cast("").await;
+    let parent = rig.region("").await.id;
+    rig.put("z", "before the split").await;
+    rig.cluster.partition(&[third]);
+    second.failpoint("hold_apply", "return").await;
+    let has_split =
+        async |node| inspect(node, parent).await.is_ok_and(|state| !state.region.unwrap().range().end.is_empty());
+    let split = Kind::SplitRegion(SplitRegion { table: TABLE.into(), at: "m".into(), region_id: 0 });
+    let pass_by_snapshots = async {
+        wait_until("the split", async || has_split(leader).await).await;
+        rig.outrun_log("a").await;
+        rig.cluster.heal_network();
+        wait_until("the first snapshot", async || has_split(third).await).await;
+        rig.cluster.partition(&[second]);
+        rig.outrun_log("b").await;
+        rig.cluster.heal_network();
+        wait_until("the second snapshot", async || has_split(second).await).await;
+        second.failpoint("hold_apply", "off").await;
+    };
+    // The master may give up waiting for the child.
+    let _ = tokio::join!(rig.admin.change(split), pass_by_snapshots);
+    assert_eq!(rig.rows_on(second).await["z"], "before the split");
 }
 
 #[tokio::test]
