@@ -1,12 +1,12 @@
 //! Merges that one replica misses the end of.
 
-use crate::rig::{Rig, assert_current, builder, catch_up, get, inspect, reached};
+use crate::rig::{Rig, assert_current, builder, catch_up, get, inspect, reached, visits};
 use rangebase_tests::{Node, cut_power, wait_until};
 
 /// Merges the table's two regions, which divide at "m". `midway` runs once the right one is frozen on every server.
 async fn merge_in_two_steps(rig: &Rig, left_leader: &Node, midway: impl AsyncFnOnce()) {
     let right = rig.region("m").await.id;
-    left_leader.failpoint("merge_frozen", "return").await;
+    left_leader.failpoint("merge_frozen", "pause").await;
     tokio::join!(rig.merge("", "m"), async {
         reached(left_leader, "merge_frozen", 1).await;
         for node in rig.servers() {
@@ -45,9 +45,10 @@ async fn a_power_cut_between_dropping_a_merged_region_and_installing_its_snapsho
     merge_in_two_steps(&rig, leader, async || rig.cluster.partition(&[victim])).await;
     let rows = rig.outrun_log("z").await;
 
+    let creations = visits(victim, "snapshot_intent_stored").await;
     victim.failpoint("snapshot_intent_stored", "pause").await;
     rig.cluster.heal_network();
-    reached(victim, "snapshot_intent_stored", 1).await;
+    reached(victim, "snapshot_intent_stored", creations + 1).await;
     cut_power(&[victim], &mut rand::rng());
     // Alone, it can only show what its own disk holds.
     rig.cluster.partition(&[victim]);

@@ -210,8 +210,12 @@ pub async fn catch_up(node: &Node, leader: &Node, region_id: u64) {
     wait_until("a replica to catch up", async || wait_for_replica(node, region_id).await.applied_index >= goal).await;
 }
 
+/// How often this server has come to that failpoint.
+pub async fn visits(node: &Node, failpoint: &str) -> u32 {
+    node.metric(&format!("rangebase_failpoint_reached_total{{name=\"{failpoint}\"}}")).await.unwrap_or(0.0) as u32
+}
+
 /// Waits until this server has come to that failpoint `times` in all.
 pub async fn reached(node: &Node, failpoint: &str, times: u32) {
-    let series = format!("rangebase_failpoint_reached_total{{name=\"{failpoint}\"}}");
-    wait_until(failpoint, async || node.metric(&series).await >= Some(times.into())).await;
+    wait_until(failpoint, async || visits(node, failpoint).await >= times).await;
 }

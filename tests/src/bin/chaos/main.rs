@@ -18,6 +18,7 @@ use nemesis::{Fault, Nemesis};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rangebase_tests::Cluster;
+use reshape::Reshaper;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -128,11 +129,11 @@ async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -
         let history = Arc::new(History::default());
         let mut nemesis = Nemesis::new(cluster, rng.random());
         let callers = Callers::start(cluster, round, &history, &mut rng).await;
-        let reshaper = reshape::start(cluster, rng.random());
+        let reshaper = Reshaper::start(cluster, &mut rng);
         nemesis.strike(faults).await?;
         cluster.wait_ready().await;
         counts.absorb(nemesis.counts);
-        counts.absorb(reshaper.stop().await?);
+        counts.absorb(reshaper.stop().await);
         counts.absorb(callers.stop().await?);
 
         let table = callers::read_everything(cluster, round, &history).await.context("the last scan failed")?;

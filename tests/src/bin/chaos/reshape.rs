@@ -2,55 +2,59 @@
 
 use crate::Counts;
 use crate::rows::{self, SLOTS, TABLE};
-use anyhow::Result;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
+use rangebase_client::internal::RawAdmin;
 use rangebase_proto::change_request::Kind;
 use rangebase_proto::{MergeRegions, MoveRegion, Route, SplitRegion};
 use rangebase_tests::{Cluster, Node};
 use std::time::Duration;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 const PAUSE: Duration = Duration::from_millis(150);
-/// After this the next change starts, and may well overlap the last.
-const PATIENCE: Duration = Duration::from_secs(3);
-const MOST_REGIONS: usize = 10;
+/// After this a change is left to itself, and is not counted.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// So that changes race, and one that waits for a dead server does not hold up the rest.
+const CHANGES_AT_ONCE: usize = 3;
+const MOST_REGIONS: usize = 12;
 
 pub struct Reshaper {
-    task: JoinHandle<Counts>,
+    tasks: JoinSet<Counts>,
     stop: CancellationToken,
 }
 
-pub fn start(cluster: &Cluster, seed: u64) -> Reshaper {
-    let (admin, stop) = (cluster.admin(), CancellationToken::new());
-    let servers: Vec<_> = cluster.servers.iter().map(Node::address).collect();
-    let stopped = stop.clone();
-    let task = tokio::spawn(async move {
-        let (mut rng, mut counts) = (SmallRng::seed_from_u64(seed), Counts::default());
-        while !stopped.is_cancelled() {
-            let attempt = async {
-                let regions = admin.list_regions(TABLE).await.ok()?;
-                let routes: Vec<_> = regions.into_iter().filter_map(|region| region.route).collect();
-                let (name, change) = choose(&routes, &servers, &mut rng)?;
-                admin.change(change).await.ok().map(|_| name)
-            };
-            if let Ok(Some(name)) = tokio::time::timeout(PATIENCE, attempt).await {
-                counts.add(name, 1);
-            }
-            tokio::time::sleep(PAUSE).await;
-        }
+impl Reshaper {
+    pub fn start(cluster: &Cluster, rng: &mut SmallRng) -> Self {
+        let (servers, stop) = (cluster.servers.iter().map(Node::address).collect::<Vec<_>>(), CancellationToken::new());
+        let task = |_| reshape(cluster.admin(), servers.clone(), SmallRng::from_rng(rng), stop.clone());
+        Self { tasks: (0..CHANGES_AT_ONCE).map(task).collect(), stop }
+    }
+
+    pub async fn stop(self) -> Counts {
+        self.stop.cancel();
+        let mut counts = Counts::default();
+        self.tasks.join_all().await.into_iter().for_each(|part| counts.absorb(part));
         counts
-    });
-    Reshaper { task, stop }
+    }
 }
 
-impl Reshaper {
-    pub async fn stop(self) -> Result<Counts> {
-        self.stop.cancel();
-        Ok(self.task.await?)
+async fn reshape(admin: RawAdmin, servers: Vec<String>, mut rng: SmallRng, stop: CancellationToken) -> Counts {
+    let mut counts = Counts::default();
+    while !stop.is_cancelled() {
+        let attempt = async {
+            let regions = admin.list_regions(TABLE).await.ok()?;
+            let routes: Vec<_> = regions.into_iter().filter_map(|region| region.route).collect();
+            let (name, change) = choose(&routes, &servers, &mut rng)?;
+            admin.change(change).await.ok().map(|_| name)
+        };
+        if let Ok(Some(name)) = tokio::time::timeout(PATIENCE, attempt).await {
+            counts.add(name, 1);
+        }
+        tokio::time::sleep(PAUSE).await;
     }
+    counts
 }
 
 fn choose(routes: &[Route], servers: &[String], rng: &mut SmallRng) -> Option<(&'static str, Kind)> {
