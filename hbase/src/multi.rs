@@ -180,7 +180,8 @@ fn reply(groups: Vec<Group>, outcomes: Vec<Result<Outcome>>, takes_blocks: bool)
                 answer.applied = Some(!outcome.condition_failed);
                 response.applied = answer.applied;
                 let first_has_all = std::iter::once(outcome).chain(std::iter::repeat_with(Outcome::default));
-                answer.actions = indexes.into_iter().zip(first_has_all.map(Ok)).map(&mut entry).collect();
+                // Java gives an atomic group's actions no numbers, and expects their positions.
+                answer.actions = (0..indexes.len() as u32).zip(first_has_all.map(Ok)).map(&mut entry).collect();
             }
         }
         response.regions.push(answer);

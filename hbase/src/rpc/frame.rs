@@ -79,8 +79,8 @@ impl Input {
         let charge = std::mem::replace(&mut self.charge, self.budget.charge());
         let header = delimited(&mut frame).and_then(|header| wire::CallHeader::decode(header).ok());
         let header = header.ok_or_else(garbled_header)?;
-        let message = if header.has_message { delimited(&mut frame) } else { Some(Bytes::new()) };
         let block_bytes = header.cell_block.map_or(0, |block| block.bytes as usize);
+        let message = if header.has_message { message(&mut frame) } else { Some(Bytes::new()) };
         Ok(Some(match message {
             Some(message) if block_bytes <= frame.len() => {
                 frame.truncate(block_bytes);
@@ -117,6 +117,12 @@ impl Input {
 fn delimited(frame: &mut Bytes) -> Option<Bytes> {
     let length = prost::decode_length_delimiter(&mut *frame).ok()?;
     (length <= frame.len()).then(|| frame.split_to(length))
+}
+
+/// hbase-driver overstates every length past 127, and HBase then reads to the end of the frame.
+fn message(frame: &mut Bytes) -> Option<Bytes> {
+    let length = prost::decode_length_delimiter(&mut *frame).ok()?;
+    Some(frame.split_to(length.min(frame.len())))
 }
 
 fn garbled_header() -> Exception {

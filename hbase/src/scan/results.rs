@@ -26,6 +26,10 @@ impl Results {
         self.complete.is_empty() && self.unfinished.is_none()
     }
 
+    pub fn are_batched(&self) -> bool {
+        self.cells_per_result > 0
+    }
+
     pub fn held_bytes(&self) -> usize {
         self.complete.iter().chain(&self.unfinished).map(memory).sum()
     }

@@ -110,9 +110,11 @@ impl Scanner {
             if let Some(result) = self.results.next(split_rows)? {
                 rows += usize::from(!result.partial);
                 bytes += cells::encoded_bytes(&result);
+                // Unless it asked for batches, Java joins the parts of a row only across replies.
+                let must_be_last = result.partial && !self.results.are_batched();
                 batch.results.push(result);
                 // Each cell repeats its row key on the wire, so a page can be far larger here than in storage.
-                if bytes >= self.bytes_per_call { break } else { continue }
+                if must_be_last || bytes >= self.bytes_per_call { break } else { continue }
             }
             if matches!(self.source, Source::Ended { .. }) {
                 break;

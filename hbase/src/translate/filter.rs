@@ -59,11 +59,7 @@ fn node(JavaObject { class, arguments }: JavaObject, depth: usize, nodes: &mut u
             none if none.values.is_empty() => Kind::All(proto::FilterList::default()),
             prefixes => Kind::ColumnPrefixes(prefixes),
         },
-        "ColumnRangeFilter" => {
-            let wire::Bounds { low: min, low_inclusive, high: max, high_inclusive } = decode(arguments)?;
-            let (min_inclusive, max_inclusive) = (low_inclusive, high_inclusive);
-            Kind::ColumnRange(proto::ColumnRangeFilter { min, min_inclusive, max, max_inclusive })
-        }
+        "ColumnRangeFilter" => Kind::ColumnRange(column_range(decode(arguments)?)),
         "ColumnPaginationFilter" => {
             let wire::ColumnPagination { limit, offset, from_qualifier } = decode(arguments)?;
             let offset = if from_qualifier.is_some() { 0 } else { count(offset.into())? };
@@ -132,6 +128,21 @@ fn single_column_value(given: wire::ColumnValue, exclude_column: bool) -> Result
         latest_version_only,
         exclude_column,
     }))
+}
+
+/// Only an absent bound is open to HBase, and an empty one to Rangebase. So a bound at the empty qualifier is moved
+/// to the next qualifier.
+fn column_range(given: wire::ColumnRange) -> proto::ColumnRangeFilter {
+    let wire::ColumnRange { min, min_inclusive, max, max_inclusive } = given;
+    let is_empty = |bound: &Option<Bytes>| bound.as_ref().is_some_and(Bytes::is_empty);
+    let leaves_out_empty = is_empty(&min) && !min_inclusive || is_empty(&max) && !max_inclusive;
+    let (max, max_inclusive) =
+        if is_empty(&max) { (key_after(b""), false) } else { (max.unwrap_or_default(), max_inclusive) };
+    let (min, min_inclusive) = match min.unwrap_or_default() {
+        min if min.is_empty() && leaves_out_empty => (key_after(b""), true),
+        min => (min, min_inclusive),
+    };
+    proto::ColumnRangeFilter { min, min_inclusive, max, max_inclusive }
 }
 
 /// An empty bound is open.

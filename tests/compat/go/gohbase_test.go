@@ -152,6 +152,16 @@ func TestConcurrentCallsCountOnce(test *testing.T) {
 	t.equal(increment(0), int64(300))
 }
 
+func TestAWideRowComesWholeOrInParts(test *testing.T) {
+	t := newTable(test)
+	for _, qualifier := range strings.Split("pqrst", "") {
+		t.put("a", "f:"+qualifier, strings.Repeat("v", 5000))
+	}
+	t.equal(t.scan("", "", hrpc.MaxResultSize(1)), "a")
+	parts := t.scan("", "", hrpc.MaxResultSize(1), hrpc.AllowPartialResults())
+	t.equal(strings.HasPrefix(parts, "aaa"), true)
+}
+
 func TestScansCrossRegions(test *testing.T) {
 	t := newTable(test)
 	for _, row := range strings.Split("abcdef", "") {
@@ -162,7 +172,6 @@ func TestScansCrossRegions(test *testing.T) {
 	t.equal(t.scan("b", "f", hrpc.NumberOfRows(1)), "bcde")
 	t.equal(t.scan("e", "a", hrpc.Reversed()), "edcb")
 	t.equal(t.scan("", "", hrpc.MaxResultSize(1)), "abcdef")
-	t.equal(t.scan("b", "d", hrpc.MaxResultSize(1), hrpc.AllowPartialResults()), "bbcc")
 	aboveC := filter.NewSingleColumnValueFilter(
 		[]byte("f"), []byte("q"), filter.Greater, filter.NewBinaryComparator(filter.NewByteArrayComparable([]byte("c"))), true, true)
 	t.equal(t.scan("", "", hrpc.Filters(filter.NewList(filter.MustPassOne, filter.NewPrefixFilter([]byte("a")), aboveC))), "adef")

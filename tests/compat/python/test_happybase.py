@@ -207,7 +207,7 @@ def test_the_calls_that_happybase_does_not_wrap(table):
 def test_refusals_name_their_cause_and_write_nothing(table):
     with pytest.raises(HBaseError, match="NoSuchFilter"):
         list(table.scan(filter="NoSuchFilter('x')"))
-    with pytest.raises(HBaseError, match="cell visibility"):
+    with pytest.raises(IllegalArgument, match="cell visibility"):
         table.connection.client.mutateRow(table.name, b"r", [Mutation(column=b"f:q")], {b"VISIBILITY": b"secret"})
     with pytest.raises(IllegalArgument, match="FAMILY:QUALIFIER"):
         table.put(b"r", {b"f:q": b"v", b"g": b"v"})

@@ -98,7 +98,8 @@ public final class Differential {
     compared++;
     withCells += expected.contains("=") ? 1 : 0;
     if (!expected.equals(found)) {
-      String report = "%s: %s%n  HBase:     %s%n  Rangebase: %s".formatted(place, operation.description(), expected, found);
+      String report = "%s: %s%n  HBase:     %s%n  Rangebase: %s%n  Stored:    %s"
+          .formatted(place, operation.description(), expected, found, EVERYTHING.answer(hbase));
       differences.add(new Difference(operation, report));
     }
     return expected.equals(found);

@@ -67,13 +67,16 @@ final class RandomFilters {
 
   private final Dice dice;
   private final LongSupplier timestamps;
+  private boolean forGet;
+  private boolean underSkip;
 
   RandomFilters(Dice dice, LongSupplier timestamps) {
     this.dice = dice;
     this.timestamps = timestamps;
   }
 
-  Described any() {
+  Described any(boolean forGet) {
+    this.forGet = forGet;
     return dice.oneIn(2) ? single() : combined(2);
   }
 
@@ -81,7 +84,10 @@ final class RandomFilters {
     Supplier<Described> child = () -> depth > 1 && dice.oneIn(5) ? combined(depth - 1) : single();
     int kind = dice.below(8);
     if (kind < 2) {
+      boolean before = underSkip;
+      underSkip |= kind == 0;
       Described inner = child.get();
+      underSkip = before;
       return describe(kind == 0 ? new SkipFilter(inner.filter()) : new WhileMatchFilter(inner.filter()), inner);
     }
     FilterList.Operator operator = dice.pick(List.of(FilterList.Operator.values()));
@@ -100,14 +106,15 @@ final class RandomFilters {
   private Described byRow() {
     byte[] key = dice.bound();
     int count = dice.below(4);
-    return switch (dice.below(7)) {
+    // SkipFilter keeps the row key from its filter, without which HBase's last two fail.
+    return switch (dice.below(underSkip ? 5 : 7)) {
       case 0 -> compare(RowFilter::new, comparison(key, true));
-      case 1 -> describe(new PrefixFilter(key), key);
+      case 1 -> fuzzyRow();
       case 2 -> describe(new InclusiveStopFilter(key), key);
       case 3 -> describe(new PageFilter(count), count);
       case 4 -> describe(new RandomRowFilter(count < 2 ? -1 : 2), count < 2 ? "never" : "always");
       case 5 -> rowRanges();
-      default -> fuzzyRow();
+      default -> describe(new PrefixFilter(key), key);
     };
   }
 
@@ -118,19 +125,22 @@ final class RandomFilters {
     int offset = dice.below(4);
     boolean flag = dice.oneIn(2);
     boolean otherFlag = dice.oneIn(2);
-    return switch (dice.below(9)) {
+    return switch (dice.below(forGet ? 9 : 8)) {
       case 0 -> compare(FamilyFilter::new, comparison(dice.family(), true));
       case 1 -> compare(QualifierFilter::new, comparison(first, false));
       case 2 -> describe(new ColumnPrefixFilter(first), first);
       case 3 -> {
-        byte[][] prefixes = Arrays.equals(first, second) ? new byte[][] {first} : new byte[][] {first, second};
-        yield describe(new MultipleColumnPrefixFilter(prefixes), first, second);
+        // HBase loses columns when one prefix begins another.
+        boolean nested = Bytes.startsWith(first, second) || Bytes.startsWith(second, first);
+        byte[][] prefixes = nested ? new byte[][] {first} : new byte[][] {first, second};
+        yield describe(new MultipleColumnPrefixFilter(prefixes), (Object[]) prefixes);
       }
       case 4 -> describe(new ColumnRangeFilter(first, flag, second, otherFlag), first, flag, second, otherFlag);
       case 5 -> describe(new ColumnPaginationFilter(count, offset), count, offset);
       case 6 -> describe(new ColumnPaginationFilter(count, first), count, first);
-      case 7 -> describe(new ColumnCountGetFilter(count), count);
-      default -> describe(new FirstKeyOnlyFilter());
+      case 7 -> describe(new FirstKeyOnlyFilter());
+      // In a scan, HBase's stops reading some families and goes on with others.
+      default -> describe(new ColumnCountGetFilter(count), count);
     };
   }
 

@@ -25,12 +25,13 @@ final class RandomReads {
 
   Operation next() throws IOException {
     StringBuilder description = new StringBuilder();
-    Scan scan = selection(description);
-    return dice.oneIn(2) ? get(scan, description) : scan(scan, description);
+    boolean isGet = dice.oneIn(2);
+    Scan scan = selection(isGet, description);
+    return isGet ? get(scan, description) : scan(scan, description);
   }
 
   /** What gets and scans have in common. */
-  private Scan selection(StringBuilder description) throws IOException {
+  private Scan selection(boolean isGet, StringBuilder description) throws IOException {
     Scan scan = new Scan();
     if (dice.oneIn(3)) {
       for (byte[] family : dice.some(4, dice::family)) {
@@ -65,7 +66,7 @@ final class RandomReads {
       description.append(" offset=").append(scan.getRowOffsetPerColumnFamily());
       description.append(" perFamily=").append(scan.getMaxResultsPerColumnFamily());
     } else if (profile != Differential.Profile.SERVER_TIME && !dice.oneIn(4)) {
-      RandomFilters.Described filter = filters.any();
+      RandomFilters.Described filter = filters.any(isGet);
       scan.setFilter(filter.filter());
       description.append(" filter=").append(filter);
     }
