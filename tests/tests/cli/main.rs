@@ -2,6 +2,7 @@
 
 mod admin;
 mod backup;
+mod bench;
 mod data;
 mod errors;
 mod export;
