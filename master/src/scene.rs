@@ -68,7 +68,10 @@ impl Scene<'_> {
 
     /// The report of the region's present leader.
     pub fn sighting(&self, region_id: u64) -> Option<&Sighting> {
-        self.observed.regions.get(&region_id).filter(|sighting| sighting.given_up_at.is_none() && self.is_serving(sighting.server))
+        self.observed
+            .regions
+            .get(&region_id)
+            .filter(|sighting| sighting.given_up_at.is_none() && self.is_serving(sighting.server))
     }
 
     /// Its leader has only just let go, so the successor's report is likely on its way.

@@ -6,6 +6,7 @@ use crate::term::Term;
 use crate::wire::server_record::Mode;
 use rangebase_proto::server_status::State;
 use rangebase_proto::{ClusterStatus, Region, ServerStatus, text};
+use rangebase_replication::document::Peer;
 use std::collections::HashMap;
 
 /// Of each kind; the rest are counted.
@@ -18,7 +19,8 @@ pub async fn status(term: &Term) -> ClusterStatus {
         notes.extend(server_notes(scene));
         notes.extend(region_notes(scene));
         (ready, servers(scene), notes, scene.catalog.balancer_paused)
- }).await;
+    })
+    .await;
     notes.extend(absent_masters(term));
     ClusterStatus {
         ready,
@@ -34,8 +36,12 @@ pub async fn status(term: &Term) -> ClusterStatus {
 
 pub fn absent_masters(term: &Term) -> Vec<String> {
     let others = term.seat.members().into_iter().filter(|member| member.node_id != term.seat.identity.node_id);
-    let note = |address| format!("the master at {address} does not answer: start it, or replace it");
-    others.filter(|member| !member.in_touch).map(|member| note(member.address)).collect()
+    let note = |Peer { address, learner, in_touch, .. }| match (in_touch, learner) {
+        (false, _) => Some(format!("the master at {address} does not answer: start it, or replace it")),
+        (true, true) => Some(format!("the master at {address} is still joining, and has no vote yet")),
+        (true, false) => None,
+    };
+    others.filter_map(note).collect()
 }
 
 fn servers(scene: &Scene) -> Vec<ServerStatus> {

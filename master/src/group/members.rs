@@ -40,7 +40,7 @@ impl Masters for MastersService {
     }
 }
 
-async fn admit(shared: &Shared, JoinRequest { cluster_id, node_id, address }: JoinRequest) -> Result<()> {
+async fn admit(shared: &Shared, JoinRequest { cluster_id, node_id, address, generation }: JoinRequest) -> Result<()> {
     let seat = shared.seat.get().filter(|seat| seat.identity.cluster_id == cluster_id);
     let seat = seat.ok_or_else(|| Error::unavailable("it does not belong to this cluster"))?;
     if shared.config.standalone {
@@ -50,6 +50,7 @@ async fn admit(shared: &Shared, JoinRequest { cluster_id, node_id, address }: Jo
         return Err(Error::precondition("this master was removed; to add it again, empty its data folder"));
     }
     seat.catalog.confirm().await?;
+    check_generation(generation, seat.catalog.read().generation)?;
     let members = seat.members();
     // The caller has the address, so the master that had it before has lost its data.
     if let Some(former) = members.iter().find(|member| member.address == address && member.node_id != node_id) {
@@ -65,6 +66,15 @@ async fn admit(shared: &Shared, JoinRequest { cluster_id, node_id, address }: Jo
         seat.catalog.add_learner(node_id, address.clone()).await?;
         seat.catalog.promote(node_id).await?;
         shared.events.of_cluster("master", format!("{address} joined the masters"), "it asked to");
+    }
+    Ok(())
+}
+
+/// A catalog from before a recovery has a log that the recovered one may contradict.
+fn check_generation(own: Option<u64>, theirs: u64) -> Result<()> {
+    if own.is_some_and(|own| own < theirs) {
+        let message = "the masters were recovered without this one; to add it again, empty its data folder";
+        return Err(Error::precondition(message));
     }
     Ok(())
 }
@@ -108,23 +118,28 @@ async fn visit(shared: &Shared, seat: &Seat, address: &str, asks_to_join: bool) 
         }
         return Ok(());
     }
-    let is_left_behind =
-        |catalog: &crate::catalog::Catalog| catalog.founded && catalog.generation < standing.generation;
-    if is_left_behind(&seat.catalog.read()) {
-        return Err(Error::precondition(format!(
-            "the masters were recovered without this one, says {address}; to add it again, empty its data folder"
-        )));
-    }
+    let has_catalog = !seat.members().is_empty();
+    let generation = has_catalog.then(|| seat.catalog.read().generation);
+    check_generation(generation, standing.generation)?;
     if !asks_to_join {
         return Ok(());
     }
-    let request = JoinRequest { cluster_id, node_id, address: shared.config.address.clone() };
-    match shared.links.call(address, CALL_TIMEOUT, async |link| MastersClient::new(link).join(request).await).await {
+    let request = JoinRequest { cluster_id, node_id, address: shared.config.address.clone(), generation };
+    let answer = match join(shared, address, request.clone()).await {
+        // `--peers` need not name the leader: it may be the very master that this one replaces.
+        Err(error) if !error.leader_address.is_empty() => join(shared, &error.leader_address, request).await,
+        answer => answer,
+    };
+    match answer {
         Err(error) if matches!(error.code(), Code::FailedPrecondition | Code::LimitExceeded) => {
             Err(Error::precondition(format!("refused by {error}")))
         }
         _ => Ok(()),
     }
+}
+
+async fn join(shared: &Shared, address: &str, request: JoinRequest) -> Result<Empty> {
+    shared.links.call(address, CALL_TIMEOUT, async |link| MastersClient::new(link).join(request).await).await
 }
 
 pub(super) async fn probe(shared: &Shared, address: &str) -> Result<Standing> {

@@ -1,5 +1,6 @@
 //! What the master does for a cluster of real processes: growth, balance, repair and the operator's commands.
 
+mod absent_rows;
 mod growth;
 mod masters;
 mod regions;
