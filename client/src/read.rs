@@ -122,7 +122,13 @@ impl Get {
 
     pub(crate) fn into_wire(self, existence_only: bool) -> wire::Get {
         let max_staleness_ms = self.choice.max_staleness_ms;
-        wire::Get { row: self.row, selection: self.choice.into_selection(), existence_only, max_staleness_ms }
+        wire::Get {
+            row: self.row,
+            selection: self.choice.into_selection(),
+            existence_only,
+            max_staleness_ms,
+            ..Default::default()
+        }
     }
 }
 

@@ -58,7 +58,7 @@ pub async fn read_row(table: &RawTable, mut get: wire::Get) -> Result<Outcome> {
     }
     let get = read::get(get)?;
     let (key, existence_only) = (get.row.clone(), get.existence_only);
-    let GetResult { cells, exists, stale } = table.get(get).await.map_err(Exception::in_region)?;
+    let GetResult { cells, exists, stale, .. } = table.get(get).await.map_err(Exception::in_region)?;
     Ok(if existence_only {
         Outcome { exists: Some(exists), stale, ..Outcome::default() }
     } else {

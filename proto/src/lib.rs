@@ -5,6 +5,7 @@
 mod keys;
 pub mod limits;
 pub mod net;
+pub mod packed;
 mod schema;
 mod status;
 pub mod text;

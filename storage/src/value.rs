@@ -2,7 +2,7 @@
 //!
 //! | Value | Layout |
 //! |---|---|
-//! | packed head | `1` stamp, then per cell: qualifier length, qualifier, zigzag timestamp change, TTL, value length, value |
+//! | packed head | `1` stamp, then the cells as [`packed`] writes them |
 //! | wide head | `2` cells, bytes, latest timestamp, whether a cell had a TTL |
 //! | newest version | stamp, count of older versions, then as an older version |
 //! | older version | timestamp, TTL, value |
@@ -10,19 +10,13 @@
 //! A *stamp* is the version of the schema under which the column was last written; see `retention`.
 
 use crate::error::corrupt;
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::encode_varint;
 use rangebase_proto::Result;
+pub use rangebase_proto::packed::Version;
+use rangebase_proto::packed::{self, push_ttl, take_number as number};
 
 const PACKED: u8 = 1;
 const WIDE: u8 = 2;
-
-/// One version of a column, borrowed from where it is stored.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Version<'a> {
-    pub timestamp: i64,
-    pub ttl_ms: Option<u64>,
-    pub value: &'a [u8],
-}
 
 /// What a cell adds to a region's size. It is the same in both forms of a row.
 pub fn weight(qualifier: &[u8], value: &[u8]) -> u64 {
@@ -43,25 +37,6 @@ pub struct Totals {
 pub enum Head<'a> {
     Packed { stamp: u64, cells: &'a [u8] },
     Wide(Totals),
-}
-
-#[inline]
-fn number(bytes: &mut &[u8]) -> Result<u64> {
-    if let [small @ 0..0x80, rest @ ..] = *bytes {
-        *bytes = rest;
-        return Ok(u64::from(*small));
-    }
-    decode_varint(bytes).map_err(|_| corrupt("number"))
-}
-
-#[inline]
-fn string<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8]> {
-    let length = number(bytes)? as usize;
-    bytes.split_off(..length).ok_or_else(|| corrupt("row"))
-}
-
-fn push_ttl(out: &mut Vec<u8>, ttl_ms: Option<u64>) {
-    encode_varint(ttl_ms.map_or(0, |ttl| ttl.saturating_add(1)), out);
 }
 
 impl<'a> Head<'a> {
@@ -92,29 +67,7 @@ pub fn encode_packed<'a>(out: &mut Vec<u8>, stamp: u64, cells: impl Iterator<Ite
     out.clear();
     out.push(PACKED);
     encode_varint(stamp, out);
-    let mut previous = 0;
-    for (qualifier, version) in cells {
-        encode_varint(qualifier.len() as u64, out);
-        out.extend_from_slice(qualifier);
-        let change = version.timestamp.wrapping_sub(previous);
-        previous = version.timestamp;
-        encode_varint(((change << 1) ^ (change >> 63)) as u64, out);
-        push_ttl(out, version.ttl_ms);
-        encode_varint(version.value.len() as u64, out);
-        out.extend_from_slice(version.value);
-    }
-}
-
-/// Takes the first cell off a packed row. `previous` is the timestamp of the cell before it, or zero.
-#[inline]
-pub fn unpack<'a>(cells: &mut &'a [u8], previous: i64) -> Result<Option<(&'a [u8], Version<'a>)>> {
-    if cells.is_empty() {
-        return Ok(None);
-    }
-    let qualifier = string(cells)?;
-    let zigzag = number(cells)?;
-    let timestamp = previous.wrapping_add((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-    Ok(Some((qualifier, Version { timestamp, ttl_ms: number(cells)?.checked_sub(1), value: string(cells)? })))
+    packed::push_cells(out, cells);
 }
 
 /// What a wide row's newest version says about its column.
@@ -130,22 +83,20 @@ impl ColumnHeader {
     }
 }
 
-impl<'a> Version<'a> {
-    pub fn decode(mut value: &'a [u8]) -> Result<Self> {
-        Ok(Self { timestamp: number(&mut value)? as i64, ttl_ms: number(&mut value)?.checked_sub(1), value })
-    }
+pub fn decode_version(mut value: &[u8]) -> Result<Version<'_>> {
+    Ok(Version { timestamp: number(&mut value)? as i64, ttl_ms: number(&mut value)?.checked_sub(1), value })
+}
 
-    /// The newest version of a column has a `header`.
-    pub fn encode(&self, out: &mut Vec<u8>, header: Option<ColumnHeader>) {
-        out.clear();
-        if let Some(header) = header {
-            encode_varint(header.stamp, out);
-            encode_varint(header.older, out);
-        }
-        encode_varint(self.timestamp as u64, out);
-        push_ttl(out, self.ttl_ms);
-        out.extend_from_slice(self.value);
+/// The newest version of a column has a `header`.
+pub fn encode_version(out: &mut Vec<u8>, version: &Version<'_>, header: Option<ColumnHeader>) {
+    out.clear();
+    if let Some(header) = header {
+        encode_varint(header.stamp, out);
+        encode_varint(header.older, out);
     }
+    encode_varint(version.timestamp as u64, out);
+    push_ttl(out, version.ttl_ms);
+    out.extend_from_slice(version.value);
 }
 
 #[cfg(test)]
@@ -164,15 +115,15 @@ mod tests {
         assert_eq!(out, ROW);
         encode_wide_head(&mut out, Totals { cells: 2, bytes: 21, latest: 300, cell_ttls: true });
         assert_eq!(out, b"\x02\x02\x15\xac\x02\x01");
-        NEW.encode(&mut out, Some(ColumnHeader { stamp: 7, older: 1 }));
+        encode_version(&mut out, &NEW, Some(ColumnHeader { stamp: 7, older: 1 }));
         assert_eq!(out, b"\x07\x01\xac\x02\x00new");
-        OLD.encode(&mut out, None);
+        encode_version(&mut out, &OLD, None);
         assert_eq!(out, b"\xaa\x02\x0a");
     }
 
     #[test]
     fn a_cut_row_or_an_unknown_form_is_corruption() {
-        assert_eq!(unpack(&mut &ROW[2..9], 0).unwrap_err().code(), Code::Corruption);
+        assert_eq!(packed::take_cell(&mut &ROW[2..9], 0).unwrap_err().code(), Code::Corruption);
         assert!(Head::decode(b"\x03\x00").is_err_and(|error| error.code() == Code::Corruption));
     }
 }

@@ -51,6 +51,7 @@ impl Get {
             selection: Some(self.criteria.selection(&table.schema(), &self.columns, self.versions)?),
             existence_only: self.exists,
             max_staleness_ms: self.consistency.max_staleness_ms(),
+            ..Default::default()
         };
         let found = table.get(get).await?;
         if found.stale && context.format() == Format::Table {

@@ -75,8 +75,8 @@ impl RawTable {
 
     pub async fn get(&self, get: Get) -> Result<GetResult> {
         validate::get(&get)?;
-        match dispatch(self, request::Kind::Get(get)).await? {
-            response::Kind::Get(result) => Ok(result),
+        match dispatch(self, request::Kind::Get(Get { takes_packed: true, ..get })).await? {
+            response::Kind::Get(result) => result.unpack(),
             _ => Err(mismatch()),
         }
     }
@@ -127,8 +127,8 @@ impl RawTable {
 
     pub async fn scan_page(&self, scan: &Scan) -> Result<ScanPage> {
         validate::scan(scan)?;
-        match dispatch(self, request::Kind::Scan(scan.clone())).await? {
-            response::Kind::Scan(page) => Ok(page),
+        match dispatch(self, request::Kind::Scan(Scan { takes_packed: true, ..scan.clone() })).await? {
+            response::Kind::Scan(page) => page.unpack(),
             _ => Err(mismatch()),
         }
     }

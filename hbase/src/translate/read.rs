@@ -39,7 +39,13 @@ pub fn get(get: wire::Get) -> Result<Get> {
         family_limit: get.family_limit,
     };
     let max_staleness_ms = max_staleness_ms(get.timeline);
-    Ok(Get { row: get.row, selection: Some(selection), existence_only: get.existence_only, max_staleness_ms })
+    Ok(Get {
+        row: get.row,
+        selection: Some(selection),
+        existence_only: get.existence_only,
+        max_staleness_ms,
+        ..Get::default()
+    })
 }
 
 /// Takes from `scan` what it selects in each row.

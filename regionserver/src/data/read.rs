@@ -183,11 +183,11 @@ fn conclude(node: &Node, view: &View, key: &[u8], standing: Standing, read: Resu
     let bytes = match &mut answer {
         Answer::Get(got) => {
             got.stale = stale;
-            weight(&got.cells)
+            got.packed_cells.len() + weight(&got.cells)
         }
         Answer::Scan(page) => {
             page.stale = stale;
-            page.rows.iter().map(|row| weight(&row.cells)).sum()
+            page.packed_rows.len() + page.rows.iter().map(|row| weight(&row.cells)).sum::<usize>()
         }
         _ => 0,
     };

@@ -1,9 +1,9 @@
 //! The cells of a packed row.
 
 use super::{Arena, Cells};
-use crate::value::{Version, unpack};
 use bytes::Bytes;
 use rangebase_proto::Result;
+use rangebase_proto::packed::{Version, take_cell};
 
 pub struct PackedCells<'a> {
     stamp: u64,
@@ -20,13 +20,13 @@ impl<'a> PackedCells<'a> {
     #[inline]
     pub fn new(stamp: u64, all: &'a [u8]) -> Result<Self> {
         let mut rest = all;
-        let cell = unpack(&mut rest, 0)?;
+        let cell = take_cell(&mut rest, 0)?;
         Ok(Self { stamp, all, rest, qualifier: &[], cell, column_ended: true, copy: None })
     }
 
     #[inline]
     fn step(&mut self) -> Result<()> {
-        self.cell = unpack(&mut self.rest, self.cell.map_or(0, |(_, version)| version.timestamp))?;
+        self.cell = take_cell(&mut self.rest, self.cell.map_or(0, |(_, version)| version.timestamp))?;
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Cells, gap};
 use crate::engine::{ColumnFamily, RawIterator, View};
-use crate::value::{ColumnHeader, Version};
+use crate::value::{ColumnHeader, Version, decode_version};
 use crate::{error, key};
 use rangebase_proto::Result;
 use rocksdb::DBPinnableSlice;
@@ -67,7 +67,7 @@ impl<'a> WideCells<'a> {
             if newest {
                 header = ColumnHeader::decode(&mut bytes)?;
             }
-            let Version { timestamp, ttl_ms, value } = Version::decode(bytes)?;
+            let Version { timestamp, ttl_ms, value } = decode_version(bytes)?;
             version = Some((timestamp, ttl_ms, value.len()));
         }
         self.older_left = if newest { header.older } else { self.older_left - 1 };

@@ -6,10 +6,8 @@ use crate::engine::{Effort, View};
 use crate::filter::{self, Matcher};
 use crate::value::Head;
 use crate::{Table, error, key};
+use rangebase_proto::packed::USUAL_CELLS;
 use rangebase_proto::{Code, Error, Get, GetResult, Result, limits};
-
-/// Room for the cells of a usual row, so that their list is allocated once.
-const USUAL_CELLS: usize = 12;
 
 impl Table {
     /// Atomic across families.
@@ -46,12 +44,17 @@ impl Table {
         }
         let row = self.schema().placement_key(&get.row);
         let head = key::head(&row);
+        let mut packed = Vec::new();
         for (index, chosen) in plan.families.iter().enumerate() {
             let family = &*chosen.family.cells;
             let Some(value) = family.counting_bloom_checks(|| view.get(family, &head))? else { continue };
-            reader.cells.reserve(USUAL_CELLS);
             let unfinished = match Head::decode(&value)? {
                 Head::Packed { stamp, cells } => {
+                    let may_pack = get.takes_packed && reader.cells.is_empty();
+                    if may_pack && reader.take_as_stored(index, &row, stamp, cells, &mut packed)? {
+                        continue;
+                    }
+                    reader.cells.reserve(USUAL_CELLS);
                     reader.read_family(index, &row, &mut PackedCells::new(stamp, cells)?, None)?
                 }
                 Head::Wide(_) if view.snapshot.is_none() => return Ok(None),
@@ -68,7 +71,7 @@ impl Table {
         }
         let exists = reader.finish_row();
         let cells = if exists && want == Want::Cells { reader.cells } else { Vec::new() };
-        Ok(Some(GetResult { cells, exists, stale: false }))
+        Ok(Some(GetResult { cells, exists, stale: false, packed_cells: packed.into() }))
     }
 }
 

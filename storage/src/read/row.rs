@@ -7,7 +7,7 @@ use crate::cursor::{Arena, Cells};
 use crate::expiry::Sieve;
 use crate::filter::{Candidate, Matcher, Step, Transform, Verdict};
 use bytes::Bytes;
-use rangebase_proto::{Cell, Result, limits};
+use rangebase_proto::{Cell, Result, limits, packed};
 
 /// What a cell costs in a message beyond its strings.
 const CELL_OVERHEAD: usize = 32;
@@ -92,6 +92,46 @@ impl<'a> RowReader<'a> {
 
     pub fn is_full(&self) -> bool {
         self.bytes >= self.byte_limit || self.budget.is_spent()
+    }
+
+    /// Adds a packed family to `out` as it is stored, if the read returns every one of its cells. Tells whether it did.
+    pub fn take_as_stored(
+        &mut self,
+        index: usize,
+        row: &[u8],
+        stamp: u64,
+        cells: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<bool> {
+        let plan = &self.plan.families[index];
+        let is_whole = plan.qualifiers.is_empty() && self.plan.window == (0..u64::MAX);
+        if !is_whole || self.filter.is_some() || self.want != Want::Cells {
+            return Ok(false);
+        }
+        let mut sieve = Sieve::new(&plan.family.policy, row, self.now);
+        let (mut rest, mut column, mut versions, mut timestamp, mut bytes) = (cells, None, 0, 0, 0);
+        while let Some((qualifier, version)) = packed::take_cell(&mut rest, timestamp)? {
+            if column.replace(qualifier) != Some(qualifier) {
+                sieve.start_column(stamp);
+                versions = 0;
+            }
+            (versions, timestamp) = (versions + 1, version.timestamp);
+            let is_wanted = versions <= self.plan.max_versions && plan.timestamps.contains(&timestamp);
+            if !is_wanted || sieve.admit(timestamp, version.ttl_ms).is_none() {
+                return Ok(false);
+            }
+            self.budget.spend(version.value.len());
+            bytes += plan.family.name.len() + qualifier.len() + version.value.len() + CELL_OVERHEAD;
+        }
+        if column.is_none() {
+            return Ok(false);
+        }
+        self.bytes += bytes;
+        self.found.get_or_insert(timestamp);
+        out.reserve(plan.family.name.len() + cells.len() + CELL_OVERHEAD);
+        packed::push_string(out, &plan.family.name);
+        packed::push_string(out, cells);
+        Ok(true)
     }
 
     /// Reads the family at `index` in the plan, of the row with the placement key `row`. If the bytes or the work

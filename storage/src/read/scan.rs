@@ -11,7 +11,7 @@ use crate::{Snapshot, Table, error};
 use bytes::Bytes;
 use prost::Message;
 use rangebase_proto::{
-    Code, Error, HASH_BYTES, KeyRange, Position, Result, Row, Scan, ScanCursor, ScanPage, key_after, limits,
+    Code, Error, HASH_BYTES, KeyRange, Position, Result, Row, Scan, ScanCursor, ScanPage, key_after, limits, packed,
 };
 
 /// A scan that has needed a second page is tried on the caller's thread only if its pages are this short.
@@ -98,6 +98,7 @@ impl Table {
             scan,
             reader: RowReader::new(&plan, filter, want, now, Budget::new(view.effort)),
             page: ScanPage::default(),
+            packed: PackedRows::default(),
             page_bytes: match scan.page_bytes {
                 0 => limits::DEFAULT_PAGE_BYTES,
                 bytes => limits::PAGE_BYTES.min(bytes as usize),
@@ -130,10 +131,19 @@ struct Pager<'a> {
     scan: &'a Scan,
     reader: RowReader<'a>,
     page: ScanPage,
+    packed: PackedRows,
     page_bytes: usize,
     hash_bytes: usize,
     effort: Effort,
     now: i64,
+}
+
+#[derive(Default)]
+struct PackedRows {
+    bytes: Vec<u8>,
+    count: u64,
+    /// The row in hand.
+    families: Vec<u8>,
 }
 
 /// Why a page ends. A position is as in a cursor.
@@ -173,11 +183,11 @@ impl Pager<'_> {
                 }
                 RowHint::Read => {}
             }
-            let before = self.page.rows.len() as u64 + self.page.rows_counted;
+            let before = self.rows_taken();
             if let Some(stop) = self.read_row(&rows, row, resumed.take())? {
                 return Ok(stop);
             }
-            whole_rows += self.page.rows.len() as u64 + self.page.rows_counted - before;
+            whole_rows += self.rows_taken() - before;
             if self.reader.filter.as_ref().is_some_and(Matcher::is_done) {
                 return Ok(Stop::FilterEnd);
             }
@@ -219,6 +229,11 @@ impl Pager<'_> {
             }
         }
 
+        if self.scan.takes_packed && resumed.is_none() && self.page.rows.is_empty() && self.pack(rows, row)? {
+            return Ok(None);
+        }
+
+        let reader = &mut self.reader;
         let whole = reader.needs_whole_row();
         reader.byte_limit = if whole { bytes_before + limits::MUTATION_BYTES } else { self.page_bytes };
         for (index, chosen) in plan.families.iter().enumerate() {
@@ -271,6 +286,34 @@ impl Pager<'_> {
         Ok(None)
     }
 
+    /// Adds the row as it is stored, if all its families can go so. Tells whether it did.
+    fn pack(&mut self, rows: &Rows<'_>, row: &[u8]) -> Result<bool> {
+        let (reader, PackedRows { bytes, count, families }) = (&mut self.reader, &mut self.packed);
+        let bytes_before = reader.bytes;
+        families.clear();
+        for index in 0..reader.plan.families.len() {
+            let is_taken = match rows.head(index)? {
+                None => true,
+                Some(Head::Packed { stamp, cells }) => reader.take_as_stored(index, row, stamp, cells, families)?,
+                Some(Head::Wide(_)) => false,
+            };
+            if !is_taken {
+                (reader.bytes, reader.found) = (bytes_before, None);
+                return Ok(false);
+            }
+        }
+        let row_key = row.get(self.hash_bytes..).unwrap_or_default();
+        reader.bytes += row_key.len();
+        packed::push_string(bytes, row_key);
+        packed::push_string(bytes, families);
+        *count += 1;
+        Ok(true)
+    }
+
+    fn rows_taken(&self) -> u64 {
+        self.packed.count + self.page.rows.len() as u64 + self.page.rows_counted
+    }
+
     fn push(&mut self, row_key: &[u8], partial: bool) {
         // The next row is likely to be as long as this one.
         let room = Vec::with_capacity(self.reader.cells.len().min(64));
@@ -301,6 +344,7 @@ impl Pager<'_> {
 
     fn finish(mut self, stop: Stop, region: &KeyRange) -> Scanned {
         let inside_row = matches!(stop, Stop::InsideRow(..));
+        self.page.packed_rows = std::mem::take(&mut self.packed.bytes).into();
         self.page.ended_by_filter = matches!(stop, Stop::FilterEnd);
         let edge = if self.scan.reverse { &region.start } else { &region.end };
         let filter = self.reader.filter.as_ref().map(Matcher::lasting_memory).unwrap_or_default();

@@ -4,7 +4,7 @@ use crate::cursor::{Cells, WideCells};
 use crate::engine::View;
 use crate::expiry::{Sieve, expiry};
 use crate::table::Family;
-use crate::value::{Totals, Version, weight};
+use crate::value::{Totals, Version, decode_version, weight};
 use crate::{error, key};
 use bytes::Bytes;
 use rangebase_proto::{Result, TimeRange};
@@ -65,8 +65,7 @@ impl Column {
         iterator.seek(&low);
         loop {
             iterator.status().map_err(error::engine)?;
-            let version =
-                Version::decode(iterator.value().ok_or_else(|| error::corrupt("column, short of versions"))?)?;
+            let version = decode_version(iterator.value().ok_or_else(|| error::corrupt("column, short of versions"))?)?;
             self.older_keys.push(version.timestamp);
             self.versions.push_back(Held::copy(version, true));
             self.unread -= 1;

@@ -46,7 +46,7 @@ impl Row {
                 row_stamp = stamp;
                 let copy = Bytes::copy_from_slice(cells);
                 let (mut rest, mut timestamp) = (&copy[..], 0);
-                while let Some((qualifier, version)) = value::unpack(&mut rest, timestamp)? {
+                while let Some((qualifier, version)) = rangebase_proto::packed::take_cell(&mut rest, timestamp)? {
                     timestamp = version.timestamp;
                     let held =
                         Held { timestamp, ttl_ms: version.ttl_ms, value: copy.slice_ref(version.value), filed: false };
@@ -208,13 +208,13 @@ impl Row {
             }
         }
         for older in column.versions.iter().skip(1).filter(|version| !version.filed) {
-            older.version().encode(buffer, None);
+            value::encode_version(buffer, &older.version(), None);
             writes.put_cf(handle, key::older(&prefix, older.timestamp), &buffer);
         }
         let newest_key = key::in_column(&prefix, key::NEWEST);
         if let Some(newest) = column.versions.front() {
             let older = column.versions.len() as u64 - 1 + column.unread;
-            newest.version().encode(buffer, Some(ColumnHeader { stamp: column.stamp, older }));
+            value::encode_version(buffer, &newest.version(), Some(ColumnHeader { stamp: column.stamp, older }));
             writes.put_cf(handle, newest_key, &buffer);
         } else if column.has_newest_key {
             writes.delete_cf(handle, newest_key);

@@ -245,18 +245,26 @@ fn compare_reads(dice: &mut Dice, model: &Model, [plain, tidied]: [&Replica; 2])
         row: dice.row(),
         selection: Some(selection.clone()),
         existence_only: dice.one_in(5),
+        takes_packed: dice.one_in(2),
         ..Default::default()
     };
     let cells = model.get(&get.row, &selection);
-    let expected =
-        GetResult { exists: !cells.is_empty(), cells: if get.existence_only { vec![] } else { cells }, stale: false };
-    let scan = dice.scan();
+    let expected = GetResult {
+        exists: !cells.is_empty(),
+        cells: if get.existence_only { vec![] } else { cells },
+        ..Default::default()
+    };
+    let scan = Scan { takes_packed: dice.one_in(2), ..dice.scan() };
     let rows = model.scan(&scan);
     for replica in [plain, tidied] {
-        assert_eq!(replica.table.get(&get, now).unwrap(), expected, "{get:?}");
-        assert!(replica.table.get_if_quick(&get, now).is_none_or(|quick| quick.unwrap() == expected), "{get:?}");
+        assert_eq!(replica.table.get(&get, now).unwrap().unpack().unwrap(), expected, "{get:?}");
+        assert!(
+            replica.table.get_if_quick(&get, now).is_none_or(|quick| quick.unwrap().unpack().unwrap() == expected),
+            "{get:?}"
+        );
         assert_eq!(assemble(dice.scan_in_pieces(replica, &scan)), rows, "{scan:?}");
         if let Some(page) = replica.table.scan_if_quick(&EVERYTHING, &scan, now).transpose().unwrap() {
+            let page = page.unpack().unwrap();
             assert!(if page.next.is_some() { rows.starts_with(&page.rows) } else { rows == page.rows }, "{scan:?}");
         }
     }

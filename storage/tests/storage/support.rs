@@ -115,7 +115,7 @@ impl Replica {
             let scanned = self.table.scan(&snapshot, region, &scan, kept.is_some(), now).unwrap();
             lease = scanned.inside_row.then_some(snapshot);
             scan.cursor = scanned.page.next.clone();
-            pages.push(scanned.page);
+            pages.push(scanned.page.unpack().unwrap());
             assert!(pages.len() < 100_000, "the scan does not end");
             if scan.cursor.is_none() {
                 return pages;
