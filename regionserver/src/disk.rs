@@ -4,7 +4,8 @@
 
 use crate::folder::Layout;
 use nix::sys::statvfs::statvfs;
-use rangebase_proto::{Code, Error, Result};
+use parking_lot::RwLock;
+use rangebase_proto::{Code, Error, Region, Result};
 use rangebase_replication::file_error;
 use std::fs::{self, File};
 use std::io;
@@ -16,11 +17,12 @@ pub struct Disk {
     layout: Layout,
     reserve_bytes: u64,
     free_bytes: AtomicU64,
+    full_peers: RwLock<Vec<u64>>,
 }
 
 impl Disk {
     pub fn new(layout: Layout, reserve_bytes: u64) -> Result<Self> {
-        let disk = Self { layout, reserve_bytes, free_bytes: 0.into() };
+        let disk = Self { layout, reserve_bytes, free_bytes: 0.into(), full_peers: RwLock::default() };
         disk.look()?;
         Ok(disk)
     }
@@ -54,6 +56,24 @@ impl Disk {
 
     pub fn is_full(&self) -> bool {
         self.free_bytes() < self.reserve_bytes
+    }
+
+    pub fn note_full_peers(&self, servers: Vec<u64>) {
+        *self.full_peers.write() = servers;
+    }
+
+    /// A follower must store whatever its leader accepts, so its reserve is the leader's to keep.
+    pub fn refusal_for(&self, region: &Region) -> Option<Error> {
+        self.refusal().or_else(|| {
+            let full_peers = self.full_peers.read();
+            region.voters().any(|voter| full_peers.contains(&voter.server_id)).then(|| {
+                let message = format!(
+                    "the disk of a replica of region {} is full (see `rangebase status`); reads and deletes still work",
+                    region.id
+                );
+                Error::new(Code::DiskFull, message)
+            })
+        })
     }
 
     pub fn refusal(&self) -> Option<Error> {

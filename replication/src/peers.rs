@@ -19,6 +19,7 @@ struct Peer {
     ticks_since_frame: u32,
     ticks_since_in_touch: u32,
     unfit: bool,
+    disk_full: bool,
 }
 
 pub(crate) struct Peers {
@@ -53,7 +54,7 @@ impl Peers {
         if frame.in_touch {
             peer.ticks_since_in_touch = 0;
         }
-        peer.unfit = frame.unfit;
+        (peer.unfit, peer.disk_full) = (frame.unfit, frame.disk_full);
         let earlier_boot = std::mem::replace(&mut peer.boot_id, frame.boot_id);
         earlier_boot != 0 && earlier_boot != frame.boot_id
     }
@@ -103,6 +104,14 @@ impl Peers {
     /// Messages get through both ways.
     pub(crate) fn in_touch(&self, node: u64) -> bool {
         node == self.local_node || self.nodes.get(&node).is_some_and(|peer| peer.ticks_since_in_touch < SILENT_TICKS)
+    }
+
+    pub(crate) fn with_full_disks(&self) -> Vec<u64> {
+        self.nodes
+            .iter()
+            .filter(|&(&node, peer)| peer.disk_full && self.in_touch(node))
+            .map(|(&node, _)| node)
+            .collect()
     }
 
     pub(crate) fn may_lead(&self, node: u64) -> bool {

@@ -266,16 +266,20 @@ impl Call<'_> {
         if lost {
             target.region.mark_failed(target.replica);
         }
-        if error.code() != Code::Overloaded {
-            if let Ok(now) = self.choose_target()
-                && !self.any_replica_may_answer()
-                && now.address() == target.address()
-            {
-                now.region.doubt(now.replica);
-            }
-            if self.lookup.is_none() && (lost || self.failures > QUICK_RETRIES) {
-                self.lookup = Some(locator.look_up(session, target.place.position(), Some(target.region.id)));
-            }
+        let is_overloaded = error.code() == Code::Overloaded;
+        if !is_overloaded
+            && let Ok(now) = self.choose_target()
+            && !self.any_replica_may_answer()
+            && now.address() == target.address()
+        {
+            now.region.doubt(now.replica);
+        }
+        // An overloaded server may have been deposed without knowing it.
+        if self.lookup.is_none()
+            && (lost || self.failures > QUICK_RETRIES)
+            && (!is_overloaded || target.region.claim_inquiry(PATIENCE))
+        {
+            self.lookup = Some(locator.look_up(session, target.place.position(), Some(target.region.id)));
         }
 
         let elsewhere = self.choose_target().is_ok_and(|next| next.address() != target.address());

@@ -119,13 +119,12 @@ impl<'a> Intake<'a> {
             _ => limits::check("the range", bytes, "bytes", limits::FILTER_BYTES).map(|()| false)?,
         };
         let (view, key) = locate_write(self.node, table_id, &write)?;
-        if let Some(refusal) = self.node.disk.refusal().filter(|_| takes_space) {
+        let stalled = || Error::new(Code::Overloaded, "the server's compactions are behind its writes");
+        let full = takes_space.then(|| self.node.disk.refusal_for(&view.region)).flatten();
+        if let Some(refusal) = full.or_else(|| self.node.is_stalled.load(Relaxed).then(stalled)) {
             let leadership = *view.live.leadership.borrow();
             let leads = leadership.server_id == self.node.id();
             return Err(if leads { refusal } else { self.node.addresses.not_leader(&view.region, leadership) });
-        }
-        if self.node.is_stalled.load(Relaxed) {
-            return Err(Error::new(Code::Overloaded, "the server's compactions are behind its writes"));
         }
         view.live.traffic.note_write(&key, bytes);
         Ok(Work::Write(view, write, bytes))

@@ -156,6 +156,8 @@ impl Driver {
     fn on_tick(&mut self) {
         let now = Instant::now();
         self.node.clock_is_sound.store(self.host.clock().is_some(), Relaxed);
+        self.host.announce_disk(self.node.disk.is_full());
+        self.node.disk.note_full_peers(self.host.full_peers());
         let period = self.tick.is_multiple_of(TICKS_PER_RATE).then(|| now - std::mem::replace(&mut self.rated_at, now));
         let mut changing = Vec::new();
         for (&id, replica) in &mut self.replicas {

@@ -134,6 +134,11 @@ impl Replica {
         }
     }
 
+    /// No write was applied for so long, and none is on its way.
+    pub fn is_idle_for(&self, time: Duration) -> bool {
+        self.proposed.is_empty() && self.written_at.elapsed() > time
+    }
+
     pub fn is_oversized(&self) -> bool {
         self.machine.bytes() > self.machine.state.schema.split_bytes
     }

@@ -104,6 +104,7 @@ impl Driver {
                 if let Some(right) = self.bury(right.id, &mut batch) {
                     absorbed = Some(right.machine.id());
                     queue.extend(right.queue);
+                    replica.written_at = replica.written_at.max(right.written_at);
                     machine.absorb(right.machine, &node.store)?;
                 }
             }

@@ -18,6 +18,7 @@ const EXPIRY_PERIOD_MS: i64 = 60_000;
 /// Past this weight the oldest receipts go early. It is about 250,000 writes with a nonce each.
 const MOST_BYTES: usize = 32 << 20;
 const CHUNK_BYTES: usize = 96;
+const HEAVY_CHUNK_BYTES: usize = 512;
 
 /// A client and a chunk number.
 pub type ChunkId = (u64, u64);
@@ -43,6 +44,12 @@ pub struct Receipts {
 
 fn weight(chunk: &ReceiptChunk) -> usize {
     CHUNK_BYTES + chunk.results.values().map(Bytes::len).sum::<usize>()
+}
+
+fn end_of_oldest_quarter<'a>(chunks: impl Iterator<Item = &'a ReceiptChunk>) -> i64 {
+    let mut times: Vec<i64> = chunks.map(|chunk| chunk.time).collect();
+    let quarter = times.len() / 4;
+    *times.select_nth_unstable(quarter).1
 }
 
 impl Receipts {
@@ -76,8 +83,11 @@ impl Receipts {
         }
         let chunk = self.chunks.get(&(id.client, id.sequence / CHUNK));
         if let Some(chunk) = chunk.filter(|chunk| chunk.applied & (1 << (id.sequence % CHUNK)) != 0) {
-            let result = chunk.results.get(&id.sequence).cloned().unwrap_or_default();
-            return WriteResult::decode(result).map_or(Precedent::Forgotten, Precedent::Applied);
+            return match chunk.results.get(&id.sequence) {
+                None => Precedent::Applied(WriteResult::default()),
+                Some(dropped) if dropped.is_empty() => Precedent::Forgotten,
+                Some(result) => WriteResult::decode(result.clone()).map_or(Precedent::Forgotten, Precedent::Applied),
+            };
         }
         let first_attempt = (self.clock.now - SLACK_MS).saturating_sub_unsigned(id.age_ms);
         match self.clock.forgotten_until {
@@ -112,10 +122,23 @@ impl Receipts {
             }
         }
         while self.bytes > MOST_BYTES {
-            let mut times: Vec<i64> = self.chunks.values().map(|chunk| chunk.time).collect();
-            let quarter = times.len() / 4;
-            self.forget_until(*times.select_nth_unstable(quarter).1);
+            self.shed();
         }
+    }
+
+    /// Large results go before whole receipts, as a write whose result is gone is still known to have been applied.
+    fn shed(&mut self) {
+        let is_heavy = |chunk: &ReceiptChunk| weight(chunk) > HEAVY_CHUNK_BYTES;
+        let heavy = self.chunks.values().filter(|chunk| is_heavy(chunk));
+        if heavy.clone().map(weight).sum::<usize>() < MOST_BYTES / 2 {
+            return self.forget_until(end_of_oldest_quarter(self.chunks.values()));
+        }
+        let until = end_of_oldest_quarter(heavy);
+        for (id, chunk) in self.chunks.iter_mut().filter(|(_, chunk)| chunk.time <= until && is_heavy(chunk)) {
+            chunk.results.values_mut().for_each(|result| *result = Bytes::new());
+            self.unsaved.insert(*id);
+        }
+        self.recount();
     }
 
     /// The region's time has gone on by so much.
@@ -215,14 +238,31 @@ mod tests {
 
     #[test]
     fn no_retry_is_taken_for_new_when_receipts_go_early() {
+        let (mut receipts, count) = (Receipts::default(), 2 * (MOST_BYTES / HEAVY_CHUNK_BYTES) as u64);
+        let small = result(HEAVY_CHUNK_BYTES - 2 * CHUNK_BYTES);
+        for turn in 0..count {
+            receipts.advance(1);
+            receipts.record(&id(turn * CHUNK, 0, 0), &small);
+        }
+        assert!(receipts.bytes() <= MOST_BYTES);
+        assert_eq!(receipts.look_up(&id(0, 0, count)), Precedent::Forgotten);
+        assert!((0..count).all(|turn| receipts.look_up(&id(turn * CHUNK, 0, count - turn)) != Precedent::None));
+    }
+
+    #[test]
+    fn large_results_go_before_any_receipt() {
         let mut receipts = Receipts::default();
+        receipts.record(&id(1000 * CHUNK, 0, 0), &result(8));
         for turn in 0..100 {
             receipts.advance(1000);
             receipts.record(&id(turn * CHUNK, 0, 0), &result(1 << 20));
         }
         assert!(receipts.bytes() <= MOST_BYTES);
-        assert_eq!(receipts.look_up(&id(0, 0, 99_000)), Precedent::Forgotten);
-        assert!((0..100).all(|turn| receipts.look_up(&id(turn * CHUNK, 0, 99_001 - turn * 1000)) != Precedent::None));
+        // An age of 0, as a retry with an HBase nonce has.
+        let receipts = reloaded(&receipts);
+        assert_eq!(receipts.look_up(&id(1000 * CHUNK, 0, 0)), Precedent::Applied(result(8)));
+        assert_eq!(receipts.look_up(&id(0, 0, 0)), Precedent::Forgotten);
+        assert!((0..100).all(|turn| receipts.look_up(&id(turn * CHUNK, 0, 0)) != Precedent::None));
     }
 
     #[test]

@@ -12,17 +12,21 @@ use crate::wire::region_peer_client::RegionPeerClient;
 use crate::wire::{Piece, Receipts};
 use bytes::BytesMut;
 use rangebase_proto::{Error, Result};
-use rangebase_replication::{Member, file_error};
+use rangebase_replication::Member;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use xxhash_rust::xxh3::Xxh3;
 
 const OFFER_PATIENCE: Duration = Duration::from_secs(5);
+/// For the receiver to take a piece, and to install them all. One whose disk hangs must not keep a shipping place.
+const PIECE_PATIENCE: Duration = Duration::from_secs(30);
+const INSTALL_PATIENCE: Duration = Duration::from_secs(120);
 const PIECE_BYTES: usize = 256 << 10;
 
 /// Tells the group how it ended, whatever happens.
@@ -72,13 +76,21 @@ async fn ship(node: &Arc<Node>, region_id: u64, to: Member) -> Result<(Verdict, 
     let (sender, pieces) = mpsc::channel(2);
     let mut feed = Feed { node, sender, hash: Xxh3::new() };
     let feeding = async move {
-        feed.put(Kind::Manifest(manifest)).await;
-        feed.put(Kind::Receipts(receipts)).await;
-        feed.put_files(folder.path()).await.map_err(|error| file_error(folder.path(), error))
+        feed.put(Kind::Manifest(manifest)).await?;
+        feed.put(Kind::Receipts(receipts)).await?;
+        feed.put_files(folder.path()).await
     };
-    let delivery = async { peer.deliver(ReceiverStream::new(pieces)).await.map_err(Error::from) };
-    let ((), answer) = tokio::try_join!(feeding, delivery)?;
-    Ok((answer.into_inner().verdict(), index))
+    let giving_up = async {
+        if let Err(error) = feeding.await {
+            return Error::unavailable(format!("cannot send the files: {error}"));
+        }
+        sleep(INSTALL_PATIENCE).await;
+        Error::unavailable("the receiver does not answer")
+    };
+    tokio::select! {
+        answer = peer.deliver(ReceiverStream::new(pieces)) => Ok((answer?.into_inner().verdict(), index)),
+        error = giving_up => Err(error),
+    }
 }
 
 struct Feed<'a> {
@@ -89,16 +101,16 @@ struct Feed<'a> {
 
 impl Feed<'_> {
     /// False once the receiver has answered.
-    async fn put(&mut self, kind: Kind) -> bool {
-        self.sender.send(Piece { kind: Some(kind) }).await.is_ok()
+    async fn put(&mut self, kind: Kind) -> io::Result<bool> {
+        Ok(timeout(PIECE_PATIENCE, self.sender.send(Piece { kind: Some(kind) })).await?.is_ok())
     }
 
-    async fn put_files(&mut self, folder: &Path) -> std::io::Result<()> {
+    async fn put_files(&mut self, folder: &Path) -> io::Result<()> {
         let mut entries = tokio::fs::read_dir(folder).await?;
         while let Some(entry) = entries.next_entry().await? {
             let name = entry.file_name().to_string_lossy().into_owned();
             self.hash.update(name.as_bytes());
-            self.put(Kind::FileName(name)).await;
+            self.put(Kind::FileName(name)).await?;
             let mut file = tokio::fs::File::open(entry.path()).await?;
             loop {
                 let mut bytes = BytesMut::with_capacity(PIECE_BYTES);
@@ -107,12 +119,12 @@ impl Feed<'_> {
                 }
                 self.hash.update(&bytes);
                 sleep_until(self.book_departure(bytes.len())).await;
-                if !self.put(Kind::FileBytes(bytes.freeze())).await {
+                if !self.put(Kind::FileBytes(bytes.freeze())).await? {
                     return Ok(());
                 }
             }
         }
-        self.put(Kind::Hash(self.hash.digest())).await;
+        self.put(Kind::Hash(self.hash.digest())).await?;
         Ok(())
     }
 

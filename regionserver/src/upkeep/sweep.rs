@@ -90,9 +90,8 @@ async fn sweep_range(node: &Arc<Node>, view: &Arc<View>) -> Result<i64> {
 async fn forget_receipts(node: &Node) -> Result<()> {
     let window = Duration::from_millis(2 * limits::RETRY_WINDOW_MS);
     let propose = move |driver: &mut Driver| {
-        let is_due = |replica: &&Replica| {
-            replica.machine.receipts.bytes() > IDLE_RECEIPT_BYTES && replica.written_at.elapsed() > window
-        };
+        let is_due =
+            |replica: &&Replica| replica.machine.receipts.bytes() > IDLE_RECEIPT_BYTES && replica.is_idle_for(window);
         let due = driver.leaders().find(is_due).map(|replica| replica.machine.id());
         due.map(|id| driver.propose_task(id, Task::ForgetReceipts(Empty {}))).transpose()
     };

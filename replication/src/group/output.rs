@@ -11,6 +11,9 @@ use crate::wire::{Envelope, LogEntry};
 use raft::eraftpb::Message;
 use std::time::Instant;
 
+/// So many messages wait for one write. Raft allows the loss of the rest, which a hung disk would pile up.
+const WAITING_MESSAGES: usize = 256;
+
 /// The work of one round, for all groups.
 #[derive(Default)]
 pub(crate) struct Output {
@@ -84,6 +87,7 @@ impl Group {
             Some(last) => {
                 last.ready_number = ready_number;
                 last.messages.append(&mut held);
+                last.messages.truncate(WAITING_MESSAGES);
             }
             None => self.node.on_persist_ready(ready_number),
         }

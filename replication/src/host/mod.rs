@@ -275,6 +275,16 @@ impl<C: Send + 'static> Host<C> {
         self.next_tick = Instant::now();
     }
 
+    /// Tells the peers whether this node is short of disk space.
+    pub fn announce_disk(&mut self, is_full: bool) {
+        self.network.is_full = is_full;
+    }
+
+    /// The peers in touch that have announced a full disk.
+    pub fn full_peers(&self) -> Vec<u64> {
+        self.peers.with_full_disks()
+    }
+
     pub fn is_unfit(&self) -> bool {
         self.peers.local_unfit
     }

@@ -20,12 +20,13 @@ pub(super) struct Network {
     links: HashMap<u64, Link>,
     /// The log's disk does not answer.
     pub(super) is_stalled: bool,
+    pub(super) is_full: bool,
 }
 
 impl Network {
     pub(super) fn new(identity: Identity, address: String, dialer: Dialer) -> Self {
         let (boot_id, runtime) = (rand::random::<u64>().max(1), tokio::runtime::Handle::current());
-        Self { identity, boot_id, address, dialer, runtime, links: HashMap::new(), is_stalled: false }
+        Self { identity, boot_id, address, dialer, runtime, links: HashMap::new(), is_stalled: false, is_full: false }
     }
 
     pub(super) fn address_of(&self, node: u64) -> Option<&str> {
@@ -77,6 +78,7 @@ impl Network {
             time_ms: wall_clock_ms(),
             in_touch: peers.hears(to_node) && !self.is_stalled,
             unfit: peers.local_unfit,
+            disk_full: self.is_full,
             envelopes,
         });
     }

@@ -93,6 +93,20 @@ async fn full_disks_refuse_writes_serve_reads_and_deletes_restart_and_recover() 
 }
 
 #[tokio::test]
+async fn a_leader_with_room_keeps_the_reserve_of_its_followers() {
+    let (rig, disks) = on_small_disks().await;
+    let [leader, _, _] = rig.cast("").await;
+    rig.put("deleted", "value").await;
+    let followers = disks.iter().zip(rig.servers()).filter(|(_, node)| node.address() != leader.address());
+    followers.for_each(|(disk, _)| disk.fill_until(RESERVE_BYTES * 3 / 4));
+    wait_until_writes_are_refused(&rig).await;
+    rig.table.mutate(delete("deleted"), None, None).await.unwrap();
+    assert_eq!(rig.value("deleted").await, None);
+    disks.iter().for_each(SmallDisk::empty);
+    wait_until_writes_resume(&rig).await;
+}
+
+#[tokio::test]
 async fn servers_restart_and_serve_reads_on_disks_with_no_byte_left() {
     let (rig, disks) = on_small_disks().await;
     let rows = rig.outrun_log("row").await;

@@ -87,7 +87,14 @@ impl Rig {
 
     async fn move_region(&self, row: &str, from: String, to: &Node) {
         let change = MoveRegion { region_id: self.region(row).await.id, from, to: to.address() };
-        self.admin.change(Kind::MoveRegion(change)).await.unwrap();
+        // The master hears that a server is well again only with its next heartbeat.
+        wait_until("the server to be fit to lead", async || {
+            match self.admin.change(Kind::MoveRegion(change.clone())).await {
+                Err(error) if error.message.contains("may not lead") => false,
+                moved => moved.map(|_| true).unwrap(),
+            }
+        })
+        .await;
     }
 
     pub async fn put(&self, row: &str, value: &str) {
