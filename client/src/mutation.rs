@@ -5,7 +5,7 @@ use crate::{Cell, Comparison, Durability, Error, Filter, IntoBytes, Result};
 use bytes::Bytes;
 use rangebase_proto::column_check::Test;
 use rangebase_proto::edit::Kind;
-use rangebase_proto::{self as wire, ColumnCheck, Edit, condition};
+use rangebase_proto::{self as wire, ColumnCheck, Edit, condition, limits, validate};
 use std::ops::RangeBounds;
 use std::time::Duration;
 
@@ -82,7 +82,7 @@ impl Mutation {
 
     /// Deletes the row's versions at or below `timestamp`.
     pub fn delete_row_up_to(self, timestamp: i64) -> Self {
-        self.delete(edit(Kind::DeleteRow, "", ""), Some(timestamp))
+        self.delete(edit(Kind::DeleteRow, "", ""), Some(timestamp.min(limits::TIMESTAMP)))
     }
 
     /// Deletes the version at exactly `timestamp` in every column.
@@ -97,7 +97,7 @@ impl Mutation {
 
     /// Deletes a family's versions at or below `timestamp`.
     pub fn delete_family_up_to(self, family: impl IntoBytes, timestamp: i64) -> Self {
-        self.delete(edit(Kind::DeleteFamily, family, ""), Some(timestamp))
+        self.delete(edit(Kind::DeleteFamily, family, ""), Some(timestamp.min(limits::TIMESTAMP)))
     }
 
     /// Deletes the version at exactly `timestamp` in every column of a family.
@@ -120,7 +120,7 @@ impl Mutation {
 
     /// Deletes a column's versions at or below `timestamp`.
     pub fn delete_column_up_to(self, family: impl IntoBytes, qualifier: impl IntoBytes, timestamp: i64) -> Self {
-        self.delete(edit(Kind::DeleteColumn, family, qualifier), Some(timestamp))
+        self.delete(edit(Kind::DeleteColumn, family, qualifier), Some(timestamp.min(limits::TIMESTAMP)))
     }
 
     /// Deletes a column's version at exactly `timestamp`.
@@ -165,6 +165,7 @@ impl Mutation {
     }
 
     pub(crate) fn into_wire(self) -> Result<wire::Mutation> {
+        self.wire.edits.iter().filter_map(|edit| edit.timestamp).try_for_each(validate::given_timestamp)?;
         if self.names_empty_family { Err(Error::invalid("the family's name is empty")) } else { Ok(self.wire) }
     }
 }

@@ -1,9 +1,9 @@
 //! Cells on the wire: in a block of KeyValues after the message, or inside the message.
 
-use crate::exception::{Exception, Result};
+use crate::exception::{Class, Exception, Result};
 use crate::wire;
 use bytes::{Buf, Bytes};
-use rangebase_client::internal::proto::{Cell, Row};
+use rangebase_client::internal::proto::{Cell, Row, limits, text};
 
 pub const PUT: u8 = 4;
 pub const DELETE_VERSION: u8 = 8;
@@ -83,8 +83,20 @@ fn garbled() -> Exception {
 }
 
 pub fn encoded_bytes(row: &Row) -> usize {
-    let own = |cell: &Cell| cell.family.len() + cell.qualifier.len() + cell.value.len();
-    row.cells.iter().map(own).sum::<usize>() + row.cells.len() * (CELL_OVERHEAD + row.key.len())
+    row.cells.iter().map(|cell| cell_bytes(&row.key, cell)).sum()
+}
+
+/// HBase's form repeats the row key in every cell.
+pub fn cell_bytes(key: &[u8], cell: &Cell) -> usize {
+    CELL_OVERHEAD + key.len() + cell.family.len() + cell.qualifier.len() + cell.value.len()
+}
+
+pub fn check_size(key: &[u8], cells: &[Cell]) -> Result<()> {
+    if cells.iter().map(|cell| cell_bytes(key, cell)).sum::<usize>() <= limits::GET_RESULT_BYTES {
+        return Ok(());
+    }
+    let (key, limit) = (text::excerpt(key), limits::GET_RESULT_BYTES);
+    Err(Exception::new(Class::RowTooBig, format!("row '{key}' is past {limit} bytes, and cannot be returned in parts")))
 }
 
 pub fn encode(row: &Row, out: &mut Vec<u8>) {

@@ -1,6 +1,6 @@
 //! Get and Mutate: one row at a time.
 
-use crate::cells::{BlockReader, ReplyCells};
+use crate::cells::{self, BlockReader, ReplyCells};
 use crate::exception::{Exception, Result};
 use crate::rpc::{Call, Reply};
 use crate::translate::read;
@@ -62,6 +62,7 @@ pub async fn read_row(table: &RawTable, mut get: wire::Get) -> Result<Outcome> {
     Ok(if existence_only {
         Outcome { exists: Some(exists), stale, ..Outcome::default() }
     } else {
+        cells::check_size(&key, &cells)?;
         Outcome { row: Some(Row { key, cells, partial: false }), stale, ..Outcome::default() }
     })
 }
@@ -81,12 +82,14 @@ pub async fn current_families(table: &RawTable) -> Result<Vec<wire::Columns>> {
     Ok(read::all_families(&*table.refresh().await.map_err(Exception::in_region)?))
 }
 
-pub async fn write_row(table: &RawTable, Write { mutation, id, durability, returns_cells }: Write) -> Result<Outcome> {
+pub async fn write_row(table: &RawTable, write: Write) -> Result<Outcome> {
+    let Write { mutation, id, durability, returns_cells, unreturned } = write;
     let key = returns_cells.then(|| mutation.row.clone());
     let written = table.mutate(mutation, id, durability).await.map_err(Exception::in_region)?;
     let row = key.filter(|_| !written.condition_failed).map(|key| {
         // Clients search a result by bisection. A column that was changed twice shows its last value.
         let mut cells = written.cells;
+        cells.retain(|cell| !unreturned.contains(&(cell.family.clone(), cell.qualifier.clone())));
         cells.reverse();
         cells.sort_by(|left, right| (&left.family, &left.qualifier).cmp(&(&right.family, &right.qualifier)));
         cells.dedup_by(|next, kept| (&next.family, &next.qualifier) == (&kept.family, &kept.qualifier));

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const ROWS_AT_ONCE: usize = 256;
-/// Past this many bytes of cells, the remaining gets are handed back for the client to send again.
+/// Past this many bytes of cells, the remaining actions that return cells are handed back for the client to send again.
 const REPLY_BYTES: usize = 32 << 20;
 
 /// The actions that a request lists under one region name.
@@ -141,19 +141,20 @@ async fn run_row(
     for Step { order, group, work } in steps {
         let served = groups[group].region.as_ref().ok().and_then(Option::as_deref);
         let is_read = matches!(work, Work::Read(_));
+        let returns_cells = is_read || matches!(&work, Work::Write(write) if write.returns_cells);
         let mut outcome = match (outcomes.last(), work, served) {
             // What the client sends again must not land on top of what it meant to follow.
             (Some((_, Err(earlier))), ..) if earlier.class.is_retried() => Err(earlier.clone()),
             (_, Work::Refuse(exception), _) => Err(exception),
-            (_, Work::Read(_), _) if reply_bytes.load(Relaxed) > REPLY_BYTES => Err(too_large()),
+            _ if returns_cells && reply_bytes.load(Relaxed) > REPLY_BYTES => Err(too_large()),
             (_, Work::Read(get), Some(served)) => data::read_row(&served.table, *get).await,
             (_, Work::Read(get), None) => Box::pin(data::read_meta(shared, *get)).await,
             (_, Work::Write(write), Some(served)) => data::write_row(&served.table, write).await,
             (_, Work::Write(_), None) => Err(meta::read_only()),
         };
         if let Ok(Outcome { row: Some(row), .. }) = &outcome
-            && is_read
             && reply_bytes.fetch_add(cells::encoded_bytes(row), Relaxed) > REPLY_BYTES
+            && is_read
         {
             outcome = Err(too_large());
         }

@@ -10,6 +10,7 @@ pub const QUALIFIER_BYTES: usize = 64 * KIB;
 pub const VALUE_BYTES: usize = 10 * MIB;
 pub const MUTATION_BYTES: usize = 32 * MIB;
 pub const MUTATION_EDITS: usize = 100_000;
+pub const TIMESTAMP: i64 = crate::REGION_TIME - 1;
 /// Items in one multi-get or batch.
 pub const BATCH_ITEMS: usize = 100_000;
 /// The cells that one get returns. A scan reads a larger row in pages.

@@ -16,6 +16,15 @@ pub fn row_key(row: &[u8]) -> Result<()> {
     check("the row key", row.len(), "bytes", limits::ROW_KEY_BYTES)
 }
 
+/// One that a user gave, which must not pass for the region's time.
+pub fn given_timestamp(timestamp: i64) -> Result<()> {
+    match timestamp {
+        ..0 => Err(Error::invalid(format!("the timestamp {timestamp} is negative"))),
+        0..=limits::TIMESTAMP => Ok(()),
+        _ => Err(Error::invalid(format!("the timestamp {timestamp} is past the limit of {}", limits::TIMESTAMP))),
+    }
+}
+
 pub fn mutation(mutation: &Mutation) -> Result<()> {
     row_key(&mutation.row)?;
     check("the mutation", mutation.edits.len(), "edits", limits::MUTATION_EDITS)?;
@@ -25,9 +34,7 @@ pub fn mutation(mutation: &Mutation) -> Result<()> {
         check("the value", edit.value.len(), "bytes", limits::VALUE_BYTES)?;
         time_range(edit.time_range)?;
         match edit.timestamp {
-            Some(timestamp) if timestamp < 0 => {
-                return Err(Error::invalid(format!("the timestamp {timestamp} is negative")));
-            }
+            Some(timestamp) if timestamp != crate::REGION_TIME => given_timestamp(timestamp)?,
             None if kind == Kind::DeleteFamilyVersion => {
                 return Err(Error::invalid("deleting one version of a family needs a timestamp"));
             }

@@ -74,7 +74,16 @@ impl Retention {
         let clipped = sides.iter().flat_map(|(side, range)| {
             side.changes.iter().filter_map(|change| Some(Change { rows: change.rows.intersect(range)?, ..*change }))
         });
-        Self { changes: clipped.collect() }
+        let mut changes: Vec<Change> = clipped.collect();
+        changes.sort_by_key(|change| (change.schema_version, change.family_id, change.rows.start.clone()));
+        changes.dedup_by(|next, kept| {
+            let continues = next.rows.start == kept.rows.end && *kept == Change { rows: kept.rows.clone(), ..*next };
+            if continues {
+                kept.rows.end = next.rows.end.clone();
+            }
+            continues
+        });
+        Self { changes }
     }
 }
 
@@ -83,13 +92,21 @@ mod tests {
     use super::*;
     use prost::Message;
 
+    fn schema(version: u64, ttl_ms: Option<u64>) -> TableSchema {
+        let family = FamilySchema { id: 4, max_versions: 3, min_versions: 1, ttl_ms, ..Default::default() };
+        TableSchema { version, families: vec![family], ..Default::default() }
+    }
+
+    #[test]
+    fn absorbing_neighbours_of_one_history_adds_nothing() {
+        let changed_at = |now| Retention::default().after_change(&schema(1, Some(5)), &schema(2, None), now);
+        let once = changed_at(8).merge(&changed_at(9), b"b");
+        assert_eq!(once.changes.len(), 2);
+        assert_eq!(once.merge(&changed_at(9), b"c"), once);
+    }
+
     #[test]
     fn the_encoding_is_pinned() {
-        let schema = |version, ttl_ms| TableSchema {
-            version,
-            families: vec![FamilySchema { id: 4, max_versions: 3, min_versions: 1, ttl_ms, ..Default::default() }],
-            ..Default::default()
-        };
         let left = Retention::default().after_change(&schema(1, Some(5)), &schema(2, None), 9);
         assert_eq!(
             left.merge(&Retention::default(), b"m").encode_to_vec(),

@@ -11,7 +11,9 @@ use clap::Args;
 use rangebase_proto::column_check::Test;
 use rangebase_proto::comparison::{Comparator, Op};
 use rangebase_proto::edit::Kind;
-use rangebase_proto::{Cell, ColumnCheck, Comparison, Condition, Edit, KeyRange, Mutation, condition, limits, text};
+use rangebase_proto::{
+    Cell, ColumnCheck, Comparison, Condition, Edit, KeyRange, Mutation, condition, limits, text, validate,
+};
 use serde_json::json;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -81,11 +83,12 @@ impl Target {
     /// Returns the new cell of each increment and append.
     async fn apply(self, context: &Context, edits: Vec<Edit>, guard: Guard) -> Result<Vec<Cell>> {
         let mutation = Mutation { row: self.row, edits, condition: guard.condition()? };
-        rangebase_proto::validate::mutation(&mutation)?;
+        validate::mutation(&mutation)?;
+        mutation.edits.iter().filter_map(|edit| edit.timestamp).try_for_each(validate::given_timestamp)?;
         let result = context.table(&self.table).await?.mutate(mutation, None, None).await?;
         // It tells a program this outcome from a failure, which has the same exit code.
         if result.condition_failed && context.format() == Format::Json {
-            output::print(json!({ "applied": false }))?;
+            let _ = output::print(json!({ "applied": false }));
         }
         ensure!(!result.condition_failed, "the condition does not hold, so nothing was changed");
         Ok(result.cells)

@@ -63,11 +63,15 @@ pub fn printable(message: &str) -> String {
     message.split('\\').map(|piece| text::escape(piece.as_bytes())).collect::<Vec<_>>().join("\\")
 }
 
+/// The reader of our output has seen enough, as in `scan | head`.
+pub fn reader_has_left(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 /// Reports how a command ended, and returns its exit code.
 pub fn conclude(result: Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
-    // The reader of our output has seen enough, as in `scan | head`.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if reader_has_left(&error) {
         return ExitCode::SUCCESS;
     }
     // Many libraries repeat their cause in their own message.

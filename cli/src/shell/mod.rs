@@ -67,10 +67,17 @@ impl Shell {
         for number in 1.. {
             let mut line = String::new();
             let at_line = || format!("line {number}");
-            if std::io::stdin().read_line(&mut line).with_context(at_line)? == 0
-                || self.execute(&line).with_context(at_line)? == Next::Exit
-            {
+            if std::io::stdin().read_line(&mut line).with_context(at_line)? == 0 {
                 break;
+            }
+            match self.execute(&line) {
+                // The rest of the script may write.
+                Err(error) if output::reader_has_left(&error) => {}
+                outcome => {
+                    if outcome.with_context(at_line)? == Next::Exit {
+                        break;
+                    }
+                }
             }
         }
         Ok(())

@@ -244,7 +244,7 @@ impl<'t, 'a> Arguments<'t, 'a> {
     fn unquote(&self, written: &[u8], offset: usize, regex: bool) -> Result<Vec<u8>> {
         let digit = |byte: &u8| char::from(*byte).to_digit(16);
         let mut bytes = Vec::with_capacity(written.len());
-        let mut rest = written;
+        let (mut rest, mut is_literal) = (written, !regex);
         loop {
             let (byte, length) = match rest {
                 [] => return Ok(bytes),
@@ -253,8 +253,14 @@ impl<'t, 'a> Arguments<'t, 'a> {
                     bytes.push(b'\\');
                     (b'\\', 2)
                 }
+                [b'\\', mark @ (b'Q' | b'E'), ..] if regex => {
+                    is_literal = *mark == b'Q';
+                    (b'\\', 1)
+                }
                 [b'\\', after @ ..] if self.escapes => {
                     match (after.first(), after.get(1).and_then(digit), after.get(2).and_then(digit)) {
+                        // As a byte it could be an operator of the pattern.
+                        (Some(b'x'), Some(2..8), Some(_)) if !is_literal => (b'\\', 1),
                         (Some(b'x'), Some(high), Some(low)) => ((high * 16 + low) as u8, 4),
                         _ if regex => (b'\\', 1),
                         _ => {

@@ -23,6 +23,10 @@ fn forms() -> Vec<(&'static str, Filter)> {
             r"RowFilter(=, 'regexstring:\Q\xff\E')",
             Filter::row(Comparison::equal(Comparator::byte_regex(b"\\Q\xff\\E"))),
         ),
+        (
+            r"RowFilter(=, 'regexstring:a\x2a\Q\x2e\E')",
+            Filter::row(Comparison::equal(Comparator::regex(r"a\x2a\Q.\E"))),
+        ),
         ("SingleColumnValueFilter('f', 'q', =, 'binary:v')", Filter::single_column_value(test())),
         (
             "SingleColumnValueExcludeFilter('f', 'q', =, 'binary:v', TRUE, false)",

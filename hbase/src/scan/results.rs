@@ -2,8 +2,11 @@
 
 use crate::cells;
 use crate::exception::{Class, Exception, Result};
-use rangebase_client::internal::proto::{Cell, Row, limits, text};
+use rangebase_client::internal::proto::{Cell, Row};
 use std::collections::VecDeque;
+
+/// A row that may be split is cut once a result has this many bytes.
+const PART_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Results {
@@ -73,22 +76,30 @@ impl Results {
     /// The next result, if it is in hand. One is marked partial only if more of its row is, too.
     pub fn next(&mut self, split_rows: bool) -> Result<Option<Row>> {
         let most = if self.cells_per_result == 0 { usize::MAX } else { self.cells_per_result };
-        if let Some(row) = self.complete.front_mut() {
-            return Ok(if row.cells.len() > most { Some(cut(row, most)) } else { self.complete.pop_front() });
-        }
-        let Some(row) = &mut self.unfinished else { return Ok(None) };
-        let spare = row.cells.len().saturating_sub(1);
-        if spare >= most || split_rows && spare > 0 {
-            self.partly_sent = true;
-            return Ok(Some(cut(row, spare.min(most))));
-        }
-        if cells::encoded_bytes(row) > limits::GET_RESULT_BYTES {
-            let (key, limit) = (text::excerpt(&row.key), limits::GET_RESULT_BYTES);
-            let text = format!("row '{key}' is past {limit} bytes, and this scan cannot return it in parts");
-            return Err(Exception::new(Class::RowTooBig, text));
-        }
-        Ok(None)
+        let is_complete = !self.complete.is_empty();
+        let Some(row) = self.complete.front_mut().or(self.unfinished.as_mut()) else { return Ok(None) };
+        let spare = row.cells.len().saturating_sub(usize::from(!is_complete));
+        let count = if split_rows { cells_in_a_part(row).min(spare) } else { spare }.min(most);
+        cells::check_size(&row.key, &row.cells[..count])?;
+        Ok(if is_complete && count == row.cells.len() {
+            self.complete.pop_front()
+        } else if count == most || (split_rows && count > 0) {
+            self.partly_sent |= !is_complete;
+            Some(cut(row, count))
+        } else {
+            None
+        })
     }
+}
+
+fn cells_in_a_part(row: &Row) -> usize {
+    let mut bytes = 0;
+    let fits = |cell: &&Cell| {
+        let has_room = bytes < PART_BYTES;
+        bytes += cells::cell_bytes(&row.key, cell);
+        has_room
+    };
+    row.cells.iter().take_while(fits).count()
 }
 
 fn cut(row: &mut Row, cells: usize) -> Row {
@@ -119,6 +130,17 @@ mod tests {
         results.add_page(vec![row("b", 0, false)]);
         assert_eq!(drain(&mut results, true), [(1, false)]);
         assert!(results.is_empty());
+    }
+
+    #[test]
+    fn a_long_row_key_counts_for_every_cell() {
+        let long = || Row { key: vec![b'k'; 30_000].into(), ..row("", 15_000, false) };
+        let mut results = Results::new(0);
+        results.add_page(vec![long()]);
+        assert!(results.next(false).is_err());
+        let parts = drain(&mut results, true);
+        assert!(parts.iter().all(|(cells, _)| (cells - 1) * 30_000 < PART_BYTES));
+        assert_eq!(parts.iter().map(|(cells, _)| cells).sum::<usize>(), 15_000);
     }
 
     #[test]

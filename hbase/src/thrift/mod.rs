@@ -65,7 +65,9 @@ impl Service {
 
     /// The table that a call or a struct names in its first field.
     async fn table(&self, arguments: &mut Fields) -> Result<RawTable> {
-        internal::table(&self.client, &arguments.required::<String>(1, "tableName")?).await
+        let table = internal::table(&self.client, &arguments.required::<String>(1, "tableName")?).await?;
+        tables::refuse_hashed(&table.schema())?;
+        Ok(table)
     }
 }
 

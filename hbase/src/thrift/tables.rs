@@ -50,8 +50,13 @@ pub async fn create(service: &Service, mut fields: Fields) -> Result<()> {
     change(service, Kind::CreateTable(CreateTable { schema: Some(schema), split_at: Vec::new() })).await
 }
 
+pub fn refuse_hashed(schema: &TableSchema) -> Result<()> {
+    crate::regions::refuse_hashed(schema).map_err(|refusal| Error::precondition(refusal.text))
+}
+
 pub async fn delete(service: &Service, fields: Fields) -> Result<()> {
     let schema = schema(service, fields).await?;
+    refuse_hashed(&schema)?;
     if !schema.disabled {
         return Err(Error::precondition(format!("TableNotDisabledException: disable table {} first", schema.name)));
     }
@@ -60,6 +65,7 @@ pub async fn delete(service: &Service, fields: Fields) -> Result<()> {
 
 pub async fn set_disabled(service: &Service, fields: Fields, disabled: bool) -> Result<()> {
     let schema = schema(service, fields).await?;
+    refuse_hashed(&schema)?;
     match (schema.disabled, disabled) {
         (true, true) => Err(Error::new(Code::TableDisabled, format!("table {} is already disabled", schema.name))),
         (false, false) => {

@@ -13,6 +13,7 @@ use rangebase_client::internal::proto::edit::Kind;
 use rangebase_client::internal::proto::{
     ColumnCheck, Condition, Durability, Edit, Mutation, REGION_TIME, WriteId, condition, limits,
 };
+use std::collections::BTreeSet;
 
 /// One atomic change of one row.
 pub struct Write {
@@ -21,6 +22,8 @@ pub struct Write {
     pub durability: Option<Durability>,
     /// It increments or appends, and the client wants the new cells.
     pub returns_cells: bool,
+    /// The columns of increments and appends that asked for no result.
+    pub unreturned: BTreeSet<(Bytes, Bytes)>,
 }
 
 impl Write {
@@ -78,7 +81,16 @@ impl Write {
         };
         let id =
             (given.nonce != 0).then(|| WriteId { client: nonce_group, sequence: given.nonce, ..WriteId::default() });
-        Ok(Self { mutation: Mutation { row: given.row, edits, condition: None }, id, durability, returns_cells })
+        let has_result = |edit: &&Edit| !returns_cells && matches!(edit.kind(), Kind::Increment | Kind::Append);
+        let unreturned =
+            edits.iter().filter(has_result).map(|edit| (edit.family.clone(), edit.qualifier.clone())).collect();
+        Ok(Self {
+            mutation: Mutation { row: given.row, edits, condition: None },
+            id,
+            durability,
+            returns_cells,
+            unreturned,
+        })
     }
 
     /// Both as one write, as durable as the more careful of the two.
@@ -89,6 +101,7 @@ impl Write {
         self.mutation.edits.extend(next.mutation.edits);
         self.id = self.id.or(next.id);
         self.returns_cells |= next.returns_cells;
+        self.unreturned.extend(next.unreturned);
         self.durability = match (self.durability, next.durability) {
             (Some(Durability::Fsync), _) | (_, Some(Durability::Fsync)) => Some(Durability::Fsync),
             (first, second) => first.and(second),

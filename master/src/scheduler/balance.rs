@@ -77,8 +77,7 @@ impl Ideal {
         };
         let region_bytes = total.bytes / total.replicas.max(1.0);
         let slack = (mean.bytes * BYTES_TOLERANCE).max(2.0 * region_bytes).max(LEAST_BYTES_TOLERANCE);
-        let is_busy = loads.iter().any(|load| load.requests >= board.cluster.busy_requests_per_sec);
-        let most_requests = if is_busy { mean.requests * (1.0 + REQUESTS_TOLERANCE) } else { f64::MAX };
+        let most_requests = (mean.requests * (1.0 + REQUESTS_TOLERANCE)).max(board.cluster.busy_requests_per_sec);
         Some(Self {
             mean,
             replicas: Band::of_count(mean.replicas),

@@ -184,7 +184,7 @@ impl Tree<'_> {
 
     /// Each part sees the cells that it would see if it stood alone.
     fn any(&self, children: &[usize], state: &mut State, cell: &Candidate<'_>) -> Verdict {
-        let mut any = Verdict::reject(Step::Family);
+        let (mut any, mut seeks) = (Verdict::reject(Step::Family), false);
         for &child in children {
             if self.is_done(child, state) {
                 continue;
@@ -206,10 +206,15 @@ impl Tree<'_> {
                     Step::Version | Step::Family => None,
                 };
             }
+            seeks |= matches!(step, Step::Seek(_));
             any.step = any.step.min(step);
             if include {
                 (any.include, any.transform) = (true, any.transform.then(transform));
             }
+        }
+        // As in HBase, where it decides whether a SkipFilter or a WhileMatchFilter sees a mismatch.
+        if any.include && seeks && self.counts_cells {
+            any.step = Step::Version;
         }
         any
     }

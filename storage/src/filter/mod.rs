@@ -58,6 +58,8 @@ pub struct Memory {
 pub struct Matcher<'a> {
     tree: Tree<'a>,
     state: State,
+    /// The work left for cells. Past it, every cell is rejected.
+    allowance: Option<u64>,
 }
 
 struct State {
@@ -70,6 +72,7 @@ struct State {
 }
 
 const ROOT: usize = 0;
+const BYTES_PER_UNIT: usize = 256;
 
 /// Whether the selection's filter is quick to prepare and to run.
 pub fn is_cheap(selection: Option<&Selection>) -> bool {
@@ -88,7 +91,16 @@ impl<'a> Matcher<'a> {
         let tree = Tree::new(filter)?;
         let state =
             State { memory: vec![Memory::default(); tree.nodes.len()], timestamps: BTreeSet::new(), order, seed };
-        Ok(Self { tree, state })
+        Ok(Self { tree, state, allowance: Some(u64::MAX) })
+    }
+
+    /// Each cell costs each part of the filter one unit, and one more for every 256 bytes. No clock has a say.
+    pub fn with_allowance(self, units: u64) -> Self {
+        Self { allowance: Some(units), ..self }
+    }
+
+    pub fn is_overdrawn(&self) -> bool {
+        self.allowance.is_none()
     }
 
     /// Whether the rows from this one on need reading. `row` is a placement key.
@@ -109,7 +121,12 @@ impl<'a> Matcher<'a> {
     }
 
     pub fn cell(&mut self, cell: &Candidate<'_>) -> Verdict {
-        if self.is_done() { Verdict::reject(Step::Family) } else { self.tree.cell(ROOT, &mut self.state, cell) }
+        let cost = self.tree.nodes.len() * (1 + (cell.qualifier.len() + cell.value.len()) / BYTES_PER_UNIT);
+        self.allowance = self.allowance.and_then(|left| left.checked_sub(cost as u64));
+        if self.is_overdrawn() || self.is_done() {
+            return Verdict::reject(Step::Family);
+        }
+        self.tree.cell(ROOT, &mut self.state, cell)
     }
 
     /// Whether a cell that passed is left out all the same.

@@ -11,8 +11,11 @@ use crate::read::{Budget, Plan, RowReader, Want};
 use crate::value::Version;
 use bytes::Bytes;
 use rangebase_proto::{
-    ColumnCheck, Condition, Error, Result, Selection, TimeRange, column_check, condition, key_after,
+    Code, ColumnCheck, Condition, Error, Result, Selection, TimeRange, column_check, condition, key_after,
 };
+
+/// A condition holds up every write on its server, and on those of its replicas.
+const FILTER_WORK: u64 = 1_000_000;
 
 pub enum Outcome {
     /// `checked` is the timestamp of the cell that the test saw.
@@ -39,7 +42,7 @@ pub fn check(
     };
     // Every replica must draw the same lot for a RandomRowFilter.
     let matcher = match Matcher::new(filter, Order::Forward, now as u64) {
-        Ok(matcher) => matcher,
+        Ok(matcher) => matcher.with_allowance(FILTER_WORK),
         Err(refusal) => return Ok(Outcome::Refused(refusal)),
     };
     let selection = Selection { time_range: condition.time_range, ..Selection::default() };
@@ -56,6 +59,13 @@ pub fn check(
                 HeldCells { row, stored: row.stored_cells(family), current: Default::default(), version: 0 };
             reader.read_family(index, key, &mut cells, None)?;
         }
+    }
+    if reader.filter.as_ref().is_some_and(Matcher::is_overdrawn) {
+        let message = format!(
+            "the condition's filter takes too much work on this row: the limit is {FILTER_WORK} for its parts times \
+             the cells that it reads, with every 256 bytes counting as a cell"
+        );
+        return Ok(Outcome::Refused(Error::new(Code::LimitExceeded, message)));
     }
     Ok(if reader.finish_row() { Outcome::Holds { checked: reader.found } } else { Outcome::Fails })
 }

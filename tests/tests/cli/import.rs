@@ -149,3 +149,19 @@ async fn duplicates_and_skipped_lines_are_counted_and_the_last_line_wins() {
     assert_eq!(output.json(), [counts]);
     assert_eq!(db.cells("scan t").await, (0..10).map(|key| format!("k{key} f:v=299{key}")).collect::<Vec<_>>());
 }
+
+#[tokio::test]
+async fn doubtful_bytes_and_headers_are_never_taken_in_silence() {
+    let db = with_table("t f").await;
+    for (flags, file, cause) in [
+        ("--encoding utf-8", &b"id,name\nk\xe9,v\n"[..], "not UTF-8"),
+        ("--encoding shift_jis", b"id,name\nk\xe9,v\n", "not Shift_JIS"),
+        ("", b"id,a,b\nk1,1,2\nid,b,a\nk2,20,10\n", "line 3: it is the header in another order"),
+        ("", b"id,a\nk1,x\nid,b\nk2,y\n", "line 3 looks like another header"),
+        ("", b"id,f:city\nk1,Oslo\n", "goes into f:f:city"),
+    ] {
+        db.save("t.csv", file);
+        let output = db.run(format!("import t t.csv --dry-run {flags}").trim()).await;
+        assert!(output.stderr.contains(cause), "{output:?}");
+    }
+}

@@ -28,6 +28,15 @@ async fn oversized_requests_are_refused_with_the_limit_named() {
     assert_refused(table.get(vec![0; 32_768]).await, too_large, "the limit is 32767");
     assert_refused(table.put("r", "f", "q", vec![0; 10 * MIB + 1]).await, too_large, "the limit is 10485760");
     assert_refused(table.key_filter(.., f64::NAN).await, ErrorKind::InvalidArgument, "between 0 and 1");
+    assert_refused(
+        table.mutate(Mutation::new("r").put_at("f", "q", i64::MAX, "v")).await,
+        ErrorKind::InvalidArgument,
+        "limit",
+    );
+    table.put("large", "f", "q", vec![0; MIB]).await.unwrap();
+    let costly = Filter::any((0..1000).map(|_| Filter::value(Comparison::equal(Comparator::substring("x")))));
+    let guarded = Mutation::new("large").delete_row().only_if(rangebase_client::Condition::filter(costly));
+    assert_refused(table.mutate(guarded).await, too_large, "the limit is 1000000");
     assert_eq!(cells(&table.get("r").await.unwrap()), ["f:q=r"]);
 }
 

@@ -62,3 +62,21 @@ async fn a_power_cut_between_dropping_a_merged_region_and_installing_its_snapsho
     catch_up(victim, leader, left).await;
     assert_eq!(rig.rows_on(victim).await, rows);
 }
+
+#[tokio::test]
+async fn recovery_from_a_replica_that_missed_a_merge_keeps_both_halves() {
+    let rig = Rig::under_shim(builder(3), &["--split-at", "m"]).await;
+    let [leader, second, survivor] = rig.cast("").await;
+    rig.put("a", "left").await;
+    rig.put("z", "right").await;
+    let rows = rig.rows().await;
+    merge_in_two_steps(&rig, leader, async || survivor.kill()).await;
+    leader.kill();
+    second.kill();
+    survivor.start().await;
+    let finds_both =
+        async || rig.cluster.cli(&["recover", "--dry-run"]).await.stdout.matches("would go on").count() == 2;
+    wait_until("the master to hear of both halves", finds_both).await;
+    rig.cluster.cli(&["recover", "--yes"]).await.ok();
+    assert_eq!(rig.rows().await, rows);
+}

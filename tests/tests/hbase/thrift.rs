@@ -180,16 +180,21 @@ async fn a_claimed_size_takes_no_memory_and_one_past_the_limit_is_refused() {
 
 #[tokio::test]
 async fn a_call_that_is_refused_leaves_its_connection_usable() {
-    let (_cluster, address) = server_with_table().await;
+    let (cluster, address) = server_with_table().await;
+    cluster.cli(&["create", "spread", "f", "--partition", "hash"]).await.ok();
     let calls = [
+        call(DIALECTS[0], "getRow", &[Text("spread"), Text("r")]),
         call(DIALECTS[0], "grant", &[Struct(vec![Text("user")])]),
         call(DIALECTS[0], "deleteAllTs", &[Text("t"), Text("r"), Text("f"), Int(5)]),
         call(DIALECTS[0], "getColumnDescriptors", &[Text("t")]),
     ];
     let replies = exchange(&address, &calls.concat());
-    for expected in
-        ["does not offer the Thrift method 'grant'", "'timestamp' (field 4) has the wrong Thrift type", "f:"]
-    {
+    for expected in [
+        "hash-partitioned",
+        "does not offer the Thrift method 'grant'",
+        "'timestamp' (field 4) has the wrong Thrift type",
+        "f:",
+    ] {
         assert!(replies.contains(expected), "{replies:?}");
     }
 }

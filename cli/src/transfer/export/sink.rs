@@ -1,7 +1,7 @@
 //! Where an export goes. A file appears only once it is whole, so a failed export spares the one before it.
 
 use crate::transfer::is_standard_stream;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use std::fs::{self, File, Permissions};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -46,7 +46,8 @@ impl Sink {
     pub fn write(&mut self, text: &[u8]) -> Result<()> {
         match self {
             Self::Stdout => Ok(io::stdout().write_all(text)?),
-            Self::Stream(stream) => Ok(stream.write_all(text)?),
+            // As text, since only the reader of standard output may leave early.
+            Self::Stream(stream) => stream.write_all(text).map_err(|error| anyhow!("cannot write the export: {error}")),
             Self::File { draft, path } => {
                 draft.as_file().write_all(text).with_context(|| format!("cannot write {}", path.display()))
             }

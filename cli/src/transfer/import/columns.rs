@@ -41,6 +41,9 @@ impl Mapping {
                     .push(format!("'{name}' goes into the table's column {usual}; --header-case keep makes a new one"));
                 column = usual.clone();
             }
+            if column.qualifier.strip_prefix(&column.family[..]).is_some_and(|rest| rest.starts_with(b":")) {
+                notes.push(format!("'{name}' is taken as a qualifier, and goes into {column}"));
+            }
             if let Some(earlier) = fields_by_column.insert(column.clone(), field) {
                 bail!("fields {} and {} are both column {column}: rename one", earlier + 1, field + 1);
             }

@@ -2,7 +2,7 @@
 
 use super::columns::Mapping;
 use super::layout::Sample;
-use super::records::{Record, Records, is_blank};
+use super::records::{Record, Records, is_blank, is_number};
 use super::{Line, Lines};
 use crate::commands::query::without_values;
 use crate::transfer::FileFormat;
@@ -114,6 +114,8 @@ pub struct Delimited {
     binary: bool,
     /// The latest line, if it looks like a spreadsheet's row of sums.
     total_line: Option<u64>,
+    /// The first row that starts as the header does.
+    header_like_line: Option<u64>,
 }
 
 impl Delimited {
@@ -161,13 +163,18 @@ impl Delimited {
             short_lines: options.short_lines,
             binary: options.binary,
             total_line: None,
+            header_like_line: None,
         };
         Ok((delimited, notes))
     }
 
     fn row(&self, fields: Vec<Bytes>) -> Result<Line, String> {
-        if self.header.as_ref().is_some_and(|header| repeats(header, &fields)) {
-            return Ok(Line::Skipped("it repeats the header".to_owned()));
+        match self.header.as_ref().and_then(|header| likeness(&header.fields, &fields)) {
+            Some(Likeness::Repeat) => return Ok(Line::Skipped("it repeats the header".to_owned())),
+            Some(Likeness::Reordered) => {
+                return Err("it is the header in another order: import each part of the file on its own".to_owned());
+            }
+            None => {}
         }
         if let [only] = &fields[..] {
             return Ok(Line::Skipped(format!("it has only one field, '{}'", text::excerpt(only))));
@@ -229,9 +236,8 @@ fn read_header(header: &Record, options: &Options, schema: &TableSchema, known: 
     let name = |field| str::from_utf8(field).ok().filter(|name| !name.contains('\0')).map(trim_name);
     let names: Vec<_> =
         header.fields.iter().map(|field| name(field).ok_or(anyhow!(NOT_UTF8))).collect::<Result<_>>()?;
-    let is_number = |name: &str| name.parse::<f64>().is_ok_and(f64::is_finite);
     ensure!(
-        options.header_line.is_some() || !is_number(names[0]),
+        options.header_line.is_some() || !is_number(names[0].as_bytes()),
         "it starts with the number {}, like a row and not a header: name the fields with --fields, or pass --header-line {}",
         names[0],
         header.line
@@ -243,23 +249,43 @@ fn trim_name(name: &str) -> &str {
     name.trim_matches(|character: char| character.is_whitespace() || character == '\u{feff}')
 }
 
-/// As in files that were joined, each with its header and perhaps its byte-order mark.
-fn repeats(header: &Record, fields: &[Bytes]) -> bool {
-    let same =
-        |(name, field): (&Bytes, &Bytes)| field.strip_prefix("\u{feff}".as_bytes()).unwrap_or(field) == &name[..];
-    header.fields.len() == fields.len() && header.fields.iter().zip(fields).all(same)
+enum Likeness {
+    Repeat,
+    Reordered,
+}
+
+/// Files that were joined each bring their header, and perhaps their byte-order mark.
+fn likeness(header: &[Bytes], fields: &[Bytes]) -> Option<Likeness> {
+    let is_name = |field: &Bytes, name: &Bytes| {
+        let field = field.strip_prefix("\u{feff}".as_bytes()).unwrap_or(field);
+        field.trim_ascii().eq_ignore_ascii_case(name.trim_ascii())
+    };
+    if header.len() != fields.len() {
+        None
+    } else if fields.iter().zip(header).all(|(field, name)| is_name(field, name)) {
+        Some(Likeness::Repeat)
+    } else {
+        let is_present = |name| fields.iter().any(|field| is_name(field, name));
+        (header.iter().all(|name| !is_blank(name) && is_present(name))).then_some(Likeness::Reordered)
+    }
 }
 
 impl Lines for Delimited {
     fn next(&mut self) -> Result<Option<(u64, Line)>> {
         let Some(Record { line, fields, .. }) = self.records.next()? else { return Ok(None) };
         let is_total = TOTAL_KEYS.iter().any(|word| fields[0].trim_ascii().eq_ignore_ascii_case(word.as_bytes()));
+        let starts_as_header = self.header.as_ref().is_some_and(|header| header.fields[0] == fields[0]);
         let row = self.row(fields).unwrap_or_else(Line::Bad);
+        if starts_as_header && matches!(row, Line::Row { .. }) {
+            self.header_like_line.get_or_insert(line);
+        }
         self.total_line = (is_total && matches!(row, Line::Row { .. })).then_some(line);
         Ok(Some((line, row)))
     }
 
     fn last_note(&self) -> Option<String> {
-        Some(format!("line {} looks like a total, and is taken as a row like the others", self.total_line?))
+        let (line, kind) =
+            self.header_like_line.zip(Some("another header")).or(self.total_line.zip(Some("a total")))?;
+        Some(format!("line {line} looks like {kind}, and is taken as a row like the others"))
     }
 }

@@ -75,9 +75,7 @@ impl JsonLines {
     fn edit(&self, cell: &Cell) -> Result<Edit, String> {
         let values::Column { family, qualifier } = values::column(&cell.column)?;
         self.schema.family(&family).map_err(|error| error.message)?;
-        if let Some(timestamp @ ..0) = cell.timestamp {
-            return Err(format!("the timestamp {timestamp} is negative"));
-        }
+        cell.timestamp.map(rangebase_proto::validate::given_timestamp).transpose().map_err(|error| error.message)?;
         let value = values::bytes(&cell.value)?;
         Ok(Edit { family, qualifier, value, timestamp: cell.timestamp, ttl_ms: cell.ttl_ms, ..Default::default() })
     }

@@ -4,7 +4,7 @@
 //! two delimiters that both fit are an error.
 
 use super::delimited::{Options, Switch};
-use super::records::{Dialect, Record, Records, is_blank};
+use super::records::{Dialect, Record, Records, is_blank, is_number};
 use crate::transfer::FileFormat;
 use anyhow::{Result, bail, ensure};
 
@@ -42,6 +42,24 @@ impl Reading {
         let rows = self.rows.iter().filter(|row| row.fields.len() > 1);
         let alike = rows.clone().filter(|row| row.fields.len() == self.header.fields.len()).count();
         self.rows.is_empty() || (alike > 0 && 2 * alike >= rows.count() && 4 * alike >= self.rows.len())
+    }
+
+    /// Whether the first row may be the real header. An error if all signs say so.
+    fn doubt_of_header(&self) -> Result<Option<String>> {
+        let [first, second, ..] = &self.rows[..] else { return Ok(None) };
+        let is_set_apart = first.line > self.header.line + 1 && second.line == first.line + 1;
+        let names_numbers = first.fields.iter().enumerate().any(|(at, name)| {
+            let has_number = |row: &Record| row.fields.get(at).is_some_and(|field| is_number(field));
+            !is_blank(name) && !is_number(name) && self.rows[1..].iter().all(has_number)
+        });
+        let looks_like_names = names_numbers && !first.fields.iter().any(|field| is_number(field));
+        let (taken, other) = (self.header.line, first.line);
+        ensure!(
+            !(is_set_apart && looks_like_names),
+            "both line {taken} and line {other} could be the header: pass --header-line"
+        );
+        Ok((is_set_apart || looks_like_names)
+            .then(|| format!("line {taken} is taken as the header, and line {other} as a row; --header-line chooses")))
     }
 
     /// Every line has a space or a quote after each delimiter, as in `id, name`.
@@ -87,6 +105,9 @@ impl Sample<'_> {
         let is_title = |line: &[u8]| line.iter().any(u8::is_ascii_alphanumeric) && !line.starts_with(b"sep=");
         if options.header_line.is_none() && self.lines().take(best.header.line as usize - 1).any(is_title) {
             notes.push(format!("the header is on line {}, and the lines above it are passed over", best.header.line));
+        }
+        if options.header_line.is_none() && options.fields.is_empty() {
+            notes.extend(best.doubt_of_header()?);
         }
         if best.dialect.trim && options.trim.is_none() {
             notes.push("a space follows each delimiter, so fields are trimmed; --trim off keeps them".to_owned());
@@ -185,6 +206,16 @@ mod tests {
             let found = layout(file, FileFormat::Csv).unwrap();
             assert_eq!((found.dialect.delimiter, found.first_line), (delimiter, line), "{file}");
         }
+    }
+
+    #[test]
+    fn a_title_as_wide_as_the_table_is_not_taken_in_silence() {
+        let error = layout("Prices, January\n\nsku,price\nx1,2\nx2,3\n", FileFormat::Csv).unwrap_err();
+        assert!(error.to_string().contains("--header-line"), "{error}");
+        for file in ["Report:,Sales\nsku,price\nx1,2\n", "Names, January\n\nid,name\na,Ann\n"] {
+            assert!(layout(file, FileFormat::Csv).unwrap().notes[0].contains("--header-line"), "{file}");
+        }
+        assert!(layout("sku,price\nx1,2\nx2,3\n", FileFormat::Csv).unwrap().notes.is_empty());
     }
 
     #[test]

@@ -143,6 +143,21 @@ impl Import {
         if is_standard_stream(&self.file) { "standard input".to_owned() } else { self.file.display().to_string() }
     }
 
+    /// UTF-8 passes as it is, to be checked line by line.
+    fn foreign_encoding(&self) -> Option<&'static Encoding> {
+        self.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8)
+    }
+
+    /// The decoder puts U+FFFD in place of bytes that it cannot read.
+    fn check_decoding(&self, line: Line) -> Line {
+        let (Some(encoding), Line::Row { key, edits, .. }) = (self.foreign_encoding(), &line) else { return line };
+        let is_marred = |text: &Bytes| text.windows(3).any(|bytes| bytes == "\u{fffd}".as_bytes());
+        match is_marred(key) || edits.iter().any(|edit| is_marred(&edit.qualifier) || is_marred(&edit.value)) {
+            true => Line::Bad(format!("it has bytes that are not {}: is --encoding right?", encoding.name())),
+            false => line,
+        }
+    }
+
     fn open(&self) -> Result<(Box<dyn Read + Send>, ProgressBar)> {
         let (input, length): (Box<dyn Read + Send>, _) = if is_standard_stream(&self.file) {
             (Box::new(io::stdin()), None)
@@ -153,7 +168,7 @@ impl Import {
         };
         let progress = output::progress(length);
         let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(self.encoding).bom_override(true).strip_bom(true).utf8_passthru(true);
+        decoder.encoding(self.foreign_encoding()).bom_override(true).strip_bom(true).utf8_passthru(true);
         Ok((Box::new(decoder.build(progress.wrap_read(input))), progress))
     }
 
@@ -214,7 +229,7 @@ impl Reader<'_> {
         let mut bytes = 0;
         while batch.len() < BATCH_ROWS && bytes < BATCH_BYTES {
             let Some((number, line)) = lines.next()? else { return Ok(false) };
-            match within_limits(line) {
+            match within_limits(self.import.check_decoding(line)) {
                 Line::Row { key, edits, continued } => {
                     if !continued {
                         keys.add(&key).context(distinct::TROUBLE)?;

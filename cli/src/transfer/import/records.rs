@@ -36,6 +36,10 @@ pub fn is_blank(field: &[u8]) -> bool {
     field.trim_ascii().is_empty()
 }
 
+pub fn is_number(field: &[u8]) -> bool {
+    str::from_utf8(field).is_ok_and(|text| text.trim().parse::<f64>().is_ok_and(f64::is_finite))
+}
+
 pub struct Records<R> {
     input: R,
     dialect: Dialect,

@@ -7,8 +7,9 @@ import java.util.function.Supplier;
 
 /** Seeded choices from small sets of keys, so that operations often meet. */
 final class Dice {
-  static final List<String> ROWS =
-      List.of("\\x00", "a", "a\\x00", "aa", "ab", "a\\xFF", "b", "ba", "bb", "bba", "c", "ca", "cb", "\\xFF", "\\xFF\\xFF");
+  static final List<String> ROWS = List.of(
+      "\\x00", "a", "a\\x00", "aa", "ab", "a\\xFF", "b", "ba", "bb", "bba", "c", "ca", "cb", "maa", "mab", "mbb", "\\xFF", "\\xFF\\xFF");
+  static final List<String> ROWS_OF_ONE_LENGTH = ROWS.stream().filter(row -> row.startsWith("m")).toList();
   static final List<String> FAMILIES = List.of("f", "g", "h");
   private static final List<String> QUALIFIERS = List.of("", "p", "p\\x00", "pq", "q", "r", "\\xFF");
   private static final List<String> VALUES =
@@ -56,6 +57,10 @@ final class Dice {
 
   byte[] qualifier() {
     return Support.bytes(pick(QUALIFIERS));
+  }
+
+  byte[] nonEmptyQualifier() {
+    return Support.bytes(pick(QUALIFIERS.subList(1, QUALIFIERS.size())));
   }
 
   byte[] value() {

@@ -109,6 +109,7 @@ public final class Differential {
     Configuration configuration = WayIn.throughZooKeeper(zookeeper);
     // No region moves here, so a retry would only repeat a failure.
     configuration.setInt("hbase.client.retries.number", 4);
+    configuration.setInt("hbase.client.scanner.timeout.period", Integer.getInteger("patience", 60_000));
     return ConnectionFactory.createConnection(configuration);
   }
 

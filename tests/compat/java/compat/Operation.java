@@ -5,6 +5,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.stream.Collectors;
 import org.apache.hadoop.hbase.Cell;
+import org.apache.hadoop.hbase.CellComparator;
 import org.apache.hadoop.hbase.CellUtil;
 import org.apache.hadoop.hbase.client.CheckAndMutateResult;
 import org.apache.hadoop.hbase.client.Result;
@@ -37,7 +38,12 @@ record Operation(String description, Call call) {
       String timestamp = cell.getTimestamp() > SERVER_TIME ? "" : "@" + cell.getTimestamp();
       return Support.column(cell) + timestamp + "=" + Support.text(CellUtil.cloneValue(cell));
     } else if (answer instanceof CheckAndMutateResult checked) {
-      return checked.isSuccess() + " " + show(checked.getResult());
+      Result result = checked.getResult();
+      if (result != null && !result.isEmpty()) {
+        // HBase leaves these cells in the order of the mutations.
+        Arrays.sort(result.rawCells(), CellComparator.getInstance());
+      }
+      return checked.isSuccess() + " " + show(result);
     } else if (answer instanceof List<?> list) {
       return list.stream().map(Operation::show).collect(Collectors.joining(", ", "[", "]"));
     } else if (answer instanceof Object[] array) {

@@ -6,8 +6,8 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.function.BiFunction;
 import java.util.function.LongSupplier;
-import java.util.function.Supplier;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.apache.hadoop.hbase.CompareOperator;
 import org.apache.hadoop.hbase.filter.BinaryComparator;
 import org.apache.hadoop.hbase.filter.BinaryComponentComparator;
@@ -46,7 +46,10 @@ import org.apache.hadoop.hbase.filter.WhileMatchFilter;
 import org.apache.hadoop.hbase.util.Bytes;
 import org.apache.hadoop.hbase.util.Pair;
 
-/** Random filters, each with a description, as HBase's own {@code toString} leaves out arguments. */
+/**
+ * Random filters, each with a description, as HBase's own {@code toString} leaves out arguments. They avoid the cases
+ * that docs/hbase.md lists, in which HBase's answer contradicts its filter.
+ */
 final class RandomFilters {
   record Described(Filter filter, String text) {
     @Override
@@ -62,37 +65,63 @@ final class RandomFilters {
     }
   }
 
+  private enum Wrapper { SKIP, WHILE, AND, OR }
+
   static final List<CompareOperator> OPERATORS =
       Arrays.stream(CompareOperator.values()).filter(operator -> operator != CompareOperator.NO_OP).toList();
 
   private final Dice dice;
   private final LongSupplier timestamps;
   private boolean forGet;
-  private boolean underSkip;
+  private boolean reversed;
 
   RandomFilters(Dice dice, LongSupplier timestamps) {
     this.dice = dice;
     this.timestamps = timestamps;
   }
 
-  Described any(boolean forGet) {
+  Described any(boolean forGet, boolean reversed) {
     this.forGet = forGet;
-    return dice.oneIn(2) ? single() : combined(2);
+    this.reversed = reversed;
+    return dice.oneIn(2) ? sound(List.of()) : combined(List.of());
   }
 
-  private Described combined(int depth) {
-    Supplier<Described> child = () -> depth > 1 && dice.oneIn(5) ? combined(depth - 1) : single();
+  private Described combined(List<Wrapper> outer) {
     int kind = dice.below(8);
-    if (kind < 2) {
-      boolean before = underSkip;
-      underSkip |= kind == 0;
-      Described inner = child.get();
-      underSkip = before;
-      return describe(kind == 0 ? new SkipFilter(inner.filter()) : new WhileMatchFilter(inner.filter()), inner);
+    Wrapper wrapper = kind < 2 ? Wrapper.values()[kind] : dice.oneIn(2) ? Wrapper.AND : Wrapper.OR;
+    List<Wrapper> above = Stream.concat(outer.stream(), Stream.of(wrapper)).toList();
+    List<Described> parts = dice.some(kind < 2 ? 1 : 3, () -> outer.isEmpty() && dice.oneIn(5) ? combined(above) : sound(above));
+    List<Filter> filters = parts.stream().map(Described::filter).toList();
+    return switch (wrapper) {
+      case SKIP -> describe(new SkipFilter(filters.get(0)), parts);
+      case WHILE -> describe(new WhileMatchFilter(filters.get(0)), parts);
+      case AND -> describe(new FilterList(FilterList.Operator.MUST_PASS_ALL, filters), wrapper, parts);
+      case OR -> describe(new FilterList(FilterList.Operator.MUST_PASS_ONE, filters), wrapper, parts);
+    };
+  }
+
+  private Described sound(List<Wrapper> above) {
+    return Stream.generate(this::single).filter(part -> isSoundInHBase(part.filter(), above)).findFirst().orElseThrow();
+  }
+
+  private boolean isSoundInHBase(Filter filter, List<Wrapper> above) {
+    boolean skip = above.contains(Wrapper.SKIP);
+    boolean or = above.contains(Wrapper.OR);
+    boolean misdirected = reversed && (skip || above.contains(Wrapper.WHILE));
+    if (filter instanceof FuzzyRowFilter) {
+      return above.isEmpty() && !reversed;
+    } else if (filter instanceof MultiRowRangeFilter) {
+      return !skip && !or && !misdirected;
+    } else if (filter instanceof PrefixFilter) {
+      return !skip && !misdirected && !(or && reversed);
+    } else if (filter instanceof InclusiveStopFilter) {
+      return !misdirected;
+    } else if (filter instanceof SingleColumnValueFilter column) {
+      return !(skip && column.getFilterIfMissing());
     }
-    FilterList.Operator operator = dice.pick(List.of(FilterList.Operator.values()));
-    List<Described> children = dice.some(3, child);
-    return describe(new FilterList(operator, children.stream().map(Described::filter).toList()), operator, children);
+    boolean seeksColumns = filter instanceof ColumnPrefixFilter || filter instanceof MultipleColumnPrefixFilter
+        || filter instanceof ColumnRangeFilter || filter instanceof ColumnPaginationFilter;
+    return !(seeksColumns && or && reversed);
   }
 
   private Described single() {
@@ -106,15 +135,18 @@ final class RandomFilters {
   private Described byRow() {
     byte[] key = dice.bound();
     int count = dice.below(4);
-    // SkipFilter keeps the row key from its filter, without which HBase's last two fail.
-    return switch (dice.below(underSkip ? 5 : 7)) {
+    return switch (dice.below(7)) {
       case 0 -> compare(RowFilter::new, comparison(key, true));
       case 1 -> fuzzyRow();
       case 2 -> describe(new InclusiveStopFilter(key), key);
       case 3 -> describe(new PageFilter(count), count);
       case 4 -> describe(new RandomRowFilter(count < 2 ? -1 : 2), count < 2 ? "never" : "always");
       case 5 -> rowRanges();
-      default -> describe(new PrefixFilter(key), key);
+      default -> {
+        // HBase compares the bytes that follow a shorter row key in memory, the first of which is 1.
+        byte[] prefix = key.length > 1 && (key[1] & 0xFF) <= 1 ? Arrays.copyOf(key, 1) : key;
+        yield describe(new PrefixFilter(prefix), prefix);
+      }
     };
   }
 
@@ -159,7 +191,7 @@ final class RandomFilters {
       case 5 -> describe(new KeyOnlyFilter(flag), flag);
       default -> {
         List<Long> wanted = dice.some(6, timestamps::getAsLong);
-        yield describe(new TimestampsFilter(wanted, flag), wanted, flag);
+        yield describe(new TimestampsFilter(wanted), wanted);
       }
     };
   }
@@ -191,9 +223,10 @@ final class RandomFilters {
   }
 
   private Described fuzzyRow() {
-    byte[] key = dice.row();
+    byte[] key = dice.oneIn(3) ? Arrays.copyOf(dice.row(), 1) : Support.bytes(dice.pick(Dice.ROWS_OF_ONE_LENGTH));
     byte[] mask = new byte[key.length];
-    for (int index = 0; index < mask.length; index++) {
+    // The first byte is fixed, so that no shorter row can match.
+    for (int index = 1; index < mask.length; index++) {
       mask[index] = (byte) dice.below(2);
     }
     // The constructor rewrites both arrays.

@@ -33,6 +33,10 @@ final class RandomReads {
   /** What gets and scans have in common. */
   private Scan selection(boolean isGet, StringBuilder description) throws IOException {
     Scan scan = new Scan();
+    if (!isGet && dice.oneIn(4)) {
+      // HBase refuses a reversed scan that would load some families on demand.
+      scan.setReversed(true).setLoadColumnFamiliesOnDemand(false);
+    }
     if (dice.oneIn(3)) {
       for (byte[] family : dice.some(4, dice::family)) {
         byte[] qualifier = dice.oneIn(3) ? null : dice.qualifier();
@@ -66,7 +70,7 @@ final class RandomReads {
       description.append(" offset=").append(scan.getRowOffsetPerColumnFamily());
       description.append(" perFamily=").append(scan.getMaxResultsPerColumnFamily());
     } else if (profile != Differential.Profile.SERVER_TIME && !dice.oneIn(4)) {
-      RandomFilters.Described filter = filters.any(isGet);
+      RandomFilters.Described filter = filters.any(isGet, scan.isReversed());
       scan.setFilter(filter.filter());
       description.append(" filter=").append(filter);
     }
@@ -88,10 +92,6 @@ final class RandomReads {
   }
 
   private Operation scan(Scan scan, StringBuilder description) {
-    if (dice.oneIn(4)) {
-      // HBase refuses a reversed scan that would load some families on demand.
-      scan.setReversed(true).setLoadColumnFamiliesOnDemand(false);
-    }
     byte[][] bounds = {dice.bound(), dice.bound()};
     Arrays.sort(bounds, scan.isReversed() ? Bytes.BYTES_COMPARATOR.reversed() : Bytes.BYTES_COMPARATOR);
     if (dice.oneIn(2)) {
@@ -108,7 +108,8 @@ final class RandomReads {
     if (dice.oneIn(5)) {
       description.append(" limit=").append(scan.setLimit(1 + dice.below(5)).getLimit());
     }
-    if (dice.oneIn(8) && !(scan.hasFilter() && scan.getFilter().hasFilterRow())) {
+    // With both, HBase may pass the limit.
+    if (dice.oneIn(8) && scan.getLimit() < 0 && !(scan.hasFilter() && scan.getFilter().hasFilterRow())) {
       description.append(" batch=").append(scan.setBatch(1 + dice.below(5)).getBatch());
     }
     if (dice.oneIn(10)) {

@@ -69,7 +69,8 @@ final class RandomWrites {
     long floor = deletedUpTo.getOrDefault(text(row), 0L) + 1;
     long timestamp = Math.max(floor, dice.oneIn(3) ? recentTimestamp() : clock);
     for (byte[] family : dice.some(8, dice::family)) {
-      byte[] qualifier = dice.qualifier();
+      // Filters read these cells, and HBase misreads an empty qualifier under a filter: see docs/hbase.md.
+      byte[] qualifier = dice.nonEmptyQualifier();
       if (!put.has(family, qualifier)) {
         put.addColumn(family, qualifier, timestamp, dice.value());
       }
