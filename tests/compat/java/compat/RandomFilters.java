@@ -116,8 +116,6 @@ final class RandomFilters {
       return !skip && !misdirected && !(or && reversed);
     } else if (filter instanceof InclusiveStopFilter) {
       return !misdirected;
-    } else if (filter instanceof SingleColumnValueFilter column) {
-      return !(skip && column.getFilterIfMissing());
     }
     boolean seeksColumns = filter instanceof ColumnPrefixFilter || filter instanceof MultipleColumnPrefixFilter
         || filter instanceof ColumnRangeFilter || filter instanceof ColumnPaginationFilter;

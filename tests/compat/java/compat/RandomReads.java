@@ -72,6 +72,10 @@ final class RandomReads {
     } else if (profile != Differential.Profile.SERVER_TIME && !dice.oneIn(4)) {
       RandomFilters.Described filter = filters.any(isGet, scan.isReversed());
       scan.setFilter(filter.filter());
+      if (filter.text().matches(".*(SkipFilter|WhileMatchFilter|Exclude).*")) {
+        // HBase would show these filters only the families that they name.
+        scan.setLoadColumnFamiliesOnDemand(false);
+      }
       description.append(" filter=").append(filter);
     }
     return scan;
@@ -79,6 +83,9 @@ final class RandomReads {
 
   private Operation get(Scan selection, StringBuilder description) throws IOException {
     Get get = new Get(dice.row()).readVersions(selection.getMaxVersions()).setFilter(selection.getFilter());
+    if (selection.getLoadColumnFamiliesOnDemandValue() != null) {
+      get.setLoadColumnFamiliesOnDemand(false);
+    }
     get.getFamilyMap().putAll(selection.getFamilyMap());
     get.setTimeRange(selection.getTimeRange().getMin(), selection.getTimeRange().getMax());
     selection.getColumnFamilyTimeRange().forEach(
