@@ -34,7 +34,7 @@ async fn gets_for_absent_rows_read_no_data_block() {
     let table = create(&cluster, schema(), 1).await;
     // Each file spans all the keys, so only its Bloom filter can rule a row out.
     for suffix in FILES {
-        let put = async |row| _ = table.put(key(row, suffix), "f", "q", "value").await.unwrap();
+        let put = async |row| table.put(key(row, suffix), "f", "q", "value").await.unwrap();
         stream::iter(0..ROWS).for_each_concurrent(64, put).await;
         cluster.client().flush_table(TABLE).await.unwrap();
     }
