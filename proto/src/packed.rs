@@ -15,20 +15,27 @@ pub struct Version<'a> {
     pub value: &'a [u8],
 }
 
+#[cold]
 fn cut_short() -> Error {
     Error::new(Code::Corruption, "a packed row is cut short")
 }
 
-#[inline]
+#[inline(always)]
 pub fn take_number(bytes: &mut &[u8]) -> Result<u64> {
     if let [small @ 0..0x80, rest @ ..] = *bytes {
         *bytes = rest;
         return Ok(u64::from(*small));
     }
+    take_long_number(bytes)
+}
+
+/// Apart, so that the usual number of one byte is read without a call.
+#[inline(never)]
+fn take_long_number(bytes: &mut &[u8]) -> Result<u64> {
     decode_varint(bytes).map_err(|_| cut_short())
 }
 
-#[inline]
+#[inline(always)]
 fn take_string<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8]> {
     let length = take_number(bytes)? as usize;
     bytes.split_off(..length).ok_or_else(cut_short)

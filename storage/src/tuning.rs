@@ -19,6 +19,11 @@ const BLOOM_BITS: f64 = 16.0;
 const MEMTABLE_FILTER_SHARE: f64 = 0.01;
 const FAMILIES_WITH_MEMTABLE_FILTER: usize = 16;
 
+/// Those that the Rust binding lacks. Reads slow down with every range tombstone in the memtable. A block that is not
+/// in the cache costs a read two hand-overs between threads, so new files start out in it.
+const UNBOUND_OPTIONS: &str =
+    "memtable_max_range_deletions=256;block_based_table_factory={prepopulate_block_cache=kFlushAndCompaction}";
+
 /// How the memory budget is spent.
 pub struct Memory {
     /// Blocks, indexes and Bloom filters. Memtables are charged to it too.
@@ -69,9 +74,7 @@ impl Memory {
 
     /// There is no prefix extractor: with one, a scan can miss cells in silence.
     pub fn family_options(&self, layout: Layout, memtable_filter_bytes: u64) -> Result<Options> {
-        // Reads slow down with every range tombstone in the memtable.
-        let mut options =
-            Options::default().get_options_from_string("memtable_max_range_deletions=256").map_err(error::engine)?;
+        let mut options = Options::default();
         let mut blocks = BlockBasedOptions::default();
         blocks.set_block_cache(&self.cache);
         blocks.set_block_size(8 * KIB);
@@ -100,7 +103,7 @@ impl Memory {
         options.set_blob_file_size(64 * MIB as u64);
         options.set_enable_blob_gc(true);
         options.set_blob_gc_age_cutoff(BLOB_AGE_CUTOFF);
-        Ok(options)
+        options.get_options_from_string(UNBOUND_OPTIONS).map_err(error::engine)
     }
 }
 
