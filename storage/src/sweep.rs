@@ -24,6 +24,8 @@ pub struct Expired {
     pub resume: Option<Bytes>,
     /// The first death among the cells that this call saw alive.
     pub next_expiry: Option<i64>,
+    /// The share of the cells seen that were dead.
+    pub dead_share: f64,
 }
 
 /// Where to look. Apply judges each cell anew, so a late or repeated sweep does no harm.
@@ -51,6 +53,8 @@ struct Search {
     items: usize,
     bytes: usize,
     next_expiry: i64,
+    cells: u64,
+    dead_cells: u64,
 }
 
 impl Table {
@@ -60,7 +64,8 @@ impl Table {
         let snapshot = self.store().snapshot();
         let view = View::of(&snapshot, Effort::Background);
         let budget = Budget::new(Effort::Background);
-        let mut search = Search { now, budget, places: Vec::new(), items: 0, bytes: 0, next_expiry: NEVER };
+        let mut search =
+            Search { now, budget, places: Vec::new(), items: 0, bytes: 0, next_expiry: NEVER, cells: 0, dead_cells: 0 };
         let mut families: Vec<_> = self.families().iter().filter(|family| family.cells.id >= from.family_id).collect();
         families.sort_by_key(|family| family.cells.id);
         let mut resume = None;
@@ -76,6 +81,7 @@ impl Table {
             sweep: (!search.places.is_empty()).then(|| Sweep { places: search.places }.encode_to_vec().into()),
             resume: resume.map(|place| place.encode_to_vec().into()),
             next_expiry: (search.next_expiry != NEVER).then_some(search.next_expiry),
+            dead_share: search.dead_cells as f64 / search.cells.max(1) as f64,
         })
     }
 }
@@ -155,6 +161,7 @@ impl Search {
     /// Tells whether the cell is dead.
     fn note(&mut self, value: &[u8], end: Option<i64>) -> bool {
         self.budget.spend(value.len());
+        (self.cells, self.dead_cells) = (self.cells + 1, self.dead_cells + u64::from(end.is_none()));
         match end {
             Some(end) => self.next_expiry = self.next_expiry.min(end),
             None => self.bytes += value.len(),

@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 const PAUSE: Duration = Duration::from_millis(500);
-/// A region rests for a tenth of its shortest TTL, within these bounds, and some times as long as its sweep took.
+/// A region rests for a tenth of its shortest TTL, within these bounds, and some times as long as its sweep spent
+/// on live cells. Time on dead ones earns no rest, or a backlog would lengthen the rests that make it grow.
 const RESTS: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(3600);
 const REST_FACTOR: u32 = 10;
 /// An idle region keeps no more than this of receipts past the retry window.
@@ -27,14 +28,14 @@ pub async fn run(node: &Arc<Node>) {
         sleep(PAUSE).await;
         resting.retain(|_, until| Instant::now() < *until);
         for view in with_dead_cells(node).await.unwrap_or_default() {
-            let (key, started) = ((view.region.id, view.table.schema().version), Instant::now());
+            let (key, mut on_live_cells) = ((view.region.id, view.table.schema().version), Duration::ZERO);
             if resting.contains_key(&key) {
                 continue;
             }
-            let swept = sweep(node, &view).await;
+            let swept = sweep(node, &view, &mut on_live_cells).await;
             let ttls = view.table.schema().families.iter().filter_map(|family| family.ttl_ms);
             let tenth = Duration::from_millis(ttls.min().filter(|_| swept.is_ok()).unwrap_or(0) / 10);
-            let rest = tenth.clamp(RESTS.start, RESTS.end).max(started.elapsed() * REST_FACTOR);
+            let rest = tenth.clamp(RESTS.start, RESTS.end).max(on_live_cells * REST_FACTOR);
             resting.insert(key, Instant::now() + rest);
             note_failure("remove expired cells", swept);
         }
@@ -45,7 +46,7 @@ pub async fn run(node: &Arc<Node>) {
 /// Sweeps the table's regions that this server leads, without a rest.
 pub async fn sweep_table(node: &Arc<Node>, table_id: u64) -> Result<()> {
     for view in with_dead_cells(node).await?.iter().filter(|view| view.region.table_id == table_id) {
-        note_failure("remove expired cells", sweep(node, view).await);
+        note_failure("remove expired cells", sweep(node, view, &mut Duration::default()).await);
     }
     Ok(())
 }
@@ -59,23 +60,24 @@ async fn with_dead_cells(node: &Node) -> Result<Vec<Arc<View>>> {
     node.ask(due).await
 }
 
-async fn sweep(node: &Arc<Node>, view: &Arc<View>) -> Result<()> {
+async fn sweep(node: &Arc<Node>, view: &Arc<View>, on_live_cells: &mut Duration) -> Result<()> {
     // Writes from now on lower it again.
     let earlier = view.live.next_expiry.swap(NEVER, SeqCst);
-    let next_expiry = sweep_range(node, view).await;
+    let next_expiry = sweep_range(node, view, on_live_cells).await;
     view.live.next_expiry.fetch_min(*next_expiry.as_ref().unwrap_or(&earlier), SeqCst);
     next_expiry.map(drop)
 }
 
 /// Returns the first death among the cells that are left.
-async fn sweep_range(node: &Arc<Node>, view: &Arc<View>) -> Result<i64> {
+async fn sweep_range(node: &Arc<Node>, view: &Arc<View>, on_live_cells: &mut Duration) -> Result<i64> {
     let (mut resume, mut next_expiry) = (None, NEVER);
     loop {
-        let searched = view.clone();
+        let (searched, started) = (view.clone(), Instant::now());
         let find = move |node: &Node| {
             searched.vouch_for(searched.table.find_expired(searched.range(), resume, node.now(&searched)))
         };
         let found = node.blocking(find).await?;
+        *on_live_cells += started.elapsed().mul_f64(1.0 - found.dead_share);
         if let Some(places) = found.sweep {
             node.log(view.region.id, move |_| Ok(Task::Sweep(places))).await?;
         }
