@@ -34,6 +34,7 @@ pub(super) async fn dispatch(table: &RawTable, request: Kind) -> Result<response
         backoff: Backoff::default(),
         lookup: None,
         may_have_changed: None,
+        refusal: None,
     };
     match call.run().await {
         Err(error) if call.may_have_changed.is_some() && error.code() != Code::OutcomeUnknown => {
@@ -54,6 +55,8 @@ struct Call<'a> {
     lookup: Option<Lookup>,
     /// The id of the table in which an attempt of this write may have taken effect.
     may_have_changed: Option<u64>,
+    /// What a server last answered. It explains a timeout better than the attempt that the deadline cut short.
+    refusal: Option<Box<Error>>,
 }
 
 /// Where one attempt goes.
@@ -289,12 +292,18 @@ impl Call<'_> {
             self.await_lookup(until).await?;
             sleep_until(until).await;
         }
+        if source == Source::Server {
+            self.refusal = Some(Box::new(error.clone()));
+        }
         if Instant::now() >= self.deadline { Err(self.timed_out(error)) } else { Ok(()) }
     }
 
     fn timed_out(&self, cause: Error) -> Error {
-        let code = if cause.code() == Code::Overloaded { Code::Overloaded } else { Code::Unavailable };
+        let is_overloaded = self.refusal.as_deref().unwrap_or(&cause).code() == Code::Overloaded;
+        let code = if is_overloaded { Code::Overloaded } else { Code::Unavailable };
+        let earlier = self.refusal.as_ref().filter(|refusal| refusal.message != cause.message);
+        let earlier = earlier.map(|refusal| format!("; before that: {refusal}")).unwrap_or_default();
         let (table, timeout) = (&self.table.locator.name, self.table.timeout);
-        Error::new(code, format!("table {table} did not serve the request within {timeout:?}: {cause}"))
+        Error::new(code, format!("table {table} did not serve the request within {timeout:?}: {cause}{earlier}"))
     }
 }

@@ -251,7 +251,11 @@ impl RawAdmin {
         }
 
         let silence = busy.first().map(|&master| format!("the master at {} did not answer", masters.address(master)));
-        let cause = silence.or(cause).unwrap_or_else(|| "no master was asked".to_owned());
+        // The deadline may fall just after an attempt began, so silence must not hide what the earlier ones found.
+        let cause = match (silence, cause) {
+            (Some(silence), Some(cause)) => format!("{silence}; before that: {cause}"),
+            (silence, cause) => silence.or(cause).unwrap_or_else(|| "no master was asked".to_owned()),
+        };
         Err(if manner.changes && (may_have_taken_effect || !busy.is_empty()) {
             let message = format!("the change was not confirmed within {timeout:?} and may still take effect: {cause}");
             Error::new(Code::OutcomeUnknown, message)

@@ -59,3 +59,14 @@ async fn an_unreachable_cluster_is_named() {
     let object: serde_json::Value = serde_json::from_str(&status.stdout).unwrap();
     assert_eq!((status.code, &object["ready"], &object["servers"]), (Some(1), &json!(false), &json!([])));
 }
+
+#[tokio::test]
+async fn an_attempt_that_the_deadline_cuts_short_hides_no_earlier_cause() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    // The first connection is closed, and the later ones wait in the backlog.
+    let close_first = async { drop(listener.accept().await.unwrap()) };
+    let ask = run(rangebase(&["--timeout", "2s", "tables", "--cluster", &address]), b"");
+    let ((), output) = tokio::join!(close_first, ask);
+    assert_refused(output, 1, &["did not answer", "cannot reach the master"]);
+}
