@@ -158,6 +158,7 @@ async fn doubtful_bytes_and_headers_are_never_taken_in_silence() {
         ("--encoding shift_jis", b"id,name\nk\xe9,v\n", "not Shift_JIS"),
         ("", b"id,a,b\nk1,1,2\nid,b,a\nk2,20,10\n", "line 3: it is the header in another order"),
         ("", b"id,a\nk1,x\nid,b\nk2,y\n", "line 3 looks like another header"),
+        ("", b"id,a\nk1,1\nid,b\nTotal,1\n", "line 4 looks like a total"),
         ("", b"id,f:city\nk1,Oslo\n", "goes into f:f:city"),
     ] {
         db.save("t.csv", file);

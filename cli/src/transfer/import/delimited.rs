@@ -283,9 +283,9 @@ impl Lines for Delimited {
         Ok(Some((line, row)))
     }
 
-    fn last_note(&self) -> Option<String> {
-        let (line, kind) =
-            self.header_like_line.zip(Some("another header")).or(self.total_line.zip(Some("a total")))?;
-        Some(format!("line {line} looks like {kind}, and is taken as a row like the others"))
+    fn last_notes(&self) -> Vec<String> {
+        let note = |(line, kind)| format!("line {line} looks like {kind}, and is taken as a row like the others");
+        let doubtful = [self.header_like_line.zip(Some("another header")), self.total_line.zip(Some("a total"))];
+        doubtful.into_iter().flatten().map(note).collect()
     }
 }

@@ -78,8 +78,8 @@ trait Lines {
     fn next(&mut self) -> Result<Option<(u64, Line)>>;
 
     /// A doubt that only the end of the file raises.
-    fn last_note(&self) -> Option<String> {
-        None
+    fn last_notes(&self) -> Vec<String> {
+        Vec::new()
     }
 }
 
@@ -215,7 +215,7 @@ impl Reader<'_> {
             let more = self.fill(&mut batch, lines.as_mut(), &mut keys);
             self.sender.blocking_send(batch).map_err(|_| anyhow!("the writes have stopped"))?;
             if !more? {
-                if let Some(note) = lines.last_note() {
+                for note in lines.last_notes() {
                     self.progress.suspend(|| output::note(format_args!("note: {note}")));
                 }
                 self.tally.duplicates = self.tally.rows - keys.count().context(distinct::TROUBLE)?;
