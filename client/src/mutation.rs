@@ -165,7 +165,7 @@ impl Mutation {
     }
 
     pub(crate) fn into_wire(self) -> Result<wire::Mutation> {
-        self.wire.edits.iter().filter_map(|edit| edit.timestamp).try_for_each(validate::given_timestamp)?;
+        validate::given_timestamps(&self.wire.edits)?;
         if self.names_empty_family { Err(Error::invalid("the family's name is empty")) } else { Ok(self.wire) }
     }
 }

@@ -83,7 +83,11 @@ fn garbled() -> Exception {
 }
 
 pub fn encoded_bytes(row: &Row) -> usize {
-    row.cells.iter().map(|cell| cell_bytes(&row.key, cell)).sum()
+    total_bytes(&row.key, &row.cells)
+}
+
+fn total_bytes(key: &[u8], cells: &[Cell]) -> usize {
+    cells.iter().map(|cell| cell_bytes(key, cell)).sum()
 }
 
 /// HBase's form repeats the row key in every cell.
@@ -92,7 +96,7 @@ pub fn cell_bytes(key: &[u8], cell: &Cell) -> usize {
 }
 
 pub fn check_size(key: &[u8], cells: &[Cell]) -> Result<()> {
-    if cells.iter().map(|cell| cell_bytes(key, cell)).sum::<usize>() <= limits::GET_RESULT_BYTES {
+    if total_bytes(key, cells) <= limits::GET_RESULT_BYTES {
         return Ok(());
     }
     let (key, limit) = (text::excerpt(key), limits::GET_RESULT_BYTES);

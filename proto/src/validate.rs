@@ -3,7 +3,7 @@
 use crate::edit::Kind;
 use crate::limits::{self, check};
 use crate::{
-    Comparison, Error, FamilySchema, Filter, Get, Mutation, Result, Scan, Selection, TableSchema, TimeRange,
+    Comparison, Edit, Error, FamilySchema, Filter, Get, Mutation, Result, Scan, Selection, TableSchema, TimeRange,
     comparison, condition, filter, text,
 };
 use prost::Message;
@@ -23,6 +23,11 @@ pub fn given_timestamp(timestamp: i64) -> Result<()> {
         0..=limits::TIMESTAMP => Ok(()),
         _ => Err(Error::invalid(format!("the timestamp {timestamp} is past the limit of {}", limits::TIMESTAMP))),
     }
+}
+
+/// For edits that a user has written, in which [`REGION_TIME`](crate::REGION_TIME) is a mistake.
+pub fn given_timestamps(edits: &[Edit]) -> Result<()> {
+    edits.iter().filter_map(|edit| edit.timestamp).try_for_each(given_timestamp)
 }
 
 pub fn mutation(mutation: &Mutation) -> Result<()> {

@@ -84,7 +84,7 @@ impl Target {
     async fn apply(self, context: &Context, edits: Vec<Edit>, guard: Guard) -> Result<Vec<Cell>> {
         let mutation = Mutation { row: self.row, edits, condition: guard.condition()? };
         validate::mutation(&mutation)?;
-        mutation.edits.iter().filter_map(|edit| edit.timestamp).try_for_each(validate::given_timestamp)?;
+        validate::given_timestamps(&mutation.edits)?;
         let result = context.table(&self.table).await?.mutate(mutation, None, None).await?;
         // It tells a program this outcome from a failure, which has the same exit code.
         if result.condition_failed && context.format() == Format::Json {
