@@ -7,7 +7,7 @@ use crate::commands;
 use crate::context::{Context, Settings};
 use crate::output::{self, Format};
 use crate::values::{self, usage};
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use clap::{Parser, Subcommand};
 use complete::Completion;
 use rustyline::error::ReadlineError;
@@ -64,15 +64,19 @@ pub fn run(settings: Settings) -> Result<()> {
 impl Shell {
     /// Stops at the first failure, as later lines may depend on it.
     fn run_script(&self) -> Result<()> {
+        let mut cut_short = None;
         for number in 1.. {
             let mut line = String::new();
             let at_line = || format!("line {number}");
             if std::io::stdin().read_line(&mut line).with_context(at_line)? == 0 {
                 break;
             }
-            match self.execute(&line) {
-                // The rest of the script may write.
-                Err(error) if output::reader_has_left(&error) => {}
+            let Some(line) = command_in(&line) else { continue };
+            if let Some(earlier) = cut_short {
+                bail!("line {number} was not run: the output was closed before line {earlier} had finished");
+            }
+            match self.execute(line) {
+                Err(error) if output::reader_has_left(&error) => cut_short = Some(number),
                 outcome => {
                     if outcome.with_context(at_line)? == Next::Exit {
                         break;
@@ -108,7 +112,7 @@ impl Shell {
             editor.add_history_entry(&text)?;
             history.iter().for_each(|path| _ = editor.append_history(path));
             // A paste may hold several lines.
-            for line in text.lines() {
+            for line in text.lines().filter_map(command_in) {
                 match self.execute(line) {
                     Ok(Next::Continue) => {}
                     Ok(Next::Exit) => return Ok(()),
@@ -122,10 +126,6 @@ impl Shell {
     }
 
     fn execute(&self, line: &str) -> Result<Next> {
-        let line = line.trim_start_matches('\u{feff}').trim();
-        if line.is_empty() || line.starts_with('#') {
-            return Ok(Next::Continue);
-        }
         let words = words::split(line);
         if let Some(quote) = words.open_quote {
             return Err(usage(format!("a {quote} opens and never closes")));
@@ -151,6 +151,11 @@ impl Shell {
         })?;
         Ok(Next::Continue)
     }
+}
+
+fn command_in(line: &str) -> Option<&str> {
+    let line = line.trim_start_matches('\u{feff}').trim();
+    (!line.is_empty() && !line.starts_with('#')).then_some(line)
 }
 
 fn history_path() -> Option<PathBuf> {

@@ -1,6 +1,6 @@
 use crate::support::*;
 use serde_json::json;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 #[tokio::test]
@@ -137,4 +137,15 @@ async fn a_row_of_several_pages_is_one_object_and_a_closed_pipe_ends_quietly() {
         let ended = child.wait_with_output().unwrap();
         assert!(ended.status.success() && ended.stderr.is_empty(), "{line}: {ended:?}");
     }
+
+    for (script, code) in [("export t -\n# the end\n", 0), ("export t -\ndrop t --yes\n", 1)] {
+        let mut shell = db.command(&["shell"]);
+        let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        let ended = child.wait_with_output().unwrap();
+        let names_the_cause = String::from_utf8_lossy(&ended.stderr).contains("line 2 was not run");
+        assert_eq!((ended.status.code(), names_the_cause), (Some(code), code == 1), "{ended:?}");
+    }
+    assert!(db.json("scan t --limit 1").await.len() == 1);
 }
