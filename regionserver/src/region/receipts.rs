@@ -27,6 +27,8 @@ pub type ChunkId = (u64, u64);
 pub enum Precedent {
     None,
     Applied(WriteResult),
+    /// It was applied, and its result is gone.
+    ResultDropped,
     /// It may have been applied, and its receipt is gone.
     Forgotten,
 }
@@ -40,6 +42,10 @@ pub struct Receipts {
     bytes: usize,
     /// Changed or removed since they were last stored.
     unsaved: BTreeSet<ChunkId>,
+}
+
+fn bit(sequence: u64) -> u64 {
+    1 << (sequence % CHUNK)
 }
 
 fn weight(chunk: &ReceiptChunk) -> usize {
@@ -82,11 +88,11 @@ impl Receipts {
             return Precedent::Forgotten;
         }
         let chunk = self.chunks.get(&(id.client, id.sequence / CHUNK));
-        if let Some(chunk) = chunk.filter(|chunk| chunk.applied & (1 << (id.sequence % CHUNK)) != 0) {
-            return match chunk.results.get(&id.sequence) {
+        if let Some(chunk) = chunk.filter(|chunk| chunk.applied & bit(id.sequence) != 0) {
+            return match chunk.results.get(&id.sequence).cloned() {
+                None if chunk.dropped() & bit(id.sequence) != 0 => Precedent::ResultDropped,
                 None => Precedent::Applied(WriteResult::default()),
-                Some(dropped) if dropped.is_empty() => Precedent::Forgotten,
-                Some(result) => WriteResult::decode(result.clone()).map_or(Precedent::Forgotten, Precedent::Applied),
+                Some(result) => WriteResult::decode(result).map_or(Precedent::ResultDropped, Precedent::Applied),
             };
         }
         let first_attempt = (self.clock.now - SLACK_MS).saturating_sub_unsigned(id.age_ms);
@@ -107,7 +113,7 @@ impl Receipts {
             ReceiptChunk { client, number, ..ReceiptChunk::default() }
         });
         self.bytes -= weight(chunk);
-        (chunk.applied, chunk.time, chunk.floor) = (chunk.applied | 1 << (id.sequence % CHUNK), self.clock.now, floor);
+        (chunk.applied, chunk.time, chunk.floor) = (chunk.applied | bit(id.sequence), self.clock.now, floor);
         chunk.results.retain(|&sequence, _| sequence >= floor);
         if result.encoded_len() > 0 {
             chunk.results.insert(id.sequence, result.encode_to_vec().into());
@@ -135,7 +141,8 @@ impl Receipts {
         }
         let until = end_of_oldest_quarter(heavy);
         for (id, chunk) in self.chunks.iter_mut().filter(|(_, chunk)| chunk.time <= until && is_heavy(chunk)) {
-            chunk.results.values_mut().for_each(|result| *result = Bytes::new());
+            let sequences = std::mem::take(&mut chunk.results).into_keys();
+            chunk.dropped = Some(sequences.fold(chunk.dropped(), |dropped, sequence| dropped | bit(sequence)));
             self.unsaved.insert(*id);
         }
         self.recount();
@@ -177,6 +184,7 @@ impl Receipts {
             let ours = self.chunks.entry(id).or_insert_with(|| theirs.clone());
             (ours.applied, ours.time) = (ours.applied | theirs.applied, ours.time.max(theirs.time));
             ours.floor = ours.floor.max(theirs.floor);
+            ours.dropped = Some(ours.dropped() | theirs.dropped());
             ours.results.append(&mut theirs.results);
         }
         self.recount();
@@ -261,8 +269,9 @@ mod tests {
         // An age of 0, as a retry with an HBase nonce has.
         let receipts = reloaded(&receipts);
         assert_eq!(receipts.look_up(&id(1000 * CHUNK, 0, 0)), Precedent::Applied(result(8)));
-        assert_eq!(receipts.look_up(&id(0, 0, 0)), Precedent::Forgotten);
+        assert_eq!(receipts.look_up(&id(0, 0, 0)), Precedent::ResultDropped);
         assert!((0..100).all(|turn| receipts.look_up(&id(turn * CHUNK, 0, 0)) != Precedent::None));
+        assert!(receipts.chunks().filter(|chunk| chunk.dropped() != 0).all(|chunk| chunk.results.is_empty()));
     }
 
     #[test]

@@ -61,6 +61,10 @@ impl Machine {
         match id.map_or(Precedent::None, |id| self.receipts.look_up(&id)) {
             Precedent::None => {}
             Precedent::Applied(result) => return Ok(Ok(result)),
+            Precedent::ResultDropped => {
+                let message = "the write's first attempt took effect, but its result is no longer kept";
+                return Ok(Err(Error::new(Code::OutcomeUnknown, message)));
+            }
             Precedent::Forgotten => {
                 let message = "the write's first attempt is too long ago to tell whether it took effect";
                 return Ok(Err(Error::new(Code::OutcomeUnknown, message)));
