@@ -34,7 +34,7 @@ pub(super) async fn dispatch(table: &RawTable, request: Kind) -> Result<response
         backoff: Backoff::default(),
         lookup: None,
         may_have_changed: None,
-        refusal: None,
+        earlier: None,
     };
     match call.run().await {
         Err(error) if call.may_have_changed.is_some() && error.code() != Code::OutcomeUnknown => {
@@ -55,8 +55,8 @@ struct Call<'a> {
     lookup: Option<Lookup>,
     /// The id of the table in which an attempt of this write may have taken effect.
     may_have_changed: Option<u64>,
-    /// What a server last answered. It explains a timeout better than the attempt that the deadline cut short.
-    refusal: Option<Box<Error>>,
+    /// The last failure before the deadline. It explains a timeout better than an attempt that was cut short.
+    earlier: Option<Box<Error>>,
 }
 
 /// Where one attempt goes.
@@ -264,6 +264,9 @@ impl Call<'_> {
         }
         let RawTable { locator, session, .. } = self.table;
         let hint = error.route.take();
+        if source == Source::Server || Instant::now() < self.deadline {
+            self.earlier = Some(Box::new(error.clone()));
+        }
         hint.iter().for_each(|route| locator.learn_route(session, route));
         let lost = error.code() == Code::WrongServer || source != Source::Server;
         if lost {
@@ -292,17 +295,14 @@ impl Call<'_> {
             self.await_lookup(until).await?;
             sleep_until(until).await;
         }
-        if source == Source::Server {
-            self.refusal = Some(Box::new(error.clone()));
-        }
         if Instant::now() >= self.deadline { Err(self.timed_out(error)) } else { Ok(()) }
     }
 
     fn timed_out(&self, cause: Error) -> Error {
-        let is_overloaded = self.refusal.as_deref().unwrap_or(&cause).code() == Code::Overloaded;
+        let is_overloaded = self.earlier.as_deref().unwrap_or(&cause).code() == Code::Overloaded;
         let code = if is_overloaded { Code::Overloaded } else { Code::Unavailable };
-        let earlier = self.refusal.as_ref().filter(|refusal| refusal.message != cause.message);
-        let earlier = earlier.map(|refusal| format!("; before that: {refusal}")).unwrap_or_default();
+        let earlier = self.earlier.as_ref().filter(|earlier| earlier.message != cause.message);
+        let earlier = earlier.map(|earlier| format!("; before that: {earlier}")).unwrap_or_default();
         let (table, timeout) = (&self.table.locator.name, self.table.timeout);
         Error::new(code, format!("table {table} did not serve the request within {timeout:?}: {cause}{earlier}"))
     }
