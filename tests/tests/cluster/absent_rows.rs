@@ -12,7 +12,9 @@ fn key(row: u64, suffix: &str) -> String {
 }
 
 /// The counters come with a heartbeat, so this waits for one that was sent after every call so far.
-async fn counters(cluster: &Cluster) -> ServerCounters {
+async fn counters(cluster: &Cluster, table: &Table) -> ServerCounters {
+    // A request is counted before it reads. This one, past every file's keys, reads nothing.
+    table.get("past the end").await.unwrap();
     let served = cluster.servers[0].metric("rangebase_requests_total").await.unwrap() as u64;
     wait_for("a heartbeat", async || {
         cluster.admin().status().await.unwrap().servers[0].counters.filter(|counters| counters.requests >= served)
@@ -22,10 +24,10 @@ async fn counters(cluster: &Cluster) -> ServerCounters {
 
 /// Gets every row with this suffix, and returns how many data blocks RocksDB looked at.
 async fn blocks_read(cluster: &Cluster, table: &Table, suffix: &str) -> u64 {
-    let before = counters(cluster).await;
+    let before = counters(cluster, table).await;
     let get = async |row| assert_ne!(table.get(key(row, suffix)).await.unwrap().is_empty(), FILES.contains(&suffix));
     stream::iter(0..ROWS).for_each_concurrent(64, get).await;
-    counters(cluster).await.data_blocks_read - before.data_blocks_read
+    counters(cluster, table).await.data_blocks_read - before.data_blocks_read
 }
 
 #[tokio::test(flavor = "multi_thread")]
