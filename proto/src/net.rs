@@ -13,6 +13,8 @@ pub const VERSION_HEADER: &str = "rangebase-protocol";
 /// HTTP/2 flow-control windows, large enough for a page or a cell to travel in one go.
 pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 pub const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+/// A batch of responses fits in one HTTP/2 frame. At the default of 16 KiB, each piece costs a system call.
+pub const FRAME_BYTES: u32 = 256 << 10;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(2);
@@ -62,6 +64,7 @@ impl Dialer {
             .keep_alive_timeout(PING_TIMEOUT)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES)
             .connect_lazy();
         Ok(InterceptedService::new(channel, self.headers.clone()))
     }

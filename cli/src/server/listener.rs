@@ -4,7 +4,7 @@ use axum::Router;
 use axum::response::IntoResponse;
 use futures::{Stream, StreamExt, future, stream};
 use http::StatusCode;
-use rangebase_proto::net::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+use rangebase_proto::net::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, STREAM_WINDOW_BYTES};
 use rangebase_proto::{Code, Error};
 use std::convert::Infallible;
 use std::io;
@@ -41,6 +41,7 @@ pub fn spawn(listener: TcpListener, protocol: Protocol, tls: Option<TlsAcceptor>
         .accept_http1(protocol == Protocol::Http)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
         .max_concurrent_streams(CALLS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_INTERVAL));
