@@ -2,10 +2,13 @@
 
 import random
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from testbed import tools
 from testbed.process import TestbedError
@@ -20,6 +23,8 @@ REPLICAS = 3
 SMALL_MEMORY_GIB = 2
 # Each move copies a region, so this is the most that lets several fit into one run.
 ROWS_THAT_MOVE = 200_000
+# A server compacts away a moved region some seconds later, which must not fall into a quiet run.
+AFTERMATH_SECONDS = 8
 
 
 def baseline(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
@@ -43,28 +48,38 @@ def baseline(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
 
 def _start_cluster(stack: ExitStack, folder: Path, size: int, rows: int) -> tuple[Cluster, OwnClient]:
     cluster = Cluster(stack, tools.rangebase_binary("release"), folder, size, ["--memory", f"{SMALL_MEMORY_GIB}GiB"])
-    flags = [*table_flags(), "--replicas", REPLICAS]
+    flags = [*table_flags("fsync"), "--replicas", REPLICAS]
     return cluster, OwnClient(f"{size} servers", [cluster.master, *cluster.servers], rows, flags)
 
 
 def replicas(_: ExitStack, folder: Path, settings: Settings) -> Findings:
     """The load with three replicas, against standalone."""
-    with ExitStack() as stack:
-        server = start_standalone(stack, folder / "standalone", SMALL_MEMORY_GIB)
-        single = OwnClient("standalone", [server], settings.rows, table_flags()).run("load")
-    with ExitStack() as stack:
-        triple = _start_cluster(stack, folder / "cluster", REPLICAS, settings.rows)[1].run("load")
-    findings, per_replica = Findings(), triple.cpu_micros / REPLICAS
-    findings.at_most(
-        "Load, 3 replicas: CPU per row and replica against standalone", per_replica / single.cpu_micros, 1.3
-    )
+
+    def load(size: int, durability: str) -> Run:
+        with ExitStack() as stack:
+            place = Path(stack.enter_context(TemporaryDirectory(dir=folder)))
+            if size > 1:
+                return _start_cluster(stack, place, size, settings.rows)[1].run("load")
+            server = start_standalone(stack, place, SMALL_MEMORY_GIB)
+            return OwnClient("standalone", [server], settings.rows, table_flags(durability)).run("load")
+
+    # A replicated region always fsyncs, so the target compares it with a single one that does.
+    kinds = {
+        "standalone, no fsync": (1, "os"),
+        "standalone": (1, "fsync"),
+        "3 replicas": (REPLICAS, "fsync"),
+    }
+    runs: dict[str, list[Run]] = {name: [] for name in kinds}
+    for _round in range(settings.rounds):
+        for name, (size, durability) in kinds.items():
+            run = load(size, durability)
+            runs[name].append(replace(run, cpu_seconds=run.cpu_seconds / size))
+    findings, measured = Findings(), ratio(cpu_micros, runs["3 replicas"], runs["standalone"])
+    findings.at_most("Load, 3 replicas: CPU per row and replica against standalone", measured, 1.3)
     findings.table(
-        "One load of each; the master's CPU counts",
+        "Loads; the master's CPU counts",
         ["", "Rows a second", "CPU, µs per row and replica"],
-        [
-            ["standalone", number(single.rate), number(single.cpu_micros)],
-            ["3 replicas", number(triple.rate), number(per_replica)],
-        ],
+        ([name, spread(map(rate, each)), spread(map(cpu_micros, each))] for name, each in runs.items()),
     )
     return findings
 
@@ -124,6 +139,7 @@ def moves(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
             finally:
                 done.set()
             changes += churn.result()
+        time.sleep(AFTERMATH_SECONDS)
         client.settle()
     findings = Findings()
     findings.at_most("A: p99 during splits and moves against a quiet cluster", ratio(p99, busy, quiet), 2)
