@@ -72,7 +72,7 @@ impl Shell {
                 break;
             }
             let Some(line) = command_in(&line) else { continue };
-            if let Some(earlier) = cut_short {
+            if let Some(earlier) = cut_short.filter(|_| !matches!(line, "exit" | "quit")) {
                 bail!("line {number} was not run: the output was closed before line {earlier} had finished");
             }
             match self.execute(line) {

@@ -138,7 +138,7 @@ async fn a_row_of_several_pages_is_one_object_and_a_closed_pipe_ends_quietly() {
         assert!(ended.status.success() && ended.stderr.is_empty(), "{line}: {ended:?}");
     }
 
-    for (script, code) in [("export t -\n# the end\n", 0), ("export t -\ndrop t --yes\n", 1)] {
+    for (script, code) in [("export t -\n# the end\nexit\n", 0), ("export t -\ndrop t --yes\n", 1)] {
         let mut shell = db.command(&["shell"]);
         let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
