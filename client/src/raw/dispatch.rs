@@ -55,8 +55,9 @@ struct Call<'a> {
     lookup: Option<Lookup>,
     /// The id of the table in which an attempt of this write may have taken effect.
     may_have_changed: Option<u64>,
-    /// The last failure before the deadline. It explains a timeout better than an attempt that was cut short.
-    earlier: Option<Box<Error>>,
+    /// A server's last answer, or else the last failure before the deadline. Either explains a timeout better than
+    /// an attempt that was cut short.
+    earlier: Option<Box<Failure>>,
 }
 
 /// Where one attempt goes.
@@ -264,8 +265,9 @@ impl Call<'_> {
         }
         let RawTable { locator, session, .. } = self.table;
         let hint = error.route.take();
-        if source == Source::Server || Instant::now() < self.deadline {
-            self.earlier = Some(Box::new(error.clone()));
+        let was_refused = self.earlier.as_ref().is_some_and(|earlier| earlier.source == Source::Server);
+        if source == Source::Server || (!was_refused && Instant::now() < self.deadline) {
+            self.earlier = Some(Box::new(Failure { error: error.clone(), source }));
         }
         hint.iter().for_each(|route| locator.learn_route(session, route));
         let lost = error.code() == Code::WrongServer || source != Source::Server;
@@ -299,9 +301,10 @@ impl Call<'_> {
     }
 
     fn timed_out(&self, cause: Error) -> Error {
-        let is_overloaded = self.earlier.as_deref().unwrap_or(&cause).code() == Code::Overloaded;
+        let earlier = self.earlier.as_ref().map(|earlier| &earlier.error);
+        let is_overloaded = earlier.unwrap_or(&cause).code() == Code::Overloaded;
         let code = if is_overloaded { Code::Overloaded } else { Code::Unavailable };
-        let earlier = self.earlier.as_ref().filter(|earlier| earlier.message != cause.message);
+        let earlier = earlier.filter(|earlier| earlier.message != cause.message);
         let earlier = earlier.map(|earlier| format!("; before that: {earlier}")).unwrap_or_default();
         let (table, timeout) = (&self.table.locator.name, self.table.timeout);
         Error::new(code, format!("table {table} did not serve the request within {timeout:?}: {cause}{earlier}"))
