@@ -13,7 +13,7 @@ pub const VERSION_HEADER: &str = "rangebase-protocol";
 /// HTTP/2 flow-control windows, large enough for a page or a cell to travel in one go.
 pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 pub const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
-/// A batch of responses fits in one HTTP/2 frame. At the default of 16 KiB, each piece costs a system call.
+/// About one batch of responses. HTTP/2 frames of the default 16 KiB cost a system call each.
 pub const FRAME_BYTES: u32 = 256 << 10;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

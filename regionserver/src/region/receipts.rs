@@ -280,9 +280,12 @@ mod tests {
         left.pass_window();
         left.record(&id(1, 1, 0), &result(1));
         right.record(&id(2, 1, 0), &result(2));
+        right.record(&id(3, 1, 0), &WriteResult::default());
+        right.chunks.get_mut(&(7, 0)).unwrap().dropped = Some(bit(3));
         left.unite(right);
         (0..60).for_each(|_| left.advance(LONGEST_STEP_MS));
         assert_eq!(left.look_up(&id(1, 1, 5)), Precedent::Applied(result(1)));
         assert_eq!(left.look_up(&id(2, 1, 5)), Precedent::Applied(result(2)));
+        assert_eq!(left.look_up(&id(3, 1, 5)), Precedent::ResultDropped);
     }
 }
