@@ -11,6 +11,9 @@ pub const FIRST: u32 = 1;
 /// The highest level that this release supports. It supports every lower one too.
 pub const SUPPORTED: u32 = 2;
 
+/// From this level on, the work of a log entry is limited, and a long delete is stored in steps.
+pub const BOUNDED_APPLY: u32 = 2;
+
 /// The level that a server knows to be in force, and in which cluster. Its calls to other servers name both.
 #[derive(Default)]
 pub struct InForce {

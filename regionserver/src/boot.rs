@@ -39,7 +39,7 @@ pub fn boot(config: &Config, folder: &mut DataFolder, identity: Identity, inlet:
     let host = Host::open(HostConfig {
         log_dir: layout.log(),
         create_log: is_new,
-        memory_bytes: config.log_memory(),
+        memory_bytes: config.memory().log,
         identity,
         address: config.server.address.clone(),
         dialer: config.dialer.clone(),

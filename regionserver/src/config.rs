@@ -1,5 +1,6 @@
-//! A region server's settings, and how it divides its memory.
+//! A region server's settings.
 
+use crate::MemoryShares;
 use nix::sys::resource::{Resource, getrlimit};
 use rangebase_proto::Server;
 use rangebase_proto::net::Dialer;
@@ -56,24 +57,18 @@ impl Default for Tuning {
 }
 
 impl Config {
-    pub(crate) fn log_memory(&self) -> u64 {
-        (self.memory_bytes / 16).clamp(4 * MIB, 256 * MIB)
-    }
-
-    /// For requests that wait. Each is held about three times over: as it came, in the log, and in frames to peers.
-    pub(crate) fn request_memory(&self) -> usize {
-        (self.memory_bytes / 32).clamp(8 * MIB, 128 * MIB) as usize
+    pub(crate) fn memory(&self) -> MemoryShares {
+        MemoryShares::of(self.memory_bytes)
     }
 
     pub(crate) fn store_options(&self) -> rangebase_storage::Options {
         let Tuning { packed_row_bytes, packed_row_cells, disk_reserve_bytes, .. } = self.tuning;
-        let memory_bytes = self.memory_bytes - self.memory_bytes / 8;
         rangebase_storage::Options {
             packed_row_bytes,
             packed_row_cells,
             open_files: store_open_files(),
             disk_reserve_bytes,
-            ..rangebase_storage::Options::new(memory_bytes)
+            ..rangebase_storage::Options::new(self.memory().store)
         }
     }
 }

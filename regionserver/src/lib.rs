@@ -17,6 +17,7 @@ mod folder;
 mod heartbeat;
 mod identity;
 mod masters;
+mod memory;
 mod merge;
 mod node;
 mod peer;
@@ -34,5 +35,6 @@ mod wire {
 }
 
 pub use config::{Config, Tuning};
+pub use memory::MemoryShares;
 pub use recover::{RegionMap, recover};
 pub use server::{Exit, RegionServer};

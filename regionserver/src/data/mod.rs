@@ -49,8 +49,8 @@ impl Serving {
             requests: 0.into(),
             leases: Leases::new(config.tuning.scan_lease),
             meters: Meters::new(),
-            waiting_writes: Budget::new("writes", config.request_memory()),
-            waiting_reads: Budget::new("reads", config.request_memory()),
+            waiting_writes: Budget::new("writes", config.memory().calls as usize / 2),
+            waiting_reads: Budget::new("reads", config.memory().calls as usize / 2),
             read_threads: Arc::new(Semaphore::new(READ_THREADS)),
         }
     }

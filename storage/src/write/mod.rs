@@ -13,7 +13,7 @@ use crate::table::Family;
 use crate::{Store, Table, error, key};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_proto::{KeyRange, Mutation, Result, WriteResult};
+use rangebase_proto::{KeyRange, Mutation, Result, WriteResult, level};
 use rocksdb::WriteBatch;
 use row::Row;
 use std::collections::HashMap;
@@ -30,6 +30,10 @@ pub struct Batch<'a> {
     deleted_ranges: Vec<(FamilyId, KeyRange)>,
     /// Bytes that rows lost on meeting a changed schema, and that no caller has been told of yet.
     bytes_cleaned: i64,
+    /// The feature level of the log entry at hand, which decides the limits on its work.
+    level: u32,
+    /// What that entry's mutations have cost so far. It is the same on every replica.
+    work: u64,
 }
 
 type FamilyId = (u64, u64);
@@ -54,7 +58,19 @@ impl<'a> Batch<'a> {
             index: HashMap::new(),
             deleted_ranges: Vec::new(),
             bytes_cleaned: 0,
+            level: level::FIRST,
+            work: 0,
         }
+    }
+
+    /// The mutations that follow belong to a log entry of this feature level, which has done so much work already.
+    pub fn begin_entry(&mut self, level: u32, work: u64) {
+        (self.level, self.work) = (level, work);
+    }
+
+    /// The feature level and the work so far of the entry at hand.
+    pub fn entry(&self) -> (u32, u64) {
+        (self.level, self.work)
     }
 
     /// Reads the rows that these mutations will need, in one call for each family.
