@@ -47,6 +47,11 @@ impl Garbage {
         self.writes.fetch_add(1, Relaxed);
     }
 
+    /// Only rises.
+    pub fn writes(&self) -> u64 {
+        self.writes.load(Relaxed)
+    }
+
     pub fn note_removed(&self, bytes: u64, low: &[u8], high: &[u8]) {
         let mut removed = self.removed.lock();
         let removed = removed.get_or_insert_with(|| Removed { bytes: 0, low: low.to_vec(), high: high.to_vec() });
@@ -102,6 +107,7 @@ impl Reclaimer {
     /// Adds a range tombstone to `batch`, with a record that outlives a restart: nothing else tells how much it hides.
     pub fn clear(&self, batch: &mut WriteBatch, family: &ColumnFamily, low: &[u8], high: &[u8]) {
         batch.delete_range_cf(family.handle(), low, high);
+        family.garbage.note_write();
         let ids = [family.table_id, family.id, self.cleared_serial.fetch_add(1, Relaxed)].map(u64::to_be_bytes);
         batch.put([&[CLEARED], ids.as_flattened()].concat(), [&(low.len() as u64).to_be_bytes(), low, high].concat());
     }

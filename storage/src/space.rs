@@ -80,15 +80,22 @@ pub struct Space {
     dir: PathBuf,
     reserve: u64,
     pub sizes: Sizes,
-    /// The families whose automatic compactions wait for room. Damage stops them by the same option, so that is set
-    /// only under this lock.
+    /// The families whose automatic compactions wait for room.
     held: Mutex<HashSet<(u64, u64)>>,
+    /// Damage stops compactions by the same option, so that is set only under this lock.
+    switching: Mutex<()>,
 }
 
 impl Space {
     pub fn new(dir: &Path, reserve_bytes: u64) -> Result<Self> {
         let sizes = Sizes::new(reserve_bytes, measure(dir)?.1);
-        Ok(Self { dir: dir.to_owned(), reserve: reserve_bytes, sizes, held: Mutex::default() })
+        Ok(Self {
+            dir: dir.to_owned(),
+            reserve: reserve_bytes,
+            sizes,
+            held: Mutex::default(),
+            switching: Mutex::default(),
+        })
     }
 
     pub fn room(&self) -> Result<Room> {
@@ -98,6 +105,10 @@ impl Space {
     /// For families that were opened with their automatic compactions off.
     pub fn note_held(&self, families: impl Iterator<Item = (u64, u64)>) {
         self.held.lock().extend(families);
+    }
+
+    pub fn is_held(&self, family: &ColumnFamily) -> bool {
+        self.held.lock().contains(&(family.table_id, family.id))
     }
 }
 
@@ -115,21 +126,24 @@ impl Store {
     /// Stops the automatic compactions of large families while the disk is full, and resumes them afterwards. A full
     /// disk takes only deletes, and `reclaim` compacts those. Call it several times a second.
     pub fn pace_compactions(&self) -> Result<()> {
-        let (room, mut held) = (self.0.space.room()?, self.0.space.held.lock());
-        if !room.is_full() && held.is_empty() {
+        let space = &self.0.space;
+        let (room, _switching) = (space.room()?, space.switching.lock());
+        if !room.is_full() && space.held.lock().is_empty() {
             return Ok(());
         }
-        held.retain(|(table_id, id)| self.family(*table_id, *id).is_some());
-        for family in self.all_families() {
+        let families = self.all_families();
+        let live: HashSet<_> = families.iter().map(|family| (family.table_id, family.id)).collect();
+        space.held.lock().retain(|ids| live.contains(ids));
+        for family in families {
             let ids = (family.table_id, family.id);
             let switch = |off| self.unless_dropped(&family, switch_off_compactions(&family, off));
-            match (held.contains(&ids), room.is_full()) {
+            match (space.is_held(&family), room.is_full()) {
                 (true, false) => {
                     switch(family.is_damaged())?;
-                    held.remove(&ids);
+                    space.held.lock().remove(&ids);
                 }
                 (false, true) if family.property("rocksdb.live-sst-files-size") > room.step() => {
-                    held.insert(ids);
+                    space.held.lock().insert(ids);
                     switch(true)?;
                 }
                 _ => {}
@@ -140,8 +154,8 @@ impl Store {
 
     /// A family's automatic compactions run only while it is neither damaged nor waiting for room.
     pub(crate) fn set_damaged(&self, family: &ColumnFamily, is_damaged: bool) -> Result<()> {
-        let held = self.0.space.held.lock();
-        let off = is_damaged || held.contains(&(family.table_id, family.id));
+        let _switching = self.0.space.switching.lock();
+        let off = is_damaged || self.0.space.is_held(family);
         self.unless_dropped(family, switch_off_compactions(family, off))?;
         family.damaged.store(is_damaged, Relaxed);
         Ok(())

@@ -1,11 +1,14 @@
 //! One server's cells: opening the database, its families, and the owner's own records.
 
+mod pressure;
+mod throttle;
+
 use crate::compactions::Compactions;
 use crate::engine::{ColumnFamily, Db, Engine, Snapshot};
 use crate::reclaim::Reclaimer;
 use crate::space::Space;
 use crate::sstables::BadFiles;
-use crate::tuning::{Layout, Memory};
+use crate::tuning::{Layout, Memory, MemoryUse};
 use crate::{Batch, Retention, Table, error, open};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -66,6 +69,7 @@ pub(crate) struct Shared {
     /// Creating a family is slow, so it does not hold `families`.
     changing_families: Mutex<()>,
     syncer: Mutex<Syncer>,
+    throttle: Mutex<throttle::Throttle>,
 }
 
 impl Store {
@@ -109,6 +113,7 @@ impl Store {
             families: RwLock::new(families),
             changing_families: Mutex::new(()),
             syncer: Mutex::new(syncer),
+            throttle: Mutex::default(),
             bad_files: BadFiles::default(),
             records_are_damaged: AtomicBool::new(false),
         }));
@@ -243,6 +248,11 @@ impl Store {
     pub fn data_blocks_read(&self) -> u64 {
         let count = |ticker| self.0.database_options.get_ticker_count(ticker);
         count(Ticker::BlockCacheDataHit) + count(Ticker::BlockCacheDataMiss)
+    }
+
+    /// It takes no lock.
+    pub fn memory_use(&self) -> MemoryUse {
+        self.0.memory.in_use()
     }
 
     /// Whether a commit would wait for compaction.

@@ -30,13 +30,28 @@ pub(crate) struct Family {
 
 impl Table {
     pub(crate) fn new(store: Store, schema: TableSchema, retention: Retention, cells: Vec<Arc<ColumnFamily>>) -> Self {
+        Self::with_shared_schema(store, Arc::new(schema), retention, cells)
+    }
+
+    fn with_shared_schema(
+        store: Store,
+        schema: Arc<TableSchema>,
+        retention: Retention,
+        cells: Vec<Arc<ColumnFamily>>,
+    ) -> Self {
         let families = schema.families.iter().zip(cells).map(|(family, cells)| {
             let changes = retention.changes.iter().filter(|change| change.family_id == family.id).cloned().collect();
             let policy = Policy { rule: Rule::of(family), changes, stamp: schema.version };
             Arc::new(Family { name: intern(&family.name), cells, policy })
         });
         let families = families.collect();
-        Self(Arc::new(Parts { store, schema: Arc::new(schema), retention, families }))
+        Self(Arc::new(Parts { store, schema, retention, families }))
+    }
+
+    /// The same schema and families under another retention. It neither calls RocksDB nor waits.
+    pub fn reshaped(&self, retention: Retention) -> Self {
+        let cells = self.families().iter().map(|family| family.cells.clone()).collect();
+        Self::with_shared_schema(self.0.store.clone(), self.0.schema.clone(), retention, cells)
     }
 
     pub fn schema(&self) -> &Arc<TableSchema> {

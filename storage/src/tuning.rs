@@ -23,6 +23,25 @@ const FAMILIES_WITH_MEMTABLE_FILTER: usize = 16;
 const UNBOUND_OPTIONS: &str =
     "memtable_max_range_deletions=256;block_based_table_factory={prepopulate_block_cache=kFlushAndCompaction}";
 
+/// RocksDB delays the writes to all families when one has so many level-0 files. `Store::write_limits` stops that one
+/// table far sooner. The distance lets a family whose compactions were held catch up without stalling the others.
+pub const STALLING_LEVEL0_FILES: u64 = 1024;
+/// The same for the memtables that wait for their flush.
+pub const STALLING_MEMTABLES: u64 = 7;
+/// The same for RocksDB's estimate of the bytes that compactions have yet to rewrite.
+pub const STALLING_COMPACTION_DEBT: u64 = 64 << 30;
+/// Level 0 is compacted when it has so many files.
+pub const LEVEL0_TRIGGER: u64 = 4;
+
+/// Bytes in use. The two do not overlap.
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryUse {
+    /// Data blocks, indexes and Bloom filters.
+    pub block_cache: u64,
+    /// Also those that are being flushed, or that a reader still holds.
+    pub memtables: u64,
+}
+
 /// How the memory budget is spent.
 pub struct Memory {
     /// Blocks, indexes and Bloom filters. Memtables are charged to it too.
@@ -67,7 +86,17 @@ impl Memory {
         options
     }
 
-    fn memtable_bytes(&self) -> usize {
+    pub fn in_use(&self) -> MemoryUse {
+        let memtables = self.memtables.get_usage() as u64;
+        MemoryUse { block_cache: (self.cache.get_usage() as u64).saturating_sub(memtables), memtables }
+    }
+
+    /// For all memtables together. RocksDB flushes to stay within it, but makes no writer wait.
+    pub fn memtable_budget(&self) -> u64 {
+        self.memtable_budget as u64
+    }
+
+    pub fn memtable_bytes(&self) -> usize {
         (self.memtable_budget / 3).clamp(MIB, 128 * MIB).min(self.sizes.memtable() as usize)
     }
 
@@ -100,13 +129,15 @@ impl Memory {
         options.set_write_buffer_size(memtable);
         options.set_memtable_whole_key_filtering(true);
         options.set_memtable_prefix_bloom_ratio(memtable_filter_bytes as f64 / memtable as f64);
-        options.set_max_write_buffer_number(4);
+        options.set_max_write_buffer_number(STALLING_MEMTABLES as i32 + 1);
         options.set_arena_block_size(64 * KIB);
         options.set_max_bytes_for_level_base(self.base_level_bytes());
         options.set_target_file_size_base(self.sizes.file());
         options.set_max_compaction_bytes(self.sizes.compaction());
-        options.set_level_zero_slowdown_writes_trigger(32);
-        options.set_level_zero_stop_writes_trigger(48);
+        options.set_level_zero_file_num_compaction_trigger(LEVEL0_TRIGGER as i32);
+        options.set_level_zero_slowdown_writes_trigger(STALLING_LEVEL0_FILES as i32);
+        options.set_level_zero_stop_writes_trigger(2 * STALLING_LEVEL0_FILES as i32);
+        options.set_soft_pending_compaction_bytes_limit(STALLING_COMPACTION_DEBT as usize);
         options.set_max_sequential_skip_in_iterations(2);
 
         options.set_enable_blob_files(true);
