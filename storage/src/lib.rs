@@ -38,4 +38,4 @@ pub use survey::Survey;
 pub use sweep::Expired;
 pub use table::Table;
 pub use transfer::Parts;
-pub use write::{Batch, Mutated};
+pub use write::{Batch, ColdRow, Mutated, Stepped};

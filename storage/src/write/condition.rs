@@ -1,18 +1,12 @@
 //! The test that a conditional mutation makes, on the row as the batch has left it.
 
 use super::Batch;
-use super::column::Column;
-use super::row::Row;
 use crate::Table;
-use crate::cursor::{Cells, WideCells};
 use crate::engine::Effort;
 use crate::filter::{Matcher, Order, Test};
 use crate::read::{Budget, Plan, RowReader, Want};
-use crate::value::Version;
 use bytes::Bytes;
-use rangebase_proto::{
-    Code, ColumnCheck, Condition, Error, Result, Selection, TimeRange, column_check, condition, key_after,
-};
+use rangebase_proto::{Code, ColumnCheck, Condition, Error, Result, Selection, TimeRange, column_check, condition};
 
 /// A condition holds up every write on its server, and on those of its replicas.
 const FILTER_WORK: u64 = 1_000_000;
@@ -54,9 +48,7 @@ pub fn check(
     }
     for (index, family) in table.families().iter().enumerate() {
         if !reader.is_settled() {
-            let row = &*batch.row(family, key, now)?;
-            let mut cells =
-                HeldCells { row, stored: row.stored_cells(family), current: Default::default(), version: 0 };
+            let mut cells = batch.row(family, key, now)?.cells();
             reader.read_family(index, key, &mut cells, None)?;
         }
     }
@@ -89,7 +81,7 @@ fn check_column(
         Ok(prepared) => prepared,
         Err(refusal) => return Ok(Outcome::Refused(refusal)),
     };
-    let cell = batch.row(family, key, now)?.edit(&check.qualifier, now, |column| column.newest(time_range))?;
+    let cell = batch.row(family, key, now)?.newest(&check.qualifier, time_range, now)?;
     let value = cell.as_ref().map(|cell| &cell.value[..]);
     let holds = match kind {
         Compare => value.zip(comparison).is_some_and(|(value, comparison)| comparison.passes(value)),
@@ -99,44 +91,4 @@ fn check_column(
         PresentAndNotEmpty => value.is_some_and(|value| !value.is_empty()),
     };
     Ok(if holds { Outcome::Holds { checked: cell.map(|cell| cell.timestamp) } } else { Outcome::Fails })
-}
-
-/// The cells of a row in a batch: the stored ones, under the batch's edits.
-struct HeldCells<'a> {
-    row: &'a Row,
-    stored: Option<WideCells<'a>>,
-    current: (Bytes, Column),
-    version: usize,
-}
-
-impl Cells for HeldCells<'_> {
-    const UNBOUNDED: bool = false;
-
-    fn seek(&mut self, qualifier: &[u8]) -> Result<bool> {
-        let found = self.row.column_from(&mut self.stored, qualifier)?;
-        let more = found.is_some();
-        (self.current, self.version) = (found.unwrap_or_default(), 0);
-        Ok(more)
-    }
-
-    fn next_column(&mut self) -> Result<bool> {
-        self.seek(&key_after(&self.current.0))
-    }
-
-    fn next_version(&mut self, _wanted: i64) -> Result<()> {
-        self.version += 1;
-        Ok(())
-    }
-
-    fn qualifier(&self) -> &[u8] {
-        &self.current.0
-    }
-
-    fn stamp(&self) -> u64 {
-        self.current.1.stamp
-    }
-
-    fn version(&self) -> Option<Version<'_>> {
-        self.current.1.versions.get(self.version).map(|held| held.version())
-    }
 }

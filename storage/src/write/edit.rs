@@ -13,7 +13,7 @@ use rangebase_proto::{Cell, Code, Edit, Error, Mutation, REGION_TIME, Result, Wr
 /// Each may read every cell of the row.
 const TIMED_DELETES: usize = 256;
 
-fn spans_columns(edit: &Edit) -> bool {
+pub fn spans_columns(edit: &Edit) -> bool {
     matches!(edit.kind(), Kind::DeleteRow | Kind::DeleteFamily | Kind::DeleteFamilyVersion)
 }
 
@@ -26,7 +26,7 @@ pub fn touches(edit: &Edit, family: &Family) -> bool {
 }
 
 pub fn apply(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64) -> Result<Mutated> {
-    let unchanged = |result| Ok(Mutated { result, bytes_added: 0 });
+    let unchanged = |result| Ok(Mutated { result, bytes_added: 0, remainder: None });
     if let Err(refusal) = check_edits(table, &mutation.edits) {
         return unchanged(Err(refusal));
     }
@@ -57,7 +57,7 @@ pub fn apply(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
                 _ => batch.locate(family, &key, now)?,
             };
             located = Some((family, index));
-            let row = &mut batch.rows[index];
+            let row = batch.open(index);
             if needs_undo {
                 undo.save(index, row, Some(&edit.qualifier).filter(|_| !spans_columns(edit)));
             }
@@ -70,13 +70,13 @@ pub fn apply(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
             match outcome {
                 Ok(cell) => cells.extend(cell),
                 Err(refusal) => {
-                    undo.restore(&mut batch.rows);
+                    undo.restore(batch);
                     return unchanged(Err(refusal));
                 }
             }
         }
     }
-    Ok(Mutated { result: Ok(WriteResult { cells, ..Default::default() }), bytes_added })
+    Ok(Mutated { result: Ok(WriteResult { cells, ..Default::default() }), bytes_added, remainder: None })
 }
 
 fn check_edits(table: &Table, edits: &[Edit]) -> Result<()> {

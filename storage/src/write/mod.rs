@@ -1,8 +1,10 @@
 //! Applies mutations, range deletes and sweeps. The outcome depends on the stored cells, the request and `now` alone.
 
+mod cells;
 mod column;
 mod condition;
 mod edit;
+mod prefetch;
 mod row;
 mod undo;
 
@@ -12,6 +14,7 @@ use crate::sweep::Sweep;
 use crate::table::Family;
 use crate::{Store, Table, error, key};
 use bytes::Bytes;
+pub use prefetch::ColdRow;
 use prost::Message;
 use rangebase_proto::{KeyRange, Mutation, Result, WriteResult, level};
 use rocksdb::WriteBatch;
@@ -34,7 +37,15 @@ pub struct Batch<'a> {
     level: u32,
     /// What that entry's mutations have cost so far. It is the same on every replica.
     work: u64,
+    /// The memory of the deleted ranges, and of all rows but the open one.
+    settled_bytes: usize,
+    /// The only row that may be changing.
+    open_row: Option<usize>,
+    step_bytes: usize,
 }
+
+/// What a range tombstone counts as. It is small, but every later row of the batch is compared with it.
+const RANGE_BYTES: usize = 1024;
 
 type FamilyId = (u64, u64);
 
@@ -47,6 +58,14 @@ pub struct Mutated {
     /// An error here is a refusal, the same on every replica, which changed nothing.
     pub result: Result<WriteResult>,
     pub bytes_added: i64,
+    /// What is left for [`Batch::step`]. The result is final all the same.
+    pub remainder: Option<Bytes>,
+}
+
+#[derive(Debug)]
+pub struct Stepped {
+    pub bytes_added: i64,
+    pub remainder: Option<Bytes>,
 }
 
 impl<'a> Batch<'a> {
@@ -60,6 +79,9 @@ impl<'a> Batch<'a> {
             bytes_cleaned: 0,
             level: level::FIRST,
             work: 0,
+            settled_bytes: 0,
+            open_row: None,
+            step_bytes: usize::MAX,
         }
     }
 
@@ -73,31 +95,14 @@ impl<'a> Batch<'a> {
         (self.level, self.work)
     }
 
-    /// Reads the rows that these mutations will need, in one call for each family.
-    pub fn prefetch<'r>(&mut self, table: &Table, rows: impl Iterator<Item = &'r Mutation>) -> Result<()> {
-        let mutations: Vec<_> = rows.collect();
-        if mutations.len() < 2 {
-            return Ok(());
-        }
-        for family in table.families() {
-            let touching =
-                mutations.iter().filter(|mutation| mutation.edits.iter().any(|edit| edit::touches(edit, family)));
-            let mut keys: Vec<_> = touching.map(|mutation| table.schema().placement_key(&mutation.row)).collect();
-            keys.retain(|row| !self.index.contains_key(&(id(family), row.clone())) && !self.is_deleted(family, row));
-            if keys.is_empty() {
-                continue;
-            }
-            keys.sort_unstable();
-            keys.dedup();
-            self.rows.reserve(keys.len());
-            self.index.reserve(keys.len());
-            let heads: Vec<_> = keys.iter().map(|row| key::head(row)).collect();
-            let values = self.store.db().batched_multi_get_cf(family.cells.handle(), &heads, true);
-            for ((row, head), value) in keys.into_iter().zip(heads).zip(values) {
-                self.hold(Row::new(family.clone(), row, head, value.map_err(error::engine)?.as_deref())?);
-            }
-        }
-        Ok(())
+    /// About how much memory the batch holds, with what its commit will build.
+    pub fn bytes(&self) -> usize {
+        self.writes.size_in_bytes() + self.settled_bytes + self.open_row.map_or(0, |index| self.rows[index].bytes())
+    }
+
+    /// Lets a mutation stop once it has read or built about `step_bytes`, and leave a remainder for [`Self::step`].
+    pub fn allow_steps(&mut self, step_bytes: usize) {
+        self.step_bytes = step_bytes;
     }
 
     /// An error is a failure of the store, after which the batch must be dropped.
@@ -105,6 +110,12 @@ impl<'a> Batch<'a> {
         let mut mutated = edit::apply(self, table, mutation, now)?;
         mutated.bytes_added -= std::mem::take(&mut self.bytes_cleaned);
         Ok(mutated)
+    }
+
+    /// Goes on with a mutation that left a `remainder`. The other arguments are those of [`Self::mutate`], and nothing
+    /// else may have written to the row since. Until the last step is committed, the row is not fit to be read.
+    pub fn step(&mut self, _table: &Table, _mutation: &Mutation, _now: i64, _remainder: &[u8]) -> Result<Stepped> {
+        Err(error::corrupt("remainder of a mutation"))
     }
 
     pub fn delete_range(&mut self, table: &Table, range: &KeyRange) -> Result<()> {
@@ -115,8 +126,12 @@ impl<'a> Batch<'a> {
         for family in table.families() {
             self.store.0.reclaimer.clear(&mut self.writes, &family.cells, &low, &high);
             self.deleted_ranges.push((id(family), range.clone()));
-            for row in self.rows.iter_mut().filter(|row| id(&row.family) == id(family) && range.contains(&row.key)) {
-                *row = Row::new(family.clone(), row.key.clone(), key::head(&row.key), None)?;
+            self.settled_bytes += RANGE_BYTES;
+        }
+        for index in 0..self.rows.len() {
+            let row = &self.rows[index];
+            if row.family.cells.table_id == table.schema().id && range.contains(&row.key) {
+                *self.open(index) = Row::new(row.family.clone(), row.key.clone(), key::head(&row.key), None)?;
             }
         }
         Ok(())
@@ -180,29 +195,42 @@ impl<'a> Batch<'a> {
 
     fn hold(&mut self, row: Row) -> usize {
         self.index.insert((id(&row.family), row.key.clone()), self.rows.len());
+        self.settled_bytes += row.bytes();
         self.rows.push(row);
         self.rows.len() - 1
     }
 
-    /// The index in `rows` of the row with this placement key, which is read if need be.
+    /// Every change to a row goes through here, which keeps `bytes` true without a walk over the rows.
+    fn open(&mut self, index: usize) -> &mut Row {
+        if self.open_row != Some(index) {
+            self.settled_bytes += self.open_row.replace(index).map_or(0, |last| self.rows[last].bytes());
+            self.settled_bytes -= self.rows[index].bytes();
+        }
+        &mut self.rows[index]
+    }
+
+    /// The index in `rows` of the row with this placement key.
+    fn find_or_read(&mut self, family: &Arc<Family>, row: &Bytes, view: View<'_>) -> Result<usize> {
+        if let Some(&index) = self.index.get(&(id(family), row.clone())) {
+            return Ok(index);
+        }
+        let head = key::head(row);
+        let value = if self.is_deleted(family, row) { None } else { view.get(&family.cells, &head)? };
+        Ok(self.hold(Row::new(family.clone(), row.clone(), head, value.as_deref())?))
+    }
+
+    /// As `find_or_read`, and brings the row under the family's schema.
     fn locate(&mut self, family: &Arc<Family>, row: &Bytes, now: i64) -> Result<usize> {
-        let index = match self.index.get(&(id(family), row.clone())) {
-            Some(&index) => index,
-            None => {
-                let head = key::head(row);
-                let value = if self.is_deleted(family, row) { None } else { View::LATEST.get(&family.cells, &head)? };
-                self.hold(Row::new(family.clone(), row.clone(), head, value.as_deref())?)
-            }
-        };
-        let row = &mut self.rows[index];
+        let index = self.find_or_read(family, row, View::LATEST)?;
+        let row = self.open(index);
         let size = row.size();
         row.attach(family, now);
-        self.bytes_cleaned += size - row.size();
+        self.bytes_cleaned += size - self.rows[index].size();
         Ok(index)
     }
 
     fn row(&mut self, family: &Arc<Family>, row: &Bytes, now: i64) -> Result<&mut Row> {
         let index = self.locate(family, row, now)?;
-        Ok(&mut self.rows[index])
+        Ok(self.open(index))
     }
 }

@@ -7,7 +7,7 @@ use crate::table::Family;
 use crate::value::{self, ColumnHeader, Head, Totals};
 use crate::{Store, error, key};
 use bytes::Bytes;
-use rangebase_proto::{Result, key_after};
+use rangebase_proto::{Result, TimeRange, key_after};
 use rocksdb::WriteBatch;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -16,6 +16,9 @@ use std::sync::Arc;
 
 /// Past so many cells, a row is deleted with a range tombstone. Those are too costly for reads to use on every row.
 const POINT_DELETES: u64 = 1_000;
+
+/// The memory of a held cell, beyond its strings.
+const CELL_BYTES: usize = 200;
 
 #[derive(Clone)]
 pub struct Row {
@@ -33,6 +36,8 @@ pub struct Row {
     changed: bool,
     /// No column of a row that is not partial has an older stamp.
     stamp: u64,
+    /// The memory of the columns that a partial row has read or written.
+    column_bytes: usize,
 }
 
 impl Row {
@@ -70,6 +75,7 @@ impl Row {
             tally,
             changed: false,
             stamp: row_stamp,
+            column_bytes: 0,
         })
     }
 
@@ -97,6 +103,35 @@ impl Row {
         if self.tally.totals.cells == 0 { 0 } else { (self.key.len() as u64 + self.tally.totals.bytes) as i64 }
     }
 
+    /// About how much memory it takes, with what its commit will build.
+    pub fn bytes(&self) -> usize {
+        let Totals { cells, bytes, .. } = self.tally.totals;
+        let per_cell = CELL_BYTES + self.head.len();
+        let held = if self.partial { self.column_bytes } else { cells as usize * per_cell + 2 * bytes as usize };
+        let deleted = if self.stored_wide && !self.partial { self.stored.cells.min(POINT_DELETES) } else { 0 };
+        size_of::<Self>() + 3 * self.head.len() + held + deleted as usize * per_cell
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.partial
+    }
+
+    /// Holds a column of a partial row, for an edit that is to come.
+    pub fn read_column(&mut self, qualifier: &Bytes, view: View<'_>) -> Result<()> {
+        if let Entry::Vacant(entry) = self.columns.entry(qualifier.clone()) {
+            let mut cells = WideCells::new(view, &self.family.cells, self.head.clone());
+            cells.find(qualifier)?;
+            entry.insert(Column::stored(&cells));
+            self.column_bytes += CELL_BYTES + cells.version().map_or(0, |newest| 2 * newest.value.len());
+        }
+        Ok(())
+    }
+
+    /// The column's newest live version within `range`.
+    pub fn newest(&mut self, qualifier: &Bytes, range: Option<TimeRange>, now: i64) -> Result<Option<Held>> {
+        self.edit(qualifier, now, |column| column.newest(range))
+    }
+
     pub fn edit<T>(
         &mut self,
         qualifier: &Bytes,
@@ -115,6 +150,9 @@ impl Row {
         let (family, row, head, tally) = (&*self.family, &self.key[..], &self.head[..], &mut self.tally);
         let result = edit(&mut Editor { family, row, head, qualifier, column, tally, now });
         self.changed |= column.changed;
+        let newest = column.versions.front().map_or(0, |newest| newest.value.len());
+        self.column_bytes +=
+            column.versions.len().clamp(1, 3) * (CELL_BYTES + head.len() + qualifier.len() + 2 * newest);
         result
     }
 
@@ -129,6 +167,7 @@ impl Row {
             Editor { family, row, head, qualifier: &qualifier, column: &mut column, tally, now }.retain(&keep)?;
             if column.changed {
                 self.changed = true;
+                self.column_bytes += CELL_BYTES + self.head.len() + 2 * qualifier.len();
                 self.columns.insert(qualifier, column);
             }
         }

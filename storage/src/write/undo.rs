@@ -1,5 +1,6 @@
 //! Takes back the edits of a mutation that is refused halfway.
 
+use super::Batch;
 use super::column::{Column, Tally};
 use super::row::Row;
 use bytes::Bytes;
@@ -30,9 +31,9 @@ impl<'a> Undo<'a> {
         self.saved.push((index, saved));
     }
 
-    pub fn restore(self, rows: &mut [Row]) {
+    pub fn restore(self, batch: &mut Batch<'_>) {
         for (index, saved) in self.saved.into_iter().rev() {
-            let row = &mut rows[index];
+            let row = batch.open(index);
             match saved {
                 Saved::Row(saved) => *row = *saved,
                 Saved::Column(qualifier, column, tally) => {

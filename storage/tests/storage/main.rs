@@ -3,6 +3,7 @@
 mod edits;
 mod filters;
 mod model;
+mod prefetch;
 mod random;
 mod scans;
 mod scenarios;

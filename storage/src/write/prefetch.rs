@@ -1,0 +1,141 @@
+//! Reads ahead the rows that mutations will need, so that applying them does not wait for the disk.
+
+use super::row::Row;
+use super::{Batch, edit, id};
+use crate::engine::{ColumnFamily, Effort, View};
+use crate::table::Family;
+use crate::value::Head;
+use crate::{Table, error, key};
+use bytes::Bytes;
+use rangebase_proto::{Mutation, Result, condition};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+/// Of a wide row, so many of the columns that one mutation names are read ahead, and about so many bytes.
+const COLUMNS: usize = 32;
+const COLUMN_BYTES: usize = 1 << 20;
+
+const CACHED: View<'static> = View { snapshot: None, effort: Effort::Quick };
+
+/// A row of one family that cannot be read without the disk.
+pub struct ColdRow {
+    cells: Arc<ColumnFamily>,
+    head: Vec<u8>,
+    qualifiers: Vec<Bytes>,
+}
+
+impl ColdRow {
+    /// Blocks while it reads the row into the block cache. Errors are left for the mutation's own read to meet.
+    pub fn fetch(self) {
+        let Ok(Some(head)) = View::LATEST.get(&self.cells, &self.head) else { return };
+        if !matches!(Head::decode(&head), Ok(Head::Wide(_))) {
+            return;
+        }
+        let mut bytes = 0;
+        for qualifier in &self.qualifiers {
+            let newest = key::in_column(&key::column(&self.head, qualifier), key::NEWEST);
+            let Ok(value) = View::LATEST.get(&self.cells, &newest) else { return };
+            bytes += value.map_or(0, |value| value.len());
+            if bytes >= COLUMN_BYTES {
+                return;
+            }
+        }
+    }
+}
+
+impl Batch<'_> {
+    /// Reads the rows that these mutations will need, in one call for each family.
+    pub fn prefetch<'r>(&mut self, table: &Table, rows: impl Iterator<Item = &'r Mutation>) -> Result<()> {
+        let mutations: Vec<_> = rows.collect();
+        if mutations.len() < 2 {
+            return Ok(());
+        }
+        for family in table.families() {
+            let touching = mutations.iter().filter(|mutation| needs(mutation, family));
+            let mut keys: Vec<_> = touching.map(|mutation| table.schema().placement_key(&mutation.row)).collect();
+            keys.retain(|row| !self.index.contains_key(&(id(family), row.clone())) && !self.is_deleted(family, row));
+            if keys.is_empty() {
+                continue;
+            }
+            keys.sort_unstable();
+            keys.dedup();
+            self.rows.reserve(keys.len());
+            self.index.reserve(keys.len());
+            let heads: Vec<_> = keys.iter().map(|row| key::head(row)).collect();
+            let values = self.store.db().batched_multi_get_cf(family.cells.handle(), &heads, true);
+            for ((row, head), value) in keys.into_iter().zip(heads).zip(values) {
+                self.hold(Row::new(family.clone(), row, head, value.map_err(error::engine)?.as_deref())?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes from memory the rows that these mutations will need, and returns those that need the disk. It stops
+    /// looking once the two come to `room_bytes`.
+    ///
+    /// A value in a blob file is never cached, so a row may be cold again right after its fetch.
+    pub fn prefetch_cached<'r>(
+        &mut self,
+        table: &Table,
+        mutations: impl IntoIterator<Item = &'r Mutation>,
+        room_bytes: usize,
+    ) -> Result<Vec<ColdRow>> {
+        let limit = self.bytes().saturating_add(room_bytes);
+        let (mut cold, mut listed, mut cold_bytes) = (Vec::new(), HashSet::new(), 0);
+        for mutation in mutations {
+            let row = table.schema().placement_key(&mutation.row);
+            for family in table.families().iter().filter(|family| needs(mutation, family)) {
+                if self.bytes() + cold_bytes >= limit {
+                    return Ok(cold);
+                }
+                match self.take_cached(family, &row, mutation, limit) {
+                    Err(stop) if error::gave_up(&stop) => {}
+                    taken => {
+                        taken?;
+                        continue;
+                    }
+                }
+                let qualifiers: Vec<_> = named_columns(mutation, family).cloned().collect();
+                if listed.insert((family.cells.id, row.clone(), qualifiers.clone())) {
+                    cold_bytes += size_of::<ColdRow>() + row.len() + size_of_val(&qualifiers[..]);
+                    cold.push(ColdRow { cells: family.cells.clone(), head: key::head(&row), qualifiers });
+                }
+            }
+        }
+        Ok(cold)
+    }
+
+    /// Gives up at the first key that is not in memory.
+    ///
+    /// It makes one lookup for each key. RocksDB's MultiGet will not do: told to stay off the disk, it reports a key
+    /// in an uncached block as found, with an empty value.
+    fn take_cached(&mut self, family: &Arc<Family>, row: &Bytes, mutation: &Mutation, limit: usize) -> Result<()> {
+        let index = self.find_or_read(family, row, CACHED)?;
+        if self.rows[index].is_partial() {
+            for qualifier in named_columns(mutation, family) {
+                if self.bytes() < limit {
+                    self.open(index).read_column(qualifier, CACHED)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn needs(mutation: &Mutation, family: &Family) -> bool {
+    let is_tested = |kind: &condition::Kind| match kind {
+        condition::Kind::Column(check) => check.family == family.name,
+        condition::Kind::Filter(_) => true,
+    };
+    mutation.edits.iter().any(|edit| edit::touches(edit, family))
+        || mutation.condition.as_ref().and_then(|condition| condition.kind.as_ref()).is_some_and(is_tested)
+}
+
+fn named_columns<'a>(mutation: &'a Mutation, family: &'a Family) -> impl Iterator<Item = &'a Bytes> {
+    let tested = match mutation.condition.as_ref().and_then(|condition| condition.kind.as_ref()) {
+        Some(condition::Kind::Column(check)) if check.family == family.name => Some(&check.qualifier),
+        _ => None,
+    };
+    let edited = mutation.edits.iter().filter(|edit| edit.family == family.name && !edit::spans_columns(edit));
+    tested.into_iter().chain(edited.map(|edit| &edit.qualifier)).take(COLUMNS)
+}

@@ -1,0 +1,52 @@
+//! Reading ahead from memory alone.
+
+use crate::support::{Replica, *};
+use rangebase_proto::Mutation;
+
+const ROWS: usize = 200;
+
+fn increments() -> Vec<Mutation> {
+    (0..ROWS).map(|row| mutation(format!("{row:03}"), [increment("f:n", 1)])).collect()
+}
+
+/// Each counter is 2, in a newer file than its 1, and no data block is cached.
+fn cold_counters(packed_cells: usize) -> Replica {
+    let replica = Replica::new(schema(vec![family(1, "f", 1)]), packed_cells);
+    for now in [1, 2] {
+        for row in 0..ROWS {
+            replica.write(format!("{row:03}"), [increment("f:n", 1), put("f:pad", now, noise(row as u64, 500))], now);
+        }
+        replica.store.flush_table(1).unwrap();
+    }
+    replica.restart()
+}
+
+#[test]
+fn uncached_rows_come_back_cold_and_are_never_taken_for_absent_or_older() {
+    for (packed_cells, fetches) in [(PACKED, true), (PACKED, false), (WIDE, true), (WIDE, false)] {
+        let (replica, mutations) = (cold_counters(packed_cells), increments());
+        let mut batch = replica.store.batch();
+        let cold = batch.prefetch_cached(&replica.table, mutations.iter().chain(&mutations), usize::MAX).unwrap();
+        assert_eq!(cold.len(), ROWS);
+        assert_eq!(batch.prefetch_cached(&replica.table, &mutations[..1], usize::MAX).unwrap().len(), 1);
+        if fetches {
+            std::thread::spawn(move || cold.into_iter().for_each(|row| row.fetch())).join().unwrap();
+            assert!(batch.prefetch_cached(&replica.table, &mutations, usize::MAX).unwrap().is_empty());
+        }
+        let blocks = replica.store.data_blocks_read();
+        for mutation in &mutations {
+            let result = batch.mutate(&replica.table, mutation, 3).unwrap().result.unwrap();
+            assert_eq!(result.cells[0].value[..], 3i64.to_be_bytes());
+        }
+        assert_eq!(replica.store.data_blocks_read() == blocks, fetches);
+    }
+}
+
+#[test]
+fn reading_ahead_stops_when_its_room_is_used() {
+    let replica = Replica::new(schema(vec![family(1, "f", 1)]), PACKED);
+    (0..ROWS).for_each(|row| _ = replica.write(format!("{row:03}"), [put("f:pad", 1, [0; 3_000])], 1));
+    let mut batch = replica.store.batch();
+    assert!(batch.prefetch_cached(&replica.table, &increments(), 50_000).unwrap().is_empty());
+    assert!((50_000..60_000).contains(&batch.bytes()), "{}", batch.bytes());
+}
