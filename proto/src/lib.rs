@@ -3,6 +3,8 @@
 //! The `.proto` files are a public interface. These Rust types are not: programs use `rangebase-client`.
 
 pub mod caller;
+pub mod fields;
+pub mod guard;
 mod keys;
 mod known_fields;
 pub mod level;

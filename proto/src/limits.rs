@@ -17,6 +17,8 @@ pub const BATCH_ITEMS: usize = 100_000;
 pub const GET_RESULT_BYTES: usize = 48 * MIB;
 /// One gRPC message, either way.
 pub const MESSAGE_BYTES: usize = 64 * MIB;
+/// What a request's lists and strings may take once decoded. An empty edit has 2 bytes on the wire, and 160 in memory.
+pub const DECODED_BYTES: usize = 64 * MIB;
 
 pub const SELECTED_COLUMNS: usize = 100_000;
 pub const SCAN_RANGES: usize = 100_000;

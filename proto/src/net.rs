@@ -126,6 +126,11 @@ impl Rights {
     }
 }
 
+/// Closes the connection of the gRPC request in whose extensions it is. Nothing else frees what HTTP/2 buffers for a
+/// caller that has stopped reading.
+#[derive(Clone)]
+pub struct Hangup(pub Arc<dyn Fn() + Send + Sync>);
+
 /// A region server in this process, which a client calls without the network.
 pub trait LocalServer: Send + Sync + 'static {
     fn call(&self, request: Request, table_name: String, rights: Rights) -> BoxFuture<'static, Response>;

@@ -42,6 +42,8 @@ struct State {
     /// In id order, each with its table's name and the size of both.
     queue: VecDeque<(Request, String, usize)>,
     waiting: HashMap<u64, oneshot::Sender<Response>>,
+    /// Requests that have left and are no longer awaited, until the server is told.
+    abandoned: Vec<u64>,
     sender: Option<Waker>,
 }
 
@@ -142,6 +144,10 @@ async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<State>>, hea
 impl State {
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
+        self.wake_sender();
+    }
+
+    fn wake_sender(&mut self) {
         if let Some(sender) = self.sender.take() {
             sender.wake();
         }
@@ -159,7 +165,8 @@ impl State {
             requests.push(request);
             table_names.push(table_name);
         }
-        RequestBatch { requests, table_names }
+        let abandoned = self.abandoned.split_off(self.abandoned.len().saturating_sub(BATCH_REQUESTS));
+        RequestBatch { requests, table_names, abandoned }
     }
 }
 
@@ -193,7 +200,7 @@ impl Stream for Batches {
         let mut state = state.lock();
         match state.phase {
             Phase::Broken { .. } => return Poll::Ready(None),
-            Phase::Open if !state.queue.is_empty() => {
+            Phase::Open if !state.queue.is_empty() || !state.abandoned.is_empty() => {
                 if std::mem::take(gathered) {
                     return Poll::Ready(Some(state.take_batch()));
                 }
@@ -217,15 +224,22 @@ pub(super) struct Pending {
 }
 
 impl Pending {
-    /// Stops waiting, and tells whether the request had left.
+    /// Stops waiting, and tells whether the request had left. If so, the server is told, so that it can stop a read.
     pub fn withdraw(&mut self) -> Source {
         self.settled = true;
         let mut state = self.state.lock();
-        state.waiting.remove(&self.id);
+        let was_unanswered = state.waiting.remove(&self.id).is_some();
         if let Ok(place) = state.queue.binary_search_by_key(&self.id, |(request, ..)| request.id) {
             state.queue.remove(place);
         }
-        if self.id <= state.sent_through { Source::Lost } else { Source::Unsent }
+        if self.id > state.sent_through {
+            return Source::Unsent;
+        }
+        if was_unanswered {
+            state.abandoned.push(self.id);
+            state.wake_sender();
+        }
+        Source::Lost
     }
 }
 

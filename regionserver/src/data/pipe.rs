@@ -118,7 +118,7 @@ impl Pipe {
             }
             match requests.poll_next_unpin(context) {
                 Poll::Ready(Some(batch)) => {
-                    let RequestBatch { requests, table_names } = batch?;
+                    let RequestBatch { requests, table_names, .. } = batch?;
                     if !table_names.is_empty() && table_names.len() != requests.len() {
                         return Err(Error::invalid("a batch needs one table name for each request, or none").into());
                     }

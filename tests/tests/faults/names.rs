@@ -48,7 +48,11 @@ async fn keys(table: &Table, scan: Scan) -> Vec<String> {
 async fn write_during(node: &Node, table_id: u64, write: Write, meanwhile: impl Future<Output = ()>) -> response::Kind {
     let request = Request { id: 1, table_id, kind: Some(request::Kind::Write(write)) };
     // The second is refused at once, which shows that the first has been read.
-    let batch = RequestBatch { requests: vec![request, Request::default()], table_names: vec![TABLE.into(); 2] };
+    let batch = RequestBatch {
+        requests: vec![request, Request::default()],
+        table_names: vec![TABLE.into(); 2],
+        abandoned: Vec::new(),
+    };
     let mut data = DataClient::new(Dialer::default().dial(&node.address()).unwrap());
     let mut answers = data.pipe(futures::stream::iter([batch])).await.unwrap().into_inner();
     let mut responses = answers.message().await.unwrap().unwrap().responses;
