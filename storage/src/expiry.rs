@@ -5,8 +5,11 @@
 
 use crate::retention::{Change, Rule};
 use std::cell::Cell;
+use std::collections::BinaryHeap;
 
 pub const NEVER: i64 = i64::MAX;
+/// Below every timestamp. See [`Sieve::tail`].
+pub const NO_TAIL: i64 = -1;
 
 /// A family's settings in one region.
 pub struct Policy {
@@ -60,28 +63,58 @@ struct Stage {
     /// Newer versions that outlast the family's TTL of the version in hand, up to `min_versions`.
     outlasting: u32,
     /// When the other newer versions expire by their own TTLs.
-    expiries: Vec<i64>,
+    expiries: BinaryHeap<i64>,
 }
 
 impl Stage {
     fn new(rule: Rule, at: i64) -> Self {
-        Self { rule, at, kept: 0, outlasting: 0, expiries: Vec::new() }
+        Self { rule, at, kept: 0, outlasting: 0, expiries: BinaryHeap::new() }
+    }
+
+    /// Whether `min_versions` keeps the next version past `family_expiry`. That is judged as of the moment when its
+    /// time runs out: newer versions that expire later do not bring it back.
+    #[inline]
+    fn protects(&mut self, family_expiry: i64) -> bool {
+        if self.outlasting >= self.rule.min_versions || self.rule.ttl_ms.is_none() {
+            return false;
+        }
+        while self.expiries.peek().is_some_and(|&newer| newer > family_expiry) {
+            self.expiries.pop();
+            self.outlasting += 1;
+        }
+        self.outlasting < self.rule.min_versions
+    }
+
+    fn note_protected(&mut self, own_expiry: i64) {
+        self.expiries.push(own_expiry);
+        // The latest count first, and once so many have, the others cannot matter.
+        let needed = (self.rule.min_versions - self.outlasting) as usize;
+        if self.expiries.len() > 2 * needed + 2 {
+            let latest: Vec<_> = std::iter::from_fn(|| self.expiries.pop()).take(needed).collect();
+            self.expiries.clear();
+            self.expiries.extend(latest);
+        }
+    }
+
+    /// As [`Sieve::tail`], for this rule alone.
+    fn tail(&mut self, timestamp: i64, left: u64) -> Option<i64> {
+        if self.kept >= self.rule.max_versions {
+            return Some(timestamp);
+        }
+        if self.protects(expiry(timestamp, self.rule.ttl_ms)) {
+            return None;
+        }
+        let last_expired = |ttl| self.at.saturating_sub_unsigned(ttl).saturating_sub(1);
+        let tail = self.rule.ttl_ms.map_or(NO_TAIL, last_expired).max(NO_TAIL).min(timestamp);
+        (tail == timestamp || u64::from(self.kept) + left <= self.rule.max_versions.into()).then_some(tail)
     }
 
     #[inline]
     fn admit(&mut self, timestamp: i64, own_expiry: i64, latest_expiry: Option<&Cell<i64>>) -> Option<i64> {
         let mut family_expiry = expiry(timestamp, self.rule.ttl_ms);
-        if family_expiry != NEVER && self.outlasting < self.rule.min_versions {
-            // Judged as of the moment when its time runs out: newer versions that expire later do not bring it back.
-            let waiting = self.expiries.len();
-            self.expiries.retain(|&newer| newer <= family_expiry);
-            self.outlasting += (waiting - self.expiries.len()) as u32;
-            if self.outlasting < self.rule.min_versions {
-                self.expiries.push(own_expiry);
-                family_expiry = NEVER;
-            }
-        } else if self.outlasting < self.rule.min_versions && self.rule.ttl_ms.is_some() {
-            self.expiries.push(own_expiry);
+        if self.protects(family_expiry) {
+            self.note_protected(own_expiry);
+            family_expiry = NEVER;
         }
         let end = own_expiry.min(family_expiry);
         if self.kept >= self.rule.max_versions {
@@ -135,5 +168,25 @@ impl<'a> Sieve<'a> {
             stage.admit(timestamp, own_expiry, None)?;
         }
         self.present.admit(timestamp, own_expiry, self.latest_expiry)
+    }
+
+    /// A column's *tail* is its oldest versions, which the family's rules have ended whatever their own TTLs. Given
+    /// that the next version has this timestamp and at most `left` are to come with it, this returns the timestamp at
+    /// which the tail begins, or `None` if more versions must be admitted to tell.
+    pub fn tail(&mut self, timestamp: i64, left: u64) -> Option<i64> {
+        let mut highest = Some(NO_TAIL);
+        for stage in self.past.iter_mut().chain([&mut self.present]) {
+            let tail = stage.tail(timestamp, left);
+            if tail == Some(timestamp) {
+                return tail;
+            }
+            highest = highest.zip(tail).map(|(highest, tail)| highest.max(tail));
+        }
+        highest
+    }
+
+    /// Above the tail, a version is dead if its own TTL has ended by this time.
+    pub fn latest_moment(&self) -> i64 {
+        self.past.iter().map(|stage| stage.at).fold(self.present.at, i64::max)
     }
 }

@@ -1,20 +1,24 @@
 //! Finds dead cells. The list goes through the Raft log, and `Batch::sweep` removes them on every replica.
 
-use crate::cursor::{Cells, PackedCells, Rows};
+use crate::cursor::{Cells, PackedCells, Rows, WideCells};
 use crate::engine::{Effort, View};
-use crate::expiry::{NEVER, Sieve};
+use crate::expiry::{NEVER, Sieve, expiry};
 use crate::read::Budget;
 use crate::survey::judge;
 use crate::table::Family;
 use crate::value::Head;
-use crate::{Table, error};
+use crate::write::{Column, Versions};
+use crate::{Table, error, key};
 use bytes::Bytes;
 use prost::Message;
 use rangebase_proto::{KeyRange, Result, key_after};
 
-/// One sweep names at most so many rows and columns, or about so many bytes of keys and doomed values.
+/// One sweep names at most so many rows and columns, or about so many bytes of the keys and values that it
+/// removes or writes again.
 const SWEEP_ITEMS: usize = 2_000;
 const SWEEP_BYTES: usize = 4 << 20;
+/// What removing a version takes, beyond its strings.
+const DELETE_BYTES: usize = 160;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Expired {
@@ -44,9 +48,46 @@ pub(crate) struct Place {
     /// Empty for all columns.
     #[prost(bytes = "bytes", repeated, tag = "3")]
     pub qualifiers: Vec<Bytes>,
+    /// Only these versions of a long column. A replica that does not know this field sweeps them all.
+    #[prost(message, optional, tag = "4")]
+    pub window: Option<Window>,
 }
 
-struct Search {
+/// Timestamps, with both ends.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Window {
+    #[prost(int64, tag = "1")]
+    pub oldest: i64,
+    #[prost(int64, tag = "2")]
+    pub newest: i64,
+}
+
+/// Where a search goes on.
+#[derive(Clone, PartialEq, Message)]
+struct Resume {
+    #[prost(uint64, tag = "1")]
+    family_id: u64,
+    #[prost(bytes = "bytes", tag = "2")]
+    row: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    qualifier: Bytes,
+    /// Set if that column did not fit into one search.
+    #[prost(message, optional, tag = "4")]
+    within: Option<Within>,
+}
+
+/// A long column is searched from the start of its dead tail to its end, and only then above the tail. In any other
+/// order a sweep could remove the versions that keep the tail dead.
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Within {
+    #[prost(bool, tag = "1")]
+    is_above_tail: bool,
+    #[prost(int64, tag = "2")]
+    timestamp: i64,
+}
+
+struct Search<'a> {
+    view: View<'a>,
     now: i64,
     budget: Budget,
     places: Vec<Place>,
@@ -60,17 +101,26 @@ struct Search {
 impl Table {
     /// Looks, with bounded work, for expired or surplus cells. `resume` is the previous call's.
     pub fn find_expired(&self, range: &KeyRange, resume: Option<Bytes>, now: i64) -> Result<Expired> {
-        let from = Place::decode(resume.unwrap_or_default()).map_err(|_| error::corrupt("place of a sweep"))?;
+        let from = Resume::decode(resume.unwrap_or_default()).map_err(|_| error::corrupt("place of a sweep"))?;
         let snapshot = self.store().snapshot();
         let view = View::of(&snapshot, Effort::Background);
         let budget = Budget::new(Effort::Background);
-        let mut search =
-            Search { now, budget, places: Vec::new(), items: 0, bytes: 0, next_expiry: NEVER, cells: 0, dead_cells: 0 };
+        let mut search = Search {
+            view,
+            now,
+            budget,
+            places: Vec::new(),
+            items: 0,
+            bytes: 0,
+            next_expiry: NEVER,
+            cells: 0,
+            dead_cells: 0,
+        };
         let mut families: Vec<_> = self.families().iter().filter(|family| family.cells.id >= from.family_id).collect();
         families.sort_by_key(|family| family.cells.id);
         let mut resume = None;
         for family in families {
-            let from = if family.cells.id == from.family_id { from.clone() } else { Place::default() };
+            let from = if family.cells.id == from.family_id { from.clone() } else { Resume::default() };
             let Some(range) = range.intersect(&KeyRange::new(from.row.clone(), "")) else { continue };
             resume = search.family(Rows::new(view, [&*family.cells].into_iter(), &range, false)?, family, &from)?;
             if resume.is_some() {
@@ -86,85 +136,140 @@ impl Table {
     }
 }
 
-impl Search {
+impl Search<'_> {
     fn is_full(&self) -> bool {
         self.items >= SWEEP_ITEMS || self.bytes >= SWEEP_BYTES || self.budget.is_spent()
     }
 
+    fn list(&mut self, family: &Family, row: &[u8], qualifiers: Vec<Bytes>, window: Option<Window>) {
+        self.bytes += row.len();
+        self.places.push(Place { family_id: family.cells.id, row: row.to_vec().into(), qualifiers, window });
+    }
+
     /// Returns where to go on, unless it came to the end.
-    fn family(&mut self, mut rows: Rows<'_>, family: &Family, from: &Place) -> Result<Option<Place>> {
-        let place = |row: &[u8], qualifiers| Place { family_id: family.cells.id, row: row.to_vec().into(), qualifiers };
+    fn family(&mut self, mut rows: Rows<'_>, family: &Family, from: &Resume) -> Result<Option<Resume>> {
+        let resume = |row: &[u8], (qualifier, within)| {
+            Ok(Some(Resume { family_id: family.cells.id, row: row.to_vec().into(), qualifier, within }))
+        };
         while let Some(row) = rows.row() {
             let sieve = Sieve::new(&family.policy, row, self.now);
             match rows.head(0)? {
                 Some(Head::Packed { stamp, cells }) => {
                     let mut dead = false;
                     judge(PackedCells::new(stamp, cells)?, sieve, |_, version, end| {
-                        dead |= self.note(version.value, end);
+                        dead |= self.note(0, version.value.len(), end);
                         true
                     })?;
                     if dead {
-                        (self.items, self.bytes) = (self.items + 1, self.bytes + row.len());
-                        self.places.push(place(row, Vec::new()));
+                        self.items += 1;
+                        self.list(family, row, Vec::new(), None);
                     }
                 }
                 Some(Head::Wide(totals)) if totals.cell_ttls || !family.policy.keeps_everything() => {
-                    let first = from.qualifiers.first().filter(|_| from.row == row).cloned().unwrap_or_default();
+                    let mut first = if from.row == row { from.qualifier.clone() } else { Bytes::new() };
+                    if let Some(within) = from.within.filter(|_| from.row == row) {
+                        if let Some(within) = self.long_column(family, row, &first, within)? {
+                            return resume(row, (first, Some(within)));
+                        }
+                        first = key_after(&first);
+                    }
                     let mut dead = Vec::new();
-                    let next = self.wide_row(rows.wide_cells(0), sieve, &first, &mut dead)?;
+                    let next = self.wide_row(rows.wide_cells(0), sieve, row, &first, &mut dead)?;
                     if !dead.is_empty() {
-                        self.bytes += row.len();
-                        self.places.push(place(row, dead));
+                        self.list(family, row, dead, None);
                     }
                     if let Some(next) = next {
-                        return Ok(Some(place(row, vec![next])));
+                        return resume(row, next);
                     }
                 }
                 _ => self.budget.spend(0),
             }
             if self.is_full() {
-                return Ok(Some(place(&key_after(row), Vec::new())));
+                return resume(&key_after(row), (Bytes::new(), None));
             }
             rows.advance()?;
         }
         Ok(None)
     }
 
-    /// Lists the columns with a dead version, and returns the qualifier to go on from, unless it came to the end.
+    /// Lists the columns with a dead version, and returns where in the row to go on, unless it came to the end.
     fn wide_row(
         &mut self,
         mut cells: impl Cells,
         mut sieve: Sieve<'_>,
+        row: &[u8],
         first: &[u8],
         dead: &mut Vec<Bytes>,
-    ) -> Result<Option<Bytes>> {
+    ) -> Result<Option<(Bytes, Option<Within>)>> {
         let mut more = cells.seek(first)?;
         while more {
-            let mut found = false;
+            let (mut found, mut newest_length, key_bytes) = (false, None, row.len() + cells.qualifier().len());
             sieve.start_column(cells.stamp());
             while let Some(version) = cells.version() {
-                found |= self.note(version.value, sieve.admit(version.timestamp, version.ttl_ms));
+                if newest_length.is_some() && self.is_full() {
+                    let within = Within { is_above_tail: false, timestamp: i64::MAX };
+                    return Ok(Some((Bytes::copy_from_slice(cells.qualifier()), Some(within))));
+                }
+                newest_length.get_or_insert(version.value.len());
+                found |= self.note(key_bytes, version.value.len(), sieve.admit(version.timestamp, version.ttl_ms));
                 cells.next_version(i64::MAX)?;
             }
             if found {
-                (self.items, self.bytes) = (self.items + 1, self.bytes + cells.qualifier().len());
+                // The newest version counts the older ones, so it is written again.
+                (self.items, self.bytes) = (self.items + 1, self.bytes + newest_length.unwrap_or(0));
                 dead.push(Bytes::copy_from_slice(cells.qualifier()));
             }
             if self.is_full() {
-                return Ok(Some(key_after(cells.qualifier())));
+                return Ok(Some((key_after(cells.qualifier()), None)));
             }
             more = cells.next_column()?;
         }
         Ok(None)
     }
 
+    /// Lists one window of the column if it holds a dead version, and returns where to go on, unless it came to the end.
+    fn long_column(&mut self, family: &Family, row: &[u8], qualifier: &Bytes, from: Within) -> Result<Option<Within>> {
+        let (head, mut sieve) = (key::head(row), Sieve::new(&family.policy, row, self.now));
+        let mut cells = WideCells::new(self.view, &family.cells, head.clone());
+        cells.find(qualifier)?;
+        let column = Column::stored(&cells);
+        let tail = Versions::new(self.view, &family.cells, &head).find_tail(&column, qualifier, &mut sieve, |_| ())?;
+        let expired_by = sieve.latest_moment();
+        // However long that took, the window must be worth it.
+        self.budget = Budget::new(Effort::Background);
+
+        let mut versions = Versions::new(self.view, &family.cells, &head);
+        versions.skip_to(if from.is_above_tail { from.timestamp } else { from.timestamp.min(tail) });
+        let mut next = (!from.is_above_tail).then_some(Within { is_above_tail: true, timestamp: i64::MAX });
+        let mut window: Option<Window> = None;
+        while let Some(version) = versions.next(&column, qualifier)? {
+            let timestamp = version.timestamp;
+            // A version above the tail that is past the family's TTL is one of `min_versions`.
+            let family_expiry = Some(expiry(timestamp, family.policy.rule.ttl_ms)).filter(|&end| end > self.now);
+            let own_expiry =
+                Some(expiry(timestamp, version.ttl_ms)).filter(|&end| end > expired_by && timestamp > tail);
+            let end = own_expiry.map(|end| end.min(family_expiry.unwrap_or(NEVER)));
+            if self.note(row.len() + qualifier.len(), version.length, end) {
+                window = Some(Window { oldest: timestamp, newest: window.map_or(timestamp, |window| window.newest) });
+            }
+            if self.is_full() {
+                next = Some(Within { timestamp: timestamp - 1, ..from });
+                break;
+            }
+        }
+        if window.is_some() {
+            self.list(family, row, vec![qualifier.clone()], window);
+        }
+        Ok(next)
+    }
+
     /// Tells whether the cell is dead.
-    fn note(&mut self, value: &[u8], end: Option<i64>) -> bool {
-        self.budget.spend(value.len());
+    fn note(&mut self, key_bytes: usize, length: usize, end: Option<i64>) -> bool {
+        self.budget.spend(length);
         (self.cells, self.dead_cells) = (self.cells + 1, self.dead_cells + u64::from(end.is_none()));
         match end {
             Some(end) => self.next_expiry = self.next_expiry.min(end),
-            None => self.bytes += value.len(),
+            None => self.bytes += DELETE_BYTES + key_bytes + length,
         }
         end.is_none()
     }
@@ -176,7 +281,9 @@ mod tests {
 
     #[test]
     fn a_sweep_in_the_log_is_pinned() {
-        let sweep = Sweep { places: vec![Place { family_id: 4, row: "r".into(), qualifiers: vec!["q".into()] }] };
-        assert_eq!(sweep.encode_to_vec(), b"\x0a\x08\x08\x04\x12\x01r\x1a\x01q");
+        let mut place = Place { family_id: 4, row: "r".into(), qualifiers: vec!["q".into()], window: None };
+        assert_eq!(Sweep { places: vec![place.clone()] }.encode_to_vec(), b"\x0a\x08\x08\x04\x12\x01r\x1a\x01q");
+        place.window = Some(Window { oldest: 2, newest: 3 });
+        assert_eq!(place.encode_to_vec(), b"\x08\x04\x12\x01r\x1a\x01q\x22\x04\x08\x02\x10\x03");
     }
 }

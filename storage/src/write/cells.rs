@@ -1,54 +1,114 @@
-//! Reads a row that a batch holds.
+//! Walks a row that a batch holds: the stored columns, under the batch's edits.
 
-use super::column::Column;
+use super::column::{Column, Held};
 use super::row::Row;
+use super::versions::Versions;
 use crate::cursor::{Cells, WideCells};
+use crate::engine::View;
 use crate::value::Version;
 use bytes::Bytes;
 use rangebase_proto::{Result, key_after};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Bound;
 
-impl Row {
-    pub fn cells(&self) -> HeldCells<'_> {
-        HeldCells { row: self, stored: self.stored_cells(&self.family), current: Default::default(), version: 0 }
+/// A cursor over a row's columns. It borrows none of them, so those that it has passed may be edited.
+pub struct Columns<'a> {
+    /// `None` past the last stored column, or if the batch holds them all.
+    stored: Option<WideCells<'a>>,
+    has_started: bool,
+}
+
+impl<'a> Columns<'a> {
+    pub fn new(stored: Option<WideCells<'a>>) -> Self {
+        Self { stored, has_started: false }
+    }
+
+    /// The first column at or after `from`, which never goes back. It is borrowed if it is one of those `held`, and
+    /// may have no versions.
+    pub fn seek<'h>(
+        &mut self,
+        held: &'h BTreeMap<Bytes, Column>,
+        from: &[u8],
+    ) -> Result<Option<(Bytes, Cow<'h, Column>)>> {
+        if let Some(cells) = &mut self.stored {
+            let more = match std::mem::replace(&mut self.has_started, true) {
+                true if cells.qualifier() >= from => true,
+                true if from.strip_suffix(&[0]) == Some(cells.qualifier()) => cells.next_column()?,
+                _ => cells.seek(from)?,
+            };
+            if !more {
+                self.stored = None;
+            }
+        }
+        let held = held.range::<[u8], _>((Bound::Included(from), Bound::Unbounded)).next();
+        Ok(match &self.stored {
+            Some(cells) if held.is_none_or(|(qualifier, _)| cells.qualifier() < &qualifier[..]) => {
+                Some((Bytes::copy_from_slice(cells.qualifier()), Cow::Owned(Column::stored(cells))))
+            }
+            _ => held.map(|(qualifier, column)| (qualifier.clone(), Cow::Borrowed(column))),
+        })
     }
 }
 
-/// The cells of a row in a batch: the stored ones, under the batch's edits.
+/// The cells of a row in a batch. It holds two versions at a time, however many a column has.
 pub struct HeldCells<'a> {
     row: &'a Row,
-    stored: Option<WideCells<'a>>,
-    current: (Bytes, Column),
-    version: usize,
+    columns: Columns<'a>,
+    qualifier: Bytes,
+    column: Cow<'a, Column>,
+    versions: Versions<'a>,
+    version: Option<Held>,
+}
+
+impl Row {
+    pub fn cells(&self) -> HeldCells<'_> {
+        let stored = self.partial.then(|| WideCells::new(View::LATEST, &self.family.cells, self.head.clone()));
+        HeldCells {
+            row: self,
+            columns: Columns::new(stored),
+            qualifier: Bytes::new(),
+            column: Cow::default(),
+            versions: self.versions(),
+            version: None,
+        }
+    }
+
+    fn versions(&self) -> Versions<'_> {
+        Versions::new(View::LATEST, &self.family.cells, &self.head)
+    }
 }
 
 impl Cells for HeldCells<'_> {
     const UNBOUNDED: bool = false;
 
     fn seek(&mut self, qualifier: &[u8]) -> Result<bool> {
-        let found = self.row.column_from(&mut self.stored, qualifier)?;
+        let found = self.columns.seek(&self.row.columns, qualifier)?;
         let more = found.is_some();
-        (self.current, self.version) = (found.unwrap_or_default(), 0);
-        Ok(more)
+        (self.qualifier, self.column) = found.unwrap_or_default();
+        self.versions = self.row.versions();
+        self.next_version(i64::MAX).map(|()| more)
     }
 
     fn next_column(&mut self) -> Result<bool> {
-        self.seek(&key_after(&self.current.0))
+        self.seek(&key_after(&self.qualifier))
     }
 
     fn next_version(&mut self, _wanted: i64) -> Result<()> {
-        self.version += 1;
+        let next = self.versions.next(&self.column, &self.qualifier)?;
+        self.version = next.map(|next| self.versions.read(&self.column, &self.qualifier, next)).transpose()?;
         Ok(())
     }
 
     fn qualifier(&self) -> &[u8] {
-        &self.current.0
+        &self.qualifier
     }
 
     fn stamp(&self) -> u64 {
-        self.current.1.stamp
+        self.column.stamp
     }
 
     fn version(&self) -> Option<Version<'_>> {
-        self.current.1.versions.get(self.version).map(|held| held.version())
+        self.version.as_ref().map(Held::version)
     }
 }

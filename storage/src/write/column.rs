@@ -1,80 +1,227 @@
-//! One column while a batch edits it, and the rules for adding and removing its versions.
+//! One column while a batch edits it: its newest version, and the changes to its older ones.
+//!
+//! In a wide row the older versions stay in the store, however many they are. Nothing here reads the store or judges
+//! a version.
 
 use crate::cursor::{Cells, WideCells};
-use crate::engine::View;
-use crate::expiry::{Sieve, expiry};
-use crate::table::Family;
-use crate::value::{Totals, Version, decode_version, weight};
-use crate::{error, key};
+use crate::value::{Totals, Version, weight};
 use bytes::Bytes;
-use rangebase_proto::{Result, TimeRange};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet};
 
+/// The memory of a column, and of each entry in its history, beyond their strings.
+pub const COLUMN_BYTES: usize = 200;
+const ENTRY_BYTES: usize = 120;
+/// What a write in a RocksDB batch takes beyond the names and the value.
+const RECORD_BYTES: usize = 40;
+
+/// A version with its value.
 #[derive(Clone)]
 pub struct Held {
     pub timestamp: i64,
     pub ttl_ms: Option<u64>,
     pub value: Bytes,
-    /// It is stored as it is, under an older version's key.
-    pub filed: bool,
 }
 
 impl Held {
-    pub fn copy(version: Version<'_>, filed: bool) -> Self {
-        Self {
-            timestamp: version.timestamp,
-            ttl_ms: version.ttl_ms,
-            value: Bytes::copy_from_slice(version.value),
-            filed,
-        }
+    pub fn copy(version: Version<'_>) -> Self {
+        Self { timestamp: version.timestamp, ttl_ms: version.ttl_ms, value: Bytes::copy_from_slice(version.value) }
     }
 
     pub fn version(&self) -> Version<'_> {
         Version { timestamp: self.timestamp, ttl_ms: self.ttl_ms, value: &self.value }
     }
+
+    pub fn info(&self) -> VersionInfo {
+        self.version().into()
+    }
+}
+
+/// A version without its value: enough to judge it and to remove it.
+#[derive(Clone, Copy)]
+pub struct VersionInfo {
+    pub timestamp: i64,
+    pub ttl_ms: Option<u64>,
+    pub length: usize,
+}
+
+impl From<Version<'_>> for VersionInfo {
+    fn from(version: Version<'_>) -> Self {
+        Self { timestamp: version.timestamp, ttl_ms: version.ttl_ms, length: version.value.len() }
+    }
+}
+
+#[derive(Clone)]
+pub enum Older {
+    /// It is stored as it is, under its own key.
+    Stored(VersionInfo),
+    Unwritten(Held),
+}
+
+impl Older {
+    pub fn info(&self) -> VersionInfo {
+        match self {
+            Self::Stored(info) => *info,
+            Self::Unwritten(held) => held.info(),
+        }
+    }
+}
+
+/// The versions behind the newest. Each is either listed or unread.
+#[derive(Clone, Default)]
+pub struct History {
+    pub listed: BTreeMap<i64, Older>,
+    /// Stored versions that are neither listed nor deleted.
+    pub unread: u64,
+    /// No unread version lies outside these timestamps.
+    pub unread_from: i64,
+    pub unread_to: i64,
+    /// Stored keys that the commit deletes, before it writes any: by timestamp, and by first and last timestamp.
+    pub deleted_keys: BTreeSet<i64>,
+    pub deleted_runs: BTreeMap<i64, i64>,
+    unwritten: usize,
+    unwritten_bytes: usize,
+}
+
+static NO_HISTORY: History = History {
+    listed: BTreeMap::new(),
+    unread: 0,
+    unread_from: 0,
+    unread_to: 0,
+    deleted_keys: BTreeSet::new(),
+    deleted_runs: BTreeMap::new(),
+    unwritten: 0,
+    unwritten_bytes: 0,
+};
+
+impl History {
+    /// Whether a stored key with this timestamp would be that of an unread version.
+    pub fn may_be_unread(&self, timestamp: i64) -> bool {
+        self.unread > 0
+            && (self.unread_from..=self.unread_to).contains(&timestamp)
+            && !self.listed.contains_key(&timestamp)
+            && !self.deleted_keys.contains(&timestamp)
+            && self.deleted_run(timestamp).is_none()
+    }
+
+    /// The first timestamp of the deleted run that covers this one.
+    pub fn deleted_run(&self, timestamp: i64) -> Option<i64> {
+        let (&first, &last) = self.deleted_runs.range(..=timestamp).next_back()?;
+        (timestamp <= last).then_some(first)
+    }
+
+    /// Both ends were unread versions, so an earlier run lies either wholly inside this one or outside.
+    pub fn delete_run(&mut self, first: i64, last: i64) {
+        while let Some((&inner, _)) = self.deleted_runs.range(first..=last).next() {
+            self.deleted_runs.remove(&inner);
+        }
+        self.deleted_runs.insert(first, last);
+    }
+
+    pub fn list(&mut self, unread: VersionInfo) {
+        self.unread -= 1;
+        self.listed.insert(unread.timestamp, Older::Stored(unread));
+    }
+
+    fn add(&mut self, version: Held) {
+        (self.unwritten, self.unwritten_bytes) = (self.unwritten + 1, self.unwritten_bytes + version.value.len());
+        let replaced = self.listed.insert(version.timestamp, Older::Unwritten(version));
+        assert!(replaced.is_none(), "a column has one version for each timestamp");
+    }
+
+    fn remove(&mut self, timestamp: i64) {
+        match self.listed.remove(&timestamp) {
+            Some(Older::Unwritten(held)) => {
+                (self.unwritten, self.unwritten_bytes) = (self.unwritten - 1, self.unwritten_bytes - held.value.len());
+                return;
+            }
+            Some(Older::Stored(_)) => {}
+            None => self.unread -= 1,
+        }
+        self.deleted_keys.insert(timestamp);
+    }
 }
 
 #[derive(Clone, Default)]
 pub struct Column {
-    /// Newest first.
-    pub versions: VecDeque<Held>,
-    /// Older versions in a wide row that have not been read.
-    pub unread: u64,
+    /// Between edits, only a column without versions has none.
+    pub newest: Option<Held>,
+    /// Boxed, as most columns have no history.
+    history: Option<Box<History>>,
     pub stamp: u64,
     pub changed: bool,
-    /// The keys that a wide row has for the versions read: the newest's, and the older ones by timestamp.
+    /// Whether a wide row has a key for its newest version.
     pub has_newest_key: bool,
-    pub older_keys: Vec<i64>,
+    /// A time at which, under its stamp, no version is dead.
+    pub clean_at: Option<i64>,
 }
 
 impl Column {
-    /// The column that `cells` has just come to, with only its newest version read.
+    /// The column that `cells` has just come to.
     pub fn stored(cells: &WideCells<'_>) -> Self {
-        let versions: VecDeque<_> = cells.version().map(|newest| Held::copy(newest, false)).into_iter().collect();
-        let (unread, stamp, has_newest_key) = (cells.older_versions(), cells.stamp(), !versions.is_empty());
-        Self { versions, unread, stamp, has_newest_key, ..Self::default() }
+        let Some(newest) = cells.version() else { return Self::default() };
+        let (unread, unread_to) = (cells.older_versions(), newest.timestamp - 1);
+        let history = (unread > 0).then(|| Box::new(History { unread, unread_to, ..History::default() }));
+        Self {
+            newest: Some(Held::copy(newest)),
+            history,
+            stamp: cells.stamp(),
+            has_newest_key: true,
+            ..Self::default()
+        }
     }
 
-    pub fn read_all(&mut self, family: &Family, head: &[u8], qualifier: &[u8]) -> Result<()> {
-        if self.unread == 0 {
-            return Ok(());
+    pub fn history(&self) -> &History {
+        self.history.as_deref().unwrap_or(&NO_HISTORY)
+    }
+
+    pub fn history_mut(&mut self) -> &mut History {
+        self.history.get_or_insert_default()
+    }
+
+    /// With the dead ones.
+    pub fn versions(&self) -> u64 {
+        u64::from(self.newest.is_some()) + self.history().listed.len() as u64 + self.history().unread
+    }
+
+    pub fn newest_timestamp(&self) -> Option<i64> {
+        self.newest.as_ref().map(|newest| newest.timestamp)
+    }
+
+    /// The older versions that have no key of their own yet, newest first.
+    pub fn unwritten(&self) -> impl DoubleEndedIterator<Item = &Held> {
+        self.history().listed.values().rev().filter_map(|older| match older {
+            Older::Unwritten(held) => Some(held),
+            Older::Stored(_) => None,
+        })
+    }
+
+    /// Adds a version with a timestamp that no other has. If there is no newest, this must be it.
+    pub fn add(&mut self, version: Held) {
+        let older = match &self.newest {
+            Some(newest) if newest.timestamp > version.timestamp => Some(version),
+            _ => self.newest.replace(version),
+        };
+        if let Some(older) = older {
+            self.history_mut().add(older);
         }
-        let column = key::column(head, qualifier);
-        let (low, high) = (key::in_column(&column, key::OLDER), key::in_column(&column, key::PAST_VERSIONS));
-        let mut iterator = View::LATEST.iterator(&family.cells, &low, &high, 0);
-        iterator.seek(&low);
-        loop {
-            iterator.status().map_err(error::engine)?;
-            let version = decode_version(iterator.value().ok_or_else(|| error::corrupt("column, short of versions"))?)?;
-            self.older_keys.push(version.timestamp);
-            self.versions.push_back(Held::copy(version, true));
-            self.unread -= 1;
-            // One more step would walk the tombstones of all the versions that were pushed out.
-            if self.unread == 0 {
-                return Ok(());
-            }
-            iterator.next();
+    }
+
+    /// Removes a version that exists. If it was the newest, the caller must find the next.
+    pub fn remove(&mut self, timestamp: i64) {
+        if self.newest.take_if(|newest| newest.timestamp == timestamp).is_none() {
+            self.history_mut().remove(timestamp);
         }
+    }
+
+    /// About how much memory it takes, with what its commit will build from keys of so many bytes.
+    pub fn bytes(&self, key_bytes: usize) -> usize {
+        let history = self.history();
+        let values = self.newest.as_ref().map_or(0, |newest| newest.value.len()) + history.unwritten_bytes;
+        // A range tombstone has two keys, and so has its record for the reclaimer.
+        let deletes = history.deleted_keys.len() + 4 * history.deleted_runs.len();
+        let held = COLUMN_BYTES + key_bytes + values + (history.listed.len() + deletes) * ENTRY_BYTES;
+        let written = values + (1 + history.unwritten + deletes) * (RECORD_BYTES + key_bytes);
+        held + if self.changed { written } else { 0 }
     }
 }
 
@@ -94,102 +241,11 @@ impl Tally {
         self.totals.cell_ttls |= version.ttl_ms.is_some();
     }
 
-    fn remove(&mut self, qualifier: &[u8], version: &Held) {
+    pub fn remove(&mut self, qualifier: &[u8], version: VersionInfo) {
         self.totals.cells -= 1;
-        self.totals.bytes -= weight(qualifier, &version.value);
-        if version.value.len() >= crate::tuning::BLOB_BYTES {
-            self.dead_blobs += version.value.len() as u64;
+        self.totals.bytes -= weight(qualifier, &[]) + version.length as u64;
+        if version.length >= crate::tuning::BLOB_BYTES {
+            self.dead_blobs += version.length as u64;
         }
-    }
-}
-
-pub struct Editor<'a> {
-    pub family: &'a Family,
-    pub row: &'a [u8],
-    pub head: &'a [u8],
-    pub qualifier: &'a [u8],
-    pub column: &'a mut Column,
-    pub tally: &'a mut Tally,
-    pub now: i64,
-}
-
-impl Editor<'_> {
-    /// Removes the dead versions. It comes before any edit that could otherwise bring one back.
-    pub fn clean(&mut self) -> Result<()> {
-        self.column.read_all(self.family, self.head, self.qualifier)?;
-        self.remove_dead();
-        Ok(())
-    }
-
-    /// As `clean`, for a column that is all read.
-    pub fn remove_dead(&mut self) {
-        let mut sieve = Sieve::new(&self.family.policy, self.row, self.now);
-        sieve.start_column(self.column.stamp);
-        self.keep(|version| sieve.admit(version.timestamp, version.ttl_ms).is_some());
-        self.column.stamp = self.family.policy.stamp;
-    }
-
-    /// Removes the live versions whose timestamps `keep` refuses. It sees them newest first.
-    pub fn retain(&mut self, mut keep: impl FnMut(i64) -> bool) -> Result<()> {
-        self.clean()?;
-        self.keep(|version| keep(version.timestamp));
-        Ok(())
-    }
-
-    fn keep(&mut self, mut keep: impl FnMut(&Held) -> bool) {
-        self.column.versions.retain(|version| {
-            let kept = keep(version);
-            if !kept {
-                self.tally.remove(self.qualifier, version);
-                self.column.changed = true;
-            }
-            kept
-        });
-    }
-
-    /// The newest live version within `range`.
-    pub fn newest(&mut self, range: Option<TimeRange>) -> Result<Option<Held>> {
-        loop {
-            let mut sieve = Sieve::new(&self.family.policy, self.row, self.now);
-            sieve.start_column(self.column.stamp);
-            let found = self.column.versions.iter().find(|version| {
-                sieve.admit(version.timestamp, version.ttl_ms).is_some()
-                    && range.is_none_or(|range| (range.from..range.until).contains(&version.timestamp))
-            });
-            if found.is_some() || self.column.unread == 0 {
-                return Ok(found.cloned());
-            }
-            self.column.read_all(self.family, self.head, self.qualifier)?;
-        }
-    }
-
-    pub fn put(&mut self, timestamp: i64, ttl_ms: Option<u64>, value: Bytes) -> Result<()> {
-        if expiry(timestamp, ttl_ms) <= self.now {
-            return self.retain(|stored| stored != timestamp);
-        }
-        let policy = &self.family.policy;
-        let stored = self.column.versions.len() as u64 + self.column.unread;
-        let newest = self.column.versions.front().map(|newest| newest.timestamp);
-        // With room to spare, a put touches no other version. That keeps a long history cheap to add to.
-        let has_room = stored < policy.rule.max_versions.into() || newest == Some(timestamp);
-        let alone = stored == 0 || (has_room && policy.judges_singly(self.column.stamp));
-        if !alone {
-            self.clean()?;
-        } else if newest > Some(timestamp) {
-            self.column.read_all(self.family, self.head, self.qualifier)?;
-        }
-
-        let version = Held { timestamp, ttl_ms, value, filed: false };
-        self.tally.add(self.qualifier, &version);
-        let versions = &mut self.column.versions;
-        match versions.binary_search_by(|stored| timestamp.cmp(&stored.timestamp)) {
-            Ok(index) => self.tally.remove(self.qualifier, &std::mem::replace(&mut versions[index], version)),
-            Err(index) => versions.insert(index, version),
-        }
-        (self.column.changed, self.column.stamp) = (true, policy.stamp);
-        if !alone {
-            self.remove_dead();
-        }
-        Ok(())
     }
 }

@@ -1,19 +1,33 @@
 //! Applies mutations, range deletes and sweeps. The outcome depends on the stored cells, the request and `now` alone.
+//!
+//! A mutation is put in order ([`plan`]), its condition is tested ([`condition`]), its results are worked out
+//! ([`decide`]), and only then is it made ([`steps`]). Two things are counted on the way: the [`work`] of the log entry,
+//! which is the same on every replica, and the [`budget`] of a step, which is each replica's own.
 
+mod budget;
 mod cells;
 mod column;
 mod condition;
+mod decide;
 mod edit;
+mod editor;
+mod plan;
 mod prefetch;
+mod purge;
 mod row;
-mod undo;
+mod stage;
+mod steps;
+mod versions;
+mod work;
 
 use crate::engine::View;
 use crate::store::META;
 use crate::sweep::Sweep;
 use crate::table::Family;
 use crate::{Store, Table, error, key};
+use budget::Budget;
 use bytes::Bytes;
+pub(crate) use column::Column;
 pub use prefetch::ColdRow;
 use prost::Message;
 use rangebase_proto::{KeyRange, Mutation, Result, WriteResult, level};
@@ -21,6 +35,7 @@ use rocksdb::WriteBatch;
 use row::Row;
 use std::collections::HashMap;
 use std::sync::Arc;
+pub(crate) use versions::Versions;
 
 /// Writes that commit together. Each sees those before it. A row may be in only one open batch at a time.
 pub struct Batch<'a> {
@@ -42,6 +57,7 @@ pub struct Batch<'a> {
     /// The only row that may be changing.
     open_row: Option<usize>,
     step_bytes: usize,
+    listed_versions: usize,
 }
 
 /// What a range tombstone counts as. It is small, but every later row of the batch is compared with it.
@@ -82,6 +98,7 @@ impl<'a> Batch<'a> {
             settled_bytes: 0,
             open_row: None,
             step_bytes: usize::MAX,
+            listed_versions: budget::LISTED_VERSIONS,
         }
     }
 
@@ -105,17 +122,29 @@ impl<'a> Batch<'a> {
         self.step_bytes = step_bytes;
     }
 
+    /// For tests: streams a column with more older versions than this, so that a short one does for a long one.
+    #[doc(hidden)]
+    pub fn stream_past(&mut self, versions: usize) {
+        self.listed_versions = versions.max(1);
+    }
+
+    fn budget(&self) -> Budget {
+        Budget::new(self.step_bytes, self.listed_versions)
+    }
+
     /// An error is a failure of the store, after which the batch must be dropped.
     pub fn mutate(&mut self, table: &Table, mutation: &Mutation, now: i64) -> Result<Mutated> {
-        let mut mutated = edit::apply(self, table, mutation, now)?;
+        let mut mutated = steps::first(self, table, mutation, now)?;
         mutated.bytes_added -= std::mem::take(&mut self.bytes_cleaned);
         Ok(mutated)
     }
 
     /// Goes on with a mutation that left a `remainder`. The other arguments are those of [`Self::mutate`], and nothing
     /// else may have written to the row since. Until the last step is committed, the row is not fit to be read.
-    pub fn step(&mut self, _table: &Table, _mutation: &Mutation, _now: i64, _remainder: &[u8]) -> Result<Stepped> {
-        Err(error::corrupt("remainder of a mutation"))
+    pub fn step(&mut self, table: &Table, mutation: &Mutation, now: i64, remainder: &[u8]) -> Result<Stepped> {
+        let mut stepped = steps::next(self, table, mutation, now, remainder)?;
+        stepped.bytes_added -= std::mem::take(&mut self.bytes_cleaned);
+        Ok(stepped)
     }
 
     pub fn delete_range(&mut self, table: &Table, range: &KeyRange) -> Result<()> {
@@ -145,13 +174,17 @@ impl<'a> Batch<'a> {
             let Some(family) = table.family_by_id(place.family_id).filter(|_| region.contains(&place.row)) else {
                 continue;
             };
+            let mut budget = Budget::new(usize::MAX, self.listed_versions);
             let row = self.row(family, &place.row, now)?;
             bytes_added -= row.size();
             if place.qualifiers.is_empty() {
-                row.retain(now, |_| true)?;
+                row.clean(now)?;
             }
             for qualifier in &place.qualifiers {
-                row.edit(qualifier, now, |column| column.clean())?;
+                row.edit(qualifier, now, &mut budget, |column| match place.window {
+                    Some(window) => column.sweep_window(window.oldest..=window.newest),
+                    None => column.clean().map(drop),
+                })?;
             }
             bytes_added += row.size();
         }
@@ -224,7 +257,7 @@ impl<'a> Batch<'a> {
         let index = self.find_or_read(family, row, View::LATEST)?;
         let row = self.open(index);
         let size = row.size();
-        row.attach(family, now);
+        row.attach(family, now)?;
         self.bytes_cleaned += size - self.rows[index].size();
         Ok(index)
     }

@@ -111,7 +111,7 @@ impl Batch<'_> {
     /// in an uncached block as found, with an empty value.
     fn take_cached(&mut self, family: &Arc<Family>, row: &Bytes, mutation: &Mutation, limit: usize) -> Result<()> {
         let index = self.find_or_read(family, row, CACHED)?;
-        if self.rows[index].is_partial() {
+        if self.rows[index].partial {
             for qualifier in named_columns(mutation, family) {
                 if self.bytes() < limit {
                     self.open(index).read_column(qualifier, CACHED)?;

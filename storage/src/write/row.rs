@@ -1,42 +1,39 @@
 //! One row of one family while a batch edits it. Its form is chosen only when it is written.
 
-use super::column::{Column, Editor, Held, Tally};
+use super::budget::Budget;
+use super::cells::Columns;
+use super::column::{COLUMN_BYTES, Column, Held, Tally};
+use super::editor::{Editor, Progress};
 use crate::cursor::{Cells, WideCells};
-use crate::engine::View;
+use crate::engine::{Effort, View, tombstones_crossed};
 use crate::table::Family;
-use crate::value::{self, ColumnHeader, Head, Totals};
-use crate::{Store, error, key};
+use crate::value::{Head, Totals};
 use bytes::Bytes;
 use rangebase_proto::{Result, TimeRange, key_after};
-use rocksdb::WriteBatch;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::ops::Bound;
 use std::sync::Arc;
 
-/// Past so many cells, a row is deleted with a range tombstone. Those are too costly for reads to use on every row.
-const POINT_DELETES: u64 = 1_000;
+/// Stops now and then in a long run of tombstones, at a column without versions.
+const IN_STRIDES: View<'static> = View { snapshot: None, effort: Effort::Paged };
 
-/// The memory of a held cell, beyond its strings.
-const CELL_BYTES: usize = 200;
-
-#[derive(Clone)]
 pub struct Row {
     pub family: Arc<Family>,
     /// The placement key.
     pub key: Bytes,
-    head: Vec<u8>,
-    stored: Totals,
-    stored_wide: bool,
+    pub head: Vec<u8>,
+    pub stored: Totals,
+    pub stored_wide: bool,
     /// Whether there are stored columns beyond those in `columns`: the row is wide, and has not been cleared.
-    partial: bool,
+    pub partial: bool,
     /// A column without versions hides the stored one.
     pub columns: BTreeMap<Bytes, Column>,
     pub tally: Tally,
-    changed: bool,
+    pub changed: bool,
     /// No column of a row that is not partial has an older stamp.
-    stamp: u64,
-    /// The memory of the columns that a partial row has read or written.
+    pub stamp: u64,
+    /// In a partial row, the memory of `columns`.
     column_bytes: usize,
 }
 
@@ -52,23 +49,24 @@ impl Row {
                 let copy = Bytes::copy_from_slice(cells);
                 let (mut rest, mut timestamp) = (&copy[..], 0);
                 while let Some((qualifier, version)) = rangebase_proto::packed::take_cell(&mut rest, timestamp)? {
+                    let column = columns.entry(copy.slice_ref(qualifier)).or_default();
+                    let oldest = column.unwritten().next_back().or(column.newest.as_ref());
+                    if oldest.is_some_and(|oldest| oldest.timestamp <= version.timestamp) {
+                        return Err(crate::error::corrupt("row, with versions out of order"));
+                    }
                     timestamp = version.timestamp;
-                    let held =
-                        Held { timestamp, ttl_ms: version.ttl_ms, value: copy.slice_ref(version.value), filed: false };
+                    let held = Held { timestamp, ttl_ms: version.ttl_ms, value: copy.slice_ref(version.value) };
                     tally.add(qualifier, &held);
-                    let column = columns
-                        .entry(copy.slice_ref(qualifier))
-                        .or_insert_with(|| Column { stamp, ..Column::default() });
-                    column.versions.push_back(held);
+                    column.stamp = stamp;
+                    column.add(held);
                 }
             }
         }
-        let stored = tally.totals;
         Ok(Self {
             family,
             key,
             head,
-            stored,
+            stored: tally.totals,
             stored_wide: wide,
             partial: wide,
             columns,
@@ -80,22 +78,18 @@ impl Row {
     }
 
     /// Brings the row under the schema of the write at hand, which may have changed within the batch.
-    pub fn attach(&mut self, family: &Arc<Family>, now: i64) {
+    pub fn attach(&mut self, family: &Arc<Family>, now: i64) -> Result<()> {
         if !Arc::ptr_eq(&self.family, family) {
             self.family = family.clone();
         }
-        if self.partial {
-            return;
-        }
-        // A packed row has one stamp, so all its columns are cleaned together.
-        if !family.policy.is_current(self.stamp) {
-            for (qualifier, column) in &mut self.columns {
-                let (row, head, tally) = (&self.key[..], &self.head[..], &mut self.tally);
-                Editor { family, row, head, qualifier, column, tally, now }.remove_dead();
-                self.changed |= column.changed;
+        if !self.partial {
+            // A packed row has one stamp, so all its columns are cleaned together.
+            if !family.policy.is_current(self.stamp) {
+                self.clean(now)?;
             }
+            self.stamp = family.policy.stamp;
         }
-        self.stamp = family.policy.stamp;
+        Ok(())
     }
 
     /// What the row adds to its region's size.
@@ -105,72 +99,146 @@ impl Row {
 
     /// About how much memory it takes, with what its commit will build.
     pub fn bytes(&self) -> usize {
-        let Totals { cells, bytes, .. } = self.tally.totals;
-        let per_cell = CELL_BYTES + self.head.len();
-        let held = if self.partial { self.column_bytes } else { cells as usize * per_cell + 2 * bytes as usize };
-        let deleted = if self.stored_wide && !self.partial { self.stored.cells.min(POINT_DELETES) } else { 0 };
-        size_of::<Self>() + 3 * self.head.len() + held + deleted as usize * per_cell
-    }
-
-    pub fn is_partial(&self) -> bool {
-        self.partial
+        let held = if self.partial {
+            self.column_bytes
+        } else {
+            // The commit may give each cell a key.
+            let (Totals { cells, bytes, .. }, columns) = (self.tally.totals, self.columns.len());
+            (cells as usize).max(columns) * (COLUMN_BYTES + self.head.len()) + 2 * bytes as usize
+        };
+        size_of::<Self>() + 3 * self.head.len() + held + self.bytes_to_clear()
     }
 
     /// Holds a column of a partial row, for an edit that is to come.
     pub fn read_column(&mut self, qualifier: &Bytes, view: View<'_>) -> Result<()> {
         if let Entry::Vacant(entry) = self.columns.entry(qualifier.clone()) {
-            let mut cells = WideCells::new(view, &self.family.cells, self.head.clone());
-            cells.find(qualifier)?;
-            entry.insert(Column::stored(&cells));
-            self.column_bytes += CELL_BYTES + cells.version().map_or(0, |newest| 2 * newest.value.len());
+            let column = entry.insert(read(view, &self.family, &self.head, qualifier)?);
+            self.column_bytes += column.bytes(self.head.len() + qualifier.len());
         }
         Ok(())
     }
 
     /// The column's newest live version within `range`.
     pub fn newest(&mut self, qualifier: &Bytes, range: Option<TimeRange>, now: i64) -> Result<Option<Held>> {
-        self.edit(qualifier, now, |column| column.newest(range))
+        self.edit(qualifier, now, &mut Budget::unlimited(), |column| column.newest(range))
     }
 
     pub fn edit<T>(
         &mut self,
         qualifier: &Bytes,
         now: i64,
+        budget: &mut Budget,
         edit: impl FnOnce(&mut Editor<'_>) -> Result<T>,
     ) -> Result<T> {
-        let column = match self.columns.entry(qualifier.clone()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) if self.partial => {
-                let mut cells = WideCells::new(View::LATEST, &self.family.cells, self.head.clone());
-                cells.find(qualifier)?;
-                entry.insert(Column::stored(&cells))
-            }
-            Entry::Vacant(entry) => entry.insert(Column::default()),
-        };
         let (family, row, head, tally) = (&*self.family, &self.key[..], &self.head[..], &mut self.tally);
-        let result = edit(&mut Editor { family, row, head, qualifier, column, tally, now });
+        let key_bytes = head.len() + qualifier.len();
+        let column = match self.columns.entry(qualifier.clone()) {
+            Entry::Occupied(entry) if self.partial => {
+                self.column_bytes -= entry.get().bytes(key_bytes);
+                entry.into_mut()
+            }
+            Entry::Vacant(entry) if self.partial => {
+                let column = entry.insert(read(View::LATEST, family, head, qualifier)?);
+                budget.spend(column.newest.as_ref().map_or(0, |newest| newest.value.len()));
+                column
+            }
+            entry => entry.or_default(),
+        };
+        let result = edit(&mut Editor { family, row, head, qualifier, column, tally, budget, now });
         self.changed |= column.changed;
-        let newest = column.versions.front().map_or(0, |newest| newest.value.len());
-        self.column_bytes +=
-            column.versions.len().clamp(1, 3) * (CELL_BYTES + head.len() + qualifier.len() + 2 * newest);
+        if self.partial {
+            self.column_bytes += column.bytes(key_bytes);
+        }
         result
     }
 
-    /// Removes, from every column, the dead versions and those whose timestamps `keep` refuses.
-    pub fn retain(&mut self, now: i64, keep: impl Fn(i64) -> bool) -> Result<()> {
+    /// Edits a copy of the column, and keeps nothing.
+    pub fn try_out<T>(
+        &self,
+        qualifier: &Bytes,
+        now: i64,
+        budget: &mut Budget,
+        edit: impl FnOnce(&mut Editor<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (family, row, head, mut tally) = (&*self.family, &self.key[..], &self.head[..], self.tally);
+        let mut column = match self.columns.get(qualifier) {
+            Some(held) => held.clone(),
+            None if self.partial => read(View::LATEST, family, head, qualifier)?,
+            None => Column::default(),
+        };
+        edit(&mut Editor { family, row, head, qualifier, column: &mut column, tally: &mut tally, budget, now })
+    }
+
+    /// Edits each column from `from` on, and holds those that change. If the budget runs out first, it returns the
+    /// qualifier to go on from.
+    pub fn edit_all(
+        &mut self,
+        mut from: Bytes,
+        now: i64,
+        budget: &mut Budget,
+        mut edit: impl FnMut(&mut Editor<'_>) -> Result<Progress>,
+    ) -> Result<Option<Bytes>> {
         let family = self.family.clone();
-        let (family, mut from) = (&*family, Bytes::new());
-        let mut stored = self.stored_cells(family);
-        while let Some((qualifier, mut column)) = self.column_from(&mut stored, &from)? {
+        let mut columns =
+            Columns::new(self.partial.then(|| WideCells::new(IN_STRIDES, &family.cells, self.head.clone())));
+        let mut tombstones = tombstones_crossed();
+        // The cursor belongs to the column in which the last step paused, so that one comes first.
+        let mut paused_in = budget.cursor.is_some().then(|| from.clone());
+        loop {
+            let found = match paused_in.take() {
+                Some(qualifier) => Some((qualifier, None)),
+                None => columns.seek(&self.columns, &from)?.map(|(qualifier, column)| match column {
+                    Cow::Borrowed(_) => (qualifier, None),
+                    Cow::Owned(stored) => (qualifier, Some(stored)),
+                }),
+            };
+            let Some((qualifier, stored)) = found else { return Ok(None) };
+            let progress = match stored {
+                None => {
+                    budget.spend(0);
+                    self.edit(&qualifier, now, budget, &mut edit)?
+                }
+                Some(column) => self.edit_stored(&qualifier, column, now, budget, &mut edit)?,
+            };
+            if progress == Progress::Paused {
+                return Ok(Some(qualifier));
+            }
             from = key_after(&qualifier);
-            let (row, head, tally) = (&self.key[..], &self.head[..], &mut self.tally);
-            Editor { family, row, head, qualifier: &qualifier, column: &mut column, tally, now }.retain(&keep)?;
-            if column.changed {
-                self.changed = true;
-                self.column_bytes += CELL_BYTES + self.head.len() + 2 * qualifier.len();
-                self.columns.insert(qualifier, column);
+            // A row that is all in memory is bounded already.
+            if self.partial {
+                let before = std::mem::replace(&mut tombstones, tombstones_crossed());
+                budget.spend_on_tombstones(tombstones - before);
+                budget.leave_column();
+                if budget.is_spent() {
+                    return Ok(Some(from));
+                }
             }
         }
+    }
+
+    fn edit_stored(
+        &mut self,
+        qualifier: &Bytes,
+        mut column: Column,
+        now: i64,
+        budget: &mut Budget,
+        edit: impl FnOnce(&mut Editor<'_>) -> Result<Progress>,
+    ) -> Result<Progress> {
+        let (family, row, head, tally) = (&*self.family, &self.key[..], &self.head[..], &mut self.tally);
+        let key_bytes = head.len() + qualifier.len();
+        budget.spend(key_bytes + column.newest.as_ref().map_or(0, |newest| newest.value.len()));
+        let progress = edit(&mut Editor { family, row, head, qualifier, column: &mut column, tally, budget, now })?;
+        if column.changed {
+            (self.changed, self.column_bytes) = (true, self.column_bytes + column.bytes(key_bytes));
+            self.columns.insert(qualifier.clone(), column);
+        }
+        Ok(progress)
+    }
+
+    /// Removes the dead versions of every column.
+    pub fn clean(&mut self, now: i64) -> Result<()> {
+        let rest = self.edit_all(Bytes::new(), now, &mut Budget::unlimited(), |column| column.clean())?;
+        assert!(rest.is_none(), "an unlimited budget is never spent");
         Ok(())
     }
 
@@ -181,117 +249,31 @@ impl Row {
         self.columns.clear();
     }
 
-    /// For `column_from`.
-    pub fn stored_cells<'a>(&self, family: &'a Family) -> Option<WideCells<'a>> {
-        self.partial.then(|| WideCells::new(View::LATEST, &family.cells, self.head.clone()))
-    }
-
-    /// A copy of the first column at or after `from`, with all its versions, if it has any.
-    pub fn column_from(&self, stored: &mut Option<WideCells<'_>>, from: &[u8]) -> Result<Option<(Bytes, Column)>> {
-        let held = self.columns.range::<[u8], _>((Bound::Included(from), Bound::Unbounded)).next();
-        if let Some(cells) = stored
-            && (cells.version().is_none() || cells.qualifier() < from)
-            && !cells.seek(from)?
-        {
-            *stored = None;
-        }
-        let mut found = match stored {
-            Some(cells) if held.is_none_or(|(qualifier, _)| cells.qualifier() < &qualifier[..]) => {
-                Some((Bytes::copy_from_slice(cells.qualifier()), Column::stored(cells)))
+    /// Takes all of a small partial row into memory, so that the commit packs it. No version may be dead.
+    pub fn repack(&mut self) -> Result<()> {
+        let (mut all, mut cells) = (Vec::new(), self.cells());
+        let mut more = cells.seek(&[])?;
+        while more {
+            while let Some(version) = cells.version() {
+                all.push((Bytes::copy_from_slice(cells.qualifier()), Held::copy(version)));
+                cells.next_version(i64::MAX)?;
             }
-            _ => held.map(|(qualifier, column)| (qualifier.clone(), column.clone())),
-        };
-        if let Some((qualifier, column)) = &mut found {
-            column.read_all(&self.family, &self.head, qualifier)?;
+            more = (all.len() as u64) < self.tally.totals.cells && cells.next_column()?;
         }
-        Ok(found)
-    }
-
-    pub fn write(&self, store: &Store, writes: &mut WriteBatch, buffer: &mut Vec<u8>) -> Result<()> {
-        if !self.changed {
-            return Ok(());
-        }
-        let (handle, totals, options) = (self.family.cells.handle(), self.tally.totals, &store.0.options);
-        if self.stored_wide && !self.partial {
-            self.delete_stored_cells(store, writes)?;
-        }
-        let fits = totals.cells <= options.packed_row_cells as u64 && totals.bytes <= options.packed_row_bytes as u64;
-        let packed = fits && !self.partial;
-        if !packed {
-            for (qualifier, column) in self.columns.iter().filter(|(_, column)| column.changed || !self.partial) {
-                self.write_column(qualifier, column, writes, buffer);
-            }
-        }
-        if totals.cells == 0 {
-            if self.stored.cells > 0 {
-                writes.delete_cf(handle, &self.head);
-            }
-        } else if packed {
-            let cells = self.columns.iter().flat_map(|(qualifier, column)| {
-                column.versions.iter().map(|version| (&qualifier[..], version.version()))
-            });
-            value::encode_packed(buffer, self.stamp, cells);
-            writes.put_cf(handle, &self.head, &buffer);
-        } else if !self.partial || totals != self.stored {
-            value::encode_wide_head(buffer, totals);
-            writes.put_cf(handle, &self.head, &buffer);
+        drop(cells);
+        self.clear();
+        for (qualifier, version) in all {
+            self.tally.add(&qualifier, &version);
+            let column = self.columns.entry(qualifier).or_default();
+            column.stamp = self.stamp;
+            column.add(version);
         }
         Ok(())
     }
+}
 
-    fn write_column(&self, qualifier: &[u8], column: &Column, writes: &mut WriteBatch, buffer: &mut Vec<u8>) {
-        let (handle, prefix) = (self.family.cells.handle(), key::column(&self.head, qualifier));
-        for &timestamp in &column.older_keys {
-            if !matches!(column.versions.binary_search_by(|held| timestamp.cmp(&held.timestamp)), Ok(1..)) {
-                writes.delete_cf(handle, key::older(&prefix, timestamp));
-            }
-        }
-        for older in column.versions.iter().skip(1).filter(|version| !version.filed) {
-            value::encode_version(buffer, &older.version(), None);
-            writes.put_cf(handle, key::older(&prefix, older.timestamp), &buffer);
-        }
-        let newest_key = key::in_column(&prefix, key::NEWEST);
-        if let Some(newest) = column.versions.front() {
-            let older = column.versions.len() as u64 - 1 + column.unread;
-            value::encode_version(buffer, &newest.version(), Some(ColumnHeader { stamp: column.stamp, older }));
-            writes.put_cf(handle, newest_key, &buffer);
-        } else if column.has_newest_key {
-            writes.delete_cf(handle, newest_key);
-        }
-    }
-
-    fn delete_stored_cells(&self, store: &Store, writes: &mut WriteBatch) -> Result<()> {
-        let (family, low, high) = (&*self.family.cells, key_after(&self.head), key::past_row(&self.head));
-        if self.stored.cells <= POINT_DELETES {
-            let mut iterator = View::LATEST.iterator(family, &low, &high, POINT_DELETES * 20);
-            iterator.seek(&low);
-            let mut left = self.stored.cells;
-            while let Some(key) = iterator.key() {
-                writes.delete_cf(family.handle(), key);
-                left -= 1;
-                if left == 0 {
-                    return Ok(());
-                }
-                iterator.next();
-            }
-            iterator
-                .status()
-                .map_err(error::engine)
-                .or_else(|stop| if error::gave_up(&stop) { Ok(()) } else { Err(stop) })?;
-        }
-        store.0.reclaimer.clear(writes, family, &low, &high);
-        Ok(())
-    }
-
-    pub fn note_garbage(&self) {
-        let garbage = &self.family.cells.garbage;
-        if self.changed {
-            garbage.note_write();
-        }
-        let emptied = if self.stored.cells > 0 && self.size() == 0 { self.key.len() as u64 } else { 0 };
-        let removed = (self.stored.bytes.saturating_sub(self.tally.totals.bytes) + emptied).max(self.tally.dead_blobs);
-        if removed > 0 {
-            garbage.note_removed(removed, &self.head, &key::past_row(&self.head));
-        }
-    }
+fn read(view: View<'_>, family: &Family, head: &[u8], qualifier: &[u8]) -> Result<Column> {
+    let mut cells = WideCells::new(view, &family.cells, head.to_vec());
+    cells.find(qualifier)?;
+    Ok(Column::stored(&cells))
 }

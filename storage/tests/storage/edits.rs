@@ -40,7 +40,7 @@ fn a_refused_mutation_changes_nothing_and_its_batch_goes_on() {
 }
 
 #[test]
-fn a_long_mutation_is_undone_from_one_copy_and_may_walk_the_row_only_so_often() {
+fn a_long_mutation_is_refused_whole_and_may_walk_the_row_only_so_often() {
     let replica = Replica::new(schema(vec![family(1, "f", u32::MAX)]), 64);
     // A copy of the column before each of these puts would come to 300 GB.
     let history = (1..100_000).map(|time| put("f:q", time, "text"));

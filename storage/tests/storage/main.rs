@@ -1,5 +1,7 @@
 //! The store through its public interface, on real RocksDB files.
 
+mod bounds;
+mod dice;
 mod edits;
 mod filters;
 mod model;
@@ -9,3 +11,4 @@ mod scans;
 mod scenarios;
 mod space;
 mod support;
+mod work;

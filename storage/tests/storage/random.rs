@@ -1,242 +1,113 @@
 //! Seeded random operations on two replicas and on the model, whose answers must agree.
 //!
 //! One replica keeps its rows packed and is never tidied. The other has a tiny packed limit, and is flushed,
-//! compacted, swept, restarted and moved. `MODEL_SEEDS=1000` makes a longer run.
+//! compacted, swept, restarted and moved. It also streams short columns, and takes tiny steps with restarts between
+//! them. `MODEL_SEEDS=1000` makes a longer run.
 
+use crate::dice::{Dice, Shape};
 use crate::model::Model;
 use crate::support::{Replica, *};
-use bytes::Bytes;
-use rand::prelude::*;
-use rangebase_proto::comparison::Comparator;
-use rangebase_proto::edit::Kind;
-use rangebase_proto::filter::Kind as F;
 use rangebase_proto::*;
+use rangebase_storage::Batch;
 use tempfile::TempDir;
 
-const STEPS: usize = 500;
 const TINY: usize = 3;
 
-struct Dice {
-    rng: StdRng,
-    now: i64,
+const MIXED: Shape = Shape { names: 8, time_span: 16, max_versions: [1, 2, 3, 100], edits: 6, odd_edits: 3 };
+const DEEP: Shape = Shape { names: 2, time_span: 60, max_versions: [1, 5, 12, 100], edits: 40, odd_edits: 12 };
+/// Long enough to count as work, and too long for the model.
+const LONG: Shape =
+    Shape { names: 1, time_span: 2_000, max_versions: [260, 300, 400, u32::MAX], edits: 400, odd_edits: 150 };
+
+/// A mutation, and the range that is deleted just before it.
+type Write = (Option<KeyRange>, Mutation);
+
+/// What all replicas must agree on: a mutation's result, and its entry's work after it.
+type Outcome = (Result<WriteResult, Code>, u64);
+
+/// How a replica applies an entry.
+struct Manner {
+    step_bytes: usize,
+    stream_past: usize,
+    prefetches: u32,
+    /// It restarts after this step.
+    restart: u32,
 }
 
-impl Dice {
-    fn below(&mut self, end: u32) -> u32 {
-        self.rng.random_range(0..end)
-    }
+impl Manner {
+    const PLAIN: Self = Self { step_bytes: usize::MAX, stream_past: usize::MAX, prefetches: 0, restart: u32::MAX };
 
-    fn one_in(&mut self, count: u32) -> bool {
-        self.below(count) == 0
-    }
-
-    fn maybe<T>(&mut self, one_in: u32, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        self.one_in(one_in).then(|| make(self))
-    }
-
-    fn some<T>(&mut self, least: u32, most: u32, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
-        (0..least + self.below(most - least + 1)).map(|_| make(self)).collect()
-    }
-
-    fn pick(&mut self, names: &[&'static [u8]]) -> Bytes {
-        Bytes::from_static(names.choose(&mut self.rng).unwrap())
-    }
-
-    fn row(&mut self) -> Bytes {
-        self.pick(&[b"\0", b"a", b"a\0", b"a\0\x01", b"ab", b"b\xff", b"ba", b"\xff\xff"])
-    }
-
-    fn family(&mut self) -> Bytes {
-        self.pick(&[b"f", b"g"])
-    }
-
-    fn qualifier(&mut self) -> Bytes {
-        self.pick(&[b"", b"\0", b"q", b"q\0\x01", b"\xff"])
-    }
-
-    fn value(&mut self) -> Bytes {
-        self.pick(&[b"", b"x", b"y", b"12345678"])
-    }
-
-    fn timestamp(&mut self) -> i64 {
-        self.now + 4 - i64::from(self.below(16))
-    }
-
-    fn time_range(&mut self) -> Option<TimeRange> {
-        self.maybe(5, |dice| {
-            let from = dice.timestamp() - 5;
-            TimeRange { from, until: from + i64::from(dice.below(12)) }
-        })
-    }
-
-    fn range(&mut self) -> KeyRange {
-        KeyRange::new(self.maybe(2, Self::row).unwrap_or_default(), self.maybe(2, Self::row).unwrap_or_default())
-    }
-
-    fn settings(&mut self, family: &mut FamilySchema) {
-        family.max_versions = [1, 2, 3, 100][self.below(4) as usize];
-        family.min_versions = self.maybe(2, |dice| dice.below(3).min(family.max_versions)).unwrap_or(0);
-        family.ttl_ms = self.maybe(2, |dice| 3 + u64::from(dice.below(20)));
-    }
-
-    fn edit(&mut self) -> Edit {
-        let kind = if self.one_in(3) { Kind::try_from(self.below(8) as i32).unwrap() } else { Kind::Put };
-        let timed = kind == Kind::DeleteFamilyVersion || !self.one_in(3);
-        let every_family = kind == Kind::DeleteFamilyVersion && self.one_in(2);
-        Edit {
-            kind: kind.into(),
-            family: if every_family { Bytes::new() } else { self.family() },
-            qualifier: self.qualifier(),
-            value: self.value(),
-            timestamp: timed.then(|| if self.one_in(8) { REGION_TIME } else { self.timestamp() }),
-            ttl_ms: self.maybe(4, |dice| dice.below(20).into()),
-            amount: [1, -7, i64::MAX][self.below(3) as usize],
-            time_range: self.time_range().filter(|_| matches!(kind, Kind::Increment | Kind::Append)),
+    fn random(dice: &mut Dice) -> Self {
+        Self {
+            step_bytes: [1, 700, 3_000, 30_000, usize::MAX][dice.below(5) as usize],
+            stream_past: [1, 2, 4, 1_000][dice.below(4) as usize],
+            prefetches: dice.below(3),
+            restart: dice.maybe(20, |dice| dice.below(8)).unwrap_or(u32::MAX),
         }
     }
 
-    fn mutation(&mut self) -> Mutation {
-        let condition = self.maybe(5, |dice| {
-            let kind = match dice.one_in(3) {
-                true => condition::Kind::Filter(dice.filter(2, false)),
-                false => condition::Kind::Column(ColumnCheck {
-                    family: dice.family(),
-                    qualifier: dice.qualifier(),
-                    test: dice.below(5) as i32,
-                    comparison: Some(dice.comparison(Self::value)),
-                }),
-            };
-            Box::new(Condition { kind: Some(kind), time_range: dice.time_range() })
-        });
-        Mutation { row: self.row(), edits: self.some(1, 6, Self::edit), condition }
+    fn batch<'a>(&self, replica: &'a Replica, work: u64) -> Batch<'a> {
+        let mut batch = replica.store.batch();
+        batch.allow_steps(self.step_bytes);
+        batch.stream_past(self.stream_past);
+        batch.begin_entry(level::FIRST, work);
+        batch
     }
 
-    fn comparison(&mut self, given: fn(&mut Self) -> Bytes) -> Comparison {
-        let comparator = if self.one_in(3) { Comparator::BinaryPrefix } else { Comparator::Binary };
-        Comparison { op: self.below(7) as i32, comparator: Some(comparator(given(self))) }
-    }
-
-    /// The model knows only the filters that are not `stateful`.
-    fn filter(&mut self, depth: u32, stateful: bool) -> Filter {
-        let part = |dice: &mut Self| dice.filter(depth - 1, stateful);
-        if depth > 0 && self.one_in(2) {
-            return filter(match self.below(if stateful { 6 } else { 4 }) {
-                0 | 1 => F::All(FilterList { filters: self.some(0, 3, part) }),
-                2 | 3 => F::Any(FilterList { filters: self.some(0, 3, part) }),
-                4 => F::Skip(Box::new(part(self))),
-                _ => F::WhileMatch(Box::new(part(self))),
-            });
+    /// Applies the writes as one entry, and checks what the replica says that they added.
+    fn apply(&self, mut replica: Replica, writes: &[Write], now: i64) -> (Replica, Vec<Outcome>) {
+        let (mut size, mut work, mut steps) = (replica.survey(now).bytes as i64, 0, 0);
+        let mut outcomes = Vec::new();
+        while outcomes.len() < writes.len() {
+            let (mut batch, rest, mut remainder) = (self.batch(&replica, work), &writes[outcomes.len()..], None);
+            let mutations = rest.iter().map(|(_, mutation)| mutation);
+            match self.prefetches {
+                1 => batch.prefetch(&replica.table, mutations).unwrap(),
+                2 => drop(batch.prefetch_cached(&replica.table, mutations, 5_000).unwrap()),
+                _ => {}
+            }
+            for (deleted, mutation) in rest {
+                deleted.iter().for_each(|range| batch.delete_range(&replica.table, range).unwrap());
+                let mutated = batch.mutate(&replica.table, mutation, now).unwrap();
+                (size, work, remainder) = (size + mutated.bytes_added, batch.entry().1, mutated.remainder);
+                outcomes.push((mutated.result.map_err(|refusal| refusal.code()), work));
+                if remainder.is_some() {
+                    break;
+                }
+            }
+            batch.commit().unwrap();
+            while let Some(left) = remainder {
+                if steps == self.restart {
+                    replica = replica.restart();
+                }
+                let mut batch = self.batch(&replica, work);
+                let stepped = batch.step(&replica.table, &writes[outcomes.len() - 1].1, now, &left).unwrap();
+                (size, work, remainder) = (size + stepped.bytes_added, batch.entry().1, stepped.remainder);
+                batch.commit().unwrap();
+                outcomes.last_mut().unwrap().1 = work;
+                steps += 1;
+            }
         }
-        let (family, qualifier, comparison) = (self.family(), self.qualifier(), Some(self.comparison(Self::value)));
-        filter(match self.below(if stateful { 22 } else { 11 }) {
-            0 => F::Row(self.comparison(Self::row)),
-            1 => F::Family(self.comparison(Self::family)),
-            2 => F::Qualifier(self.comparison(Self::qualifier)),
-            3 => F::Value(self.comparison(Self::value)),
-            4 => F::ColumnValue(ColumnValueFilter { family, qualifier, comparison }),
-            5 => F::Prefix(self.row()),
-            6 => F::RowRanges(RowRangesFilter { ranges: self.some(0, 3, Self::range) }),
-            7 => F::FuzzyRow(FuzzyRowFilter {
-                keys: self.some(1, 2, |dice| {
-                    let key = dice.row();
-                    FuzzyKey { mask: key.iter().map(|_| dice.below(2) as u8).collect(), key }
-                }),
-            }),
-            8 => F::ColumnPrefixes(ByteStrings { values: self.some(0, 3, Self::qualifier) }),
-            9 => F::ColumnRange(ColumnRangeFilter {
-                min: qualifier,
-                min_inclusive: self.one_in(2),
-                max: self.qualifier(),
-                max_inclusive: self.one_in(2),
-            }),
-            10 => F::Timestamps(TimestampsFilter { timestamps: self.some(0, 8, Self::timestamp) }),
-            11..=13 => F::SingleColumnValue(SingleColumnValueFilter {
-                family,
-                qualifier,
-                comparison,
-                filter_if_missing: self.one_in(2),
-                latest_version_only: self.one_in(2),
-                exclude_column: self.one_in(2),
-            }),
-            14 => F::DependentColumn(DependentColumnFilter {
-                family,
-                qualifier,
-                drop_dependent_column: self.one_in(2),
-                comparison: comparison.filter(|_| self.one_in(2)),
-            }),
-            15 => F::InclusiveStop(self.row()),
-            16 => F::Page(self.below(5).into()),
-            17 => F::ColumnPagination(ColumnPaginationFilter {
-                limit: self.below(4),
-                offset: self.below(3),
-                from_qualifier: self.maybe(2, Self::qualifier),
-            }),
-            18 => F::ColumnCount(self.below(8)),
-            19 => F::KeyOnly(KeyOnlyFilter { length_as_value: self.one_in(2) }),
-            20 => F::FirstKeyOnly(Empty {}),
-            _ => F::FirstKeyMatchingQualifiers(ByteStrings { values: self.some(1, 2, Self::qualifier) }),
-        })
-    }
-
-    fn selection(&mut self) -> Selection {
-        let mut families = Vec::new();
-        for family in ["g", "f"] {
-            families.extend(self.maybe(4, |dice| FamilySelection {
-                family: family.into(),
-                qualifiers: dice.some(0, 3, Self::qualifier),
-                time_range: dice.time_range(),
-            }));
+        // A range delete does not tell what it removed.
+        if writes.iter().all(|(deleted, _)| deleted.is_none()) {
+            assert_eq!(size, replica.survey(now).bytes as i64, "{writes:?}");
         }
-        Selection {
-            families,
-            time_range: self.time_range(),
-            max_versions: [0, 2, 100][self.below(3) as usize],
-            filter: self.maybe(2, |dice| Box::new(dice.filter(2, false))),
-            family_offset: self.maybe(6, |dice| dice.below(3)).unwrap_or(0),
-            family_limit: self.maybe(6, |dice| dice.below(4)),
-        }
-    }
-
-    fn scan(&mut self) -> Scan {
-        let ranges = Some(KeyRange::unite(self.some(1, 3, Self::range))).filter(|ranges| !ranges.is_empty());
-        Scan { ranges: ranges.unwrap_or(vec![EVERYTHING]), reverse: self.one_in(2), ..whole_table(self.selection()) }
-    }
-
-    /// Reads in small pages over three regions, and now and then loses a row's snapshot.
-    fn scan_in_pieces(&mut self, replica: &Replica, scan: &Scan) -> Vec<ScanPage> {
-        let scan = Scan { page_rows: self.below(3), page_bytes: self.below(100), ..scan.clone() };
-        let regions = [KeyRange::new("", "a\0"), KeyRange::new("a\0", "b"), KeyRange::new("b", "")];
-        let (now, mut losses) = (self.now, 3);
-        replica.pages(&scan, &regions, now, || {
-            losses -= 1;
-            losses > 0 && self.one_in(3)
-        })
+        (replica, outcomes)
     }
 }
 
-fn write_batch(dice: &mut Dice, model: &mut Model, replicas: [&Replica; 2]) {
-    let mut batches = replicas.map(|replica| replica.store.batch());
-    let mut sizes = replicas.map(|replica| Some(replica.survey(model.now).bytes as i64));
-    let mutations = dice.some(1, 6, Dice::mutation);
-    if dice.one_in(2) {
-        batches[1].prefetch(&replicas[1].table, mutations.iter()).unwrap();
-    }
-    for mutation in &mutations {
-        let deleted = dice.maybe(80, Dice::range);
-        deleted.iter().for_each(|range| model.delete_range(range));
-        let expected = model.mutate(mutation);
-        for ((batch, size), replica) in batches.iter_mut().zip(&mut sizes).zip(replicas) {
-            deleted.iter().for_each(|range| batch.delete_range(&replica.table, range).unwrap());
-            let mutated = batch.mutate(&replica.table, mutation, model.now).unwrap();
-            assert_eq!(mutated.result.map_err(|refusal| refusal.code()), expected, "{mutation:?}");
-            // A range delete does not tell what it removed.
-            *size = size.filter(|_| deleted.is_none()).map(|size| size + mutated.bytes_added);
+fn write_entry(dice: &mut Dice, model: Option<&mut Model>, plain: Replica, tidied: Replica) -> (Replica, Replica) {
+    let writes = dice.some(1, 6, |dice| (dice.maybe(80, Dice::range), dice.mutation()));
+    let (plain, outcomes) = Manner::PLAIN.apply(plain, &writes, dice.now);
+    let (tidied, stepped) = Manner::random(dice).apply(tidied, &writes, dice.now);
+    assert_eq!(outcomes, stepped, "{writes:?}");
+    if let Some(model) = model {
+        for ((deleted, mutation), (result, _)) in writes.iter().zip(outcomes) {
+            deleted.iter().for_each(|range| model.delete_range(range));
+            assert_eq!(result, model.mutate(mutation), "{mutation:?}");
         }
     }
-    batches.into_iter().for_each(|batch| batch.commit().unwrap());
-    for (size, replica) in sizes.into_iter().zip(replicas) {
-        assert!(size.is_none_or(|size| size == replica.survey(model.now).bytes as i64), "{mutations:?}");
-    }
+    (plain, tidied)
 }
 
 fn compare_reads(dice: &mut Dice, model: &Model, [plain, tidied]: [&Replica; 2]) {
@@ -287,14 +158,16 @@ fn copy(from: &Replica, to: &Replica) {
     }
 }
 
-fn run(seed: u64) {
-    let mut dice = Dice { rng: StdRng::seed_from_u64(seed), now: 100 };
+/// Without `is_modelled`, the replicas are compared only with each other.
+fn run(seed: u64, shape: Shape, rounds: usize, is_modelled: bool) {
+    let mut dice = Dice::new(seed, shape);
     let mut schema = schema(vec![family(2, "f", 1), family(1, "g", 1)]);
     schema.families.iter_mut().for_each(|family| dice.settings(family));
     schema.hash = (seed % 4 == 3).then(HashPartitioning::default);
     let mut model = Model::new(schema.clone(), dice.now);
-    let (mut plain, mut tidied) = (Replica::new(schema.clone(), PACKED), Replica::new(schema, TINY));
-    for _ in 0..STEPS {
+    let packed_cells = if seed % 3 == 2 { WIDE } else { TINY };
+    let (mut plain, mut tidied) = (Replica::new(schema.clone(), PACKED), Replica::new(schema, packed_cells));
+    for _ in 0..rounds {
         let now = model.now;
         match dice.below(200) {
             0 => tidied.compact(),
@@ -316,15 +189,20 @@ fn run(seed: u64) {
                     replica.alter(now, |schema| schema.families = model.schema.families.clone());
                 }
             }
-            20..60 => model.tick(),
-            _ => write_batch(&mut dice, &mut model, [&plain, &tidied]),
+            20..60 => (0..shape.time_span / 16).for_each(|_| model.tick()),
+            _ => (plain, tidied) = write_entry(&mut dice, is_modelled.then_some(&mut model), plain, tidied),
         }
         dice.now = model.now;
-        compare_reads(&mut dice, &model, [&plain, &tidied]);
+        if is_modelled {
+            compare_reads(&mut dice, &model, [&plain, &tidied]);
+        }
         assert_eq!(plain.checksum(model.now), tidied.checksum(model.now));
     }
-    let rows = model.scan(&whole_table(all_versions()));
-    assert_eq!(tidied.scan(&whole_table(all_versions()), model.now), rows);
+    let sizes = [&plain, &tidied].map(|replica| replica.survey(model.now).bytes as i64 + replica.sweep(model.now));
+    assert_eq!(sizes[0], sizes[1]);
+    let everything = whole_table(all_versions());
+    let rows = if is_modelled { model.scan(&everything) } else { plain.scan(&everything, model.now) };
+    assert_eq!(tidied.scan(&everything, model.now), rows);
     let mut visited = Vec::new();
     let mut visit = |row: &[u8]| {
         visited.push(model.schema.row_key(&bytes(row)));
@@ -334,10 +212,22 @@ fn run(seed: u64) {
     assert_eq!(visited, rows.into_iter().map(|row| row.key).collect::<Vec<_>>());
 }
 
+fn seeds(usual: u64) -> impl Iterator<Item = u64> {
+    (0..std::env::var("MODEL_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap()))
+        .inspect(|seed| println!("seed {seed}"))
+}
+
 #[test]
 fn both_replicas_answer_as_the_model_does() {
-    for seed in 0..std::env::var("MODEL_SEEDS").map_or(8, |seeds| seeds.parse().unwrap()) {
-        println!("seed {seed}");
-        run(seed);
-    }
+    seeds(8).for_each(|seed| run(seed, MIXED, 500, true));
+}
+
+#[test]
+fn both_replicas_answer_as_the_model_does_in_deep_columns() {
+    seeds(6).for_each(|seed| run(seed, DEEP, 150, true));
+}
+
+#[test]
+fn both_replicas_count_the_same_work_in_long_columns() {
+    seeds(3).for_each(|seed| run(seed, LONG, 50, false));
 }

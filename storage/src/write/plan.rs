@@ -1,0 +1,147 @@
+//! The order in which a mutation's edits are made. It depends on the mutation alone, and a stored remainder counts on
+//! it, so it must not change between releases.
+//!
+//! Edits act on each column by itself. So only their order within a column matters, and the deletes of a row or a
+//! family, the *wide deletes*, can reach each column when its turn comes.
+
+use super::edit::{extends, spans_columns, spans_families, timestamp_or, touches};
+use super::purge::Covered;
+use crate::Table;
+use crate::table::Family;
+use rangebase_proto::edit::Kind;
+use rangebase_proto::{Edit, Result, limits};
+use std::ops::Range;
+
+/// Each is tried on every column of the row.
+const TIMED_DELETES: usize = 256;
+/// Up to so many puts and deletes in columns are made in the order given.
+const UNSORTED_EDITS: usize = 32;
+
+/// An edit's *position* is its index in the mutation.
+pub struct Plan<'m> {
+    pub edits: &'m [Edit],
+    now: i64,
+    /// The positions of the edits that name a column, by family, qualifier and position. `None` for all, as given.
+    sorted: Option<Vec<usize>>,
+    /// The wide deletes without a timestamp: the family, or no name for all, and the position. Sorted.
+    clears: Vec<(&'m [u8], usize)>,
+    /// The positions of the wide deletes with a timestamp.
+    timed: Vec<usize>,
+    pub has_extends: bool,
+}
+
+impl<'m> Plan<'m> {
+    /// An error is a refusal.
+    pub fn new(table: &Table, edits: &'m [Edit], now: i64) -> Result<Self> {
+        let mut plan = Self { edits, now, sorted: None, clears: Vec::new(), timed: Vec::new(), has_extends: false };
+        let mut has_wide_deletes = false;
+        for (position, edit) in edits.iter().enumerate() {
+            let family =
+                if spans_families(edit) { &[] } else { &table.family(&edit.family).map(|_| &edit.family)?[..] };
+            plan.has_extends |= extends(edit);
+            if spans_columns(edit) {
+                has_wide_deletes = true;
+                if edit.timestamp.is_some() {
+                    plan.timed.push(position);
+                } else if edit.kind() != Kind::DeleteFamilyVersion {
+                    plan.clears.push((family, position));
+                }
+            }
+        }
+        limits::check("the mutation", plan.timed.len(), "deletes of a row or a family by timestamp", TIMED_DELETES)?;
+        plan.clears.sort_unstable();
+        if has_wide_deletes || edits.len() > UNSORTED_EDITS || (plan.has_extends && edits.len() > 1) {
+            let mut sorted: Vec<_> = (0..edits.len()).filter(|&position| !spans_columns(&edits[position])).collect();
+            sorted.sort_by_key(|&position| plan.column(position));
+            plan.sorted = Some(sorted);
+        }
+        Ok(plan)
+    }
+
+    fn column(&self, position: usize) -> (&'m [u8], &'m [u8]) {
+        (&self.edits[position].family, &self.edits[position].qualifier)
+    }
+
+    pub fn has_wide_deletes(&self) -> bool {
+        !self.clears.is_empty() || self.has_timed_deletes()
+    }
+
+    pub fn has_timed_deletes(&self) -> bool {
+        !self.timed.is_empty()
+    }
+
+    /// How many edits name a column. Each has a *turn*, counted from zero.
+    pub fn turns(&self) -> usize {
+        self.sorted.as_ref().map_or(self.edits.len(), Vec::len)
+    }
+
+    pub fn position(&self, turn: usize) -> usize {
+        self.sorted.as_ref().map_or(turn, |sorted| sorted[turn])
+    }
+
+    /// The position of the edit in the turn before, if that is in the same column.
+    pub fn previous_in_column(&self, turn: usize) -> Option<usize> {
+        let previous = self.position(turn.checked_sub(1)?);
+        (self.column(previous) == self.column(self.position(turn))).then_some(previous)
+    }
+
+    /// For a mutation with increments or appends: the positions of each column's edits.
+    pub fn columns(&self) -> impl Iterator<Item = &[usize]> {
+        assert!(self.sorted.is_some() || self.edits.len() == 1, "such a mutation is sorted");
+        self.sorted.as_deref().unwrap_or(&[0]).chunk_by(|&one, &next| self.column(one) == self.column(next))
+    }
+
+    /// For a mutation with wide deletes: the position of the last edit that names this column.
+    pub fn last_in_column(&self, family: &Family, qualifier: &[u8]) -> Option<usize> {
+        let (sorted, column) = (self.sorted.as_ref()?, (&family.name[..], qualifier));
+        let through = sorted.partition_point(|&position| self.column(position) <= column);
+        sorted[..through].last().copied().filter(|&position| self.column(position) == column)
+    }
+
+    /// The position of the last delete of the whole family that comes before `end`.
+    fn last_clear(&self, family: &Family, end: usize) -> Option<usize> {
+        let last = |name: &[u8]| {
+            let before = &self.clears[..self.clears.partition_point(|&clear| clear < (name, end))];
+            before.last().filter(|clear| clear.0 == name).map(|clear| clear.1)
+        };
+        last(&[]).max(last(&family.name))
+    }
+
+    /// Edits of this family before this position leave nothing behind. It is zero, unless the family is cleared.
+    pub fn first_lasting(&self, family: &Family) -> usize {
+        if self.clears.is_empty() { 0 } else { self.last_clear(family, usize::MAX).map_or(0, |clear| clear + 1) }
+    }
+
+    fn timed_deletes(&self, family: &Family, positions: Range<usize>) -> impl Iterator<Item = &'m Edit> {
+        let within = &self.timed[self.timed.partition_point(|&position| position < positions.start)..];
+        let within = within.iter().take_while(move |&&position| position < positions.end);
+        within.map(|&position| &self.edits[position]).filter(|edit| touches(edit, family))
+    }
+
+    /// What the wide deletes at these positions take from each column of the family.
+    pub fn covered(&self, family: &Family, positions: Range<usize>) -> Covered {
+        if self.last_clear(family, positions.end).is_some_and(|clear| clear >= positions.start) {
+            return Covered { until: Some(i64::MAX), exact: Vec::new() };
+        }
+        let mut covered = Covered::default();
+        for edit in self.timed_deletes(family, positions) {
+            match (edit.kind(), timestamp_or(edit, self.now)) {
+                (Kind::DeleteFamilyVersion, timestamp) => covered.exact.push(timestamp),
+                (_, bound) => covered.until = covered.until.max(Some(bound)),
+            }
+        }
+        covered.exact.sort_unstable();
+        covered
+    }
+
+    /// Whether the family's stored cells, of which none is newer than `latest`, can all go before any edit is made.
+    ///
+    /// That holds if a delete covers them. A version can end only older ones, which that delete covers too. But an
+    /// increment or an append that comes before the delete may carry a value past it.
+    pub fn drops_stored_cells(&self, family: &Family, latest: i64) -> bool {
+        let is_carrier = |edit: &Edit| extends(edit) && edit.family == family.name;
+        let first_carrier = || self.has_extends.then(|| self.edits.iter().position(is_carrier)).flatten();
+        self.first_lasting(family) > 0
+            || self.covered(family, 0..first_carrier().unwrap_or(usize::MAX)).until >= Some(latest)
+    }
+}

@@ -1,0 +1,134 @@
+//! Turns an edited row into RocksDB writes.
+
+use super::column::{Column, Older};
+use super::row::Row;
+use crate::engine::View;
+use crate::value::{self, ColumnHeader};
+use crate::{Options, Store, error, key};
+use rangebase_proto::{Result, key_after};
+use rocksdb::WriteBatch;
+
+/// Past so many cells, a row is deleted with a range tombstone. Those are too costly for reads to use on every row.
+const POINT_DELETES: u64 = 1_000;
+/// Likewise past so many bytes of keys and values, as the keys cannot be listed without reading the values.
+const POINT_DELETE_BYTES: u64 = 4 << 20;
+
+impl Row {
+    pub fn fits_packed(&self, options: &Options) -> bool {
+        let totals = self.tally.totals;
+        totals.cells <= options.packed_row_cells as u64 && totals.bytes <= options.packed_row_bytes as u64
+    }
+
+    pub fn write(&self, store: &Store, writes: &mut WriteBatch, buffer: &mut Vec<u8>) -> Result<()> {
+        if !self.changed {
+            return Ok(());
+        }
+        let (handle, totals) = (self.family.cells.handle(), self.tally.totals);
+        if self.stored_wide && !self.partial {
+            self.delete_stored_cells(store, writes)?;
+        }
+        let packed = self.fits_packed(&store.0.options) && !self.partial;
+        if !packed {
+            for (qualifier, column) in self.columns.iter().filter(|(_, column)| column.changed || !self.partial) {
+                self.write_column(store, qualifier, column, writes, buffer);
+            }
+        }
+        if totals.cells == 0 {
+            if self.stored.cells > 0 {
+                writes.delete_cf(handle, &self.head);
+            }
+        } else if packed {
+            let cells = self.columns.iter().flat_map(|(qualifier, column)| {
+                column.newest.iter().chain(column.unwritten()).map(|version| (&qualifier[..], version.version()))
+            });
+            value::encode_packed(buffer, self.stamp, cells);
+            writes.put_cf(handle, &self.head, &buffer);
+        } else if !self.partial || totals != self.stored {
+            value::encode_wide_head(buffer, totals);
+            writes.put_cf(handle, &self.head, &buffer);
+        }
+        Ok(())
+    }
+
+    fn write_column(
+        &self,
+        store: &Store,
+        qualifier: &[u8],
+        column: &Column,
+        writes: &mut WriteBatch,
+        buffer: &mut Vec<u8>,
+    ) {
+        let (handle, prefix) = (self.family.cells.handle(), key::column(&self.head, qualifier));
+        let history = column.history();
+        for (&first, &last) in &history.deleted_runs {
+            let (low, high) = (key::older(&prefix, last), key_after(&key::older(&prefix, first)));
+            store.0.reclaimer.clear(writes, &self.family.cells, &low, &high);
+        }
+        for timestamp in &history.deleted_keys {
+            if !matches!(history.listed.get(timestamp), Some(Older::Unwritten(_))) {
+                writes.delete_cf(handle, key::older(&prefix, *timestamp));
+            }
+        }
+        for older in column.unwritten() {
+            value::encode_version(buffer, &older.version(), None);
+            writes.put_cf(handle, key::older(&prefix, older.timestamp), &buffer);
+        }
+        let newest_key = key::in_column(&prefix, key::NEWEST);
+        if let Some(newest) = &column.newest {
+            let header = ColumnHeader { stamp: column.stamp, older: column.versions() - 1 };
+            value::encode_version(buffer, &newest.version(), Some(header));
+            writes.put_cf(handle, newest_key, &buffer);
+        } else if column.has_newest_key {
+            writes.delete_cf(handle, newest_key);
+        }
+    }
+
+    /// The bytes that deleting the stored cells one by one would read, unless they are too many.
+    fn point_delete_bytes(&self) -> Option<u64> {
+        let bytes = self.stored.bytes + self.stored.cells.min(POINT_DELETES) * (self.head.len() as u64 + 32);
+        (self.stored.cells <= POINT_DELETES && bytes <= POINT_DELETE_BYTES).then_some(bytes)
+    }
+
+    /// What the commit may read and build to delete the stored cells of a cleared wide row.
+    pub fn bytes_to_clear(&self) -> usize {
+        if self.partial || !self.stored_wide {
+            return 0;
+        }
+        self.point_delete_bytes().unwrap_or(0) as usize + super::RANGE_BYTES + 4 * self.head.len()
+    }
+
+    fn delete_stored_cells(&self, store: &Store, writes: &mut WriteBatch) -> Result<()> {
+        let (family, low, high) = (&*self.family.cells, key_after(&self.head), key::past_row(&self.head));
+        if self.point_delete_bytes().is_some() {
+            let mut iterator = View::LATEST.iterator(family, &low, &high, POINT_DELETES * 20);
+            iterator.seek(&low);
+            let mut left = self.stored.cells;
+            while let Some(key) = iterator.key() {
+                writes.delete_cf(family.handle(), key);
+                left -= 1;
+                if left == 0 {
+                    return Ok(());
+                }
+                iterator.next();
+            }
+            iterator
+                .status()
+                .map_err(error::engine)
+                .or_else(|stop| if error::gave_up(&stop) { Ok(()) } else { Err(stop) })?;
+        }
+        store.0.reclaimer.clear(writes, family, &low, &high);
+        Ok(())
+    }
+
+    pub fn note_garbage(&self) {
+        let garbage = &self.family.cells.garbage;
+        if self.changed {
+            garbage.note_write();
+        }
+        let emptied = if self.stored.cells > 0 && self.size() == 0 { self.key.len() as u64 } else { 0 };
+        let removed = (self.stored.bytes.saturating_sub(self.tally.totals.bytes) + emptied).max(self.tally.dead_blobs);
+        if removed > 0 {
+            garbage.note_removed(removed, &self.head, &key::past_row(&self.head));
+        }
+    }
+}
