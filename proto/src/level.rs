@@ -14,6 +14,9 @@ pub const SUPPORTED: u32 = 2;
 /// From this level on, the work of a log entry is limited, and a long delete is stored in steps.
 pub const BOUNDED_APPLY: u32 = 2;
 
+/// From this level on, heartbeats carry only changes, and the catalog travels in pieces and forgets gone regions.
+pub const INCREMENTAL_MASTER: u32 = 2;
+
 /// The level that a server knows to be in force, and in which cluster. Its calls to other servers name both.
 #[derive(Default)]
 pub struct InForce {

@@ -97,6 +97,7 @@ impl Checkpoint {
 
     pub(super) fn write(&self, dir: &Path) -> Result<()> {
         let sealed = self.seal();
+        metrics::counter!("rangebase_master_checkpoint_bytes_total").increment(sealed.len() as u64);
         [COPY, FILE].iter().try_for_each(|name| write_durably(&dir.join(name), &sealed))
     }
 }

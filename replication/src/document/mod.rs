@@ -1,9 +1,11 @@
-//! A replicated value that fits in memory, and in one message: one Raft group with its own log and thread.
+//! A replicated value that fits in memory: one Raft group with its own log and thread.
 
 mod checkpoint;
 mod owner;
+mod schedule;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use crate::{Handle, Identity, Inlet};
 use bytes::Bytes;

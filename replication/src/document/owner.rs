@@ -1,6 +1,8 @@
 //! The thread that runs a document's group and applies its log.
 
 use super::checkpoint::{Checkpoint, Roster, Seat, corrupt};
+use super::schedule::SaveSchedule;
+use super::transfer::{Incoming, Next, Outgoing, StateMessage};
 use super::{Change, Command, Config, Document, GROUP, Peer, Start, Status};
 use crate::{
     FeatureLevel, Group, GroupSpec, Handle, Host, HostConfig, LogEntry, LogPosition, Member, Notice, Proposal,
@@ -9,7 +11,7 @@ use crate::{
 use bytes::Bytes;
 use parking_lot::RwLock;
 use prost::Message;
-use rangebase_proto::{Error, Result};
+use rangebase_proto::{Error, Result, level};
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,10 +20,6 @@ use tokio::sync::{oneshot, watch};
 
 const LOG_MEMORY_BYTES: u64 = 12 << 20;
 const CHECKPOINT_ENTRIES: u64 = 1000;
-/// A changed document is saved soon, so that little depends on the log alone. The pause is so many times as long as
-/// the last save took, and at least this long.
-const SAVE_PAUSE_FACTOR: u32 = 100;
-const LEAST_SAVE_PAUSE: Duration = Duration::from_secs(1);
 const SCRUB_PAUSE: Duration = Duration::from_secs(600);
 /// A recovery skips this many epochs, past any that the lost members reached.
 const RECOVERY_EPOCHS: u64 = 1 << 32;
@@ -38,10 +36,15 @@ pub(super) struct Owner<D> {
     checkpoint_index: u64,
     /// The checkpoint that the log was last cut to.
     cut_index: u64,
-    next_save: Instant,
+    schedule: SaveSchedule,
     next_scrub: Instant,
     proposers: VecDeque<(LogPosition, oneshot::Sender<Result<Bytes>>)>,
     status: watch::Sender<Status>,
+    /// Each with its receiver and its checkpoint's index.
+    outgoing: Vec<(Member, u64, Outgoing)>,
+    incoming: Incoming,
+    /// The host holds messages that its next round sends.
+    has_unsent: bool,
 }
 
 impl<D: Document> Owner<D> {
@@ -87,10 +90,13 @@ impl<D: Document> Owner<D> {
             applied: LogPosition::default(),
             checkpoint_index: 0,
             cut_index: 0,
-            next_save: Instant::now(),
+            schedule: SaveSchedule::new(Instant::now()),
             next_scrub: Instant::now() + SCRUB_PAUSE,
             proposers: VecDeque::new(),
             status: watch::Sender::default(),
+            outgoing: Vec::new(),
+            incoming: Incoming::default(),
+            has_unsent: false,
         };
         if let Some(checkpoint) = checkpoint {
             owner.install(checkpoint)?;
@@ -113,7 +119,7 @@ impl<D: Document> Owner<D> {
     fn serve(&mut self) -> Result<()> {
         let (mut commands, mut notices) = (Vec::new(), Vec::new());
         loop {
-            self.host.wait(false, &mut commands);
+            self.host.wait(std::mem::take(&mut self.has_unsent), &mut commands);
             for command in commands.drain(..) {
                 match command {
                     Command::Propose(change, reply) => match self.propose(change) {
@@ -131,6 +137,7 @@ impl<D: Document> Owner<D> {
             for notice in notices.drain(..) {
                 self.attend(notice)?;
             }
+            self.send_pieces();
             self.publish();
             if let Err(error) = self.tend_files() {
                 tracing::warn!(%error, "the master could not save or check its files");
@@ -141,9 +148,9 @@ impl<D: Document> Owner<D> {
     /// Nothing depends on its success: the log is cut only after a save that must succeed.
     fn tend_files(&mut self) -> Result<()> {
         let now = Instant::now();
-        if now >= self.next_save && self.applied.index > self.checkpoint_index {
+        if self.schedule.is_due(now) {
             let saved = self.save();
-            self.next_save = now + (now.elapsed() * SAVE_PAUSE_FACTOR).max(LEAST_SAVE_PAUSE);
+            self.schedule.pause(now, Instant::now());
             return saved;
         }
         if now >= self.next_scrub && self.checkpoint_index > 0 {
@@ -198,33 +205,85 @@ impl<D: Document> Owner<D> {
                     self.apply(entry)?;
                 }
                 self.host.applied(GROUP, self.applied.index);
-                if self.applied.index >= self.cut_index + CHECKPOINT_ENTRIES {
+                let is_cut_due = |owner: &Self, index| index >= owner.cut_index + CHECKPOINT_ENTRIES;
+                if is_cut_due(self, self.applied.index) && self.schedule.is_worthwhile() {
                     self.save()?;
+                }
+                if is_cut_due(self, self.checkpoint_index) {
                     self.cut_index = self.checkpoint_index;
                     self.host.cut_log(GROUP, self.checkpoint_index, CHECKPOINT_ENTRIES);
                 }
             }
             Notice::Leadership { .. } if !self.host.group(GROUP).is_some_and(Group::leads) => self.proposers.clear(),
             Notice::Leadership { .. } => {}
-            Notice::NeedsSnapshot { to, .. } => {
-                self.host.send_state(GROUP, to, self.checkpoint().seal());
-                self.host.snapshot_ended(GROUP, to.id, Some(self.applied.index));
-            }
-            Notice::State { replica, state } => {
-                let checkpoint = Checkpoint::unseal(&state)?;
-                if replica == self.node_id
-                    && checkpoint.roster.epoch >= self.roster.epoch
-                    && self.host.group(GROUP).is_none_or(|group| group.needs_snapshot(checkpoint.position()))
-                {
-                    self.install(checkpoint)?;
-                }
-            }
+            Notice::NeedsSnapshot { to, .. } => self.send_checkpoint(to),
+            Notice::State { replica, state } if replica == self.node_id => self.receive(state)?,
+            Notice::State { .. } => {}
             Notice::Fault(error) => return Err(error),
         }
         Ok(())
     }
 
+    fn send_checkpoint(&mut self, to: Member) {
+        let (index, sealed) = (self.applied.index, self.checkpoint().seal());
+        if self.level.in_force() >= level::INCREMENTAL_MASTER {
+            let transfer = Outgoing::new(rand::random_range(1..=u64::MAX), self.node_id, sealed, Instant::now());
+            self.outgoing.retain(|(other, ..)| other.id != to.id);
+            self.outgoing.push((to, index, transfer));
+        } else {
+            self.host.send_state(GROUP, to, sealed);
+            self.host.snapshot_ended(GROUP, to.id, Some(index));
+        }
+    }
+
+    fn send_pieces(&mut self) {
+        let (now, leads) = (Instant::now(), self.host.group(GROUP).is_some_and(Group::leads));
+        self.outgoing.retain_mut(|(to, index, transfer)| {
+            let reached = match if leads { transfer.next(now) } else { Next::GiveUp } {
+                Next::Wait => return true,
+                Next::Send(piece) => {
+                    metrics::counter!("rangebase_master_catalog_pieces_sent_total").increment(1);
+                    self.host.send_state(GROUP, *to, piece);
+                    self.has_unsent = true;
+                    return true;
+                }
+                Next::Done => Some(*index),
+                Next::GiveUp => None,
+            };
+            self.host.snapshot_ended(GROUP, to.id, reached);
+            false
+        });
+    }
+
+    fn receive(&mut self, message: Bytes) -> Result<()> {
+        match StateMessage::decode(message).map_err(corrupt)? {
+            StateMessage::Whole(sealed) => self.offer(&sealed)?,
+            StateMessage::Piece(piece) => {
+                let (ack, whole) = self.incoming.take(&piece);
+                whole.map_or(Ok(()), |sealed| self.offer(&sealed))?;
+                self.host.send_state(GROUP, Member { id: piece.sender, node: piece.sender, learner: false }, ack);
+                self.has_unsent = true;
+            }
+            StateMessage::Ack(ack) => {
+                self.outgoing.iter_mut().for_each(|(.., transfer)| transfer.hear(&ack, Instant::now()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Installs a leader's checkpoint, unless this replica has no need of it.
+    fn offer(&mut self, sealed: &[u8]) -> Result<()> {
+        let checkpoint = Checkpoint::unseal(sealed)?;
+        if checkpoint.roster.epoch >= self.roster.epoch
+            && self.host.group(GROUP).is_none_or(|group| group.needs_snapshot(checkpoint.position()))
+        {
+            self.install(checkpoint)?;
+        }
+        Ok(())
+    }
+
     fn apply(&mut self, entry: LogEntry) -> Result<()> {
+        self.schedule.note_entry(entry.payload.len());
         self.applied = LogPosition { index: entry.index, term: entry.term };
         let mut answer = Bytes::new();
         if entry.changes_members {
@@ -255,7 +314,9 @@ impl<D: Document> Owner<D> {
     }
 
     fn save(&mut self) -> Result<()> {
-        self.checkpoint().write(&self.dir)?;
+        let checkpoint = self.checkpoint();
+        checkpoint.write(&self.dir)?;
+        self.schedule.note_save(checkpoint.state.len(), Instant::now());
         self.checkpoint_index = self.applied.index;
         Ok(())
     }
@@ -264,6 +325,7 @@ impl<D: Document> Owner<D> {
         let document = D::load(checkpoint.state.clone())?;
         self.level.raise(document.level())?;
         checkpoint.write(&self.dir)?;
+        self.schedule.note_save(checkpoint.state.len(), Instant::now());
         *self.document.write() = document;
         (self.applied, self.checkpoint_index, self.roster) =
             (checkpoint.position(), checkpoint.index, checkpoint.roster);

@@ -22,14 +22,18 @@ impl Document for Journal {
     }
 }
 
-struct Node {
-    journal: Replicated<Journal>,
+struct Node<D = Journal> {
+    journal: Replicated<D>,
     address: String,
     _server: AbortOnDropHandle<()>,
 }
 
-/// Each start is at a new address.
 async fn start(dir: &tempfile::TempDir, node_id: u64, start: Start) -> Node {
+    open(dir, node_id, start).await
+}
+
+/// Each start is at a new address.
+async fn open<D: Document>(dir: &tempfile::TempDir, node_id: u64, start: Start) -> Node<D> {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, inlet) = (listener.local_addr().unwrap().to_string(), Inlet::default());
     let server =
@@ -88,4 +92,40 @@ async fn a_document_outlives_its_leader_a_cut_log_and_the_loss_of_its_majority()
     let survivor = start(&dir, 1, Start::Recover).await;
     assert_eq!(leader(&[&survivor]).await.propose("d".into()).await.unwrap().len(), 3003);
     assert_eq!(survivor.journal.status().borrow().members.len(), 1);
+}
+
+/// Each command adds a mebibyte.
+#[derive(Default)]
+struct Ballast(usize);
+
+impl Document for Ballast {
+    fn apply(&mut self, _: Bytes) -> Result<Bytes> {
+        self.0 += 1 << 20;
+        Ok(Bytes::new())
+    }
+
+    fn save(&self) -> Bytes {
+        vec![7; self.0].into()
+    }
+
+    fn load(state: Bytes) -> Result<Self> {
+        Ok(Self(state.len()))
+    }
+
+    fn level(&self) -> u32 {
+        rangebase_proto::level::INCREMENTAL_MASTER
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_document_larger_than_any_message_reaches_a_new_member() {
+    let dir = tempfile::tempdir().unwrap();
+    let (first, second) = (open::<Ballast>(&dir, 1, Start::Found).await, open::<Ballast>(&dir, 2, Start::Join).await);
+    until(async || first.journal.status().borrow().leading.then_some(())).await;
+    while first.journal.read().0 <= rangebase_proto::limits::MESSAGE_BYTES {
+        _ = first.journal.propose("more".into()).await;
+    }
+    until(async || first.journal.add_learner(2, second.address.clone()).await.ok()).await;
+    until(async || first.journal.promote(2).await.ok()).await;
+    until(async || (second.journal.read().0 == first.journal.read().0).then_some(())).await;
 }
