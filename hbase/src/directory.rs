@@ -1,8 +1,10 @@
 //! Which region a name stands for, and which gateway its clients should use.
 //!
 //! A name is served for the range that it had when it was given out, even after a split or a move, so a stale
-//! name costs a hop and never a wrong answer. Names are checked against the master in the background; once one is
-//! dropped here, its clients are sent back to `hbase:meta`.
+//! name costs a hop and never a wrong answer. Names are dropped in the background as their regions change, and
+//! their clients are then sent back to `hbase:meta`.
+
+mod follow;
 
 use crate::availability::Gate;
 use crate::exception::{Class, Exception, Result};
@@ -13,15 +15,10 @@ use parking_lot::RwLock;
 use rangebase_client::Client;
 use rangebase_client::internal::proto::{Code, KeyRange, LocateRequest, RegionLoad, Route, Server, TableSchema, text};
 use rangebase_client::internal::{self, RawAdmin, RawTable};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
-use tokio::sync::OnceCell;
-
-const CHECK_EVERY: Duration = Duration::from_secs(3);
-/// Tables that nobody uses are checked once in this many rounds.
-const IDLE_ROUNDS: u64 = 100;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use tokio::sync::{Notify, OnceCell};
 
 pub struct Directory {
     client: Client,
@@ -30,6 +27,10 @@ pub struct Directory {
     pub gate: Gate,
     standalone: bool,
     served: RwLock<HashMap<Bytes, Arc<Served>>>,
+    /// How often the served names were held against changes. It rises only under their lock.
+    notices: AtomicU64,
+    name_added: Notify,
+    doubt_raised: Notify,
     cluster_id: OnceCell<u64>,
 }
 
@@ -37,7 +38,10 @@ pub struct Directory {
 pub struct Served {
     pub table: RawTable,
     pub range: KeyRange,
+    table_id: u64,
     used: AtomicBool,
+    /// The region may have changed, so the master is to be asked about it.
+    in_doubt: AtomicBool,
 }
 
 /// A region as the master sees it now.
@@ -68,6 +72,9 @@ impl Directory {
             gate: Gate::default(),
             standalone,
             served: RwLock::default(),
+            notices: AtomicU64::new(0),
+            name_added: Notify::new(),
+            doubt_raised: Notify::new(),
             cluster_id: OnceCell::new(),
         }
     }
@@ -115,6 +122,7 @@ impl Directory {
         let not_here = |why: &str| {
             Exception::new(Class::NotServingRegion, format!("region {} {why}", text::excerpt(&region.name)))
         };
+        let notices = self.notices.load(Relaxed);
         let found = self.find(region).await?.ok_or_else(|| not_here("no longer exists"))?;
         let host = self.host_of(&found.route);
         if host != self.own_address {
@@ -124,8 +132,16 @@ impl Directory {
         if table.schema().id != found.schema.id {
             table.refresh().await.map_err(Exception::in_region)?;
         }
-        let served = Arc::new(Served { table, range: found.name.range, used: AtomicBool::new(true) });
-        self.served.write().insert(found.name.name, served.clone());
+        let mut names = self.served.write();
+        // A change since the look-up may have been held against the names without this one.
+        let in_doubt = AtomicBool::new(self.notices.load(Relaxed) != notices);
+        let (range, table_id) = (found.name.range, found.schema.id);
+        let served = Arc::new(Served { table, range, table_id, used: AtomicBool::new(true), in_doubt });
+        names.insert(found.name.name, served.clone());
+        self.name_added.notify_one();
+        if served.in_doubt.load(Relaxed) {
+            self.doubt_raised.notify_one();
+        }
         Ok(served)
     }
 
@@ -168,29 +184,5 @@ impl Directory {
     /// Makes the next call to each of the table's regions ask the master.
     pub fn forget(&self, table: &str) {
         self.served.write().retain(|_, served| served.table.name() != table);
-    }
-
-    /// Drops the names of regions that have changed or moved. While no master answers, all stay.
-    pub async fn follow_regions(&self) {
-        for round in 1u64.. {
-            tokio::time::sleep(CHECK_EVERY).await;
-            let due = |served: &&Arc<Served>| served.used.swap(false, Relaxed) || round.is_multiple_of(IDLE_ROUNDS);
-            let tables: HashSet<String> =
-                self.served.read().values().filter(due).map(|served| served.table.name().to_owned()).collect();
-            for table in tables {
-                if let Ok(current) = self.names_served_here(&table).await {
-                    self.served.write().retain(|name, served| served.table.name() != table || current.contains(name));
-                }
-            }
-        }
-    }
-
-    async fn names_served_here(&self, table: &str) -> Result<HashSet<Bytes>> {
-        let regions = match self.schema(table).await {
-            Err(exception) if exception.class == Class::TableNotFound => Vec::new(),
-            schema => self.regions_of(schema?).await?,
-        };
-        let here = regions.into_iter().filter(|region| self.host_of(&region.route) == self.own_address);
-        Ok(here.map(|region| region.name.name).collect())
     }
 }

@@ -1,5 +1,6 @@
 //! The cluster's health as metrics.
 
+use crate::census::Mark;
 use crate::scene::Scene;
 use crate::scheduler::Health;
 
@@ -9,20 +10,10 @@ pub fn publish(scene: Option<&Scene>) {
         let count = |scene: &Scene| scene.catalog.present_servers().filter(|s| scene.health(s.id) == health).count();
         metrics::gauge!("rangebase_servers", "state" => label).set(scene.map_or(0, count) as f64);
     }
-    let (mut regions, mut leaderless, mut short, mut moving) = (0, 0, 0, 0);
-    if let Some(scene) = scene {
-        for table in scene.catalog.tables().filter(|table| !table.creating) {
-            for region in table.regions() {
-                let serving = region.voters().filter(|voter| scene.is_serving(voter.server_id)).count();
-                regions += 1;
-                leaderless += u32::from(scene.sighting(region.id).is_none());
-                short += u32::from(serving < scene.possible_replicas(table));
-            }
-        }
-        moving = scene.observed.claims.len();
-    }
-    metrics::gauge!("rangebase_master_regions").set(regions);
-    metrics::gauge!("rangebase_regions_without_leader").set(leaderless);
-    metrics::gauge!("rangebase_regions_under_replicated").set(short);
-    metrics::gauge!("rangebase_master_running_steps").set(moving as f64);
+    let set = |name: &'static str, count: fn(&Scene) -> usize| metrics::gauge!(name).set(scene.map_or(0, count) as f64);
+    set("rangebase_master_regions", |scene| scene.observed.census.open_regions as usize);
+    set("rangebase_regions_without_leader", |scene| scene.observed.census.marked(Mark::Leaderless).len());
+    set("rangebase_regions_under_replicated", |scene| scene.observed.census.marked(Mark::UnderReplicated).len());
+    set("rangebase_master_running_steps", |scene| scene.observed.claims().len());
+    set("rangebase_master_gone_regions", |scene| scene.catalog.gone_region_count());
 }

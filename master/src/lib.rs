@@ -1,11 +1,13 @@
 //! Rangebase's master: the catalog, the region map and the scheduler.
 //!
 //! The masters are one Raft group (`group`) that replicates the `catalog`. The leading one also keeps what the region
-//! servers report (`observed`), answers clients (`admin`) and servers (`coordinator`), and carries out the
-//! `scheduler`'s plans (`driver`). All but the catalog lasts for one `term`; the next leader learns it anew.
+//! servers report (`observed`) and totals over it (`census`), answers clients (`admin`) and servers (`coordinator`), and
+//! carries out the `scheduler`'s plans (`driver`). All but the catalog lasts for one `term`; the next leader learns it
+//! anew.
 
 mod admin;
 mod catalog;
+mod census;
 mod config;
 mod coordinator;
 mod damage;
@@ -14,6 +16,7 @@ mod duplicates;
 mod events;
 mod gauges;
 mod group;
+mod journal;
 mod links;
 mod master;
 mod observed;

@@ -2,7 +2,7 @@
 
 use crate::Tuning;
 use crate::catalog::{Catalog, Table};
-use crate::observed::{Observed, Pulse, SUSPECT_AFTER, Sighting};
+use crate::observed::{Observed, Pulse, SETTLING, SUSPECT_AFTER, Sighting};
 use crate::scheduler::{Cluster, DiskView, Health, Member, Progress, RegionView, ServerView};
 use crate::wire::server_record::Mode;
 use crate::wire::{MappedRegion, ServerRecord};
@@ -80,6 +80,27 @@ impl Scene<'_> {
         given_up_at.is_some_and(|at| self.now - at < HANDOVER)
     }
 
+    pub fn is_any_changing_hands(&self) -> bool {
+        self.observed.census.last_given_up_at().is_some_and(|at| self.now - at < HANDOVER)
+    }
+
+    /// Whether the region applies this version of its table's schema, or a later one. After a split that the map
+    /// lacks, one half's report says nothing of the other.
+    pub fn has_confirmed(&self, region: &Region, schema_version: u64) -> bool {
+        let latest = self.observed.regions.get(&region.id).filter(|latest| latest.region.range == region.range);
+        latest.is_some_and(|latest| latest.report.schema_version >= schema_version)
+    }
+
+    /// Those of these regions that the map has.
+    pub fn regions(&self, ids: impl IntoIterator<Item = u64>) -> impl Iterator<Item = &Region> {
+        ids.into_iter().filter_map(|id| Some(self.catalog.region(id)?.1.region()))
+    }
+
+    /// The regions with a replica on this server, by the census.
+    pub fn regions_on(&self, server: u64) -> impl Iterator<Item = &Region> {
+        self.regions(self.observed.census.server(server).members.iter().copied())
+    }
+
     /// The leader's report, if the map agrees with it.
     pub fn steady(&self, region: &Region) -> Option<&Sighting> {
         self.sighting(region.id).filter(|sighting| sighting.region.epoch == region.epoch)
@@ -103,7 +124,28 @@ impl Scene<'_> {
         format!("region {} of {table} ['{start}', '{end}')", region.id)
     }
 
-    pub fn cluster(&self, round: usize) -> Cluster {
+    /// Enough to place a replica: the regions that are moving, and the others as each server's totals by the census.
+    pub fn outline(&self) -> Cluster {
+        let mut cluster = self.servers_alone();
+        let moving = self.observed.claims().keys().filter_map(|id| self.catalog.region(*id));
+        cluster.regions.extend(moving.map(|(table, mapped)| self.view_of(table, mapped)));
+        for (&id, server) in &mut cluster.servers {
+            let totals = self.observed.census.server(id);
+            (server.unlisted_replicas, server.unlisted_leaders) = (totals.members.len() as u64, totals.leaders);
+        }
+        for region in &cluster.regions {
+            for member in &region.members {
+                let Some(server) = cluster.servers.get_mut(&member.server) else { continue };
+                let leads = region.leader == Some(member.server);
+                server.unlisted_replicas = server.unlisted_replicas.saturating_sub(1);
+                server.unlisted_leaders = server.unlisted_leaders.saturating_sub(leads.into());
+            }
+        }
+        cluster
+    }
+
+    /// The scheduler's view without any region.
+    pub fn servers_alone(&self) -> Cluster {
         let (mut zones, mut racks) = (HashMap::new(), HashMap::new());
         let servers = self.catalog.servers().map(|record| {
             let (server, next_zone, next_rack) = (record.server(), zones.len(), racks.len());
@@ -111,14 +153,12 @@ impl Scene<'_> {
             let rack = *racks.entry((zone, &server.rack)).or_insert(next_rack);
             (server.id, ServerView { zone, rack, ..self.server_view(server.id) })
         });
-        let regions = self.catalog.tables().flat_map(|table| table.mapped().map(|mapped| self.view_of(table, mapped)));
         Cluster {
             servers: servers.collect(),
-            regions: regions.collect(),
             paused: self.catalog.balancer_paused,
             moves_per_server: self.tuning.moves_per_server,
             busy_requests_per_sec: self.tuning.busy_requests_per_sec,
-            round,
+            ..Cluster::default()
         }
     }
 
@@ -143,8 +183,8 @@ impl Scene<'_> {
     pub fn view_of(&self, table: &Table, mapped: &MappedRegion) -> RegionView {
         let (region, observed) = (mapped.region(), &*self.observed);
         let (latest, steady) = (observed.regions.get(&region.id), self.steady(region));
-        let is_pending = |until: Option<&Instant>| until.is_some_and(|until| *until > self.now);
-        let claim = observed.claims.get(&region.id);
+        let is_pending = |until: Option<Instant>| until.is_some_and(|until| until > self.now);
+        let claim = observed.claims().get(&region.id);
         let is_settled = steady.is_some_and(|sighting| sighting.is_settled(self.now));
         let member = |replica: &Replica| Member {
             replica_id: replica.id,
@@ -163,14 +203,37 @@ impl Scene<'_> {
             can_split_by_size: steady.is_some_and(|sighting| !sighting.report.size_split_key.is_empty()),
             can_split_by_load: is_settled && steady.is_some_and(|sighting| !sighting.report.load_split_key.is_empty()),
             fixed_start: region.range().start.is_empty() || mapped.starts_at_users_boundary(),
-            calm: steady.is_some_and(|sighting| self.now - sighting.stirred_at >= self.tuning.merge_after),
-            resting: is_pending(observed.resting_until.get(&region.id)),
+            calm: steady.and_then(|sighting| self.calm_at(sighting)).is_some_and(|at| at <= self.now),
+            resting: is_pending(observed.resting_until(region.id)),
             busy: table.creating
                 || claim.is_some()
-                || is_pending(observed.blocked_until.get(&region.id))
+                || is_pending(observed.blocked_until(region.id))
                 || steady.is_none_or(|sighting| sighting.report.merging),
             moving_to: claim.cloned().flatten(),
         }
+    }
+
+    /// When time alone next changes [`Self::view_of`], other than by a server's silence.
+    pub fn view_expires_at(&self, region: &Region) -> Option<Instant> {
+        let latest = self.observed.regions.get(&region.id);
+        let times = [
+            self.observed.resting_until(region.id),
+            self.observed.blocked_until(region.id),
+            latest.and_then(|sighting| Some(sighting.changed_at? + SETTLING)),
+            latest.and_then(|sighting| self.calm_at(sighting)),
+        ];
+        let stuck =
+            region.replicas.iter().map(|replica| self.stuck_at(replica, *latest?.lagging_since.get(&replica.id)?));
+        times.into_iter().chain(stuck).flatten().filter(|at| *at > self.now).min()
+    }
+
+    fn calm_at(&self, sighting: &Sighting) -> Option<Instant> {
+        sighting.quiet_since?.checked_add(self.tuning.merge_after)
+    }
+
+    fn stuck_at(&self, replica: &Replica, lagging_since: Instant) -> Option<Instant> {
+        let patience = self.tuning.dead_after.max(if replica.learner { LEARNER_PATIENCE } else { VOTER_PATIENCE });
+        self.pulse(replica.server_id)?.live_since.max(lagging_since).checked_add(patience)
     }
 
     pub fn progress(&self, replica: &Replica, sighting: Option<&Sighting>) -> Progress {
@@ -183,8 +246,7 @@ impl Scene<'_> {
         let Some(since) = sighting.and_then(|sighting| sighting.lagging_since.get(&replica.id)) else {
             return Progress::InStep;
         };
-        let live_since = self.pulse(replica.server_id).map_or(self.now, |pulse| pulse.live_since);
-        let patience = self.tuning.dead_after.max(if replica.learner { LEARNER_PATIENCE } else { VOTER_PATIENCE });
-        if self.now - live_since.max(*since) > patience { Progress::Stuck } else { Progress::Lagging }
+        let is_stuck = self.stuck_at(replica, *since).is_some_and(|at| at <= self.now);
+        if is_stuck { Progress::Stuck } else { Progress::Lagging }
     }
 }

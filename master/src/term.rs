@@ -17,6 +17,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
+use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
@@ -32,9 +33,12 @@ pub struct Term {
     pub seat: Seat,
     /// Who kept the feature level from rising at the last attempt.
     pub level_holders: Mutex<Vec<LevelHolder>>,
+    /// Random. It tells this term's counts of changes from any other's.
+    pub origin: u64,
     observed: Mutex<Observed>,
     chores: Mutex<HashSet<Chore>>,
     news: watch::Sender<()>,
+    route_change_count: watch::Sender<u64>,
     ended: CancellationToken,
 }
 
@@ -55,9 +59,11 @@ impl Term {
             shared,
             seat,
             level_holders: Mutex::default(),
+            origin: rand::random(),
             observed,
             chores: Mutex::default(),
             news: watch::Sender::new(()),
+            route_change_count: watch::Sender::new(0),
             ended: Default::default(),
         }
     }
@@ -98,12 +104,31 @@ impl Term {
     pub fn look<T>(&self, look: impl FnOnce(&mut Scene) -> T) -> T {
         let catalog = self.seat.catalog.read();
         let mut observed = self.observed.lock();
-        look(&mut Scene {
-            catalog: &catalog,
-            observed: &mut observed,
-            tuning: &self.shared.config.tuning,
-            now: Instant::now(),
-        })
+        let now = Instant::now();
+        observed.follow(&catalog, now);
+        look(&mut Scene { catalog: &catalog, observed: &mut observed, tuning: &self.shared.config.tuning, now })
+    }
+
+    /// Looks with a census that is current. After a large change, others get the lock while it catches up.
+    pub async fn survey<T>(&self, mut look: impl FnMut(&mut Scene) -> T) -> T {
+        loop {
+            let found = self.look(|scene| {
+                scene.update_census().then(|| {
+                    let count = scene.observed.route_changes.count();
+                    self.route_change_count.send_if_modified(|known| std::mem::replace(known, count) != count);
+                    look(scene)
+                })
+            });
+            if let Some(found) = found {
+                return found;
+            }
+            yield_now().await;
+        }
+    }
+
+    /// Waits until a survey has found another number of changes to routes than `count`.
+    pub async fn route_changes_after(&self, count: u64) {
+        _ = self.route_change_count.subscribe().wait_for(|now| *now != count).await;
     }
 
     /// Wakes everything that waits for the scene to change.
@@ -115,11 +140,11 @@ impl Term {
         News { receiver: self.news.subscribe(), looked_at: Instant::now() }
     }
 
-    /// Waits until `look` finds something.
+    /// Surveys until `look` finds something.
     pub async fn until<T>(&self, mut look: impl FnMut(&mut Scene) -> Option<T>) -> T {
         let mut news = self.news();
         loop {
-            if let Some(found) = self.look(&mut look) {
+            if let Some(found) = self.survey(&mut look).await {
                 return found;
             }
             news.next().await;

@@ -9,6 +9,7 @@ mod keys;
 mod known_fields;
 pub mod level;
 pub mod limits;
+pub mod listing;
 pub mod net;
 pub mod packed;
 mod schema;

@@ -1,11 +1,14 @@
 //! What a region server tells the master: that it exists, what it holds, or that its data is damaged.
 
+mod baseline;
+
 use crate::driver::Driver;
 use crate::masters::Masters;
 use crate::node::Node;
 use crate::{Config, Exit};
+use baseline::Baseline;
 use rangebase_proto::cluster::{HeartbeatRequest, HeartbeatResponse, RegisterRequest};
-use rangebase_proto::{Error, PROTOCOL_VERSION, Result, Server};
+use rangebase_proto::{Error, PROTOCOL_VERSION, Result, Server, level};
 use rangebase_replication::{FeatureLevel, Identity};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -41,27 +44,41 @@ async fn send(
 
 /// Returns when the master has retired this server.
 pub async fn run(node: &Node, masters: &mut Masters) -> Result<Exit> {
+    let (mut baseline, mut servers) = (Baseline::default(), Vec::new());
     loop {
         let report = node.ask(|driver| Ok(driver.report())).await?;
         let regions = (report.led.len() + report.held.len()) as u32;
         publish(node, &report);
         let report = HeartbeatRequest { counters: Some(node.counters()), ..report };
-        let Some(answer) = send(&node.config, node.identity, masters, report).await? else {
+        let beat = baseline.difference(report, Instant::now());
+        let Some(answer) = send(&node.config, node.identity, masters, beat.clone()).await? else {
             masters.contact.note_peers(&peers_in_touch(node).await?);
             continue;
         };
         if answer.retired {
             return Ok(Exit::Retired);
         }
+        if answer.lacks_base {
+            baseline = Baseline::default();
+            continue;
+        }
         let heard_at = Instant::now();
         if let Err(error) = node.level.adopt(answer.feature_level).await {
             tracing::warn!(%error, "this server refuses the calls of other servers until its disk takes writes");
         }
         node.is_enrolled.store(true, Relaxed);
+        // An older master would take a difference for the whole. At this level it refuses this server's calls.
+        let report_id = if node.level.in_force() >= level::INCREMENTAL_MASTER { answer.report_id } else { 0 };
+        baseline.advance(beat, report_id, heard_at);
         masters.learn(answer.masters);
+        if !answer.same_servers {
+            servers = answer.servers;
+        }
+        // Also when the list is the same: the driver drops its link to a former server only once that is silent.
+        let servers = servers.clone();
         let learn = move |driver: &mut Driver| {
             driver.host.witness_clock(answer.time_ms, heard_at);
-            driver.learn_servers(answer.servers)
+            driver.learn_servers(servers)
         };
         node.ask(learn).await?;
         let pause = (LEAST_PAUSE + PAUSE_PER_REGION * regions).min(PERIOD);

@@ -8,7 +8,10 @@ use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
 use clap::Args;
 use rangebase_proto::change_request::Kind;
-use rangebase_proto::{MergeRegions, MoveRegion, Region, RegionLoad, RegionStatus, Route, SplitRegion, text, validate};
+use rangebase_proto::{
+    LocateRequest, MergeRegions, MoveRegion, Region, RegionLoad, RegionStatus, Route, SplitRegion, key_after, text,
+    validate,
+};
 use serde_json::json;
 
 struct Listed {
@@ -91,14 +94,16 @@ impl Choice {
 
     /// The region's id, and that of the one before it.
     async fn find(&self, context: &Context) -> Result<(u64, Option<u64>)> {
-        let key = self.placement_key(context).await?;
-        let regions = regions(context, &self.table).await?;
-        let chosen = |Listed { region, .. }: &Listed| {
-            key.as_ref().map_or(Some(region.id) == self.region, |key| region.range().contains(key))
+        let Some(key) = self.placement_key(context).await? else {
+            let regions = regions(context, &self.table).await?;
+            let index = regions.iter().position(|listed| Some(listed.region.id) == self.region);
+            let index = index.with_context(|| format!("table {} has no such region", self.table))?;
+            return Ok((regions[index].region.id, index.checked_sub(1).map(|before| regions[before].region.id)));
         };
-        let index =
-            regions.iter().position(chosen).with_context(|| format!("table {} has no such region", self.table))?;
-        Ok((regions[index].region.id, index.checked_sub(1).map(|before| regions[before].region.id)))
+        let question = LocateRequest { table: self.table.clone(), key: key_after(&key), before: true, limit: 2 };
+        let mut ids =
+            context.admin().locate(question).await?.routes.into_iter().filter_map(|route| Some(route.region?.id));
+        Ok((ids.next().with_context(|| format!("table {} has no such region", self.table))?, ids.next()))
     }
 }
 

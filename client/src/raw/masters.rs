@@ -9,10 +9,12 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use rangebase_proto::admin_client::AdminClient;
 use rangebase_proto::change_request::Kind;
+use rangebase_proto::listing::{Listing, PAGE_REGIONS};
 use rangebase_proto::net::{Connection, Dialer, Rights};
 use rangebase_proto::{
     ChangeRequest, ChangeResponse, CheckReport, ClusterStatus, Code, DescribeRequest, Empty, Error, ListRegionsRequest,
-    LocateRequest, LocateResponse, Namespace, RegionStatus, Result, TableDescription, TableSchema, limits,
+    LocateRequest, LocateResponse, Namespace, RegionStatus, Result, RouteChanges, TableDescription, TableSchema,
+    Version, WatchRequest, limits,
 };
 use std::sync::Arc;
 use std::time::Duration;
@@ -112,6 +114,8 @@ struct Manner {
     changes: bool,
     /// The timeout covers only the search for a master, and not its work.
     long: bool,
+    /// The master is expected to stay silent, so no other is asked meanwhile. Pings show if it has frozen.
+    waits: bool,
     extra_time: Duration,
 }
 
@@ -144,9 +148,27 @@ impl RawAdmin {
         Ok(description)
     }
 
+    /// All of them, in key order. They are fetched in pages, each of which has the whole timeout.
     pub async fn list_regions(&self, table: &str) -> Result<Vec<RegionStatus>> {
         let list = |mut stub: Stub, request| async move { stub.list_regions(request).await };
-        Ok(self.call(Manner::default(), ListRegionsRequest { table: table.to_owned() }, list).await?.regions)
+        let mut listing = Listing::default();
+        while let Some(start) = listing.next_start() {
+            let request = ListRegionsRequest { table: table.to_owned(), start, limit: PAGE_REGIONS };
+            listing.add(self.call(Manner::default(), request, list).await?.regions)?;
+        }
+        Ok(listing.into_regions())
+    }
+
+    /// Waits up to `wait` for routes to change after `since`. `None` from a master of release 42b44ae.
+    pub async fn watch_routes(&self, since: Option<Version>, wait: Duration) -> Result<Option<RouteChanges>> {
+        let request = WatchRequest { since, wait_ms: wait.as_millis().try_into().unwrap_or(u32::MAX) };
+        let watch = |mut stub: Stub, request| async move {
+            match stub.watch_routes(request).await {
+                Err(status) if status.code() == tonic::Code::Unimplemented => Ok(Response::new(None)),
+                answer => answer.map(|answer| answer.map(Some)),
+            }
+        };
+        self.call(Manner { waits: true, extra_time: wait, ..Manner::default() }, request, watch).await
     }
 
     pub async fn list_namespaces(&self) -> Result<Vec<Namespace>> {
@@ -216,6 +238,9 @@ impl RawAdmin {
                     attempts.push(async move { (master, now, answer.await) });
                     busy.push(master);
                     wanted = master + 1;
+                    if manner.waits {
+                        next_attempt = deadline;
+                    }
                 }
             }
             let wake = if now < deadline { next_attempt.min(deadline) } else { next_attempt };

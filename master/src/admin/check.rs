@@ -3,19 +3,28 @@
 //! Splits, merges, moves and elections go on meanwhile and are not problems, so what may be passing gets more looks.
 
 use super::status::{absent_masters, server_notes};
-use crate::catalog::Table;
+use crate::census::REGIONS_PER_LOOK;
+use crate::observed::{Pulse, Sighting};
 use crate::scene::Scene;
 use crate::scheduler::{Health, Progress};
 use crate::term::Term;
-use futures::future::join_all;
+use bytes::Bytes;
+use futures::future::{join_all, ready};
 use futures::{StreamExt, stream};
 use rangebase_proto::cluster::InspectRequest;
-use rangebase_proto::{Error, Region, Result, text};
+use rangebase_proto::{Error, Position, Region, Result, text};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
+use tokio::sync::Semaphore;
+use tokio::task::yield_now;
 use tokio::time::sleep;
 
-const REGIONS_AT_ONCE: usize = 8;
+/// A small region's check is mostly waiting for its replicas. Few at once would make the whole last in proportion to
+/// the regions, while every process pays by the second for each idle one: a cost of the square of their number.
+const REGIONS_AT_ONCE: usize = 256;
+/// A region counts once more for each so many bytes, up to the weight at which this many fill the limit.
+const BYTES_PER_WEIGHT: u64 = 256 << 10;
+const LARGE_REGIONS_AT_ONCE: usize = 8;
 /// Later passes take the regions that splits made during the one before.
 const PASSES: usize = 3;
 const PROBLEMS_LISTED: usize = 1000;
@@ -32,15 +41,21 @@ enum Finding {
 pub async fn check(term: &Term) -> Vec<String> {
     term.until(|scene| scene.is_informed().then_some(())).await;
     let (mut problems, mut checked) = (absent_masters(term), BTreeSet::new());
-    problems.extend(term.look(|scene| cluster_problems(scene)));
-    let started = Instant::now();
-    for _ in 0..PASSES {
-        let ids: Vec<u64> = term.look(|scene| {
-            let regions = scene.catalog.tables().flat_map(Table::regions);
-            regions.map(|region| region.id).filter(|id| checked.insert(*id)).collect()
-        });
-        let found = stream::iter(ids).map(|id| check_region(term, id, started)).buffered(REGIONS_AT_ONCE);
-        problems.extend(found.concat().await);
+    problems.extend(server_problems(term));
+    let (started, room) = (Instant::now(), Semaphore::new(REGIONS_AT_ONCE));
+    for pass in 0..PASSES {
+        let (mut ids, flaws) = walk_map(term).await;
+        problems.extend(flaws.into_iter().filter(|_| pass == 0));
+        ids.retain(|id| checked.insert(*id));
+        let check_one = async |(place, id): (usize, u64)| {
+            let bytes = term.look(|scene| scene.observed.regions.get(&id).map_or(0, Sighting::bytes));
+            let _room = room.acquire_many(weight(bytes)).await;
+            (place, check_region(term, id, started).await)
+        };
+        let found = stream::iter(ids).enumerate().map(check_one).buffer_unordered(REGIONS_AT_ONCE);
+        let found: BTreeMap<usize, Vec<String>> =
+            found.filter(|(_, problems)| ready(!problems.is_empty())).collect().await;
+        problems.extend(found.into_values().flatten());
     }
     let unlisted = problems.len().saturating_sub(PROBLEMS_LISTED);
     problems.truncate(PROBLEMS_LISTED);
@@ -48,32 +63,61 @@ pub async fn check(term: &Term) -> Vec<String> {
     problems
 }
 
-fn cluster_problems(scene: &Scene) -> Vec<String> {
-    let mut problems = server_notes(scene);
-    if scene.serving_servers().is_empty() {
+fn weight(bytes: u64) -> u32 {
+    (1 + bytes / BYTES_PER_WEIGHT).min((REGIONS_AT_ONCE / LARGE_REGIONS_AT_ONCE) as u64) as u32
+}
+
+fn server_problems(term: &Term) -> Vec<String> {
+    let (mut problems, servers) = term.look(|scene| (server_notes(scene), scene.serving_servers()));
+    if servers.is_empty() {
         problems.push("no region server is live".to_owned());
     }
-    for table in scene.catalog.tables() {
-        problems
-            .extend(gaps_and_overlaps(table.regions()).map(|flaw| format!("table {} has {flaw}", table.schema.name)));
-    }
-    for server in scene.serving_servers() {
-        let held = scene.pulse(server).into_iter().flat_map(|pulse| &pulse.held);
-        let unknown =
-            held.filter(|held| scene.catalog.table(held.table_id).is_none() && scene.catalog.garbage(held).is_none());
-        problems.extend(unknown.map(|held| held.table_id).collect::<BTreeSet<_>>().into_iter().map(|id| {
-            let server = scene.catalog.server_name(server);
-            format!("{server} holds data of table id {id}, which the masters lost in a recovery; it is kept")
-        }));
+    for server in servers {
+        term.look(|scene| {
+            let held = scene.pulse(server).into_iter().flat_map(Pulse::held);
+            let unknown = held
+                .filter(|held| scene.catalog.table(held.table_id).is_none() && scene.catalog.garbage(held).is_none());
+            problems.extend(unknown.map(|held| held.table_id).collect::<BTreeSet<_>>().into_iter().map(|id| {
+                let server = scene.catalog.server_name(server);
+                format!("{server} holds data of table id {id}, which the masters lost in a recovery; it is kept")
+            }));
+        });
     }
     problems
 }
 
-/// Takes regions in the order of their starts.
-fn gaps_and_overlaps<'a>(regions: impl Iterator<Item = &'a Region>) -> impl Iterator<Item = String> {
+/// Every region's id, some of them twice, and the flaws in the tables' ranges.
+async fn walk_map(term: &Term) -> (Vec<u64>, Vec<String>) {
+    let (mut ids, mut problems) = (Vec::new(), Vec::new());
+    for table_id in term.look(|scene| scene.catalog.tables().map(|table| table.schema.id).collect::<Vec<_>>()) {
+        // Each page begins with the last region of the one before, so that all neighbours are seen together.
+        let mut next = Some(Bytes::new());
+        while let Some(start) = next {
+            next = term.look(|scene| {
+                let table = scene.catalog.table(table_id)?;
+                let page: Vec<&Region> = table.regions_from(Position::At(&start)).take(REGIONS_PER_LOOK).collect();
+                let from = page.first().filter(|_| !start.is_empty()).map_or(&[][..], |first| &first.range().start);
+                let last = page.get(REGIONS_PER_LOOK - 1);
+                let flaws = gaps_and_overlaps(page.iter().copied(), from, last.is_none());
+                problems.extend(flaws.map(|flaw| format!("table {} has {flaw}", table.schema.name)));
+                ids.extend(page.iter().map(|region| region.id));
+                last.map(|last| last.range().start.clone())
+            });
+            yield_now().await;
+        }
+    }
+    (ids, problems)
+}
+
+/// Takes regions in the order of their starts. They should begin at `from`, and reach the open end if `to_the_end`.
+fn gaps_and_overlaps<'a>(
+    regions: impl Iterator<Item = &'a Region>,
+    from: &'a [u8],
+    to_the_end: bool,
+) -> impl Iterator<Item = String> {
     let mut flaws = Vec::new();
     // None once a region has reached the open end.
-    let mut covered: Option<&[u8]> = Some(&[]);
+    let mut covered = Some(from);
     for region in regions {
         let (start, end) = (&region.range().start[..], &region.range().end[..]);
         match covered {
@@ -85,13 +129,16 @@ fn gaps_and_overlaps<'a>(regions: impl Iterator<Item = &'a Region>) -> impl Iter
         }
         covered = covered.filter(|_| !end.is_empty()).map(|until| until.max(end));
     }
-    flaws.extend(covered.map(|until| format!("a gap from '{}' to the end", text::excerpt(until))));
+    flaws.extend(
+        covered.filter(|_| to_the_end).map(|until| format!("a gap from '{}' to the end", text::excerpt(until))),
+    );
     flaws.into_iter()
 }
 
 async fn check_region(term: &Term, id: u64, check_started: Instant) -> Vec<String> {
     let started = Instant::now();
     let mut looks = 0;
+    metrics::counter!("rangebase_master_checked_regions_total").increment(1);
     loop {
         let Some(region) = term.look(|scene| Some(scene.catalog.region(id)?.1.region().clone())) else {
             return Vec::new();
@@ -207,7 +254,7 @@ mod tests {
 
     fn flaws(ranges: &[(&'static str, &'static str)]) -> Vec<String> {
         let region = |&(start, end)| Region { range: Some(KeyRange::new(start, end)), ..Region::default() };
-        gaps_and_overlaps(ranges.iter().map(region).collect::<Vec<_>>().iter()).collect()
+        gaps_and_overlaps(ranges.iter().map(region).collect::<Vec<_>>().iter(), &[], true).collect()
     }
 
     #[test]

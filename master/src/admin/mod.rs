@@ -2,6 +2,7 @@
 
 mod check;
 mod dropping;
+mod listing;
 mod recover;
 mod regions;
 mod salvage;
@@ -23,8 +24,8 @@ use rangebase_proto::cluster::order::Kind as Order;
 use rangebase_proto::net::Rights;
 use rangebase_proto::{
     ChangeRequest, ChangeResponse, CheckReport, ClusterStatus, Code, DescribeRequest, Empty, Error, KnownFields,
-    ListRegionsRequest, LocateRequest, LocateResponse, Namespace, NamespaceList, Position, Region, RegionList,
-    RegionStatus, Result, TableDescription, TableList, caller, validate,
+    ListRegionsRequest, LocateRequest, LocateResponse, Namespace, NamespaceList, Position, RegionList, Result,
+    RouteChanges, TableDescription, TableList, WatchRequest, caller, validate,
 };
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,6 +43,7 @@ pub struct AdminService(pub Arc<Shared>);
 impl AdminService {
     async fn serve<Q, A, F>(
         &self,
+        call: &'static str,
         request: Request<Q>,
         needed: Rights,
         work: impl FnOnce(Arc<Term>, Q) -> F,
@@ -50,6 +52,7 @@ impl AdminService {
         F: Future<Output = Result<A>>,
     {
         request.extensions().get::<Rights>().map_or(Ok(()), |rights| rights.require(needed))?;
+        metrics::counter!("rangebase_master_calls_total", "call" => call).increment(1);
         let term = self.0.term().await?;
         term.seat.catalog.confirm().await.map_err(|_| self.0.not_leader())?;
         Ok(Response::new(term.within(work(term.clone(), request.into_inner())).await?))
@@ -59,39 +62,46 @@ impl AdminService {
 #[tonic::async_trait]
 impl Admin for AdminService {
     async fn locate(&self, request: Request<LocateRequest>) -> Result<Response<LocateResponse>, Status> {
-        self.serve(request, Rights::Read, locate).await
+        self.serve("locate", request, Rights::Read, locate).await
     }
 
     async fn list_tables(&self, request: Request<Empty>) -> Result<Response<TableList>, Status> {
         let list = |scene: &mut Scene| scene.catalog.tables().map(|table| table.schema.clone()).collect();
-        self.serve(request, Rights::Read, async |term, _| Ok(TableList { tables: term.look(list) })).await
+        self.serve("list_tables", request, Rights::Read, async |term, _| Ok(TableList { tables: term.look(list) }))
+            .await
     }
 
     async fn describe_table(&self, request: Request<DescribeRequest>) -> Result<Response<TableDescription>, Status> {
-        self.serve(request, Rights::Read, tables::describe).await
+        self.serve("describe_table", request, Rights::Read, tables::describe).await
     }
 
     async fn list_regions(&self, request: Request<ListRegionsRequest>) -> Result<Response<RegionList>, Status> {
-        self.serve(request, Rights::Read, list_regions).await
+        self.serve("list_regions", request, Rights::Read, listing::list_regions).await
+    }
+
+    async fn watch_routes(&self, request: Request<WatchRequest>) -> Result<Response<RouteChanges>, Status> {
+        self.serve("watch_routes", request, Rights::Read, listing::watch_routes).await
     }
 
     async fn list_namespaces(&self, request: Request<Empty>) -> Result<Response<NamespaceList>, Status> {
         let list = |scene: &mut Scene| NamespaceList { namespaces: scene.catalog.namespaces() };
-        self.serve(request, Rights::Read, async |term, _| Ok(term.look(list))).await
+        self.serve("list_namespaces", request, Rights::Read, async |term, _| Ok(term.look(list))).await
     }
 
     async fn status(&self, request: Request<Empty>) -> Result<Response<ClusterStatus>, Status> {
-        self.serve(request, Rights::Read, async |term, _| Ok(status::status(&term).await)).await
+        self.serve("status", request, Rights::Read, async |term, _| Ok(status::status(&term).await)).await
     }
 
     async fn check(&self, request: Request<Empty>) -> Result<Response<CheckReport>, Status> {
-        self.serve(request, Rights::Admin, async |term, _| Ok(CheckReport { problems: check::check(&term).await }))
-            .await
+        self.serve("check", request, Rights::Admin, async |term, _| {
+            Ok(CheckReport { problems: check::check(&term).await })
+        })
+        .await
     }
 
     async fn change(&self, request: Request<ChangeRequest>) -> Result<Response<ChangeResponse>, Status> {
         let known = caller::known_fields(request.metadata().as_ref())?;
-        self.serve(request, Rights::Admin, |term, request| change(term, request, known)).await
+        self.serve("change", request, Rights::Admin, |term, request| change(term, request, known)).await
     }
 }
 
@@ -108,35 +118,11 @@ async fn locate(term: Arc<Term>, request: LocateRequest) -> Result<LocateRespons
             bytes += route.encoded_len();
             bytes <= LOCATE_BYTES
         });
-        LocateResponse { schema: Some(table.schema.clone()), routes: routes.collect() }
+        let routes: Vec<_> = routes.collect();
+        metrics::counter!("rangebase_master_listed_regions_total").increment(routes.len() as u64);
+        LocateResponse { schema: Some(table.schema.clone()), routes }
     })
     .await
-}
-
-async fn list_regions(term: Arc<Term>, request: ListRegionsRequest) -> Result<RegionList> {
-    with_open_table(&term, &request.table, |_, _| ()).await?;
-    at_rest(&term, |scene| {
-        let table = scene.catalog.table_named(&request.table)?;
-        if table.creating {
-            return Err(not_yet(format!("table {} is still being created", request.table)));
-        }
-        let status = |region: &Region| {
-            let load = scene.observed.regions.get(&region.id).and_then(|sighting| sighting.report.load.clone());
-            RegionStatus { route: Some(scene.route(region)), load: Some(load.unwrap_or_default()) }
-        };
-        Ok(RegionList { regions: table.regions().map(status).collect() })
-    })
-    .await
-}
-
-/// Looks once the reports of a handover, or those to a new master, are in, so that neither shows as a lack of leaders.
-async fn at_rest<T>(term: &Term, look: impl Fn(&Scene) -> T) -> T {
-    let is_at_rest = |scene: &Scene| {
-        let mut regions = scene.catalog.tables().flat_map(Table::regions);
-        scene.is_informed() && !regions.any(|region| scene.is_changing_hands(region))
-    };
-    let found = term.expect(REPORT_WAIT, |scene| is_at_rest(scene).then(|| look(scene))).await;
-    found.unwrap_or_else(|| term.look(|scene| look(scene)))
 }
 
 /// Looks at a table once its regions have started.

@@ -4,12 +4,14 @@
 //! the loss. Each region goes on from its most advanced survivor, at an epoch above any that it can have had.
 
 use crate::catalog::{Garbage, RECOVERY_GAP, first_disjoint};
+use crate::census::Mark;
 use crate::driver::{self, ASKED};
+use crate::observed::Pulse;
 use crate::scene::Scene;
 use crate::term::Term;
 use futures::{StreamExt, stream};
 use rangebase_proto::cluster::order::Kind;
-use rangebase_proto::cluster::{InspectRequest, ReplicaState};
+use rangebase_proto::cluster::{HeldReplica, InspectRequest, ReplicaState};
 use rangebase_proto::{Code, Empty, Error, Recover, Region, Result};
 use rangebase_replication::wall_clock_ms;
 use std::cmp::Reverse;
@@ -42,8 +44,10 @@ fn troubled(scene: &Scene, only: u64) -> Result<Vec<Region>> {
     if only != 0 && scene.catalog.region(only).is_none() {
         return Err(Error::invalid(format!("there is no region {only}: `regions` lists them")));
     }
-    let regions = scene.catalog.tables().filter(|table| !table.creating).flat_map(|table| table.regions());
-    Ok(regions.filter(|region| (only == 0 || region.id == only) && scene.steady(region).is_none()).cloned().collect())
+    let ids = scene.observed.census.marked(Mark::Unsteady).filter(|id| only == 0 || *id == only);
+    let mut regions: Vec<Region> = scene.regions(ids).cloned().collect();
+    regions.sort_by_cached_key(|region| (region.table_id, region.range().start.clone()));
+    Ok(regions)
 }
 
 async fn recover_table(term: &Arc<Term>, troubled: &[Region], request: Recover, notes: &mut Vec<String>) -> Result<()> {
@@ -86,7 +90,7 @@ async fn recover_table(term: &Arc<Term>, troubled: &[Region], request: Recover, 
     let is_back =
         |scene: &Scene, id: &u64| scene.catalog.region(*id).is_some_and(|(_, now)| now.region().epoch >= epoch);
     let is_done = |scene: &Scene| {
-        let is_whole = scene.catalog.table(troubled[0].table_id).is_none_or(|table| table.unborn().next().is_none());
+        let is_whole = scene.observed.census.marked_in(Mark::Unborn, troubled[0].table_id).next().is_none();
         !request.confirmed || is_whole && changed.iter().all(|id| is_back(scene, id))
     };
     if term.expect(RECOVERY_WAIT, |scene| is_done(scene).then_some(())).await.is_none() {
@@ -97,27 +101,28 @@ async fn recover_table(term: &Arc<Term>, troubled: &[Region], request: Recover, 
 
 /// The live replicas within `troubled`, region by region, the most advanced of each first.
 async fn survivors(term: &Term, troubled: &[Region]) -> Result<Vec<Vec<Survivor>>> {
-    let places = term.look(|scene| {
-        let mut places = BTreeSet::new();
-        for region in troubled {
-            places.extend(region.replicas.iter().map(|replica| (replica.server_id, region.id)));
-        }
-        let is_wanted = |table_id: u64, region_id: u64| {
-            table_id == troubled[0].table_id
-                && (scene.catalog.region(region_id).is_none() || troubled.iter().any(|region| region.id == region_id))
-        };
-        for (&server, pulse) in &scene.observed.servers {
-            let held = pulse.held.iter().filter(|held| scene.catalog.garbage(held) != Some(Garbage::NotAMember));
-            places.extend(
-                held.filter(|held| is_wanted(held.table_id, held.region_id)).map(|held| (server, held.region_id)),
-            );
-        }
-        for (&id, sighting) in scene.observed.regions.iter().filter(|(id, seen)| is_wanted(seen.region.table_id, **id))
-        {
-            places.extend(sighting.region.replicas.iter().map(|replica| (replica.server_id, id)));
-        }
+    let (table_id, ids): (u64, BTreeSet<u64>) =
+        (troubled[0].table_id, troubled.iter().map(|region| region.id).collect());
+    let members = |region: &Region| -> Vec<(u64, u64)> {
+        region.replicas.iter().map(|replica| (replica.server_id, region.id)).collect()
+    };
+    let mut places: BTreeSet<(u64, u64)> = troubled.iter().flat_map(members).collect();
+    let is_wanted = |scene: &Scene, held: &HeldReplica| {
+        held.table_id == table_id
+            && (ids.contains(&held.region_id) || scene.catalog.region(held.region_id).is_none())
+            && scene.catalog.garbage(held) != Some(Garbage::NotAMember)
+    };
+    for server in term.look(|scene| scene.observed.servers.keys().copied().collect::<Vec<_>>()) {
+        term.look(|scene| {
+            let held = scene.pulse(server).into_iter().flat_map(Pulse::held).filter(|held| is_wanted(scene, held));
+            places.extend(held.map(|held| (server, held.region_id)));
+        });
+    }
+    term.look(|scene| {
+        let unmapped = scene.observed.unrecorded().iter().filter(|id| scene.catalog.region(**id).is_none());
+        let sightings = ids.iter().chain(unmapped).filter_map(|id| scene.observed.regions.get(id));
+        places.extend(sightings.filter(|seen| seen.region.table_id == table_id).flat_map(|seen| members(&seen.region)));
         places.retain(|(server, _)| scene.is_serving(*server));
-        places
     });
     let inspect = async |(server, region_id): (u64, u64)| {
         (server, term.inspect(server, InspectRequest { region_id, ..InspectRequest::default() }).await)

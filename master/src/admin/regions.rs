@@ -88,10 +88,10 @@ pub async fn relocate(term: &Arc<Term>, request: MoveRegion) -> Result<()> {
     term.look(|scene| region(scene, id).map(|_| ()))?;
     let claim = Claim::wait(term, &[id]).await;
     let now = Steady::wait(term, id).await?;
-    let goal = term.look(|scene| goal_of(scene, &now, &request))?;
+    let goal = term.survey(|scene| goal_of(scene, &now, &request)).await?;
     claim.aim(&goal);
     driver::relocate(term, id, &goal, ASKED).await.map_err(for_caller)?;
-    term.look(|scene| scene.observed.resting_until.insert(id, scene.now + MOVE_HOLDS_FOR));
+    term.look(|scene| scene.observed.rest(id, scene.now + MOVE_HOLDS_FOR));
     Ok(())
 }
 
@@ -104,7 +104,7 @@ fn goal_of(scene: &Scene, now: &Steady, request: &MoveRegion) -> Result<Placemen
             return Err(Error::precondition(format!("{} has no replica of region {}", request.from, now.region.id)));
         }
         if from.is_some() || servers.len() >= now.view.wanted_replicas {
-            let from = from.or_else(|| replica_to_give_up(&scene.cluster(0), &now.view, to));
+            let from = from.or_else(|| replica_to_give_up(&scene.outline(), &now.view, to));
             servers.retain(|server| Some(*server) != from);
         }
         servers.push(to);

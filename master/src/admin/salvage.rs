@@ -14,7 +14,7 @@ const SALVAGE_WAIT: Duration = Duration::from_secs(60);
 /// Returns a note for each such region, with the region's id.
 pub async fn salvage(term: &Term, request: Recover) -> Result<Vec<(u64, String)>> {
     let regions: Vec<Region> = term.look(|scene| {
-        let regions = scene.catalog.tables().flat_map(|table| table.regions());
+        let regions = scene.damaged_regions();
         let asked = regions.filter(|region| request.region_id == 0 || region.id == request.region_id);
         asked.filter(|region| scene.is_beyond_repair(region)).cloned().collect()
     });

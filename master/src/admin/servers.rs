@@ -8,6 +8,7 @@ use crate::wire::command::Kind as Command;
 use crate::wire::server_record::Mode;
 use crate::wire::{ServerRecord, SetMode};
 use rangebase_proto::{Error, Region, Result};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 /// With no step under way and none finished for this long, the call gives up. The wish stays recorded.
@@ -19,7 +20,7 @@ pub async fn pause_balancer(term: &Term, request_id: u64, paused: bool) -> Resul
     term.propose(request_id, Command::PauseBalancer(paused)).await?;
     term.shared.events.of_cluster("balancer", if paused { "paused" } else { "resumed" }.to_owned(), ASKED);
     if paused {
-        term.expect(PAUSE_WAIT, |scene| scene.observed.claims.is_empty().then_some(())).await;
+        term.expect(PAUSE_WAIT, |scene| scene.observed.claims().is_empty().then_some(())).await;
     }
     Ok(())
 }
@@ -36,7 +37,7 @@ pub async fn drain(term: &Term, request_id: u64, address: &str) -> Result<()> {
     let id = id.await?;
     let is_led = |scene: &Scene, region: &Region| match scene.sighting(region.id) {
         Some(sighting) => sighting.server == id,
-        None => scene.observed.claims.contains_key(&region.id),
+        None => scene.observed.claims().contains_key(&region.id),
     };
     wait_until_rid_of(term, id, Mode::Drained, "leads", is_led).await
 }
@@ -54,8 +55,8 @@ pub async fn decommission(term: &Term, request_id: u64, address: &str) -> Result
 fn check_others_suffice(scene: &Scene, id: u64) -> Result<()> {
     let takers = scene.catalog.present_servers().filter(|other| other.id != id);
     let takers = takers.filter(|other| scene.server_view(other.id).takes_replicas()).count();
-    let mut hosted =
-        scene.catalog.tables().filter(|table| table.regions().any(|region| region.replica_on(id).is_some()));
+    let tables: BTreeSet<u64> = scene.regions_on(id).map(|region| region.table_id).collect();
+    let mut hosted = scene.catalog.tables().filter(|table| tables.contains(&table.schema.id));
     match hosted.find(|table| table.schema.replicas as usize > takers) {
         Some(table) if scene.health(id) == Health::Live => Err(Error::precondition(format!(
             "table {} wants {} replicas, and without {} only {takers} servers could hold them: add a server, or lower --replicas",
@@ -107,11 +108,12 @@ async fn wait_until_rid_of(
             _ if !scene.is_informed() => return None,
             _ => {}
         }
-        let regions = scene.catalog.tables().flat_map(|table| table.regions());
-        let left: Vec<&Region> = regions.filter(|region| burdens(scene, region)).collect();
+        let (totals, claimed) = (scene.observed.census.server(id), scene.observed.claims().keys());
+        let concerned: BTreeSet<u64> = totals.members.iter().chain(&totals.reported).chain(claimed).copied().collect();
+        let left: Vec<&Region> = scene.regions(concerned).filter(|region| burdens(scene, region)).collect();
         let Some(first) = left.first() else { return (mode == Mode::Drained).then_some(Ok(())) };
         let is_copying = left.iter().any(|region| {
-            scene.observed.claims.contains_key(&region.id) && region.replicas.iter().any(|replica| replica.learner)
+            scene.observed.claims().contains_key(&region.id) && region.replicas.iter().any(|replica| replica.learner)
         });
         if left.len() < fewest || is_copying {
             (fewest, progressed_at) = (left.len(), scene.now);

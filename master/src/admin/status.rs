@@ -1,26 +1,32 @@
 //! The cluster at a glance.
 
+use super::REPORT_WAIT;
+use crate::census::Mark;
 use crate::scene::Scene;
 use crate::scheduler::Health;
 use crate::term::Term;
 use crate::wire::server_record::Mode;
 use rangebase_proto::server_status::State;
-use rangebase_proto::{ClusterStatus, Region, ServerStatus, level, text};
+use rangebase_proto::{ClusterStatus, Region, ServerStatus, Version, level, text};
 use rangebase_replication::document::Peer;
-use std::collections::HashMap;
 
 /// Of each kind; the rest are counted.
 const REGION_NOTES: usize = 10;
 
 pub async fn status(term: &Term) -> ClusterStatus {
-    let (ready, servers, mut notes, balancer_paused) = super::at_rest(term, |scene| {
+    let look = |scene: &mut Scene| {
         let mut notes = hindrances(scene);
         let ready = notes.is_empty();
         notes.extend(server_notes(scene));
         notes.extend(region_notes(scene));
-        (ready, servers(scene), notes, scene.catalog.balancer_paused)
-    })
-    .await;
+        (ready, servers(scene), notes, scene.catalog.balancer_paused, scene.observed.listing_count)
+    };
+    // It waits for the reports of a handover, or those to a new master, so that neither shows as a lack of leaders.
+    let at_rest = |scene: &mut Scene| (scene.is_informed() && !scene.is_any_changing_hands()).then(|| look(scene));
+    let (ready, servers, mut notes, balancer_paused, count) = match term.expect(REPORT_WAIT, at_rest).await {
+        Some(found) => found,
+        None => term.survey(look).await,
+    };
     notes.extend(absent_masters(term));
     ClusterStatus {
         ready,
@@ -34,6 +40,7 @@ pub async fn status(term: &Term) -> ClusterStatus {
         feature_level: term.shared.level.in_force(),
         supported_feature_level: level::SUPPORTED,
         level_holders: crate::upgrade::holders(term),
+        listing_version: Some(Version { origin: term.origin, count }),
     }
 }
 
@@ -48,7 +55,7 @@ pub fn absent_masters(term: &Term) -> Vec<String> {
 }
 
 fn servers(scene: &Scene) -> Vec<ServerStatus> {
-    let mut servers = HashMap::new();
+    let mut servers = Vec::new();
     for record in scene.catalog.servers().filter(|record| !record.is_gone()) {
         let (id, pulse) = (record.server().id, scene.pulse(record.server().id));
         let state = match (scene.health(id), record.mode()) {
@@ -58,26 +65,17 @@ fn servers(scene: &Scene) -> Vec<ServerStatus> {
             (Health::Live, Mode::Drained) => State::Drained,
             (Health::Live, Mode::Decommissioning | Mode::Retired) => State::Decommissioning,
         };
-        let status = ServerStatus {
+        let totals = scene.observed.census.server(id);
+        servers.push(ServerStatus {
             server: record.server.clone(),
             state: state.into(),
             requests_per_sec: pulse.filter(|_| scene.is_serving(id)).map_or(0.0, |pulse| pulse.requests_per_sec),
             counters: Some(pulse.map(|pulse| pulse.counters).unwrap_or_default()),
-            ..ServerStatus::default()
-        };
-        servers.insert(id, status);
+            regions: totals.voters,
+            leaders: totals.leaders,
+            bytes: totals.bytes,
+        });
     }
-    for region in scene.catalog.tables().flat_map(|table| table.regions()) {
-        let bytes = scene.observed.regions.get(&region.id).map_or(0, |sighting| sighting.bytes());
-        let leader = scene.sighting(region.id).map(|sighting| sighting.server);
-        for voter in region.voters() {
-            let Some(status) = servers.get_mut(&voter.server_id) else { continue };
-            status.regions += 1;
-            status.bytes += bytes;
-            status.leaders += u64::from(leader == Some(voter.server_id));
-        }
-    }
-    let mut servers: Vec<ServerStatus> = servers.into_values().collect();
     servers.sort_by_key(|status| status.server.as_ref().map(|server| server.address.clone()));
     servers
 }
@@ -90,9 +88,7 @@ fn hindrances(scene: &Scene) -> Vec<String> {
     let creating = scene.catalog.tables().filter(|table| table.creating);
     let mut notes: Vec<String> =
         creating.map(|table| format!("table {} is being created", table.schema.name)).collect();
-    notes.extend(some(scene, "have no leader", |region| {
-        scene.sighting(region.id).is_none().then(|| "has no leader".into())
-    }));
+    notes.extend(marked(scene, Mark::Leaderless, "have no leader", |_| Some("has no leader".into())));
     notes
 }
 
@@ -125,25 +121,36 @@ pub fn server_notes(scene: &Scene) -> Vec<String> {
 
 fn region_notes(scene: &Scene) -> Vec<String> {
     let load = |region: &Region| scene.sighting(region.id)?.report.load.as_ref();
-    let mut notes = some(scene, "have a damaged replica", |region| scene.damage_notes(region).next());
-    notes.extend(some(scene, "have a hot row", |region| {
+    let is_open = |region: &&Region| scene.catalog.table(region.table_id).is_some_and(|table| !table.creating);
+    let damage = |region: &Region| scene.damage_notes(region).next();
+    let damaged = scene.damaged_regions().filter(is_open).filter(|region| damage(region).is_some());
+    let damaged: Vec<u64> = damaged.map(|region| region.id).collect();
+    let mut notes = some(scene, damaged.into_iter(), "have a damaged replica", damage);
+    notes.extend(marked(scene, Mark::HotRow, "have a hot row", |region| {
         let load = load(region)?;
         let (row, rate) = (text::excerpt(load.hot_row.as_ref()?), load.reads_per_sec + load.writes_per_sec);
         Some(format!("has a hot row, '{row}', which takes most of its {rate:.0} requests a second; no split can help"))
     }));
-    notes.extend(some(scene, "hold one large row", |region| {
-        load(region)?.single_row.then(|| "is past its split size, but holds a single row".to_owned())
+    notes.extend(marked(scene, Mark::SingleRow, "hold one large row", |_| {
+        Some("is past its split size, but holds a single row".to_owned())
     }));
     notes
 }
 
-/// The first few notes of one kind on the regions of open tables.
-fn some(scene: &Scene, of_the_rest: &str, note: impl Fn(&Region) -> Option<String>) -> Vec<String> {
-    let regions = scene.catalog.tables().filter(|table| !table.creating).flat_map(|table| table.regions());
-    let mut noted = regions.filter_map(|region| Some((region, note(region)?)));
-    let first = noted.by_ref().take(REGION_NOTES);
-    let mut notes: Vec<String> = first.map(|(region, note)| format!("{} {note}", scene.region_name(region))).collect();
-    let rest = noted.count();
+fn marked(scene: &Scene, mark: Mark, of_the_rest: &str, note: impl Fn(&Region) -> Option<String>) -> Vec<String> {
+    some(scene, scene.observed.census.marked(mark), of_the_rest, note)
+}
+
+/// Notes on the first few of these regions.
+fn some(
+    scene: &Scene,
+    ids: impl ExactSizeIterator<Item = u64>,
+    of_the_rest: &str,
+    note: impl Fn(&Region) -> Option<String>,
+) -> Vec<String> {
+    let rest = ids.len().saturating_sub(REGION_NOTES);
+    let named = |region: &Region| Some(format!("{} {}", scene.region_name(region), note(region)?));
+    let mut notes: Vec<String> = scene.regions(ids.take(REGION_NOTES)).filter_map(named).collect();
     notes.extend((rest > 0).then(|| format!("{rest} more regions {of_the_rest}")));
     notes
 }

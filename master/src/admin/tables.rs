@@ -2,9 +2,10 @@
 
 use super::dropping::{drop_from_servers, note_holders};
 use super::{WAIT, not_yet};
+use crate::census::Mark;
 use crate::driver::{ASKED, replicas_on};
 use crate::scene::Scene;
-use crate::scheduler::place_new_regions;
+use crate::scheduler::{Cluster, Health, place_new_regions};
 use crate::term::{Term, UNLIMITED};
 use crate::wire::command::Kind as Command;
 use crate::wire::{Answer, NewTable, Rename};
@@ -154,22 +155,25 @@ async fn new_table(
     truncate: bool,
 ) -> Result<Answer> {
     serving_servers(term).await;
-    let regions = term.expect(WAIT, |scene| lay_out(scene, &schema, &boundaries)).await;
+    let is_usable =
+        |cluster: &Cluster| cluster.servers.values().any(|view| view.health == Health::Live && !view.leaving);
+    let outline = |scene: &mut Scene| Some((Some(scene.outline()).filter(is_usable)?, scene.serving_servers().len()));
+    let outline = term.expect(WAIT, outline).await;
+    let regions = outline.and_then(|(cluster, servers)| lay_out(&cluster, servers, &schema, &boundaries));
     let regions = regions.ok_or_else(|| not_yet("no region server is live"))?;
     let name = schema.name.clone();
     let command = Command::NewTable(NewTable { schema: Some(schema), regions, truncate });
     record(term, request_id, command, &name, if truncate { "truncated" } else { "created" }).await
 }
 
-fn lay_out(scene: &Scene, schema: &TableSchema, boundaries: &[Boundary]) -> Option<Vec<Region>> {
+fn lay_out(cluster: &Cluster, servers: usize, schema: &TableSchema, boundaries: &[Boundary]) -> Option<Vec<Region>> {
     let mut starts = [&[(Bytes::new(), Origin::User)], boundaries].concat();
-    let servers = scene.serving_servers().len();
     if schema.hash.is_some() && boundaries.is_empty() && servers > 1 {
         let count = (servers * HASHED_REGIONS_PER_SERVER).min(MOST_HASHED_REGIONS) as u128;
         let start = |index: u128| Bytes::copy_from_slice(&(((index << 64) / count) as u64).to_be_bytes());
         starts.extend((1..count).map(|index| (start(index), Origin::User)));
     }
-    let placements = place_new_regions(&scene.cluster(0), starts.len(), schema.replicas as usize)?;
+    let placements = place_new_regions(cluster, starts.len(), schema.replicas as usize)?;
     let ends = starts.iter().skip(1).map(|(start, _)| start.clone()).chain([Bytes::new()]);
     let regions = starts.iter().zip(ends).zip(placements).map(|(((start, origin), end), servers)| Region {
         range: Some(KeyRange::new(start.clone(), end)),
@@ -184,13 +188,10 @@ fn lay_out(scene: &Scene, schema: &TableSchema, boundaries: &[Boundary]) -> Opti
 async fn in_force(term: &Term, name: &str, answer: &Answer) -> Result<Option<TableSchema>> {
     let state = |scene: &mut Scene| {
         let Some(table) = scene.catalog.table(answer.id) else { return Ok(None) };
-        // After a split that the map lacks, one half's report says nothing of the other.
-        let is_behind = |region: &&Region| {
-            let latest = scene.observed.regions.get(&region.id).filter(|latest| latest.region.range == region.range);
-            latest.is_none_or(|latest| latest.report.schema_version < answer.schema_version)
-        };
+        let unconfirmed = scene.regions(scene.observed.census.marked_in(Mark::Unconfirmed, answer.id));
         // A new table's regions have all had a leader by the time that it opens.
-        let behind = table.regions().find(is_behind).filter(|_| table.creating || answer.schema_version > 1);
+        let mut awaited = unconfirmed.take_while(|_| table.creating || answer.schema_version > 1);
+        let behind = awaited.find(|region| !scene.has_confirmed(region, answer.schema_version));
         match (scene.observed.failures.get(&answer.id), behind) {
             (_, None) if !table.creating => Ok(Some(table.schema.clone())),
             (Some(failure), _) if table.creating => Err(failure.clone()),
@@ -198,7 +199,10 @@ async fn in_force(term: &Term, name: &str, answer: &Answer) -> Result<Option<Tab
             (_, None) => Err("its regions are starting".to_owned()),
         }
     };
-    let outcome = term.expect(WAIT, |scene| state(scene).ok()).await.map_or_else(|| term.look(state), Ok);
+    let outcome = match term.expect(WAIT, |scene| state(scene).ok()).await {
+        Some(schema) => Ok(schema),
+        None => term.survey(state).await,
+    };
     match outcome {
         Ok(Some(schema)) => Ok(Some(schema)),
         Ok(None) => Err(Error::precondition(format!("table {name} was dropped or truncated meanwhile"))),

@@ -5,6 +5,7 @@
 //! - A table's regions cover each key once, and no key's epoch ever falls.
 //! - Data is destroyed only on a recorded fact that stays true, never because the catalog does not mention it.
 
+mod gone;
 mod regions;
 mod servers;
 mod tables;
@@ -13,6 +14,7 @@ mod tests;
 
 pub use regions::{Garbage, Table, first_disjoint};
 
+use crate::journal::Journal;
 use crate::wire::command::Kind;
 use crate::wire::{Answer, Command, MappedRegion, ServerRecord, StoredCatalog, StoredNamespace};
 use bytes::Bytes;
@@ -44,12 +46,28 @@ pub struct Catalog {
     table_ids: BTreeMap<String, u64>,
     /// Each region's table and start.
     region_places: HashMap<u64, (u64, Bytes)>,
+    changes: Journal<Change>,
+    servers_version: u64,
+}
+
+/// What a command has changed, for the leading master's own records. It is not stored.
+pub enum Change {
+    /// They are new, changed or gone.
+    Regions(Vec<u64>),
+    /// It is new, has opened, or has another schema.
+    Table(u64),
+    TableDropped {
+        id: u64,
+        regions: Vec<u64>,
+    },
+    Servers,
 }
 
 pub fn encode_command(request_id: u64, kind: Kind) -> Bytes {
     // A master that lacks a command's level stops at it, and never skips it.
     let format = match kind {
         Kind::RaiseLevel(level) => level,
+        Kind::ForgetRegions(_) => level::INCREMENTAL_MASTER,
         _ => level::FIRST,
     };
     Command { format, request_id, kind: Some(kind) }.encode_to_vec().into()
@@ -64,6 +82,10 @@ impl Catalog {
     /// The feature level in force.
     pub fn level(&self) -> u32 {
         self.level.max(level::FIRST)
+    }
+
+    pub fn changes(&self) -> &Journal<Change> {
+        &self.changes
     }
 
     pub fn answer_to(&self, request_id: u64) -> Option<&Answer> {
@@ -108,6 +130,7 @@ impl Catalog {
             Kind::DropNamespace(name) => self.drop_namespace(&name)?,
             Kind::RecordRegions(list) => self.record_regions(list.regions),
             Kind::ReplaceRegions(list) => self.replace_regions(list.regions),
+            Kind::ForgetRegions(command) => self.forget_regions(command),
             Kind::PinRegion(id) => self.pin_region(id)?,
             Kind::ReserveIds(count) => {
                 answer.id = self.last_id + 1;

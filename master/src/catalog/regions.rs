@@ -3,7 +3,7 @@
 //! A region's own Raft group is the truth, and the map follows the leaders' reports. The two halves of a split
 //! report apart, so reports are recorded only in runs that take the place of whole regions.
 
-use super::Catalog;
+use super::{Catalog, Change};
 use crate::wire::{MappedRegion, StoredTable};
 use bytes::Bytes;
 use rangebase_proto::cluster::HeldReplica;
@@ -72,11 +72,6 @@ impl Table {
 
     pub fn overlapping<'a>(&'a self, range: &'a KeyRange) -> impl Iterator<Item = &'a Region> {
         self.regions_from(Position::At(&range.start)).take_while(|region| region.range().overlaps(range))
-    }
-
-    /// The regions that servers must be told to create.
-    pub fn unborn(&self) -> impl Iterator<Item = &Region> {
-        self.mapped().filter(|mapped| self.creating || mapped.unborn).map(MappedRegion::region)
     }
 
     pub fn has_lost(&self, region_id: u64) -> bool {
@@ -198,6 +193,7 @@ impl Catalog {
         if let Some(table) = self.tables.get_mut(&id) {
             table.creating = false;
             table.regions.values_mut().for_each(|mapped| mapped.unborn = false);
+            self.changes.push(Change::Table(id));
         }
     }
 
@@ -205,6 +201,7 @@ impl Catalog {
         let place = self.region_places.get(&id);
         let mapped = place.and_then(|(table_id, start)| self.tables.get_mut(table_id)?.regions.get_mut(start));
         mapped.ok_or_else(|| Error::unavailable(format!("region {id} was just merged away")))?.pinned = true;
+        self.changes.push(Change::Regions(vec![id]));
         Ok(())
     }
 
@@ -215,10 +212,11 @@ impl Catalog {
         };
         let span = KeyRange::new(first.region().range().start.clone(), last.region().range().end.clone());
         let starts: Vec<Bytes> = table.overlapping(&span).map(|region| region.range().start.clone()).collect();
-        let mut pinned = BTreeSet::new();
+        let (mut pinned, mut changed) = (BTreeSet::new(), Vec::new());
         for (start, old) in starts.iter().filter_map(|start| table.regions.remove_entry(start)) {
             self.region_places.remove(&old.region().id);
             table.gone_regions.insert(old.region().id);
+            changed.push(old.region().id);
             pinned.extend(old.pinned.then_some(start));
         }
         for mut new in run {
@@ -227,6 +225,8 @@ impl Catalog {
             table.gone_regions.remove(&id);
             self.region_places.insert(id, (table_id, start.clone()));
             table.regions.insert(start, new);
+            changed.push(id);
         }
+        self.changes.push(Change::Regions(changed));
     }
 }

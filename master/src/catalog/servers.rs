@@ -1,6 +1,6 @@
 //! The region servers that belong, or once belonged, to the cluster.
 
-use super::Catalog;
+use super::{Catalog, Change};
 use crate::wire::server_record::Mode;
 use crate::wire::{Register, ServerRecord};
 use rangebase_proto::{Error, Result, Server, limits, text};
@@ -32,6 +32,11 @@ impl Catalog {
     /// The servers that are not gone. No two have one address.
     pub fn present_servers(&self) -> impl Iterator<Item = &Server> {
         self.servers().filter(|record| !record.is_gone()).map(ServerRecord::server)
+    }
+
+    /// Within one process, it rises with every change to a server's record.
+    pub fn servers_version(&self) -> u64 {
+        self.servers_version
     }
 
     pub fn server_at(&self, address: &str) -> Result<u64> {
@@ -76,7 +81,13 @@ impl Catalog {
         let same_address = self.servers.values_mut().filter(|other| other.server().address == server.address);
         same_address.for_each(|other| other.displaced = true);
         let record = self.servers.entry(server.id).or_default();
-        (record.server, record.displaced) = (Some(server), false);
+        (record.server, record.displaced, record.absent_since_id) = (Some(server), false, 0);
+        self.note_servers_changed();
+    }
+
+    fn note_servers_changed(&mut self) {
+        self.servers_version += 1;
+        self.changes.push(Change::Servers);
     }
 
     pub(super) fn set_mode(&mut self, id: u64, mode: Mode) -> Result<()> {
@@ -90,6 +101,7 @@ impl Catalog {
             (_, Mode::Retired) if holds_replicas() => "still holds replicas",
             _ => {
                 self.servers.entry(id).and_modify(|record| record.set_mode(mode));
+                self.note_servers_changed();
                 return Ok(());
             }
         };

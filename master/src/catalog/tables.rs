@@ -1,6 +1,6 @@
 //! Namespaces and table schemas.
 
-use super::{Catalog, RECOVERY_GAP, Table};
+use super::{Catalog, Change, RECOVERY_GAP, Table};
 use crate::wire::{Answer, NewTable, StoredNamespace};
 use rangebase_proto::{Code, Error, Namespace, Result, TableSchema, limits, text, validate};
 
@@ -58,6 +58,7 @@ impl Catalog {
             table.regions.insert(mapped.region().range().start.clone(), mapped);
         }
         self.insert_table(table);
+        self.changes.push(Change::Table(id));
         Ok(Answer { id, schema_version: 1, dropped_table_id, ..Answer::default() })
     }
 
@@ -93,7 +94,9 @@ impl Catalog {
         let id = self.table_named(name)?.schema.id;
         if let Some(table) = self.tables.remove(&id) {
             self.table_ids.remove(&table.schema.name);
-            table.regions().for_each(|region| _ = self.region_places.remove(&region.id));
+            let regions: Vec<u64> = table.regions().map(|region| region.id).collect();
+            regions.iter().for_each(|region| _ = self.region_places.remove(region));
+            self.changes.push(Change::TableDropped { id, regions });
         }
         self.dropped_tables.insert(id);
         Ok(id)
@@ -111,6 +114,7 @@ impl Catalog {
         let answer = Answer { id: schema.id, schema_version: schema.version, ..Answer::default() };
         if let Some(table) = self.tables.get_mut(&schema.id) {
             table.schema = schema;
+            self.changes.push(Change::Table(answer.id));
         }
         answer
     }

@@ -1,7 +1,7 @@
 use super::*;
 use crate::observed::Observed;
 use crate::wire::server_record::Mode;
-use crate::wire::{NewTable, Regions, Register, SetMode};
+use crate::wire::{ForgetRegions, NewTable, Regions, Register, SetMode};
 use rangebase_proto::cluster::{HeartbeatRequest, HeldReplica, RegionReport};
 use rangebase_proto::{FamilySchema, KeyRange, Region, Replica, Server, TableSchema};
 use std::time::Instant;
@@ -113,6 +113,40 @@ fn only_a_recorded_fact_makes_a_replica_garbage() {
     assert_eq!(catalog.garbage(&held(FIRST, newcomer, TABLE, 2)), None);
     send(&mut catalog, 0, Kind::DropTable("t".into())).unwrap();
     assert_eq!(catalog.garbage(&held(FIRST, newcomer, TABLE, 4)), Some(Garbage::TableDropped));
+}
+
+#[test]
+fn gone_regions_are_forgotten_unless_a_server_or_a_repeated_split_may_need_them() {
+    let mut catalog = with_table();
+    let register = |catalog: &mut Catalog| {
+        let server = Some(Server { address: "a:1".into(), ..Default::default() });
+        send(catalog, 0, Kind::Register(Register { server, replaces: 0 })).unwrap().id
+    };
+    let mut epoch = 1;
+    let mut split_and_merge = |catalog: &mut Catalog, request_id| {
+        let id = send(catalog, request_id, Kind::ReserveIds(1)).unwrap().id;
+        record(catalog, &[region(FIRST, "", "m", epoch + 1), region(id, "m", "", epoch + 1)]);
+        record(catalog, &[region(FIRST, "", "", epoch + 2)]);
+        epoch += 2;
+        id
+    };
+    let forget = |catalog: &mut Catalog, cleared_servers: &[u64]| {
+        let (tables, cleared_servers) = (catalog.forgettable_regions(100), cleared_servers.to_vec());
+        send(catalog, 0, Kind::ForgetRegions(ForgetRegions { tables, cleared_servers })).unwrap();
+        Vec::from_iter(catalog.table(TABLE).unwrap().gone_regions.iter().copied())
+    };
+    let first = register(&mut catalog);
+    let (by_master, by_operator) = (split_and_merge(&mut catalog, 0), split_and_merge(&mut catalog, 5));
+    assert_eq!(forget(&mut catalog, &[]), [by_master, by_operator]);
+    assert_eq!(forget(&mut catalog, &[first]), [by_operator]);
+
+    let before_displacement = split_and_merge(&mut catalog, 0);
+    let second = register(&mut catalog);
+    assert_eq!(forget(&mut catalog, &[second]), [by_operator, before_displacement]);
+    split_and_merge(&mut catalog, 0);
+    assert_eq!(forget(&mut catalog, &[second]), [by_operator, before_displacement]);
+    assert!(catalog.forgettable_regions(100).is_empty());
+    assert_eq!(encode_command(0, Kind::ForgetRegions(ForgetRegions::default())), &b"\x08\x02\xba\x01\0"[..]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! No client has a route until then, so a region whose servers fail meanwhile is simply replaced by another.
 
 use super::garbage;
-use crate::catalog::Table;
+use crate::census::Mark;
 use crate::scene::Scene;
 use crate::scheduler::place_new_regions;
 use crate::term::Term;
@@ -22,8 +22,8 @@ const ELECTION_WAIT: Duration = Duration::from_secs(2);
 
 /// One attempt; it is made again for as long as the table is being created.
 pub async fn create(term: Arc<Term>, table_id: u64) -> Result<()> {
-    replace(&term, term.look(|scene| stranded(scene, table_id))).await?;
-    let orders = term.look(|scene| orders(scene, table_id));
+    replace(&term, term.survey(|scene| stranded(scene, table_id)).await).await?;
+    let orders = term.survey(|scene| orders(scene, table_id)).await;
     let sent = stream::iter(orders).map(|order| start_region(&term, order)).buffer_unordered(REGIONS_AT_ONCE);
     if let Some(error) = sent.collect::<Vec<_>>().await.into_iter().find_map(Result::err) {
         term.look(|scene| scene.observed.failures.insert(table_id, error.message));
@@ -35,12 +35,8 @@ pub async fn create(term: Arc<Term>, table_id: u64) -> Result<()> {
 }
 
 fn leaderless<'a>(scene: &'a Scene, table_id: u64) -> impl Iterator<Item = &'a Region> {
-    scene
-        .catalog
-        .table(table_id)
-        .into_iter()
-        .flat_map(Table::unborn)
-        .filter(|region| scene.sighting(region.id).is_none())
+    let unborn = scene.regions(scene.observed.census.marked_in(Mark::Unborn, table_id));
+    unborn.filter(|region| scene.sighting(region.id).is_none())
 }
 
 fn orders(scene: &Scene, table_id: u64) -> Vec<CreateReplica> {
@@ -78,9 +74,9 @@ fn stranded(scene: &Scene, table_id: u64) -> Vec<Region> {
 /// Puts empty regions on live servers in the place of `old`, which belong to one table.
 pub async fn replace(term: &Arc<Term>, old: Vec<Region>) -> Result<()> {
     let Some(table_id) = old.first().map(|region| region.table_id) else { return Ok(()) };
-    let placements = term.look(|scene| {
-        place_new_regions(&scene.cluster(0), old.len(), scene.catalog.table(table_id)?.schema.replicas as usize)
-    });
+    let outline = |scene: &mut Scene| Some((scene.outline(), scene.catalog.table(table_id)?.schema.replicas as usize));
+    let placements =
+        term.survey(outline).await.and_then(|(cluster, wanted)| place_new_regions(&cluster, old.len(), wanted));
     let placements = placements.ok_or_else(|| Error::unavailable("no region server is live"))?;
     let placed = |(region, servers): (&Region, Vec<u64>)| Region { replicas: replicas_on(&servers), ..region.clone() };
     let regions = old.iter().zip(placements).map(placed).collect();

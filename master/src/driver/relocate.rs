@@ -101,7 +101,7 @@ async fn carry_out(term: &Arc<Term>, now: &Steady, next: Next) -> Result<()> {
 fn report(term: &Term, before: &Steady, after: &Steady, reason: &str) {
     let id = after.region.id;
     let event = term.look(|scene| {
-        scene.observed.resting_until.insert(id, scene.now + SETTLING);
+        scene.observed.rest(id, scene.now + SETTLING);
         let name = |server| scene.catalog.server_name(server);
         let only_in = |this: &Steady, that: &Steady| {
             let servers = this.view.voters().map(|member| member.server);

@@ -26,22 +26,22 @@ impl Claim {
     }
 
     fn take(term: &Arc<Term>, scene: &mut Scene, regions: &[u64]) -> Option<Self> {
-        if regions.iter().any(|id| scene.observed.claims.contains_key(id)) {
+        if regions.iter().any(|id| scene.observed.claims().contains_key(id)) {
             return None;
         }
-        scene.observed.claims.extend(regions.iter().map(|id| (*id, None)));
+        regions.iter().for_each(|id| scene.observed.claim(*id, None));
         Some(Self { term: term.clone(), regions: regions.to_vec() })
     }
 
     /// Tells the scheduler where the regions are going.
     pub fn aim(&self, goal: &Placement) {
-        self.term.look(|scene| scene.observed.claims.extend(self.regions.iter().map(|id| (*id, Some(goal.clone())))));
+        self.term.look(|scene| self.regions.iter().for_each(|id| scene.observed.claim(*id, Some(goal.clone()))));
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.term.look(|scene| self.regions.iter().for_each(|id| _ = scene.observed.claims.remove(id)));
+        self.term.look(|scene| self.regions.iter().for_each(|id| scene.observed.release(*id)));
         self.term.announce();
     }
 }
@@ -69,7 +69,7 @@ pub fn start(term: &Arc<Term>, Step { region_id, task, reason }: Step) {
             Ok(()) => _ = scene.observed.failures.remove(&region_id),
             Err(error) => {
                 metrics::counter!("rangebase_master_failed_steps_total").increment(1);
-                scene.observed.blocked_until.insert(region_id, scene.now + PAUSE_AFTER_FAILURE);
+                scene.observed.block(region_id, scene.now + PAUSE_AFTER_FAILURE);
                 if scene.observed.failures.insert(region_id, error.message.clone()).as_ref() != Some(&error.message) {
                     tracing::info!(region = region_id, reason, %error, "a step was given up; the next plan makes up for it");
                 }

@@ -1,6 +1,7 @@
 //! Brings the servers into line with the catalog, and notes what becomes of them.
 
 use super::creation;
+use crate::census::Mark;
 use crate::gauges;
 use crate::scene::Scene;
 use crate::scheduler::Health;
@@ -11,7 +12,7 @@ use crate::wire::server_record::Mode;
 use futures::{StreamExt, stream};
 use rangebase_proto::cluster::order::Kind;
 use rangebase_proto::{Region, Result, TableSchema};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
@@ -25,7 +26,7 @@ const STALL: Duration = Duration::from_secs(3);
 pub async fn run(term: &Arc<Term>) {
     let mut news = term.news();
     loop {
-        for chore in term.look(|scene| if scene.is_informed() { chores(scene) } else { Vec::new() }) {
+        for chore in term.survey(|scene| if scene.is_informed() { chores(scene) } else { Vec::new() }).await {
             match chore {
                 Chore::CreateTable(table) => term.start(chore, |term| creation::create(term, table)),
                 Chore::SpreadSchema { table, server } => term.start(chore, |term| spread_schema(term, table, server)),
@@ -38,44 +39,26 @@ pub async fn run(term: &Arc<Term>) {
 }
 
 fn chores(scene: &Scene) -> Vec<Chore> {
-    let mut chores = Vec::new();
-    for table in scene.catalog.tables() {
-        let id = table.schema.id;
-        chores.extend(table.unborn().next().map(|_| Chore::CreateTable(id)));
-        let leaders: BTreeSet<u64> = behind_schema(scene, id).map(|(_, leader)| leader).collect();
-        chores.extend(leaders.into_iter().map(|server| Chore::SpreadSchema { table: id, server }));
-    }
-    for id in scene.catalog.servers().filter(|record| record.mode() == Mode::Decommissioning).map(|r| r.server().id) {
-        let mut regions = scene.catalog.tables().flat_map(|table| table.regions());
-        chores.extend(regions.all(|region| region.replica_on(id).is_none()).then_some(Chore::Retire(id)));
-    }
-    chores
-}
-
-/// The table's regions that report an older schema, with their leaders.
-fn behind_schema<'a>(scene: &'a Scene, table_id: u64) -> impl Iterator<Item = (&'a Region, u64)> {
-    scene.catalog.table(table_id).filter(|table| table.schema.version > 1).into_iter().flat_map(move |table| {
-        table.regions().filter_map(move |region| {
-            let sighting = scene.sighting(region.id)?;
-            (sighting.report.schema_version < table.schema.version).then_some((region, sighting.server))
-        })
-    })
+    let census = &scene.observed.census;
+    let creations = census.tables_with(Mark::Unborn).map(Chore::CreateTable);
+    let schemas = census.leaders_behind_schema().map(|(table, server)| Chore::SpreadSchema { table, server });
+    let leaving = scene.catalog.servers().filter(|record| record.mode() == Mode::Decommissioning);
+    let emptied = leaving.map(|record| record.server().id).filter(|id| census.server(*id).members.is_empty());
+    creations.chain(schemas).chain(emptied.map(Chore::Retire)).collect()
 }
 
 async fn spread_schema(term: Arc<Term>, table_id: u64, server: u64) -> Result<()> {
-    let behind = |scene: &mut Scene| -> Vec<Region> {
-        behind_schema(scene, table_id)
-            .filter(|(_, leader)| *leader == server)
-            .map(|(region, _)| region.clone())
-            .collect()
+    let work = |scene: &mut Scene| -> Option<(TableSchema, Vec<Region>)> {
+        let behind = scene.regions(scene.observed.census.behind_schema(table_id, server));
+        Some((scene.catalog.table(table_id)?.schema.clone(), behind.cloned().collect()))
     };
-    let schema = |scene: &mut Scene| scene.catalog.table(table_id).map(|table| table.schema.clone());
-    let (Some::<TableSchema>(schema), regions) = (term.look(schema), term.look(behind)) else { return Ok(()) };
+    let Some((schema, regions)) = term.survey(work).await else { return Ok(()) };
     let send = async |region: Region| term.order(server, &region, Kind::SetSchema(schema.clone())).await;
     let sent: Vec<_> = stream::iter(regions).map(send).buffer_unordered(SCHEMA_ORDERS_AT_ONCE).collect().await;
     sent.into_iter().collect::<Result<()>>()?;
     let is_over = |scene: &mut Scene| {
-        behind(scene).is_empty() || scene.catalog.table(table_id).is_none_or(|now| now.schema.version > schema.version)
+        scene.observed.census.behind_schema(table_id, server).next().is_none()
+            || scene.catalog.table(table_id).is_none_or(|now| now.schema.version > schema.version)
     };
     term.expect(REPORT_WAIT, |scene| is_over(scene).then_some(())).await;
     Ok(())
@@ -99,11 +82,14 @@ pub async fn watch_clock(term: &Term) {
                 scene.observed.listening_since = scene.now;
             }
             scene.observed.prune(scene.catalog, scene.now);
+        });
+        let publish = |scene: &mut Scene| {
             if scene.is_informed() {
                 note_health(term, scene, &mut known);
                 gauges::publish(Some(scene));
             }
-        });
+        };
+        term.survey(publish).await;
     }
 }
 

@@ -193,6 +193,7 @@ fn move_replicas(board: &mut Board, ideal: &Ideal, receivers: &[u64]) {
     let regions = &board.cluster.regions;
     let window = (SEARCH_PAIRS / board.hosts.len()).min(regions.len());
     let choices = if window < regions.len() { CHOICES } else { usize::MAX };
+    board.further_rounds = regions.len().div_ceil(window.max(1)).saturating_sub(1);
     let handovers_are_done = board.leaders_in_motion == 0;
     for (turn, &to) in receivers.iter().enumerate() {
         let first = (board.cluster.round + turn) % regions.len().max(1) * window;

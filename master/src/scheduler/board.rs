@@ -81,14 +81,20 @@ pub struct Board<'a> {
     pub hosts: BTreeMap<u64, Host>,
     pub steps: Vec<Step>,
     pub leaders_in_motion: usize,
+    /// See [`Plan::further_rounds`](super::Plan::further_rounds).
+    pub further_rounds: usize,
     taken: Vec<bool>,
 }
 
 impl<'a> Board<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        let hosts = cluster.servers.iter().map(|(&id, &view)| (id, Host { view, ..Host::default() })).collect();
+        let host = |view: ServerView| {
+            let (replicas, leaders) = (view.unlisted_replicas as f64, view.unlisted_leaders as f64);
+            Host { view, load: Load { replicas, leaders, ..Load::default() }, ..Host::default() }
+        };
+        let hosts = cluster.servers.iter().map(|(&id, &view)| (id, host(view))).collect();
         let taken = cluster.regions.iter().map(|region| region.busy || region.leader.is_none()).collect();
-        let mut board = Self { cluster, hosts, steps: Vec::new(), leaders_in_motion: 0, taken };
+        let mut board = Self { cluster, hosts, steps: Vec::new(), leaders_in_motion: 0, further_rounds: 0, taken };
         for region in &cluster.regions {
             for member in &region.members {
                 board.add(member.server, 1.0, Load::of_replica(region));

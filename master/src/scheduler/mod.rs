@@ -24,6 +24,13 @@ pub use view::*;
 
 use board::Board;
 
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// The cluster is uneven and was searched in part. So many more rounds search the rest.
+    pub further_rounds: usize,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub region_id: u64,
@@ -69,7 +76,7 @@ pub enum Measure {
     Requests,
 }
 
-pub fn plan(cluster: &Cluster) -> Vec<Step> {
+pub fn plan(cluster: &Cluster) -> Plan {
     let mut board = Board::new(cluster);
     repair::replicas(&mut board);
     relief::run(&mut board);
@@ -81,5 +88,5 @@ pub fn plan(cluster: &Cluster) -> Vec<Step> {
         resize::split_by_load(&mut board);
         balance::run(&mut board);
     }
-    board.steps
+    Plan { steps: board.steps, further_rounds: board.further_rounds }
 }

@@ -125,7 +125,7 @@ impl Simulation {
         self.measure_disks();
         self.cluster.round += 1;
         self.totals.rounds += 1;
-        let steps = plan(&self.cluster);
+        let steps = plan(&self.cluster).steps;
         self.start(&steps);
         steps
     }

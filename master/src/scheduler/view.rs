@@ -29,7 +29,7 @@ pub enum Health {
     Gone,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ServerView {
     pub zone: usize,
     /// Unique across zones.
@@ -44,9 +44,12 @@ pub struct ServerView {
     pub disk_full: bool,
     /// None until it has been heard.
     pub disk: Option<DiskView>,
+    /// What it carries beside the regions that the cluster lists.
+    pub unlisted_replicas: u64,
+    pub unlisted_leaders: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct DiskView {
     pub free_bytes: u64,
     /// With less than this free, the disk is full.

@@ -36,7 +36,7 @@ async fn try_fetch(masters: &mut Masters, cluster_id: u64) -> Result<Option<Regi
     let Some(list) = listed else { return Ok(None) };
     let mut map = RegionMap::new();
     for schema in list.tables {
-        let request = ListRegionsRequest { table: schema.name.clone() };
+        let request = ListRegionsRequest { table: schema.name.clone(), ..ListRegionsRequest::default() };
         let listed = masters.call_on(async |link| admin(link).list_regions(request).await).await?;
         let Some(list) = listed else { return Ok(None) };
         map.push((schema, list.regions.into_iter().filter_map(|status| status.route?.region).collect()));

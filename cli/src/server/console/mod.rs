@@ -1,7 +1,8 @@
 //! The web console: a page and its script, built into the binary, and the JSON that they draw.
 //!
 //! One task asks the master for the cluster's state every few seconds. Viewers read its last answer, so their number
-//! costs the master nothing. The routes under `/console/` serve the page alone and are no public interface.
+//! costs the master nothing, and regions are listed again only once the status says that they have changed.
+//! The routes under `/console/` serve the page alone and are no public interface.
 
 mod heat;
 mod view;
@@ -14,7 +15,7 @@ use heat::{History, Window};
 use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use rangebase_client::internal::RawAdmin;
-use rangebase_proto::{ClusterStatus, Code, RegionStatus, Result, TableSchema};
+use rangebase_proto::{ClusterStatus, Code, RegionStatus, Result, TableSchema, Version};
 use serde::Deserialize;
 use serde_json::Value;
 use std::sync::Arc;
@@ -42,7 +43,7 @@ const ASSETS: [(&str, &str, &str); 5] = [
 struct Snapshot {
     time_ms: i64,
     status: ClusterStatus,
-    tables: Vec<Table>,
+    tables: Arc<Vec<Table>>,
 }
 
 struct Table {
@@ -100,7 +101,8 @@ async fn sample_for_ever(console: Arc<Console>, admin: RawAdmin, always: bool) {
             console.viewer_arrived.notified().await;
         }
         let mut rest = SAMPLE_INTERVAL;
-        match observe(&admin).await {
+        let known = console.observed.lock().latest.as_ref().and_then(Snapshot::listing);
+        match observe(&admin, known).await {
             Ok(snapshot) => {
                 let size: usize = snapshot.tables.iter().map(|table| TABLE_COST + table.regions.len()).sum();
                 rest = rest.max(Duration::from_secs((size / REGIONS_PER_SEC) as u64));
@@ -114,8 +116,17 @@ async fn sample_for_ever(console: Arc<Console>, admin: RawAdmin, always: bool) {
     }
 }
 
-async fn observe(admin: &RawAdmin) -> Result<Snapshot> {
+async fn observe(admin: &RawAdmin, known: Option<(Version, Arc<Vec<Table>>)>) -> Result<Snapshot> {
     let status = admin.status().await?;
+    let tables = match known {
+        Some((version, tables)) if Some(version) == status.listing_version => tables,
+        _ => Arc::new(list_tables(admin).await?),
+    };
+    let time_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+    Ok(Snapshot { time_ms, status, tables })
+}
+
+async fn list_tables(admin: &RawAdmin) -> Result<Vec<Table>> {
     let with_regions = |schema: TableSchema| async move {
         match admin.list_regions(&schema.name).await {
             Ok(regions) => Ok(Some(Table { schema, regions })),
@@ -125,8 +136,14 @@ async fn observe(admin: &RawAdmin) -> Result<Snapshot> {
     };
     let tables = stream::iter(admin.list_tables().await?).map(with_regions).buffered(TABLES_AT_ONCE);
     let tables: Vec<_> = tables.try_collect().await?;
-    let time_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-    Ok(Snapshot { time_ms, status, tables: tables.into_iter().flatten().collect() })
+    Ok(tables.into_iter().flatten().collect())
+}
+
+impl Snapshot {
+    /// The version is from before the tables were listed, so a change meanwhile has them listed again.
+    fn listing(&self) -> Option<(Version, Arc<Vec<Table>>)> {
+        Some((self.status.listing_version?, self.tables.clone()))
+    }
 }
 
 impl Table {

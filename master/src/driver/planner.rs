@@ -1,0 +1,227 @@
+//! Runs the scheduler when something has changed, on a view of the cluster that is mended region by region.
+//!
+//! A plan weighs every region, so it runs outside the master's lock and rests in proportion to its cost.
+
+use super::step;
+use crate::census::REGIONS_PER_LOOK;
+use crate::observed::Urgency;
+use crate::scene::Scene;
+use crate::scheduler::{self, Cluster, RegionView, ServerView};
+use crate::term::Term;
+use bytes::Bytes;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::task::{spawn_blocking, yield_now};
+use tokio::time::sleep;
+
+const LEAST_PLAN_INTERVAL: Duration = Duration::from_millis(50);
+/// How long changes of low urgency wait after a plan: 3 s for 100,000 regions.
+const LOW_URGENCY_WAIT_PER_REGION: Duration = Duration::from_micros(30);
+/// Free disk space that has changed by less than this share of the room above the reserve waits this long.
+const NOTABLE_ROOM_DIVISOR: u64 = 32;
+const DISK_DRIFT_WAIT: Duration = Duration::from_secs(30);
+
+/// A region's table and start, by which the scheduler wants it ordered.
+type Place = (u64, Bytes);
+
+/// `None` for a region that is gone.
+type Updates = HashMap<u64, Option<(Place, RegionView)>>;
+
+/// When time alone next changes each region's view.
+#[derive(Default)]
+struct Timers {
+    by_region: HashMap<u64, Instant>,
+    by_time: BTreeSet<(Instant, u64)>,
+}
+
+/// What the last plan saw.
+#[derive(Default)]
+struct View {
+    cluster: Cluster,
+    /// One for each of the cluster's regions.
+    places: Vec<Place>,
+    indexes: HashMap<u64, usize>,
+}
+
+pub async fn run(term: &Arc<Term>) {
+    term.until(|scene| scene.is_informed().then_some(())).await;
+    let (mut view, mut timers, mut news) = (View::default(), Timers::default(), term.news());
+    // A large cluster is searched for moves one part in each round, so a change may need many rounds.
+    let (mut planned_at, mut rounds_left) = (Instant::now(), 0_usize);
+    loop {
+        let since_plan = planned_at.elapsed();
+        let urgency = term.survey(|scene| {
+            let servers = urgency_of_servers(&view.cluster, &scene.servers_alone(), since_plan);
+            let timers = if timers.is_due(scene.now) { Urgency::Low } else { Urgency::None };
+            if scene.is_informed() { scene.observed.urgency.max(servers).max(timers) } else { Urgency::None }
+        });
+        let urgency = urgency.await;
+        let has_waited = since_plan >= LOW_URGENCY_WAIT_PER_REGION * view.places.len() as u32;
+        if urgency == Urgency::High || has_waited && (urgency == Urgency::Low || rounds_left > 0) {
+            let started = Instant::now();
+            if let Some((servers, updates)) = gather(term, &mut timers, &mut view).await {
+                let planning = spawn_blocking(move || {
+                    view.update(servers, updates);
+                    (scheduler::plan(&view.cluster), view)
+                });
+                // This fails only if the scheduler has panicked, or the process is ending.
+                let (plan, seen) = match planning.await {
+                    Ok(planned) => planned,
+                    Err(_) => {
+                        term.look(|scene| scene.observed.touch_all(scene.catalog));
+                        Default::default()
+                    }
+                };
+                view = seen;
+                rounds_left = match urgency {
+                    Urgency::None => rounds_left.saturating_sub(1).min(plan.further_rounds),
+                    Urgency::Low | Urgency::High => plan.further_rounds,
+                };
+                plan.steps.into_iter().for_each(|step| step::start(term, step));
+                metrics::histogram!("rangebase_master_plan_seconds").record(started.elapsed());
+            }
+            planned_at = Instant::now();
+            sleep(4 * started.elapsed()).await;
+        }
+        sleep(LEAST_PLAN_INTERVAL).await;
+        news.changed().await;
+    }
+}
+
+/// The servers, and the views of the touched regions. They are taken in short looks, the last of which leaves no
+/// region touched, so together they show one instant. `None` if this master has lost touch with the servers meanwhile.
+async fn gather(term: &Term, timers: &mut Timers, view: &mut View) -> Option<(Cluster, Updates)> {
+    let mut updates = Updates::new();
+    loop {
+        let look = term.survey(|scene| {
+            for _ in 0..REGIONS_PER_LOOK {
+                let Some(id) = scene.observed.unplanned.pop_first().or_else(|| timers.pop_due(scene.now)) else {
+                    // The urgency stays until there has been a plan.
+                    let servers = scene.is_informed().then(|| scene.servers_alone());
+                    scene.observed.urgency = if servers.is_some() { Urgency::None } else { Urgency::High };
+                    return Some(servers);
+                };
+                updates.insert(id, view_with_timer(scene, id, timers));
+            }
+            None
+        });
+        match look.await {
+            Some(Some(servers)) => return Some((servers, updates)),
+            Some(None) => {
+                view.update_regions(updates);
+                return None;
+            }
+            None => yield_now().await,
+        }
+    }
+}
+
+fn view_with_timer(scene: &Scene, id: u64, timers: &mut Timers) -> Option<(Place, RegionView)> {
+    let found = scene.catalog.region(id);
+    timers.set(id, found.and_then(|(_, mapped)| scene.view_expires_at(mapped.region())));
+    let (table, mapped) = found?;
+    Some(((table.schema.id, mapped.region().range().start.clone()), scene.view_of(table, mapped)))
+}
+
+fn urgency_of_servers(planned: &Cluster, now: &Cluster, since_plan: Duration) -> Urgency {
+    if planned.paused != now.paused || !planned.servers.keys().eq(now.servers.keys()) {
+        return Urgency::High;
+    }
+    let of_server = |(old, new): (&ServerView, &ServerView)| match (old.disk, new.disk) {
+        _ if old == new => Urgency::None,
+        (Some(was), Some(is)) if *old == (ServerView { disk: old.disk, ..*new }) => {
+            let room = was.free_bytes.abs_diff(was.reserve_bytes);
+            let is_notable = was.reserve_bytes != is.reserve_bytes
+                || was.free_bytes.abs_diff(is.free_bytes) > room / NOTABLE_ROOM_DIVISOR;
+            if is_notable || since_plan >= DISK_DRIFT_WAIT { Urgency::Low } else { Urgency::None }
+        }
+        _ => Urgency::High,
+    };
+    planned.servers.values().zip(now.servers.values()).map(of_server).max().unwrap_or_default()
+}
+
+impl Timers {
+    fn set(&mut self, id: u64, at: Option<Instant>) {
+        if let Some(old) = self.by_region.remove(&id) {
+            self.by_time.remove(&(old, id));
+        }
+        if let Some(at) = at {
+            self.by_region.insert(id, at);
+            self.by_time.insert((at, id));
+        }
+    }
+
+    fn is_due(&self, now: Instant) -> bool {
+        self.by_time.first().is_some_and(|(at, _)| *at <= now)
+    }
+
+    fn pop_due(&mut self, now: Instant) -> Option<u64> {
+        let &(_, id) = self.by_time.first().filter(|_| self.is_due(now))?;
+        self.set(id, None);
+        Some(id)
+    }
+}
+
+impl View {
+    fn update(&mut self, servers: Cluster, updates: Updates) {
+        self.update_regions(updates);
+        let (regions, round) = (std::mem::take(&mut self.cluster.regions), self.cluster.round + 1);
+        self.cluster = Cluster { regions, round, ..servers };
+    }
+
+    fn update_regions(&mut self, updates: Updates) {
+        let (mut added, mut is_reshaped) = (Vec::new(), false);
+        for (id, update) in updates {
+            match (self.indexes.get(&id), update) {
+                (Some(&index), Some((place, view))) if self.places[index] == place => {
+                    self.cluster.regions[index] = view;
+                }
+                (_, update) => {
+                    is_reshaped |= self.indexes.remove(&id).is_some() || update.is_some();
+                    added.extend(update);
+                }
+            }
+        }
+        if is_reshaped {
+            let known = self.places.drain(..).zip(self.cluster.regions.drain(..));
+            let mut all: Vec<_> = known.filter(|(_, view)| self.indexes.contains_key(&view.id)).chain(added).collect();
+            all.sort_by(|left, right| left.0.cmp(&right.0));
+            (self.places, self.cluster.regions) = all.into_iter().unzip();
+            self.indexes.extend(self.cluster.regions.iter().enumerate().map(|(index, view)| (view.id, index)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scheduler::{DiskView, Health};
+
+    #[test]
+    fn the_view_stays_in_key_order_through_splits_and_merges() {
+        let at = |id, table, start: &'static str, bytes| {
+            (id, Some(((table, start.into()), RegionView { id, bytes, ..RegionView::default() })))
+        };
+        let mut view = View::default();
+        view.update_regions([at(1, 9, "", 0), at(2, 9, "m", 0), at(3, 4, "", 0)].into());
+        view.update_regions([at(4, 9, "g", 0), (2, None), (77, None), at(1, 9, "", 5)].into());
+        view.update_regions([at(4, 9, "g", 6)].into());
+        let seen: Vec<_> = view.cluster.regions.iter().map(|region| (region.id, region.bytes)).collect();
+        assert_eq!(seen, [(3, 0), (1, 5), (4, 6)]);
+    }
+
+    #[test]
+    fn a_servers_health_calls_for_a_plan_at_once_and_a_drift_of_its_disk_late() {
+        let cluster = |health, free_bytes| {
+            let disk = Some(DiskView { free_bytes, reserve_bytes: 1000 });
+            Cluster { servers: [(1, ServerView { health, disk, ..Default::default() })].into(), ..Cluster::default() }
+        };
+        let urgency = |now, since_plan| urgency_of_servers(&cluster(Health::Live, 4200), &now, since_plan);
+        assert_eq!(urgency(cluster(Health::Live, 4200), DISK_DRIFT_WAIT), Urgency::None);
+        assert_eq!(urgency(cluster(Health::Live, 4150), Duration::ZERO), Urgency::None);
+        assert_eq!(urgency(cluster(Health::Live, 4150), DISK_DRIFT_WAIT), Urgency::Low);
+        assert_eq!(urgency(cluster(Health::Live, 4000), Duration::ZERO), Urgency::Low);
+        assert_eq!(urgency(cluster(Health::Dead, 4200), Duration::ZERO), Urgency::High);
+    }
+}
