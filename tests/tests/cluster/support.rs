@@ -2,10 +2,11 @@
 
 use rangebase_client::{Schema, Splits, Table};
 use rangebase_proto::server_status::State;
-use rangebase_proto::{Event, Route, ServerStatus};
+use rangebase_proto::{Event, Route, ServerStatus, level};
 use rangebase_tests::{Builder, Cluster, Node, wait_until};
 
 pub const TABLE: &str = "t";
+const HEARTBEATS: &str = "rangebase_master_heartbeats_total";
 
 /// Servers whose replicas are rebuilt elsewhere as soon as they fall silent.
 pub fn impatient(servers: usize) -> Builder {
@@ -73,4 +74,27 @@ pub async fn wait_event(cluster: &Cluster, kind: &str, reason: &str) {
     let is_meant = |event: &Event| event.kind == kind && event.reason.contains(reason);
     let holds = async || admin.status().await.unwrap().events.iter().any(is_meant);
     wait_until(&format!("a {kind} event with the reason '{reason}'"), holds).await;
+}
+
+/// A counter that has never counted is 0.
+pub async fn counter(node: &Node, name: &str) -> f64 {
+    assert!(node.metric("rangebase_feature_level").await.is_some(), "{} shows no metrics", node.name());
+    node.metric(name).await.unwrap_or(0.0)
+}
+
+/// How much each of the master's counters rises while it takes this many heartbeats.
+pub async fn rise_during_heartbeats<const N: usize>(master: &Node, heartbeats: u32, names: [&str; N]) -> [f64; N] {
+    let read = async || futures::future::join_all(names.map(|name| counter(master, name))).await;
+    let before = read().await;
+    let wanted = counter(master, HEARTBEATS).await + f64::from(heartbeats);
+    wait_until("heartbeats", async || counter(master, HEARTBEATS).await >= wanted).await;
+    let after = read().await;
+    std::array::from_fn(|index| after[index] - before[index])
+}
+
+pub async fn wait_highest_level(cluster: &Cluster) {
+    for node in cluster.nodes() {
+        let has_risen = async || node.metric("rangebase_feature_level").await == Some(level::SUPPORTED.into());
+        wait_until("the feature level to rise", has_risen).await;
+    }
 }
