@@ -1,5 +1,7 @@
 //! Opens the cell database after any kind of end, or says that it is damaged.
 
+pub mod options_file;
+
 use crate::error;
 use rangebase_durability::{Db, Syncer, Tolerance, open_tidily, recover, set_db_options};
 use rangebase_proto::{Code, Error, Result};
@@ -33,6 +35,7 @@ pub fn open(
     open_files: Option<u32>,
     families: impl Fn() -> Vec<ColumnFamilyDescriptor>,
 ) -> Result<(Db, Syncer)> {
+    options_file::set_file_system(&mut options)?;
     // Under a limit, RocksDB reads the figures of only a few files as it opens. So the limit comes later if it can.
     let files = fs::read_dir(dir).map_err(error::io)?.count();
     if let Some(limit) = open_files.filter(|&limit| files > limit as usize / 2) {
@@ -41,7 +44,7 @@ pub fn open(
     let open = |options: &Options| {
         open_tidily(dir, || Db::open_cf_descriptors(options, dir, families()).map_err(error::engine))
     };
-    let db = match open(&options) {
+    let mut db = match open(&options) {
         // One SSTable that cannot be opened must not cost all the others. This way it fails only those who read it.
         Err(error) if error.code() == Code::Corruption => {
             let lazy = "open_files_async=true;skip_stats_update_on_db_open=true";
@@ -49,6 +52,7 @@ pub fn open(
         }
         opened => opened?,
     };
+    options_file::wrap(&mut db);
     if let Some(limit) = open_files {
         set_db_options(&db, &[("max_open_files", &limit.to_string())])?;
     }

@@ -175,7 +175,7 @@ impl Store {
 
     fn reclaim_now(&self) -> Result<()> {
         let mut cleared = self.cleared_ranges()?;
-        cleared.sort_by(|left, right| left.low.cmp(&right.low));
+        cleared.sort_by(|left, right| (left.family, &left.low).cmp(&(right.family, &right.low)));
         let (is_full, mut all_idle, mut jobs) = (self.0.space.room()?.is_full(), true, Vec::new());
         for family in self.all_families() {
             let idle = family.garbage.is_idle();
@@ -190,7 +190,9 @@ impl Store {
             };
             let is_due = |removed: &mut Removed| removed.bytes >= least.max(size(&family) / share);
             let removed = family.garbage.removed.lock().take_if(is_due);
-            let cleared = cleared.iter().filter(|range| range.family == (family.table_id, family.id)).collect();
+            let ids = (family.table_id, family.id);
+            let from_own = &cleared[cleared.partition_point(|range| range.family < ids)..];
+            let cleared = from_own.iter().take_while(|range| range.family == ids).collect();
             jobs.push(Job { family, cleared, removed, share });
         }
         let log_is_large = self.0.reclaimer.logged_bytes.load(Relaxed) >= WORTHWHILE_BYTES;
@@ -235,7 +237,8 @@ impl Store {
     /// another fails.
     pub(crate) fn flush_all(&self) -> Result<()> {
         self.0.reclaimer.logged_bytes.store(0, Relaxed);
-        let families = self.all_families();
+        let mut families = self.all_families();
+        families.retain(|family| has_unflushed_writes(family));
         let flushed: Vec<_> = families.iter().map(|family| self.unless_dropped(family, self.flush(family))).collect();
         flushed.into_iter().chain([self.flush_records()]).collect()
     }
@@ -256,13 +259,14 @@ impl Store {
     pub(crate) fn recall_garbage(&self) -> Result<()> {
         let serial = self.cleared_ranges()?.iter().map(|range| range.serial + 1).max().unwrap_or(0);
         self.0.reclaimer.cleared_serial.store(serial, Relaxed);
-        let files = self.db().live_files().map_err(error::engine)?;
-        for family in self.all_families() {
-            let name = ColumnFamily::name(family.table_id, family.id);
-            let own = || files.iter().filter(|file| file.column_family_name == name);
-            let values: u64 = own().map(|file| file.num_entries.saturating_sub(file.num_deletions)).sum();
+        let mut files = self.db().live_files().map_err(error::engine)?;
+        files.sort_by(|left, right| left.column_family_name.cmp(&right.column_family_name));
+        for own in files.chunk_by(|left, right| left.column_family_name == right.column_family_name) {
+            let ids = ColumnFamily::ids(&own[0].column_family_name);
+            let Some(family) = ids.and_then(|(table_id, id)| self.family(table_id, id)) else { continue };
+            let values: u64 = own.iter().map(|file| file.num_entries.saturating_sub(file.num_deletions)).sum();
             let bytes_per_value = size(&family) / values.max(1) + 1;
-            for file in own().filter(|file| file.num_deletions > 0) {
+            for file in own.iter().filter(|file| file.num_deletions > 0) {
                 if let (Some(low), Some(high)) = (&file.start_key, &file.end_key) {
                     family.garbage.note_removed(file.num_deletions * bytes_per_value, low, high);
                 }
@@ -270,6 +274,12 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// The active memtable is asked about first, as its entries can only move to the others.
+fn has_unflushed_writes(family: &ColumnFamily) -> bool {
+    family.property("rocksdb.num-entries-active-mem-table") > 0
+        || family.property("rocksdb.num-immutable-mem-table") > 0
 }
 
 fn size(family: &ColumnFamily) -> u64 {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rangebase_proto::Result;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 const MIB: u64 = 1 << 20;
@@ -102,7 +103,7 @@ impl Space {
         Ok(Room { free: measure(&self.dir)?.0, reserve: self.reserve, sizes: self.sizes })
     }
 
-    /// For families that were opened with their automatic compactions off.
+    /// For families whose automatic compactions are off for lack of room.
     pub fn note_held(&self, families: impl Iterator<Item = (u64, u64)>) {
         self.held.lock().extend(families);
     }
@@ -134,53 +135,47 @@ impl Store {
         let families = self.all_families();
         let live: HashSet<_> = families.iter().map(|family| (family.table_id, family.id)).collect();
         space.held.lock().retain(|ids| live.contains(ids));
-        for family in families {
-            let ids = (family.table_id, family.id);
-            let switch = |off| self.unless_dropped(&family, switch_off_compactions(&family, off));
-            match (space.is_held(&family), room.is_full()) {
-                (true, false) => {
-                    switch(family.is_damaged())?;
-                    space.held.lock().remove(&ids);
-                }
-                (false, true) if family.property("rocksdb.live-sst-files-size") > room.step() => {
-                    space.held.lock().insert(ids);
-                    switch(true)?;
-                }
-                _ => {}
-            }
+        let (mut held, mut running): (Vec<_>, Vec<_>) = families.into_iter().partition(|family| space.is_held(family));
+        if room.is_full() {
+            running.retain(|family| family.property("rocksdb.live-sst-files-size") > room.step());
+            space.note_held(running.iter().map(|family| (family.table_id, family.id)));
+            self.switch_off_compactions(&running, true)
+        } else {
+            held.retain(|family| !family.is_damaged());
+            self.switch_off_compactions(&held, false).map(|()| space.held.lock().clear())
         }
-        Ok(())
     }
 
     /// A family's automatic compactions run only while it is neither damaged nor waiting for room.
-    pub(crate) fn set_damaged(&self, family: &ColumnFamily, is_damaged: bool) -> Result<()> {
+    pub(crate) fn set_damaged(&self, families: &[Arc<ColumnFamily>], is_damaged: bool) -> Result<()> {
         let _switching = self.0.space.switching.lock();
-        let off = is_damaged || self.0.space.is_held(family);
-        self.unless_dropped(family, switch_off_compactions(family, off))?;
-        family.damaged.store(is_damaged, Relaxed);
+        let switched = families.iter().filter(|family| is_damaged || !self.0.space.is_held(family));
+        self.switch_off_compactions(&switched.cloned().collect::<Vec<_>>(), is_damaged)?;
+        families.iter().for_each(|family| family.damaged.store(is_damaged, Relaxed));
         Ok(())
     }
-}
 
-fn switch_off_compactions(family: &ColumnFamily, off: bool) -> Result<()> {
-    let setting = [("disable_auto_compactions", if off { "true" } else { "false" })];
-    family.db().set_options_cf(family.handle(), &setting).map_err(error::engine)
+    fn switch_off_compactions(&self, families: &[Arc<ColumnFamily>], off: bool) -> Result<()> {
+        self.set_options(families, &[("disable_auto_compactions", if off { "true" } else { "false" })])
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use crate::tuning::LEVEL0_TRIGGER;
     use crate::{Options, Retention, Store};
     use rangebase_proto::{FamilySchema, TableSchema};
-    use std::fs;
-    use std::path::Path;
+    use rocksdb::WaitForCompactOptions;
 
-    /// As RocksDB's latest options file has it, for family 1 of table 1.
-    fn compacts_by_itself(dir: &Path) -> bool {
-        let names = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        let latest = names.filter(|name| name.starts_with("OPTIONS-")).max().unwrap();
-        let options = fs::read_to_string(dir.join(latest)).unwrap();
-        let of_family = options.split_once("[CFOptions \"1.1\"]").unwrap().1;
-        of_family.split_once("disable_auto_compactions=").unwrap().1.starts_with("false")
+    /// Gives family 1 of table 1 enough files for a compaction, and sees whether one has run once RocksDB rests.
+    fn compacts_by_itself(store: &Store) -> bool {
+        let family = store.family(1, 1).unwrap();
+        for _ in 0..LEVEL0_TRIGGER {
+            store.db().put_cf(family.handle(), "key", "value").unwrap();
+            family.flush().unwrap();
+        }
+        store.db().wait_for_compact(&WaitForCompactOptions::default()).unwrap();
+        family.property("rocksdb.num-files-at-level0") < LEVEL0_TRIGGER
     }
 
     #[test]
@@ -192,10 +187,10 @@ mod tests {
             store.table(TableSchema { id: 1, families, ..Default::default() }, Retention::default()).unwrap();
             store.pace_compactions().unwrap();
             store.hold_compactions(&[1].into()).unwrap();
-            assert!(!compacts_by_itself(dir.path()));
+            assert!(!compacts_by_itself(&store));
             store.hold_compactions(&[].into()).unwrap();
             store.pace_compactions().unwrap();
-            assert_eq!(compacts_by_itself(dir.path()), has_room);
+            assert_eq!(compacts_by_itself(&store), has_room);
         }
     }
 }

@@ -141,12 +141,11 @@ impl Store {
     /// Stops the compactions of these tables, which would fail again and again and then stall every write, and lets
     /// all others run. Table 0 stands for the owner's records.
     pub fn hold_compactions(&self, table_ids: &BTreeSet<u64>) -> Result<()> {
-        for family in self.all_families() {
-            let is_held = table_ids.contains(&family.table_id);
-            if family.is_damaged() != is_held {
-                self.set_damaged(&family, is_held)?;
-            }
-        }
+        let mut changing = self.all_families();
+        changing.retain(|family| family.is_damaged() != table_ids.contains(&family.table_id));
+        let (healed, damaged): (Vec<_>, Vec<_>) = changing.into_iter().partition(|family| family.is_damaged());
+        self.set_damaged(&damaged, true)?;
+        self.set_damaged(&healed, false)?;
         let is_held = table_ids.contains(&0);
         if self.0.records_are_damaged.load(Relaxed) != is_held {
             let setting = [("disable_auto_compactions", if is_held { "true" } else { "false" })];

@@ -1,5 +1,6 @@
-//! One server's cells: opening the database, its families, and the owner's own records.
+//! One server's cells: opening the database, its upkeep, and the owner's own records.
 
+mod families;
 mod pressure;
 mod throttle;
 
@@ -9,11 +10,11 @@ use crate::reclaim::Reclaimer;
 use crate::space::Space;
 use crate::sstables::BadFiles;
 use crate::tuning::{Layout, Memory, MemoryUse};
-use crate::{Batch, Retention, Table, error, open};
+use crate::{Batch, error, open};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use rangebase_durability::{Syncer, scrub_logs};
-use rangebase_proto::{FamilySchema, FamilyStats, Result, TableSchema};
+use rangebase_proto::{FamilyStats, Result};
 use rocksdb::statistics::Ticker;
 use rocksdb::{ColumnFamilyDescriptor, DEFAULT_COLUMN_FAMILY_NAME};
 use std::collections::BTreeMap;
@@ -66,7 +67,7 @@ pub(crate) struct Shared {
     /// Holds RocksDB's counters.
     database_options: rocksdb::Options,
     families: RwLock<BTreeMap<(u64, u64), Arc<ColumnFamily>>>,
-    /// Creating a family is slow, so it does not hold `families`.
+    /// Creating, changing and dropping families is slow, so it does not hold `families`.
     changing_families: Mutex<()>,
     syncer: Mutex<Syncer>,
     throttle: Mutex<throttle::Throttle>,
@@ -87,6 +88,7 @@ impl Store {
         compactions.listen(&mut database_options);
         let names = open::prepare(dir, &database_options, options.gives_up_damaged)?;
         let filter_bytes = memory.memtable_filter_bytes(names.len() - 1);
+        memory.make_room_for_families(names.len() - 1);
         let record_options = memory.family_options(Layout::DEFAULT, 0)?;
         let mut family_options = memory.family_options(Layout::DEFAULT, filter_bytes)?;
         if space.room()?.is_full() {
@@ -119,47 +121,6 @@ impl Store {
         }));
         store.recall_garbage()?;
         Ok(store)
-    }
-
-    /// Creates missing column families and applies changed options. Regions at different schema versions coexist:
-    /// the latest version shapes the files.
-    pub fn table(&self, schema: TableSchema, retention: Retention) -> Result<Table> {
-        let handles = schema.families.iter().map(|family| self.prepare(&schema, family)).collect::<Result<_>>()?;
-        Ok(Table::new(self.clone(), schema, retention, handles))
-    }
-
-    fn prepare(&self, schema: &TableSchema, family: &FamilySchema) -> Result<Arc<ColumnFamily>> {
-        let wanted = Layout::of(family);
-        let handle = match self.family(schema.id, family.id) {
-            Some(handle) => handle,
-            None => self.create_family(schema.id, family.id, wanted)?,
-        };
-        let mut layout = handle.layout.lock();
-        if schema.version >= layout.0 {
-            if layout.1 != wanted {
-                let settings = wanted.settings();
-                let settings = settings.each_ref().map(|(name, value)| (*name, value.as_str()));
-                self.db().set_options_cf(handle.handle(), &settings).map_err(error::engine)?;
-            }
-            *layout = (schema.version, wanted);
-        }
-        drop(layout);
-        Ok(handle)
-    }
-
-    fn create_family(&self, table_id: u64, family_id: u64, layout: Layout) -> Result<Arc<ColumnFamily>> {
-        let _changing = self.0.changing_families.lock();
-        if let Some(handle) = self.family(table_id, family_id) {
-            return Ok(handle);
-        }
-        let filter_bytes = self.0.memory.memtable_filter_bytes(self.0.families.read().len() + 1);
-        let options = self.0.memory.family_options(layout, filter_bytes)?;
-        self.db().create_cf(ColumnFamily::name(table_id, family_id), &options).map_err(error::engine)?;
-        // Recovery skips the writes to a family that it does not know, so the loss of this one must not go unseen.
-        self.barrier()?;
-        let handle = ColumnFamily::find(&self.0.engine, table_id, family_id, layout, filter_bytes)?;
-        self.0.families.write().insert((table_id, family_id), handle.clone());
-        Ok(handle)
     }
 
     pub fn batch(&self) -> Batch<'_> {
@@ -203,19 +164,6 @@ impl Store {
     /// The table id and family id of each family held here.
     pub fn families(&self) -> Vec<(u64, u64)> {
         self.0.families.read().keys().copied().collect()
-    }
-
-    /// The files go once no `Table` names the family.
-    pub fn drop_family(&self, table_id: u64, family_id: u64) -> Result<()> {
-        let _changing = self.0.changing_families.lock();
-        if self.family(table_id, family_id).is_some() {
-            // A drop is durable at once, and must not overtake the writes that led to it.
-            self.barrier()?;
-            self.0.families.write().remove(&(table_id, family_id));
-            self.db().drop_cf(&ColumnFamily::name(table_id, family_id)).map_err(error::engine)?;
-            self.0.reclaimer.release_log_soon();
-        }
-        Ok(())
     }
 
     pub fn flush_table(&self, table_id: u64) -> Result<()> {

@@ -56,13 +56,18 @@ impl Table {
         let (options, mut part) = (self.store().0.memory.family_options(layout, 0)?, 0);
         for range in ranges {
             // A seek to the shorter bound could land in the block before, which may be a bad one.
-            let (low, high) = (key::head(&range.start), key::bounds(range).1);
-            let mut iterator = View::of(snapshot, Effort::Background).iterator(family, &low, &high, 0);
-            iterator.seek(&low);
-            while let Some(first) = iterator.item().map(bytes) {
+            let (mut next, high) = (Some(key::head(&range.start)), key::bounds(range).1);
+            while let Some(low) = next.take() {
+                let seek = || {
+                    let mut iterator = View::of(snapshot, Effort::Background).iterator(family, &low, &high, 0);
+                    iterator.seek(&low);
+                    iterator.status().map_err(error::engine).map(|()| iterator)
+                };
+                // An iterator keeps flushed memtables and compacted files alive, so none is held while `parts` waits.
+                let Some(first) = seek()?.item().map(bytes) else { break };
                 let limit = parts.begin(first)?.min(self.store().0.space.sizes.file()).max(first);
                 let path = dir.join(format!("{}-{part}.sst", family.id));
-                let mut writer = SstFileWriter::create(&options);
+                let (mut iterator, mut writer) = (seek()?, SstFileWriter::create(&options));
                 writer.open(&path).map_err(error::engine)?;
                 while let Some((key, value)) =
                     iterator.item().filter(|entry| writer.file_size() + bytes(*entry) <= limit)
@@ -70,11 +75,13 @@ impl Table {
                     writer.put(key, value).map_err(error::engine)?;
                     iterator.next();
                 }
+                iterator.status().map_err(error::engine)?;
+                next = iterator.key().map(<[u8]>::to_vec);
+                drop(iterator);
                 writer.finish().map_err(error::engine)?;
                 parts.end(path)?;
                 part += 1;
             }
-            iterator.status().map_err(error::engine)?;
         }
         Ok(())
     }

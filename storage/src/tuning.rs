@@ -17,6 +17,8 @@ const BLOOM_BITS: f64 = 16.0;
 /// even while that is empty, so only a server's first few families get one.
 const MEMTABLE_FILTER_SHARE: f64 = 0.01;
 const FAMILIES_WITH_MEMTABLE_FILTER: usize = 16;
+/// What RocksDB allocates for an empty family, outside any budget.
+const FAMILY_BYTES: usize = 64 * KIB;
 
 /// Those that the Rust binding lacks. Reads slow down with every range tombstone in the memtable. A block that is not
 /// in the cache costs a read two hand-overs between threads, so new files start out in it.
@@ -47,6 +49,7 @@ pub struct Memory {
     /// Blocks, indexes and Bloom filters. Memtables are charged to it too.
     cache: Cache,
     memtables: WriteBufferManager,
+    cache_budget: usize,
     memtable_budget: usize,
     sizes: Sizes,
 }
@@ -55,10 +58,17 @@ impl Memory {
     pub fn new(budget: u64, sizes: Sizes) -> Self {
         let budget = (budget as usize).max(8 * MIB);
         // The rest is for compactions, iterators and the allocator's slack.
-        let cache = Cache::new_hyper_clock_cache(budget / 5 * 4, 0);
+        let cache_budget = budget / 5 * 4;
+        let cache = Cache::new_hyper_clock_cache(cache_budget, 0);
         let memtable_budget = budget / 4;
         let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(memtable_budget, false, cache.clone());
-        Self { cache, memtables, memtable_budget, sizes }
+        Self { cache, memtables, cache_budget, memtable_budget, sizes }
+    }
+
+    /// Takes what RocksDB needs for so many families out of the cache, as long as that keeps room for the memtables.
+    pub fn make_room_for_families(&self, families: usize) {
+        let capacity = self.cache_budget.saturating_sub(families * FAMILY_BYTES).max(self.memtable_budget / 4 * 5);
+        self.cache.clone().set_capacity(capacity);
     }
 
     pub fn database_options(&self) -> Options {

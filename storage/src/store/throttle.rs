@@ -1,9 +1,9 @@
 //! Measures the lag of the families that are being written. [`pressure`] turns it into limits.
 
 use super::pressure::{self, Capacity, Lag};
+use crate::Store;
 use crate::engine::ColumnFamily;
 use crate::tuning::{LEVEL0_TRIGGER, STALLING_LEVEL0_FILES};
-use crate::{Store, error};
 use rangebase_proto::Result;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
@@ -50,10 +50,7 @@ impl Store {
     /// table is limited from the 17th on, and stopped at the 32nd.
     pub fn postpone_compactions(&self, table_id: u64, is_postponed: bool) -> Result<()> {
         let trigger = if is_postponed { STALLING_LEVEL0_FILES } else { LEVEL0_TRIGGER }.to_string();
-        let setting = [("level0_file_num_compaction_trigger", &*trigger)];
-        self.families_of(table_id).iter().try_for_each(|family| {
-            self.unless_dropped(family, self.db().set_options_cf(family.handle(), &setting).map_err(error::engine))
-        })
+        self.set_options(&self.families_of(table_id), &[("level0_file_num_compaction_trigger", &trigger)])
     }
 
     fn lag_of(&self, family: &ColumnFamily) -> Lag {

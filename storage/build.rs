@@ -1,0 +1,17 @@
+//! Compiles the little C++ that RocksDB's C interface makes necessary, against the headers that the binding bundles.
+
+const SOURCE: &str = "src/open/options_file.cc";
+
+fn main() {
+    println!("cargo:rerun-if-changed={SOURCE}");
+    let binding = std::env::var("DEP_ROCKSDB_CARGO_MANIFEST_DIR").expect("librocksdb-sys names its folder");
+    // RocksDB's classes differ without NDEBUG, and it may have been built without type information.
+    cc::Build::new()
+        .cpp(true)
+        .std("c++20")
+        .define("NDEBUG", "1")
+        .flag("-fno-rtti")
+        .flag(format!("-isystem{binding}/rocksdb/include"))
+        .file(SOURCE)
+        .compile("options_file");
+}

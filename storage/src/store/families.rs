@@ -1,0 +1,100 @@
+//! Creates, changes and drops column families. All that one schema needs is done in one go.
+
+use crate::engine::ColumnFamily;
+use crate::open::options_file;
+use crate::tuning::Layout;
+use crate::{Retention, Store, Table, error};
+use rangebase_proto::{Result, TableSchema};
+use std::sync::Arc;
+
+impl Store {
+    /// Creates missing column families and applies changed options. Regions at different schema versions coexist:
+    /// the latest version shapes the files.
+    pub fn table(&self, schema: TableSchema, retention: Retention) -> Result<Table> {
+        let handles = match self.handles(&schema) {
+            Some(handles) => handles,
+            None => self.create_families(&schema)?,
+        };
+        self.apply_layouts(&schema, &handles)?;
+        Ok(Table::new(self.clone(), schema, retention, handles))
+    }
+
+    fn handles(&self, schema: &TableSchema) -> Option<Vec<Arc<ColumnFamily>>> {
+        schema.families.iter().map(|family| self.family(schema.id, family.id)).collect()
+    }
+
+    fn create_families(&self, schema: &TableSchema) -> Result<Vec<Arc<ColumnFamily>>> {
+        let _changing = self.0.changing_families.lock();
+        let missing = schema.families.iter().filter(|family| self.family(schema.id, family.id).is_none());
+        let missing: Vec<_> = missing.map(|family| (family.id, Layout::of(family))).collect();
+        if !missing.is_empty() {
+            let (memory, count) = (&self.0.memory, self.0.families.read().len() + missing.len());
+            let filter_bytes = memory.memtable_filter_bytes(count);
+            let describe =
+                |&(id, layout)| Ok((ColumnFamily::name(schema.id, id), memory.family_options(layout, filter_bytes)?));
+            options_file::create_families(self.db(), &missing.iter().map(describe).collect::<Result<Vec<_>>>()?)?;
+            // Recovery skips the writes to a family that it does not know, so the loss of one must not go unseen.
+            self.barrier()?;
+            for (id, layout) in missing {
+                let handle = ColumnFamily::find(&self.0.engine, schema.id, id, layout, filter_bytes)?;
+                self.0.families.write().insert((schema.id, id), handle);
+            }
+            memory.make_room_for_families(count);
+        }
+        Ok(self.handles(schema).expect("no family is dropped under this lock"))
+    }
+
+    fn apply_layouts(&self, schema: &TableSchema, handles: &[Arc<ColumnFamily>]) -> Result<()> {
+        let mut differing = Vec::new();
+        for (family, handle) in schema.families.iter().zip(handles) {
+            let (wanted, mut layout) = (Layout::of(family), handle.layout.lock());
+            if layout.1 == wanted {
+                layout.0 = layout.0.max(schema.version);
+            } else if schema.version >= layout.0 {
+                differing.push((wanted, &**handle));
+            }
+        }
+        while let Some(&(wanted, _)) = differing.first() {
+            // Only under this lock does anybody hold the layouts of several families.
+            let _changing = self.0.changing_families.lock();
+            let alike = differing.extract_if(.., |(layout, _)| *layout == wanted);
+            let mut due: Vec<_> = alike.map(|(_, family)| (family, family.layout.lock())).collect();
+            due.retain(|(family, layout)| schema.version >= layout.0 && self.is_live(family));
+            let changing = due.iter().filter(|(_, layout)| layout.1 != wanted).map(|(family, _)| *family);
+            let settings = wanted.settings();
+            let settings = settings.each_ref().map(|(name, value)| (*name, value.as_str()));
+            options_file::set_options(self.db(), &changing.collect::<Vec<_>>(), &settings)?;
+            due.iter_mut().for_each(|(_, layout)| **layout = (schema.version, wanted));
+        }
+        Ok(())
+    }
+
+    /// Changes options of those of the families that have not been dropped.
+    pub(crate) fn set_options(&self, families: &[Arc<ColumnFamily>], settings: &[(&str, &str)]) -> Result<()> {
+        if families.is_empty() {
+            return Ok(());
+        }
+        let _changing = self.0.changing_families.lock();
+        let live: Vec<_> = families.iter().map(Arc::as_ref).filter(|family| self.is_live(family)).collect();
+        options_file::set_options(self.db(), &live, settings)
+    }
+
+    /// A repair drops a family and creates it again under the same ids.
+    fn is_live(&self, family: &ColumnFamily) -> bool {
+        self.family(family.table_id, family.id).is_some_and(|live| std::ptr::eq(&*live, family))
+    }
+
+    /// The files go once no `Table` names the family.
+    pub fn drop_family(&self, table_id: u64, family_id: u64) -> Result<()> {
+        let _changing = self.0.changing_families.lock();
+        if self.family(table_id, family_id).is_some() {
+            // A drop is durable at once, and must not overtake the writes that led to it.
+            self.barrier()?;
+            self.0.families.write().remove(&(table_id, family_id));
+            self.db().drop_cf(&ColumnFamily::name(table_id, family_id)).map_err(error::engine)?;
+            self.0.memory.make_room_for_families(self.0.families.read().len());
+            self.0.reclaimer.release_log_soon();
+        }
+        Ok(())
+    }
+}
