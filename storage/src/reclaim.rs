@@ -160,17 +160,19 @@ impl Job<'_> {
 
 impl Store {
     /// Compacts where deletes, sweeps and cleared ranges left garbage, and flushes an idle store so that its
-    /// write-ahead log can go. Call it every few seconds; it takes at most a quarter of the time.
+    /// write-ahead log can go. It also fits new files to the store's size.
+    /// Call it every few seconds; it takes at most a quarter of the time.
     pub fn reclaim(&self) -> Result<()> {
         let reclaimer = &self.0.reclaimer;
-        let Some(mut rest_until) = reclaimer.rest_until.try_lock() else { return Ok(()) };
+        let tuned = self.follow_footprint();
+        let Some(mut rest_until) = reclaimer.rest_until.try_lock() else { return tuned };
         let started = Instant::now();
         if rest_until.is_some_and(|until| started < until) {
-            return Ok(());
+            return tuned;
         }
         let result = self.reclaim_now();
         *rest_until = Some(Instant::now() + started.elapsed() * REST_FACTOR);
-        if reclaimer.is_stopped() { Ok(()) } else { result }
+        if reclaimer.is_stopped() { Ok(()) } else { result.and(tuned) }
     }
 
     fn reclaim_now(&self) -> Result<()> {

@@ -1,6 +1,9 @@
 //! One server's cells: opening the database, its upkeep, and the owner's own records.
 
 mod families;
+mod footprint;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod heap;
 mod pressure;
 mod throttle;
 
@@ -71,6 +74,8 @@ pub(crate) struct Shared {
     changing_families: Mutex<()>,
     syncer: Mutex<Syncer>,
     throttle: Mutex<throttle::Throttle>,
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    _heap_trimmer: heap::HeapTrimmer,
 }
 
 impl Store {
@@ -106,6 +111,8 @@ impl Store {
             .map(|ids| Ok((ids, ColumnFamily::find(&engine, ids.0, ids.1, Layout::DEFAULT, filter_bytes)?)))
             .collect::<Result<_>>()?;
         let store = Self(Arc::new(Shared {
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            _heap_trimmer: heap::HeapTrimmer::start(options.memory_bytes as usize)?,
             engine,
             options,
             memory,

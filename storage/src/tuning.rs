@@ -2,6 +2,7 @@
 
 use crate::error;
 use crate::space::Sizes;
+use parking_lot::Mutex;
 use rangebase_proto::{Compression, FamilySchema, Result};
 use rocksdb::statistics::StatsLevel;
 use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLevel, Options, WriteBufferManager};
@@ -20,10 +21,9 @@ const FAMILIES_WITH_MEMTABLE_FILTER: usize = 16;
 /// What RocksDB allocates for an empty family, outside any budget.
 const FAMILY_BYTES: usize = 64 * KIB;
 
-/// Those that the Rust binding lacks. Reads slow down with every range tombstone in the memtable. A block that is not
-/// in the cache costs a read two hand-overs between threads, so new files start out in it.
-const UNBOUND_OPTIONS: &str =
-    "memtable_max_range_deletions=256;block_based_table_factory={prepopulate_block_cache=kFlushAndCompaction}";
+/// Reads slow down with every range tombstone in the memtable.
+const MEMTABLE_RANGE_DELETIONS: usize = 256;
+const BLOCK_BYTES: usize = 8 * KIB;
 
 /// RocksDB delays the writes to all families when one has so many level-0 files. `Store::write_limits` stops that one
 /// table far sooner. The distance lets a family whose compactions were held catch up without stalling the others.
@@ -52,6 +52,7 @@ pub struct Memory {
     cache_budget: usize,
     memtable_budget: usize,
     sizes: Sizes,
+    footprint: Mutex<Footprint>,
 }
 
 impl Memory {
@@ -62,7 +63,7 @@ impl Memory {
         let cache = Cache::new_hyper_clock_cache(cache_budget, 0);
         let memtable_budget = budget / 4;
         let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(memtable_budget, false, cache.clone());
-        Self { cache, memtables, cache_budget, memtable_budget, sizes }
+        Self { cache, memtables, cache_budget, memtable_budget, sizes, footprint: Mutex::new(Footprint::Cached) }
     }
 
     /// Takes what RocksDB needs for so many families out of the cache, as long as that keeps room for the memtables.
@@ -96,6 +97,17 @@ impl Memory {
         options
     }
 
+    /// The footprint of so many bytes of SSTables, if it is not the one in force.
+    pub fn new_footprint(&self, file_bytes: u64) -> Option<Footprint> {
+        let now = *self.footprint.lock();
+        Some(now.after(file_bytes, self.cache_budget as u64)).filter(|next| *next != now)
+    }
+
+    /// For the families that are opened from now on.
+    pub fn set_footprint(&self, footprint: Footprint) {
+        *self.footprint.lock() = footprint;
+    }
+
     pub fn in_use(&self) -> MemoryUse {
         let memtables = self.memtables.get_usage() as u64;
         MemoryUse { block_cache: (self.cache.get_usage() as u64).saturating_sub(memtables), memtables }
@@ -125,7 +137,7 @@ impl Memory {
         let mut options = Options::default();
         let mut blocks = BlockBasedOptions::default();
         blocks.set_block_cache(&self.cache);
-        blocks.set_block_size(8 * KIB);
+        blocks.set_block_size(BLOCK_BYTES);
         blocks.set_cache_index_and_filter_blocks(true);
         blocks.set_pin_l0_filter_and_index_blocks_in_cache(true);
         if layout.bloom {
@@ -140,7 +152,8 @@ impl Memory {
         options.set_memtable_whole_key_filtering(true);
         options.set_memtable_prefix_bloom_ratio(memtable_filter_bytes as f64 / memtable as f64);
         options.set_max_write_buffer_number(STALLING_MEMTABLES as i32 + 1);
-        options.set_arena_block_size(64 * KIB);
+        // A growing memtable pushes blocks out of the cache. In pieces of their size it reuses their memory.
+        options.set_arena_block_size(BLOCK_BYTES);
         options.set_max_bytes_for_level_base(self.base_level_bytes());
         options.set_target_file_size_base(self.sizes.file());
         options.set_max_compaction_bytes(self.sizes.compaction());
@@ -156,7 +169,48 @@ impl Memory {
         options.set_enable_blob_gc(true);
         // Only `reclaim` moves values between blob files: RocksDB would move any amount in one compaction.
         options.set_blob_gc_age_cutoff(0.0);
-        options.get_options_from_string(UNBOUND_OPTIONS).map_err(error::engine)
+        // The Rust binding lacks these.
+        let (name, value) = (Footprint::OPTION, self.footprint.lock().setting());
+        let unbound = format!("memtable_max_range_deletions={MEMTABLE_RANGE_DELETIONS};{name}={value}");
+        options.get_options_from_string(unbound).map_err(error::engine)
+    }
+}
+
+/// How large the store's SSTables are beside the block cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Footprint {
+    /// They fit. A block that is not in the cache costs a read a hand-over between threads, so new files start in it.
+    Cached,
+    /// The output of compactions is mostly cold, and would only push other blocks out.
+    Large,
+    /// Indexes and Bloom filters, up to 3% of the files, would crowd the cache, and a miss would read one whole. They
+    /// are therefore cut into blocks, which costs every read two more look-ups.
+    Huge,
+}
+
+impl Footprint {
+    pub const OPTION: &str = "block_based_table_factory";
+    const HUGE_FACTOR: u64 = 16;
+
+    /// It falls only at half the size at which it rose, so that a store near a bound does not switch to and fro.
+    fn after(self, file_bytes: u64, cache_bytes: u64) -> Self {
+        let of = |bytes| match bytes / cache_bytes {
+            0 => Self::Cached,
+            1..Self::HUGE_FACTOR => Self::Large,
+            _ => Self::Huge,
+        };
+        self.clamp(of(file_bytes), of(2 * file_bytes))
+    }
+
+    /// A file names its own kinds of index and filter, so any setting reads all files.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::Cached => {
+                "{prepopulate_block_cache=kFlushAndCompaction;index_type=kBinarySearch;partition_filters=false}"
+            }
+            Self::Large => "{prepopulate_block_cache=kFlushOnly;index_type=kBinarySearch;partition_filters=false}",
+            Self::Huge => "{prepopulate_block_cache=kFlushOnly;index_type=kTwoLevelIndexSearch;partition_filters=true}",
+        }
     }
 }
 
@@ -190,5 +244,19 @@ impl Layout {
             ("blob_compression_type", self.codec().1.to_owned()),
             ("block_based_table_factory", format!("{{filter_policy={filter}}}")),
         ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Footprint::*;
+
+    #[test]
+    fn the_footprint_rises_at_once_and_falls_at_half_the_size() {
+        assert_eq!(
+            [0, 99, 100, 1599, 1600].map(|bytes| Cached.after(bytes, 100)),
+            [Cached, Cached, Large, Large, Huge]
+        );
+        assert_eq!([1600, 800, 799, 50, 49].map(|bytes| Huge.after(bytes, 100)), [Huge, Huge, Large, Large, Cached]);
     }
 }

@@ -52,35 +52,38 @@ impl Lag {
 }
 
 #[derive(Clone, Copy)]
-pub struct Capacity {
-    /// Of one full memtable, and for all of them.
-    pub memtable_bytes: u64,
-    pub memtable_budget: u64,
+pub struct Memtables {
+    /// Of a full one.
+    pub size: u64,
+    /// For all of them together, and what they take now.
+    pub budget: u64,
+    pub in_use: u64,
 }
 
 /// Bytes a second, by table. `families` has the table and the lag of each family that is being written. Every such
 /// write also changes the owner's records, so the lag of those limits all these tables.
-pub fn write_limits(families: &[(u64, Lag)], records: Lag, capacity: Capacity) -> BTreeMap<u64, u64> {
+pub fn write_limits(families: &[(u64, Lag)], records: Lag, memtables: Memtables) -> BTreeMap<u64, u64> {
     let mut tables = BTreeMap::<u64, (f64, u64)>::new();
     for (table_id, lag) in families {
         let (pressure, unflushed) = tables.entry(*table_id).or_insert((records.pressure(), 0));
         *pressure = pressure.max(lag.pressure());
         *unflushed += lag.memtable_bytes;
     }
-    // Many families that each lag a little can fill the memory. The tables that hold little of it go free.
+    // Many families that each lag a little can fill the memory. That limits the tables that have much to flush,
+    // and so ends with their flushes even if readers keep old memtables alive.
     let all_unflushed: u64 = tables.values().map(|(_, unflushed)| unflushed).sum();
     let holders = tables.values().filter(|(_, unflushed)| *unflushed > 0).count() as u64;
-    let memory = Scale { harmless: capacity.memtable_budget, stop: 2 * capacity.memtable_budget };
+    let memory = Scale { harmless: memtables.budget / 4 * 5, stop: 2 * memtables.budget };
     let limit_of = |(table_id, (pressure, unflushed)): (u64, (f64, u64))| {
-        let holds_much = unflushed * 2 * holders >= all_unflushed;
-        let pressure = if holds_much { pressure.max(memory.pressure(all_unflushed)) } else { pressure };
-        (pressure > 0.0).then(|| (table_id, limit(pressure, capacity)))
+        let holds_much = unflushed > 0 && unflushed * 2 * holders >= all_unflushed;
+        let pressure = if holds_much { pressure.max(memory.pressure(memtables.in_use)) } else { pressure };
+        (pressure > 0.0).then(|| (table_id, limit(pressure, memtables)))
     };
     tables.into_iter().filter_map(limit_of).collect()
 }
 
-fn limit(pressure: f64, capacity: Capacity) -> u64 {
-    if pressure >= 1.0 { 0 } else { (capacity.memtable_bytes as f64 * FASTEST / FALL.powf(pressure)) as u64 }
+fn limit(pressure: f64, memtables: Memtables) -> u64 {
+    if pressure >= 1.0 { 0 } else { (memtables.size as f64 * FASTEST / FALL.powf(pressure)) as u64 }
 }
 
 #[cfg(test)]
@@ -88,14 +91,14 @@ mod tests {
     use super::*;
 
     const MIB: u64 = 1 << 20;
-    const CAPACITY: Capacity = Capacity { memtable_bytes: 64 * MIB, memtable_budget: 192 * MIB };
+    const MEMORY: Memtables = Memtables { size: 64 * MIB, budget: 192 * MIB, in_use: 192 * MIB };
 
     fn limit_at(lag: Lag) -> Option<u64> {
-        write_limits(&[(1, lag)], Lag::default(), CAPACITY).get(&1).copied()
+        write_limits(&[(1, lag)], Lag::default(), MEMORY).get(&1).copied()
     }
 
     fn limited(families: &[(u64, Lag)], records: Lag) -> Vec<u64> {
-        write_limits(families, records, CAPACITY).into_keys().collect()
+        write_limits(families, records, MEMORY).into_keys().collect()
     }
 
     #[test]
@@ -117,7 +120,7 @@ mod tests {
             let mut limits: Vec<_> = lags.into_iter().filter_map(limit_at).collect();
             limits.dedup();
             assert_eq!(limits.pop(), Some(0));
-            assert!(limits.len() >= 3 && limits[0] >= CAPACITY.memtable_bytes, "{limits:?}");
+            assert!(limits.len() >= 3 && limits[0] >= MEMORY.size, "{limits:?}");
             assert!(limits.windows(2).all(|pair| pair[1] < pair[0] && pair[1] >= pair[0] / 5), "{limits:?}");
         }
     }
@@ -133,7 +136,7 @@ mod tests {
     fn a_table_is_limited_by_its_worst_family_and_by_the_records() {
         let (none, stopped) = (Lag::default(), Lag { level0_files: 32, ..Lag::default() });
         let families = [(1, none), (1, stopped), (1, none), (2, none)];
-        assert_eq!(write_limits(&families, none, CAPACITY), [(1, 0)].into());
+        assert_eq!(write_limits(&families, none, MEMORY), [(1, 0)].into());
         assert_eq!(limited(&families, stopped), [1, 2]);
     }
 
@@ -143,7 +146,9 @@ mod tests {
         let mut families = vec![(2, waiting(MIB)), (3, Lag::default())];
         families.extend([(1, waiting(10 * MIB)); 15]);
         assert_eq!(limited(&families, Lag::default()), [0; 0]);
-        families.extend([(1, waiting(10 * MIB)); 25]);
-        assert_eq!(write_limits(&families, Lag::default(), CAPACITY), [(1, 0)].into());
+        let limits = |families, in_use| write_limits(families, Lag::default(), Memtables { in_use, ..MEMORY });
+        assert!(limits(&families, 300 * MIB)[&1] > 0);
+        assert_eq!(limits(&families, 384 * MIB), [(1, 0)].into());
+        assert_eq!(limits(&families[1..2], 384 * MIB), [].into());
     }
 }

@@ -1,6 +1,6 @@
 //! Measures the lag of the families that are being written. [`pressure`] turns it into limits.
 
-use super::pressure::{self, Capacity, Lag};
+use super::pressure::{self, Lag, Memtables};
 use crate::Store;
 use crate::engine::ColumnFamily;
 use crate::tuning::{LEVEL0_TRIGGER, STALLING_LEVEL0_FILES};
@@ -38,9 +38,9 @@ impl Store {
         let lags: Vec<_> = watched.iter().map(|family| (family.table_id, self.lag_of(family))).collect();
         let records = if lags.is_empty() { Lag::default() } else { self.lag_of_records() };
         let memory = &self.0.memory;
-        let capacity =
-            Capacity { memtable_bytes: memory.memtable_bytes() as u64, memtable_budget: memory.memtable_budget() };
-        let limits = pressure::write_limits(&lags, records, capacity);
+        let (size, budget) = (memory.memtable_bytes() as u64, memory.memtable_budget());
+        let limits =
+            pressure::write_limits(&lags, records, Memtables { size, budget, in_use: memory.in_use().memtables });
         let lagging = watched.iter().zip(&lags).filter(|(_, (id, lag))| lag.memtables > 0 || limits.contains_key(id));
         throttle.lagging = lagging.map(|(family, _)| (family.table_id, family.id)).collect();
         limits

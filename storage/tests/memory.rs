@@ -1,0 +1,76 @@
+//! The store stays within its memory. The measure is the whole process's, so this program holds one test.
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+
+#[allow(dead_code, reason = "shared with the other test programs")]
+#[path = "storage/support.rs"]
+mod support;
+
+use rangebase_proto::{Get, TableSchema};
+use rangebase_storage::{Options, Retention, Store, Table};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use support::*;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const BUDGET: usize = 128 * MIB;
+const ARENAS: &str = "MALLOC_ARENA_MAX";
+
+/// A size from `/proc/self/status`.
+fn status(name: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * KIB
+}
+
+/// Writes rows in no order as fast as the store allows, and reads an earlier one for each.
+fn churn(store: &Store, table: &Table, value_bytes: usize, total_bytes: usize) {
+    let (id, families) = (table.schema().id, &table.schema().families);
+    let key = |number: usize| (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes();
+    let (value, rows_in_batch) = (noise(1, value_bytes), (256 * KIB).div_ceil(value_bytes));
+    for first in (0..total_bytes / value_bytes).step_by(rows_in_batch) {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while store.write_limits().get(&id) == Some(&0) {
+            assert!(Instant::now() < deadline, "the table stays stopped");
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let mut batch = store.batch();
+        for number in first..first + rows_in_batch {
+            let column = format!("{}:q", families[number % families.len()].name);
+            let value = [&key(number), &value[..]].concat();
+            batch.mutate(table, &mutation(key(number), [put(&column, 1, value)]), 1).unwrap().result.unwrap();
+        }
+        batch.commit().unwrap();
+        for number in (first..first + rows_in_batch).step_by(families.len()) {
+            let get = Get { row: bytes(key(number / 2)), ..Default::default() };
+            assert_eq!(table.get(&get, 1).unwrap().cells.len(), 1);
+        }
+    }
+}
+
+#[test]
+fn heavy_writes_large_cells_and_many_families_stay_within_a_quarter_more_than_the_budget() {
+    // A server has one arena. This process made more before the test began, so the test runs in a new one.
+    if std::env::var_os(ARENAS).is_none() {
+        let again = Command::new(std::env::current_exe().unwrap()).env(ARENAS, "1").status();
+        return assert!(again.unwrap().success());
+    }
+    let (dir, before) = (tempfile::tempdir().unwrap(), status("RssAnon:"));
+    let store = Store::open(dir.path(), Options::new(BUDGET as u64)).unwrap();
+    let table = |id: u64, families: u64| {
+        let families = (0..families).map(|index| family(id * 100 + index, &format!("f{index:02}"), 1)).collect();
+        store.table(TableSchema { id, ..schema(families) }, Retention::default()).unwrap()
+    };
+    let check = |load: &str| {
+        let peak = status("VmHWM:") - status("RssFile:") - before;
+        assert!(peak <= BUDGET / 4 * 5, "{load}: {} MiB at the peak; {:?} now", peak / MIB, store.memory_use());
+    };
+    for (id, value_bytes) in [(1, 4 * KIB), (2, 40 * KIB), (3, MIB)] {
+        churn(&store, &table(id, 1), value_bytes, BUDGET);
+        check(&format!("cells of {value_bytes} bytes"));
+    }
+    for id in 4..9 {
+        churn(&store, &table(id, 100), 16 * KIB, BUDGET / 4);
+    }
+    check("500 families");
+}
