@@ -3,16 +3,17 @@
 # `build` and `demo` also take PROFILE=dev, which compiles sooner and runs slower.
 PROFILE ?= release
 DURATION ?= 30m
-# The release that `test-upgrade` starts from.
+# The release that `test-upgrade` starts from, and that `bench-scale` compares with.
 OLD_RELEASE = 42b44ae
 OLD_FOLDER = $(or $(CARGO_TARGET_DIR),target)/release-$(OLD_RELEASE)
 BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/rangebase
 DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
+RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
 SCRIPTS = .ci/run deploy/make-secrets $(wildcard scripts/* tests/tests/data/*/remake)
 # Where scripts/setup puts the S3 server of the backup tests.
 export PATH := $(PATH):$(HOME)/.cache/rangebase/seaweedfs/bin
 
-.PHONY: build demo test lint test-compat test-upgrade chaos bench dist check-packaging debug release help
+.PHONY: build demo test lint test-compat test-upgrade chaos bench bench-scale dist check-packaging debug release help
 
 build: ## Build target/release/rangebase
 	@scripts/setup build
@@ -59,6 +60,17 @@ chaos: debug ## Inject random faults and check the history, for DURATION=30m
 bench: $(if $(RANGEBASE_BIN),,release) ## Measure Rangebase beside HBase; QUICK=1 is the short form, RANGEBASE_BIN=PATH skips the build
 	@scripts/setup compat
 	bench/run $(if $(filter-out 0,$(QUICK)),--quick)
+
+# A missed target fails the whole, but only after every benchmark has run.
+bench-scale: ## Measure servers and the master at scale; OLD_BIN=PATH names an optimised 42b44ae, and skips its build
+	@scripts/setup build
+	$(if $(OLD_BIN),,scripts/build-release $(OLD_RELEASE) $(OLD_FOLDER)-optimised release)
+	cargo build --locked --release --workspace --bin rangebase --bin scale-bench --bin master-bench
+	@export RANGEBASE_BIN=$(abspath $(RELEASE)/rangebase); status=0; \
+	$(RELEASE)/scale-bench all --old-bin $(or $(OLD_BIN),$(OLD_FOLDER)-optimised/rangebase) || status=1; \
+	$(RELEASE)/master-bench idle || status=1; \
+	$(RELEASE)/master-bench check || status=1; \
+	exit $$status
 
 dist: build ## Pack the binary and the libraries that it needs into target/dist
 	@scripts/setup dist

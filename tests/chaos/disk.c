@@ -3,6 +3,7 @@
 // A file's attribute `user.synced` is its length at its last sync. Changes to names, overwritten bytes and syncs go to
 // CHAOS_DATA.journal, which tests/src/journal.rs reads. A file that loses a name is kept as CHAOS_DATA.deleted/INODE.
 // Whatever escapes these notes counts as durable, which is an outcome that a real disk may give too.
+// Without CHAOS_DATA nothing is noted, and writes do not fail.
 
 #include "shim.h"
 #include <libgen.h>
@@ -41,7 +42,8 @@ static pthread_mutex_t synced_length_lock = PTHREAD_MUTEX_INITIALIZER;
 
 __attribute__((constructor)) static void open_journal(void) {
     char path[PATH_MAX];
-    snprintf(data_folder, sizeof data_folder, "%s", getenv("CHAOS_DATA") ?: "");
+    if (!getenv("CHAOS_DATA")) return;
+    snprintf(data_folder, sizeof data_folder, "%s", getenv("CHAOS_DATA"));
     snprintf(path, sizeof path, "%s.journal", data_folder);
     journal = REAL(open)(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (journal < 0) die("shim: cannot open the journal of CHAOS_DATA");
@@ -63,6 +65,7 @@ static int is_data_path(const char *path) {
 
 // Asks the kernel each time, since descriptors are copied and closed in ways that the shim does not see.
 static int is_data_file(int file) {
+    if (journal < 0) return 0;
     char link[32], path[PATH_MAX] = "";
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
     return readlink(link, path, sizeof path - 1) > 0 && is_data_path(path);
@@ -90,6 +93,7 @@ static void update_synced_length(int file, int64_t at_least) {
 
 // A sync covers what was there when it began.
 static int sync_and_note(int file, int (*sync)(int)) {
+    if (journal < 0) return sync(file);
     struct stat before, noted;
     if (fstat(file, &before) != 0 || fstat(journal, &noted) != 0) return -1;
     for (int64_t waited_ms = 0; waited_ms < control->sync_delay_ms; waited_ms += 5) usleep(5000);
@@ -184,10 +188,13 @@ ssize_t read(int file, void *data, size_t bytes) {
 }
 
 ssize_t pread(int file, void *data, size_t bytes, off_t offset) {
+    delay_read(file, offset, bytes);
     return before_read(file, offset, bytes) ?: REAL(pread)(file, data, bytes, offset);
 }
 
 ssize_t readahead(int file, off64_t offset, size_t bytes) {
+    delay_read(file, offset, bytes);
+    note_read_ahead(file, offset, bytes);
     return before_read(file, offset, bytes) ?: REAL(readahead)(file, offset, bytes);
 }
 

@@ -8,8 +8,6 @@
 #include <sys/uio.h>
 #include <time.h>
 
-enum { DESCRIPTORS = 1 << 16 };
-
 static struct control unmapped;
 const volatile struct control *control = &unmapped;
 
@@ -40,8 +38,6 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
     return result;
 }
 
-static int is_tracked(int socket) { return socket >= 0 && socket < DESCRIPTORS; }
-
 int connect(int socket, __CONST_SOCKADDR_ARG address, socklen_t length) {
     if (is_tracked(socket) && address.__sockaddr__->sa_family == AF_INET) {
         has_gap[socket] = 0;
@@ -52,6 +48,7 @@ int connect(int socket, __CONST_SOCKADDR_ARG address, socklen_t length) {
 
 int close(int descriptor) {
     if (is_tracked(descriptor)) dialled_port[descriptor] = 0;
+    note_read_ahead(descriptor, 0, 0);
     return REAL(close)(descriptor);
 }
 

@@ -1,4 +1,4 @@
-// What the two halves of the shim share.
+// What the parts of the shim share.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -18,7 +18,9 @@
 
 #define HIDDEN __attribute__((visibility("hidden")))
 
-enum { PORTS = 1 << 16 };
+enum { PORTS = 1 << 16, DESCRIPTORS = 1 << 16 };
+
+static inline int is_tracked(int descriptor) { return descriptor >= 0 && descriptor < DESCRIPTORS; }
 
 // The file that CHAOS_CONTROL names. The test changes it while the server runs.
 struct control {
@@ -28,6 +30,7 @@ struct control {
     int64_t write_error;
     int64_t sync_error;
     int64_t has_bad_sectors;
+    int64_t read_delay_us;
     uint8_t port_is_cut[PORTS];
 };
 
@@ -41,3 +44,6 @@ enum { CURRENT = -1 };
 
 // Returns -1, with errno set, if the write must fail. Otherwise it notes what the write will overwrite, and returns 0.
 HIDDEN int before_write(int file, off_t offset, size_t bytes);
+
+HIDDEN void delay_read(int file, off_t offset, size_t bytes);
+HIDDEN void note_read_ahead(int file, off_t offset, size_t bytes);

@@ -39,6 +39,12 @@ impl Builder {
         self
     }
 
+    /// The program of every server, such as an earlier release. Commands still run the usual one.
+    pub fn binary(mut self, path: &Path) -> Self {
+        self.spec.binary = Some(path.into());
+        self
+    }
+
     /// More flags for every process. [`Node::configure`] changes one alone.
     pub fn flags(mut self, flags: &[&str]) -> Self {
         self.spec.flags.extend(flags.iter().map(ToString::to_string));

@@ -1,7 +1,7 @@
 //! Disks that are slow, fail or rot. All but [`flip_bit`] need [`install_shim`](crate::Cluster::install_shim).
 
 use crate::Node;
-use crate::machine::{HAS_BAD_SECTORS, SYNC_DELAY, SYNC_ERROR, WRITE_ERROR};
+use crate::machine::{HAS_BAD_SECTORS, READ_DELAY, SYNC_DELAY, SYNC_ERROR, WRITE_ERROR};
 use nix::errno::Errno;
 use nix::libc;
 use std::ffi::{CStr, CString};
@@ -22,6 +22,11 @@ impl Node {
     /// Makes every sync take this much longer, those under way included.
     pub fn delay_syncs(&self, delay: Duration) {
         self.control(SYNC_DELAY, &(delay.as_millis() as i64).to_ne_bytes());
+    }
+
+    /// Makes every read of an SSTable or a blob file take this much longer, unless the server has read it ahead.
+    pub fn delay_reads(&self, delay: Duration) {
+        self.control(READ_DELAY, &(delay.as_micros() as i64).to_ne_bytes());
     }
 
     /// Reads that touch these bytes of a file answer EIO, across restarts and renames, until

@@ -11,13 +11,15 @@ pub(crate) const SYNC_DELAY: u64 = 8;
 pub(crate) const WRITE_ERROR: u64 = 16;
 pub(crate) const SYNC_ERROR: u64 = 24;
 pub(crate) const HAS_BAD_SECTORS: u64 = 32;
-const CUT_PORTS: u64 = 40;
+pub(crate) const READ_DELAY: u64 = 40;
+const CUT_PORTS: u64 = 48;
 const PORTS: usize = 1 << 16;
 
-const SOURCES: [(&str, &str); 3] = [
+const SOURCES: [(&str, &str); 4] = [
     ("shim.h", include_str!("../chaos/shim.h")),
     ("shim.c", include_str!("../chaos/shim.c")),
     ("disk.c", include_str!("../chaos/disk.c")),
+    ("delay.c", include_str!("../chaos/delay.c")),
 ];
 
 impl Cluster {
@@ -29,7 +31,9 @@ impl Cluster {
             fs::write(folder.join(name), text).expect("cannot write the shim's source");
         }
         let mut compile = command("cc");
-        compile.current_dir(&folder).args(["-shared", "-fPIC", "-O1", "shim.c", "disk.c", "-ldl", "-o", "shim.so"]);
+        compile
+            .current_dir(&folder)
+            .args(["-shared", "-fPIC", "-O1", "shim.c", "disk.c", "delay.c", "-ldl", "-o", "shim.so"]);
         run(compile, b"").await.ok();
         for node in self.nodes() {
             let control = File::create(node.control_file()).expect("cannot create the shim's control file");
@@ -44,6 +48,13 @@ impl Cluster {
                 spec.env.extend(settings.map(|(name, path)| (name.into(), path.display().to_string())))
             });
         }
+    }
+
+    /// For benchmarks. Of a disk's faults it offers only those of reads, so it neither slows writes nor keeps deleted
+    /// files.
+    pub async fn install_shim_without_journal(&self) {
+        self.install_shim().await;
+        self.nodes().for_each(|node| node.configure(|spec| drop(spec.env.remove("CHAOS_DATA"))));
     }
 
     /// Cuts every link between `side` and the other nodes. Clients still reach them all.

@@ -30,6 +30,8 @@ pub struct Spec {
     pub config: String,
     /// A program and its arguments, which must exec the rest of the command line.
     pub launcher: Vec<String>,
+    /// In place of the usual [`binary`].
+    pub binary: Option<PathBuf>,
 }
 
 /// A handle on one server. Clones share it.
@@ -110,7 +112,7 @@ impl Node {
     pub fn spawn(&self) {
         assert!(!self.is_running(), "{} is already running", self.name());
         let spec = self.0.spec.lock().clone();
-        let mut words = spec.launcher.iter().map(PathBuf::from).chain([binary()]);
+        let mut words = spec.launcher.iter().map(PathBuf::from).chain([spec.binary.clone().unwrap_or_else(binary)]);
         let mut command = command(words.next().expect("the binary at least"));
         command.args(words).arg(self.0.role).arg("--data").arg(self.data_dir());
         for (name, port) in self.0.ports.lock().iter() {
@@ -237,6 +239,11 @@ impl Node {
     /// See [`Process::cpu_time`].
     pub fn cpu_time(&self) -> Duration {
         self.with_process(|process| process.cpu_time())
+    }
+
+    /// See [`Process::thread_cpu_time`].
+    pub fn thread_cpu_time(&self, name: &str) -> Duration {
+        self.with_process(|process| process.thread_cpu_time(name))
     }
 
     /// See [`Process::peak_memory`].

@@ -1,5 +1,7 @@
 //! Child processes that cannot outlive the test, even if it is killed.
 
+#[cfg(target_os = "linux")]
+use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::ffi::OsStr;
@@ -57,12 +59,35 @@ impl Process {
         }
     }
 
-    /// User and system time so far, to 10 ms. Linux only.
+    /// User and system time so far, with that of threads that have ended.
+    #[cfg(target_os = "linux")]
     pub fn cpu_time(&self) -> Duration {
-        let stat = self.proc_file("stat");
-        let after_name = stat.rsplit(')').next().unwrap_or_default();
-        let ticks = after_name.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().expect("ticks"));
-        Duration::from_millis(10 * ticks.sum::<u64>())
+        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: both calls only write to the places given.
+        let is_read = unsafe {
+            libc::clock_getcpuclockid(self.id() as i32, &raw mut clock) == 0
+                && libc::clock_gettime(clock, &raw mut time) == 0
+        };
+        assert!(is_read, "the process has ended");
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn cpu_time(&self) -> Duration {
+        panic!("the CPU time of another process is known only on Linux")
+    }
+
+    /// The same for the living threads of this name, of which there must be one, to 10 ms. Linux only.
+    pub fn thread_cpu_time(&self, name: &str) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).expect("the process has ended");
+        let ticks_of = |stat: String| {
+            let (id_and_name, fields) = stat.rsplit_once(')')?;
+            let ticks = fields.split_whitespace().skip(11).take(2).map(|field| field.parse::<u64>().expect("ticks"));
+            (id_and_name.split_once('(')?.1 == name).then(|| ticks.sum::<u64>())
+        };
+        let stats = threads.flatten().filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+        let ticks = stats.filter_map(ticks_of).reduce(|sum, ticks| sum + ticks);
+        Duration::from_millis(10 * ticks.unwrap_or_else(|| panic!("no thread is named {name}")))
     }
 
     /// The most bytes that were resident at once. Linux only.
