@@ -1,8 +1,8 @@
 //! Runs many Raft groups on one node. Knows nothing of cells or tables.
 //!
-//! One thread owns a [`Host`] and the state machines of its groups. In each round it takes commands from
-//! [`Host::wait`], proposes, and applies what [`Host::advance`] returns. A second thread writes the log, with one sync
-//! for all groups. [`document`] is the smallest complete owner.
+//! One thread owns a [`Host`]. In each round it takes commands from [`Host::wait`], proposes, and has what
+//! [`Host::advance`] reports applied. The host leaves the disk to two other threads: one writes the log, with one sync
+//! for all groups, and one reads it for followers that are behind. [`document`] is the smallest complete owner.
 
 pub mod document;
 mod folder;
@@ -23,7 +23,7 @@ pub use host::{Handle, Host, HostConfig, Notice};
 pub use identity::Identity;
 pub use lease::{LEASE, Lease};
 pub use level::FeatureLevel;
-pub use log::{LogScrub, check_log, give_up_damaged_log, logged_replicas};
+pub use log::{CommittedEntry, LoadedLog, LogReader, LogScrub, check_log, give_up_damaged_log, logged_replicas};
 pub use transport::{Inlet, RaftService};
 pub use wire::{Health, LogEntry};
 

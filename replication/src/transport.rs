@@ -2,14 +2,14 @@
 
 use crate::FeatureLevel;
 use crate::senders::Senders;
-use crate::wire::{Closed, Frame, raft_client::RaftClient, raft_server};
+use crate::wire::{Closed, Envelope, Frame, Kind, raft_client::RaftClient, raft_server};
 use parking_lot::Mutex;
 use prost::Message;
 use rangebase_proto::caller::Caller;
 use rangebase_proto::net::Dialer;
-use rangebase_proto::{Error, Result, limits};
+use rangebase_proto::{Error, Result, level, limits};
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
@@ -17,22 +17,81 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
-/// Frames waiting for one peer, and frames received but not yet handled. Each holds the largest frame.
-const QUEUE_BYTES: usize = limits::MESSAGE_BYTES;
+/// For frames without entries: those waiting for one peer, and those received but not yet handled. They carry votes
+/// and leases, so they have room of their own.
+const CONTROL_BYTES: usize = 1 << 20;
 /// What a queued frame costs beside its encoded length.
 const FRAME_OVERHEAD_BYTES: usize = 1024;
+/// Both ends of a stream keep a buffer as large as its largest frame. After one of this size it is opened anew.
+const LARGE_FRAME_BYTES: usize = 4 << 20;
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
-fn cost(frame: &Frame) -> u32 {
-    (frame.encoded_len() + FRAME_OVERHEAD_BYTES).min(QUEUE_BYTES) as u32
+fn cost(frame: &Frame) -> usize {
+    frame.encoded_len() + FRAME_OVERHEAD_BYTES
+}
+
+fn is_bulky(envelope: &Envelope) -> bool {
+    !envelope.entries.is_empty() || envelope.kind() == Kind::State
 }
 
 pub(crate) enum Arrival {
-    Frame { frame: Frame, at: Instant, _room: OwnedSemaphorePermit },
+    Frame { frame: Frame, at: Instant, room: OwnedSemaphorePermit, has_entries: bool },
     Disconnected { node: u64 },
 }
 
-type Queued = (Frame, OwnedSemaphorePermit);
+/// The memory for the entries that wait to go to all peers.
+pub(crate) struct Queues {
+    limit: usize,
+    bytes: AtomicUsize,
+}
+
+impl Queues {
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, bytes: 0.into() })
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+}
+
+/// What waits for one peer.
+struct Backlog {
+    all: Arc<Queues>,
+    entry_bytes: AtomicUsize,
+    control_bytes: AtomicUsize,
+}
+
+/// A frame's place in a [`Backlog`], until it is dropped.
+struct Room {
+    backlog: Arc<Backlog>,
+    bytes: usize,
+    has_entries: bool,
+}
+
+impl Backlog {
+    /// A peer may have as much waiting as all peers leave free, so that a hung one leaves half. One with nothing
+    /// waiting always gets its next frame.
+    fn take_room(self: &Arc<Self>, bytes: usize, has_entries: bool) -> Option<Room> {
+        let (own, limit) = match has_entries {
+            true => (&self.entry_bytes, self.all.limit.saturating_sub(self.all.bytes())),
+            false => (&self.control_bytes, CONTROL_BYTES),
+        };
+        own.fetch_update(Relaxed, Relaxed, |own| (own == 0 || own < limit).then_some(own + bytes)).ok()?;
+        self.all.bytes.fetch_add(bytes, Relaxed);
+        Some(Room { backlog: self.clone(), bytes, has_entries })
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        let Backlog { all, entry_bytes, control_bytes } = &*self.backlog;
+        (if self.has_entries { entry_bytes } else { control_bytes }).fetch_sub(self.bytes, Relaxed);
+        all.bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+type Queued = (Frame, Room);
 
 struct Outbox {
     queue: mpsc::UnboundedReceiver<Queued>,
@@ -50,11 +109,15 @@ fn stream(outbox: Arc<Mutex<Outbox>>, mut address: String, dialer: Dialer) -> im
         }
         let mut outbox = outbox.lock();
         let next = match outbox.held.take() {
-            None => ready!(outbox.queue.poll_recv(context)).map(|(frame, _)| frame),
-            held => held,
+            None => ready!(outbox.queue.poll_recv(context)).map(|(frame, room)| (frame, room.bytes)),
+            held => held.map(|frame| (frame, 0)),
         };
-        let Some(mut frame) = next else { return Poll::Ready(None) };
-        if dialer.version() != version {
+        let Some((mut frame, bytes)) = next else { return Poll::Ready(None) };
+        // The first release takes the end of a stream for a lost peer.
+        if bytes > LARGE_FRAME_BYTES && version > level::FIRST && dialer.version() == version {
+            outbox.held = Some(Frame { envelopes: Vec::new(), address: String::new(), ..frame });
+            (frame.reopens, has_ended) = (true, true);
+        } else if dialer.version() != version {
             let envelopes = std::mem::take(&mut frame.envelopes);
             outbox.held = Some(Frame { envelopes, ..frame.clone() });
             (frame.reopens, has_ended) = (true, true);
@@ -67,12 +130,12 @@ fn stream(outbox: Arc<Mutex<Outbox>>, mut address: String, dialer: Dialer) -> im
 pub(crate) struct Link {
     pub(crate) address: String,
     queue: mpsc::UnboundedSender<Queued>,
-    room: Arc<Semaphore>,
+    backlog: Arc<Backlog>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Link {
-    pub(crate) fn open(address: &str, own_address: &str, dialer: &Dialer) -> Result<Self> {
+    pub(crate) fn open(address: &str, own_address: &str, dialer: &Dialer, all: Arc<Queues>) -> Result<Self> {
         let mut client = RaftClient::new(dialer.dial(address)?);
         let (queue, queued) = mpsc::unbounded_channel::<Queued>();
         let outbox = Arc::new(Mutex::new(Outbox { queue: queued, held: None }));
@@ -90,27 +153,54 @@ impl Link {
                 while outbox.queue.try_recv().is_ok() {}
             }
         });
-        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
-        Ok(Self { address: address.to_owned(), queue, room, _task: AbortOnDropHandle::new(task) })
+        let backlog = Arc::new(Backlog { all, entry_bytes: 0.into(), control_bytes: 0.into() });
+        Ok(Self { address: address.to_owned(), queue, backlog, _task: AbortOnDropHandle::new(task) })
     }
 
-    pub(crate) fn send(&self, frame: Frame) {
+    pub(crate) fn queued_bytes(&self) -> usize {
+        self.backlog.entry_bytes.load(Relaxed)
+    }
+
+    /// Without room for its entries, the rest of the frame goes alone.
+    pub(crate) fn send(&self, mut frame: Frame) {
         let listed =
             |addresses: Option<String>| addresses.is_some_and(|list| list.split(',').any(|a| a == self.address));
         if cfg!(debug_assertions) && fail::eval("drop_frames_to", listed) == Some(true) {
             return;
         }
-        match self.room.clone().try_acquire_many_owned(cost(&frame)) {
-            Ok(room) => drop(self.queue.send((frame, room))),
-            Err(_) => metrics::counter!("rangebase_raft_frames_dropped_total").increment(1),
+        let has_entries = frame.envelopes.iter().any(is_bulky);
+        let room = self.backlog.take_room(cost(&frame), has_entries).or_else(|| {
+            metrics::counter!("rangebase_raft_frames_dropped_total").increment(1);
+            frame.envelopes.retain(|envelope| !is_bulky(envelope));
+            self.backlog.take_room(cost(&frame), false)
+        });
+        if let Some(room) = room {
+            let _ = self.queue.send((frame, room));
         }
+    }
+}
+
+/// Room for frames that have come. A frame larger than all of it is admitted alone.
+struct Inbox {
+    limit: usize,
+    free: Arc<Semaphore>,
+}
+
+impl Inbox {
+    fn new(limit: usize) -> Self {
+        Self { limit, free: Arc::new(Semaphore::new(limit)) }
+    }
+
+    async fn take_room(&self, bytes: usize) -> OwnedSemaphorePermit {
+        self.free.clone().acquire_many_owned(bytes.min(self.limit) as u32).await.expect("it is never closed")
     }
 }
 
 struct Receiver {
     cluster_id: u64,
     node_id: u64,
-    room: Arc<Semaphore>,
+    entries: Inbox,
+    control: Inbox,
     senders: Mutex<Senders>,
     deliver: Box<dyn Fn(Arrival) + Send + Sync>,
     streams_opened: AtomicU64,
@@ -141,14 +231,24 @@ impl Inlet {
         RaftService::new(self.clone()).max_decoding_message_size(limits::MESSAGE_BYTES)
     }
 
-    pub(crate) fn connect(&self, cluster_id: u64, node_id: u64, deliver: impl Fn(Arrival) + Send + Sync + 'static) {
-        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.receiver.get().map_or(0, |Receiver { entries, .. }| entries.limit - entries.free.available_permits())
+    }
+
+    pub(crate) fn connect(
+        &self,
+        cluster_id: u64,
+        node_id: u64,
+        entry_bytes: usize,
+        deliver: impl Fn(Arrival) + Send + Sync + 'static,
+    ) {
         let (deliver, streams_opened, newest_streams) = (Box::new(deliver), AtomicU64::new(0), Mutex::default());
         let senders = Mutex::default();
         self.receiver.get_or_init(|| Receiver {
             cluster_id,
             node_id,
-            room,
+            entries: Inbox::new(entry_bytes),
+            control: Inbox::new(CONTROL_BYTES),
             senders,
             deliver,
             streams_opened,
@@ -206,8 +306,9 @@ impl raft_server::Raft for Inlet {
             sender.identify(frame.from_node);
             // The end of such a stream is no disconnection.
             sender.node.take_if(|_| frame.reopens);
-            let Ok(room) = receiver.room.clone().acquire_many_owned(cost(&frame)).await else { break };
-            (receiver.deliver)(Arrival::Frame { frame, at, _room: room });
+            let has_entries = frame.envelopes.iter().any(is_bulky);
+            let room = (if has_entries { &receiver.entries } else { &receiver.control }).take_room(cost(&frame)).await;
+            (receiver.deliver)(Arrival::Frame { frame, at, room, has_entries });
         }
         Ok(Response::new(Closed {}))
     }
@@ -218,9 +319,25 @@ mod tests {
     use super::*;
     use futures::StreamExt;
 
+    fn backlog(all: &Arc<Queues>) -> Arc<Backlog> {
+        Arc::new(Backlog { all: all.clone(), entry_bytes: 0.into(), control_bytes: 0.into() })
+    }
+
+    #[test]
+    fn hung_peers_leave_room_for_others_and_for_their_own_heartbeats() {
+        let all = Queues::new(1000);
+        let fill = |peer: &Arc<Backlog>| std::iter::from_fn(|| peer.take_room(10, true)).collect::<Vec<_>>();
+        let peers = [(); 3].map(|()| backlog(&all));
+        let held = peers.each_ref().map(fill);
+        assert_eq!(held.each_ref().map(Vec::len), [50, 25, 13]);
+        assert!(peers[0].take_room(10, false).is_some());
+        drop(held);
+        assert_eq!(all.bytes(), 0);
+    }
+
     #[tokio::test]
     async fn a_rise_ends_the_stream_before_any_further_envelope_and_loses_none() {
-        let (level, room) = (FeatureLevel::default(), Arc::new(Semaphore::new(2)));
+        let (level, backlog) = (FeatureLevel::default(), backlog(&Queues::new(100)));
         let (queue, queued) = mpsc::unbounded_channel();
         let outbox = Arc::new(Mutex::new(Outbox { queue: queued, held: None }));
         let open = || stream(outbox.clone(), "here".into(), level.named_by(&Dialer::default()));
@@ -229,7 +346,7 @@ mod tests {
             ..Frame::default()
         };
         for index in [1, 2] {
-            queue.send((frame(index), room.clone().try_acquire_owned().unwrap())).unwrap();
+            queue.send((frame(index), backlog.take_room(1, false).unwrap())).unwrap();
         }
         let mut first = open();
         assert_eq!(first.next().await, Some(Frame { address: "here".into(), ..frame(1) }));
@@ -241,7 +358,7 @@ mod tests {
     #[test]
     fn the_end_of_a_superseded_stream_is_no_disconnection() {
         let (inlet, (arrived, arrivals)) = (Inlet::default(), crossbeam_channel::unbounded());
-        inlet.connect(1, 1, move |arrival| drop(arrived.send(arrival)));
+        inlet.connect(1, 1, 100, move |arrival| drop(arrived.send(arrival)));
         let [half_open, current] = [(); 2].map(|()| {
             let mut sender = Sender::new(inlet.receiver.get().unwrap());
             sender.identify(2);

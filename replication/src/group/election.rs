@@ -82,7 +82,7 @@ impl Group {
                 }
                 return;
             }
-            Kind::Append if !self.has_room_for_entries() => return,
+            Kind::Append if !envelope.entries.is_empty() && !self.has_room_for_entries() => return,
             Kind::TimeoutNow if !self.applies() => return,
             Kind::PreVote | Kind::Vote if !self.hears_candidate(&envelope, now) => return,
             // The candidate gets time to win, also from a leader that has just handed over.

@@ -10,8 +10,6 @@ use std::time::{Duration, Instant};
 
 /// An idle group sends nothing else, so an unsound follower speaks up this often.
 const ANNOUNCE_PERIOD: Duration = Duration::from_millis(500);
-/// Entries stay in memory until they are applied. A replica that does not apply takes no more past this size.
-const UNAPPLIED_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 pub(super) struct Healths {
@@ -60,10 +58,6 @@ impl Group {
             Health::Emptied => self.leads() || self.leader().is_none(),
             Health::Damaged | Health::Halted => false,
         }
-    }
-
-    pub(super) fn has_room_for_entries(&self) -> bool {
-        self.applies() || self.node.store().tail_bytes < UNAPPLIED_BYTES
     }
 
     /// A damaged leader stays if no sound replica can take over. One that does not apply serves nothing, and stays only

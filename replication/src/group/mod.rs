@@ -5,11 +5,13 @@
 
 mod election;
 mod health;
+mod memory;
 mod output;
 mod reads;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use memory::Fetch;
 pub(crate) use output::Output;
 pub(crate) use reads::Reader;
 
@@ -26,6 +28,8 @@ use std::time::{Duration, Instant};
 
 /// A follower further behind than this is not in step.
 const IN_STEP_ENTRIES: u64 = 500;
+/// A message to a follower takes no further entry past this size.
+pub(crate) const MESSAGE_BYTES: usize = 1 << 20;
 /// Past this size a log is cut even if a follower still needs it.
 const RETAINED_BYTES: u64 = 64 << 20;
 const SNAPSHOT_PAUSE: Duration = Duration::from_millis(300);
@@ -94,6 +98,9 @@ pub struct Group {
     reads: reads::Reads,
     unwritten: VecDeque<output::Unwritten>,
     wants_sync: bool,
+    /// The last entry that the owner was told to apply.
+    committed: u64,
+    last_at_spill: u64,
     fence_index: u64,
     /// The last fence that the followers were told is committed.
     announced_fence: u64,
@@ -114,7 +121,7 @@ impl Group {
             applied: spec.applied.index,
             pre_vote: true,
             skip_bcast_commit: true,
-            max_size_per_msg: 1 << 20,
+            max_size_per_msg: MESSAGE_BYTES as u64,
             max_committed_size_per_ready: 4 << 20,
             ..raft::Config::default()
         };
@@ -134,6 +141,8 @@ impl Group {
             reads: reads::Reads::default(),
             unwritten: VecDeque::new(),
             wants_sync: false,
+            committed: spec.applied.index,
+            last_at_spill: 0,
             fence_index: 0,
             announced_fence: 0,
             log_floor: 0,

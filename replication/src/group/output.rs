@@ -3,7 +3,7 @@
 //! A leader's entries go out while it writes them. Every other message waits until all that the replica has staged is
 //! written, and so does a leader's while its term or vote is not.
 
-use super::Group;
+use super::{Group, Member};
 use crate::Notice;
 use crate::log::LogBatch;
 use crate::peers::Peers;
@@ -25,6 +25,8 @@ pub(crate) struct Output {
     /// By destination node.
     pub(crate) envelopes: Vec<(u64, Envelope)>,
     pub(crate) notices: Vec<Notice>,
+    /// Groups, each with a follower whose next entries must be read from the disk.
+    pub(crate) behind: Vec<(u64, Member)>,
 }
 
 /// A part of a log batch, and what waits for it.
@@ -60,7 +62,7 @@ impl Group {
                 self.ship_snapshot(replica, now, output);
             }
         }
-        output.notices.extend(self.node.store().fault.take().map(Notice::Fault));
+        self.report_followers_behind(peers, output);
     }
 
     fn take_ready(&mut self, output: &mut Output) {
@@ -94,7 +96,8 @@ impl Group {
         }
         self.send(prompt.into_iter().chain(held), output);
 
-        if !committed.is_empty() {
+        if let Some(last) = committed.last() {
+            self.committed = last.index;
             let entries = committed.into_iter().map(LogEntry::from).collect();
             output.notices.push(Notice::Committed { group: self.id, replica: self.replica(), entries });
         }

@@ -76,10 +76,11 @@ impl Group {
     }
 
     pub(super) fn finish_read_round(&mut self) {
-        let applied = self.applied();
-        let Some(round) = self.reads.round.take_if(|round| round.index.is_some_and(|index| index <= applied)) else {
-            return;
-        };
+        // A settled leader acknowledges only what it has applied, so it need not wait for the rest of its own term.
+        let (applied, is_settled) = (self.applied(), self.is_settled());
+        let is_done =
+            |round: &mut Round| round.index.is_some_and(|index| index <= applied || (is_settled && round.grants_lease));
+        let Some(round) = self.reads.round.take_if(is_done) else { return };
         if round.grants_lease {
             self.lease.grant((self.voters().count() > 1).then(|| round.asked_at + LEASE));
         }

@@ -1,8 +1,7 @@
 //! What the owner does to one group. A call for a group that is not here does nothing.
 
 use super::Host;
-use crate::log::ReplicaLog;
-use crate::{Group, GroupSpec, Health, LogPosition, LogScrub, Member, Proposal};
+use crate::{Group, GroupSpec, Health, LoadedLog, LogPosition, LogReader, LogScrub, Member, Proposal};
 use bytes::Bytes;
 use rangebase_proto::Result;
 use std::time::Instant;
@@ -13,12 +12,26 @@ impl<C: Send + 'static> Host<C> {
     }
 
     /// Starts a replica, or resumes one that was suspended. Its state machine must be durable at `spec.applied`.
+    /// It reads the disk unless it resumes.
     pub fn start_group(&mut self, spec: GroupSpec) -> Result<()> {
+        let is_new = !self.runs(spec.id, spec.replica);
+        let log = is_new.then(|| self.log_reader().load(spec.replica, spec.applied.index)).transpose()?;
+        self.start_loaded(spec, log)
+    }
+
+    /// Whether this replica has been started, and not removed.
+    pub fn runs(&self, id: u64, replica: u64) -> bool {
+        self.group(id).is_some_and(|group| group.replica() == replica)
+    }
+
+    /// As [`Self::start_group`], and it never reads the disk. A replica needs its `log` unless it [runs](Self::runs).
+    pub fn start_loaded(&mut self, spec: GroupSpec, log: Option<LoadedLog>) -> Result<()> {
         let (id, replica, now) = (spec.id, spec.replica, Instant::now());
         let group = match self.groups.remove(&id).filter(|earlier| earlier.replica() == replica) {
             Some(earlier) => earlier.successor(spec, now, &mut self.output)?,
             None => {
-                let log = ReplicaLog::load(self.store.clone(), replica, spec.applied, &mut self.output.batch)?;
+                let LoadedLog(mut log) = log.expect("a replica that does not run brings its log");
+                log.continue_from(spec.applied, &mut self.output.batch);
                 Group::new(spec, log, now)?
             }
         };
@@ -69,13 +82,17 @@ impl<C: Send + 'static> Host<C> {
         self.touch(id).map_or(Ok(()), |group| group.set_members(members, epoch))
     }
 
-    /// While a replica is `Halted` or `Emptied`, its owner drops what is committed. [`Self::start_group`] makes it
-    /// `Sound` again, and has it report those entries anew.
+    /// While a replica is `Halted` or `Emptied`, its owner applies nothing. [`Self::start_group`] makes it `Sound`
+    /// again, and has it report its committed entries anew.
     pub fn set_health(&mut self, id: u64, health: Health) {
         self.touch(id);
         if let Some(group) = self.groups.get_mut(&id) {
             group.set_health(health, &self.peers, Instant::now());
         }
+    }
+
+    pub fn log_reader(&self) -> LogReader {
+        LogReader { store: self.store.clone(), spills_unapplied: self.spills_unapplied }
     }
 
     pub fn log_scrub(&self) -> LogScrub {

@@ -1,9 +1,9 @@
 //! How other threads reach a host.
 
-use crate::Lease;
-use crate::group::Reader;
+use crate::group::{Fetch, Reader};
 use crate::lease::LEASE;
 use crate::transport::Arrival;
+use crate::{Lease, LogEntry};
 use crossbeam_channel::Sender;
 use rangebase_proto::Result;
 use tokio::sync::oneshot;
@@ -12,6 +12,7 @@ pub(super) enum Event<C> {
     Command(C),
     Arrival(Arrival),
     Written(Result<u64>),
+    Fetched(Box<(Fetch, Result<Vec<LogEntry>>)>),
     Confirm { group: u64, reader: Option<Reader> },
 }
 

@@ -1,5 +1,6 @@
 //! All the groups of one node, with one log, one sync and one stream to each peer.
 
+mod catch_up;
 mod groups;
 mod handle;
 mod network;
@@ -7,12 +8,13 @@ mod network;
 pub use handle::Handle;
 
 use crate::group::Output;
-use crate::log::{LogStore, LogWriter};
+use crate::log::{LogReader, LogStore, LogWriter};
 use crate::peers::{Peers, TICK};
 use crate::transport::Arrival;
 use crate::wire::{Envelope, Frame, Kind, LogEntry};
 use crate::{Group, Identity, Inlet, Member, wall_clock_ms};
 use bytes::Bytes;
+use catch_up::CatchUp;
 use crossbeam_channel::Receiver;
 use handle::Event;
 use network::Network;
@@ -22,10 +24,15 @@ use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
+use tokio::sync::OwnedSemaphorePermit;
 
 const TICKS_PER_FRAME: u64 = 3;
 /// A log that takes this many ticks over one write has stalled.
 const STALL_TICKS: u32 = 25;
+/// An entry's payload stays in memory for once or twice so many ticks.
+const TICKS_PER_SPILL: u64 = 5;
+/// For an owner that gives no share of memory. Each part of it then holds the largest frame.
+const DEFAULT_MEMORY_BYTES: usize = 4 * rangebase_proto::limits::MESSAGE_BYTES;
 const EVENTS_PER_ROUND: usize = 4096;
 const EARLY_VOTE_REQUESTS: usize = 256;
 
@@ -42,7 +49,8 @@ pub struct HostConfig {
 
 /// What the owner of the state machines must attend to.
 pub enum Notice {
-    /// Apply these in order, then call [`Host::applied`].
+    /// Apply these in order, then call [`Host::applied`]. After [`Host::open_within`] their payloads may be missing,
+    /// and the owner takes them from [`Group::committed_after`].
     Committed { group: u64, replica: u64, entries: Vec<LogEntry> },
     /// The group's term or leader has changed.
     Leadership { group: u64 },
@@ -52,6 +60,15 @@ pub enum Notice {
     State { replica: u64, state: Bytes },
     /// The log is corrupt or cannot be written. The host must not be used further.
     Fault(Error),
+}
+
+/// A batch that is with the writer.
+struct InFlight {
+    number: u64,
+    /// The groups that wait for it.
+    writers: Vec<u64>,
+    /// So peers can send no faster than the log is written.
+    _frame_rooms: Vec<OwnedSemaphorePermit>,
 }
 
 /// `C` is the owner's own kind of command.
@@ -66,8 +83,17 @@ pub struct Host<C> {
     store: Arc<LogStore>,
     writer: LogWriter,
     output: Output,
-    /// Batches with the writer, oldest first, and the groups that wait for each.
-    in_flight: VecDeque<(u64, Vec<u64>)>,
+    catch_up: CatchUp,
+    in_flight: VecDeque<InFlight>,
+    /// Held for the frames whose entries go into the next batch.
+    frame_rooms: Vec<OwnedSemaphorePermit>,
+    /// For the payloads of all groups' entries. Past it, those that are written are spilled.
+    tail_limit: usize,
+    /// No less than those payloads take.
+    tail_bytes: usize,
+    spills_unapplied: bool,
+    inlet: Inlet,
+    woke_at: Instant,
     ticks_since_written: u32,
     /// Requests, with their nodes, for the groups that a split is about to start here.
     early_vote_requests: VecDeque<(u64, Envelope)>,
@@ -79,22 +105,40 @@ pub struct Host<C> {
 impl<C: Send + 'static> Host<C> {
     /// Needs a Tokio runtime, which carries its streams.
     pub fn open(config: HostConfig) -> Result<Self> {
+        Self::start(config, DEFAULT_MEMORY_BYTES, false)
+    }
+
+    /// For an owner that applies at its own pace. A quarter of `memory_bytes` is for entries, a quarter for frames
+    /// that have come, and half for frames that wait to go.
+    pub fn open_within(config: HostConfig, memory_bytes: usize) -> Result<Self> {
+        Self::start(config, memory_bytes, true)
+    }
+
+    fn start(config: HostConfig, memory_bytes: usize, spills_unapplied: bool) -> Result<Self> {
         let store = Arc::new(LogStore::open(&config.log_dir, config.memory_bytes, config.create_log)?);
         let (sender, events) = crossbeam_channel::unbounded();
         let (written, arrived) = (sender.clone(), sender.clone());
         let Identity { cluster_id, node_id } = config.identity;
-        config.inlet.connect(cluster_id, node_id, move |arrival| drop(arrived.send(Event::Arrival(arrival))));
+        let deliver = move |arrival| drop(arrived.send(Event::Arrival(arrival)));
+        config.inlet.connect(cluster_id, node_id, memory_bytes / 4, deliver);
         Ok(Self {
+            catch_up: CatchUp::start(LogReader { store: store.clone(), spills_unapplied }, Handle(sender.clone())),
             handle: Handle(sender),
             events,
             groups: HashMap::new(),
             dirty: Vec::new(),
             peers: Peers::new(node_id),
-            network: Network::new(config.identity, config.address, config.dialer),
+            network: Network::new(config.identity, config.address, config.dialer, memory_bytes / 2),
             writer: LogWriter::start(store.clone(), move |result| drop(written.send(Event::Written(result)))),
             store,
             output: Output::default(),
             in_flight: VecDeque::new(),
+            frame_rooms: Vec::new(),
+            tail_limit: memory_bytes / 4,
+            tail_bytes: 0,
+            spills_unapplied,
+            inlet: config.inlet,
+            woke_at: Instant::now(),
             ticks_since_written: 0,
             early_vote_requests: VecDeque::new(),
             next_tick: Instant::now(),
@@ -113,10 +157,15 @@ impl<C: Send + 'static> Host<C> {
         let mut next =
             if is_idle { self.events.recv_deadline(self.next_tick).ok() } else { self.events.try_recv().ok() };
         let mut room = EVENTS_PER_ROUND;
+        self.woke_at = Instant::now();
         while let Some(event) = next {
             match event {
                 Event::Command(command) => commands.push(command),
-                Event::Arrival(Arrival::Frame { frame, at, .. }) => self.receive(frame, at),
+                Event::Arrival(Arrival::Frame { frame, at, room, has_entries }) => {
+                    self.frame_rooms.extend(has_entries.then_some(room));
+                    self.receive(frame, at);
+                }
+                Event::Fetched(fetched) => self.fetched(&fetched.0, fetched.1),
                 Event::Arrival(Arrival::Disconnected { node }) => self.peers.disconnected(node),
                 Event::Written(Ok(number)) => self.written(number),
                 Event::Written(Err(error)) => self.output.notices.push(Notice::Fault(error)),
@@ -133,16 +182,32 @@ impl<C: Send + 'static> Host<C> {
 
     /// Writes and sends what the groups have produced, and adds what they have to report to `notices`.
     pub fn advance(&mut self, notices: &mut Vec<Notice>) {
-        // What is written without a sync is committed in the same round.
-        if self.run_groups() {
-            self.run_groups();
-        }
+        self.run_groups();
         self.network.send(&mut self.output.envelopes, &self.peers);
+        self.start_fetch();
         notices.append(&mut self.output.notices);
     }
 
-    /// Returns whether their output is written already.
-    fn run_groups(&mut self) -> bool {
+    /// When [`Self::wait`] last stopped waiting.
+    pub fn woke_at(&self) -> Instant {
+        self.woke_at
+    }
+
+    /// What entries and frames take. Leaders' entries count twice while they wait to be sent.
+    pub fn memory(&self) -> usize {
+        self.tail_bytes + self.network.queued_bytes() + self.inlet.held_bytes()
+    }
+
+    fn spill(&mut self, all: bool) {
+        let mut bytes = 0;
+        for group in self.groups.values_mut().filter(|group| group.memory() > 0) {
+            group.spill(all, self.spills_unapplied);
+            bytes += group.memory();
+        }
+        self.tail_bytes = bytes;
+    }
+
+    fn run_groups(&mut self) {
         let now = Instant::now();
         for id in self.dirty.drain(..) {
             if let Some(group) = self.groups.get_mut(&id) {
@@ -151,31 +216,31 @@ impl<C: Send + 'static> Host<C> {
             }
         }
         if self.output.batch.is_empty() && self.output.writers.is_empty() {
-            return false;
+            return self.frame_rooms.clear();
         }
         let (batch, number) = (std::mem::take(&mut self.output.batch), self.output.batch_number);
         self.output.batch_number += 1;
-        let is_quick = !batch.needs_sync && !batch.deletes && self.in_flight.is_empty();
-        self.in_flight.push_back((number, std::mem::take(&mut self.output.writers)));
-        if !is_quick {
-            self.writer.submit(number, batch);
-            return false;
-        }
-        match self.writer.write_now(batch) {
-            Ok(()) => self.written(number),
-            Err(error) => self.output.notices.push(Notice::Fault(error)),
-        }
-        true
+        self.tail_bytes += batch.payload_bytes;
+        let (writers, _frame_rooms) = (std::mem::take(&mut self.output.writers), std::mem::take(&mut self.frame_rooms));
+        self.in_flight.push_back(InFlight { number, writers, _frame_rooms });
+        self.writer.submit(number, batch);
     }
 
     fn written(&mut self, number: u64) {
         self.ticks_since_written = 0;
-        while let Some((_, writers)) = self.in_flight.pop_front_if(|(oldest, _)| *oldest <= number) {
-            for id in writers {
+        while let Some(written) = self.in_flight.pop_front_if(|oldest| oldest.number <= number) {
+            for id in written.writers {
                 if let Some(group) = self.groups.get_mut(&id) {
                     group.written(number, &mut self.output);
                     self.touch(id);
                 }
+            }
+        }
+        if self.tail_bytes > self.tail_limit {
+            // Most of what was counted has usually been applied and freed since.
+            self.tail_bytes = self.groups.values().map(Group::memory).sum();
+            if self.tail_bytes > self.tail_limit / 2 {
+                self.spill(true);
             }
         }
     }
@@ -246,6 +311,9 @@ impl<C: Send + 'static> Host<C> {
                 group.is_dirty = true;
                 self.dirty.push(group.id);
             }
+        }
+        if self.ticks.is_multiple_of(TICKS_PER_SPILL) {
+            self.spill(false);
         }
         if self.ticks.is_multiple_of(TICKS_PER_FRAME) {
             for node in self.network.nodes() {

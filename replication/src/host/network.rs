@@ -1,15 +1,16 @@
 //! The links to other nodes, and the packing of envelopes into frames.
 
 use crate::peers::Peers;
-use crate::transport::Link;
+use crate::transport::{Link, Queues};
 use crate::wire::{Envelope, Frame};
 use crate::{Identity, wall_clock_ms};
 use prost::Message;
 use rangebase_proto::net::Dialer;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 /// A frame is closed once it is this large.
-const FRAME_BYTES: usize = 4 << 20;
+const FRAME_BYTES: usize = 1 << 20;
 
 pub(super) struct Network {
     identity: Identity,
@@ -18,15 +19,26 @@ pub(super) struct Network {
     dialer: Dialer,
     runtime: tokio::runtime::Handle,
     links: HashMap<u64, Link>,
+    queues: Arc<Queues>,
     /// The log's disk does not answer.
     pub(super) is_stalled: bool,
     pub(super) is_full: bool,
 }
 
 impl Network {
-    pub(super) fn new(identity: Identity, address: String, dialer: Dialer) -> Self {
+    pub(super) fn new(identity: Identity, address: String, dialer: Dialer, queue_bytes: usize) -> Self {
         let (boot_id, runtime) = (rand::random::<u64>().max(1), tokio::runtime::Handle::current());
-        Self { identity, boot_id, address, dialer, runtime, links: HashMap::new(), is_stalled: false, is_full: false }
+        let (links, queues) = (HashMap::new(), Queues::new(queue_bytes));
+        Self { identity, boot_id, address, dialer, runtime, links, queues, is_stalled: false, is_full: false }
+    }
+
+    pub(super) fn queued_bytes(&self) -> usize {
+        self.queues.bytes()
+    }
+
+    /// Whether little waits to be sent to this node.
+    pub(super) fn is_drained(&self, node: u64) -> bool {
+        self.links.get(&node).is_none_or(|link| link.queued_bytes() < FRAME_BYTES)
     }
 
     pub(super) fn address_of(&self, node: u64) -> Option<&str> {
@@ -42,7 +54,7 @@ impl Network {
             return;
         }
         let _runtime = self.runtime.enter();
-        match Link::open(address, &self.address, &self.dialer) {
+        match Link::open(address, &self.address, &self.dialer, self.queues.clone()) {
             Ok(link) => drop(self.links.insert(node, link)),
             Err(error) => tracing::warn!(node, %error, "a peer cannot be dialled"),
         }

@@ -1,12 +1,16 @@
 //! The Raft logs of all groups, in one RocksDB.
 
+mod reader;
 mod replica;
 mod salvage;
 mod store;
+mod tail;
 mod writer;
 
+pub use reader::{LoadedLog, LogReader};
 pub(crate) use replica::ReplicaLog;
 pub use salvage::{check_log, give_up_damaged_log, logged_replicas};
 pub use store::LogScrub;
 pub(crate) use store::{LogBatch, LogStore, corrupt};
+pub use tail::CommittedEntry;
 pub(crate) use writer::LogWriter;

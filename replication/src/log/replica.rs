@@ -1,73 +1,81 @@
 //! One replica's log as `raft` sees it. Memory is ahead of the disk: a change is visible once it is staged.
 //!
-//! Every entry that may not be on disk yet is in `tail`, since only applied entries leave it.
+//! Once it is loaded it never touches the disk. Entries that are there alone are read by the host, and lent to it.
 
 use super::store::{LogState, corrupt};
+use super::tail::{CommittedEntry, Tail};
 use super::{LogBatch, LogStore};
 use crate::LogPosition;
 use crate::wire::LogEntry;
 use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
-use rangebase_proto::{Error, Result};
-use std::cell::RefCell;
+use rangebase_proto::Result;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// Applied entries are kept in memory for a slow follower up to this size.
-const TAIL_BYTES: usize = 1 << 20;
-
 #[derive(Clone)]
 pub(crate) struct ReplicaLog {
-    store: Arc<LogStore>,
     replica: u64,
     state: LogState,
     state_is_stored: bool,
     last_index: u64,
     /// The first index of each term, from the cut on.
     terms: VecDeque<LogPosition>,
-    tail: VecDeque<LogEntry>,
-    pub(crate) tail_bytes: usize,
+    tail: Tail,
     /// An estimate of the payloads held.
     pub(crate) bytes: u64,
     pub(crate) initial_members: ConfState,
     /// Replicas whose next entry has been cut.
     pub(crate) left_behind: RefCell<Vec<u64>>,
-    pub(crate) fault: RefCell<Option<Error>>,
+    /// `raft` has asked for entries to send that are not in memory.
+    pub(crate) lacked_entries: Cell<bool>,
+    /// Such entries, for its next question.
+    pub(crate) fetched: RefCell<Vec<LogEntry>>,
 }
 
 impl ReplicaLog {
-    /// Reads the log, and makes it continue the state machine at `applied`.
-    pub(crate) fn load(store: Arc<LogStore>, replica: u64, applied: LogPosition, batch: &mut LogBatch) -> Result<Self> {
+    /// Reads the log of a state machine that is at `applied`. [`Self::continue_from`] must follow.
+    pub(crate) fn read(store: Arc<LogStore>, replica: u64, applied: u64, spills: bool) -> Result<Self> {
         let stored = store.state(replica)?;
-        let mut log = Self::empty(store.clone(), replica, stored.unwrap_or_default());
+        let mut log = Self::empty(replica, stored.unwrap_or_default());
         log.state_is_stored = stored.is_some();
         if log.state_is_stored {
             store.entries(replica, log.last_index + 1..u64::MAX, |entry| {
                 log.note(&entry);
+                if entry.index > applied {
+                    log.tail.push(entry);
+                    log.tail.spill(if spills { log.last_index } else { 0 });
+                }
                 true
             })?;
         }
-        if applied.index < log.state.cut_index || log.state.commit > log.last_index {
+        if applied < log.state.cut_index || log.state.commit > log.last_index {
             return Err(corrupt(format_args!("replica {replica} lacks entries that it has yet to apply")));
         }
+        Ok(log)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn load(store: Arc<LogStore>, replica: u64, applied: LogPosition, batch: &mut LogBatch) -> Result<Self> {
+        let mut log = Self::read(store, replica, applied.index, false)?;
         log.continue_from(applied, batch);
         Ok(log)
     }
 
-    fn empty(store: Arc<LogStore>, replica: u64, state: LogState) -> Self {
+    fn empty(replica: u64, state: LogState) -> Self {
         Self {
-            store,
             replica,
             state,
             state_is_stored: false,
             last_index: state.cut_index,
             terms: [LogPosition { index: state.cut_index, term: state.cut_term }].into(),
-            tail: VecDeque::new(),
-            tail_bytes: 0,
+            tail: Tail::default(),
             bytes: 0,
             initial_members: ConfState::default(),
             left_behind: RefCell::default(),
-            fault: RefCell::default(),
+            lacked_entries: Cell::default(),
+            fetched: RefCell::default(),
         }
     }
 
@@ -78,7 +86,7 @@ impl ReplicaLog {
         if state.term < applied.term {
             (state.term, state.vote) = (applied.term, 0);
         }
-        let mut log = Self::empty(self.store.clone(), self.replica, state);
+        let mut log = Self::empty(self.replica, state);
         if self.state_is_stored {
             batch.delete_entries(self.replica, self.state.cut_index + 1..self.last_index + 1);
             log.stage_state(batch);
@@ -140,8 +148,7 @@ impl ReplicaLog {
             state_matters |= entry.changes_members;
             batch.put_entry(self.replica, &entry);
             self.note(&entry);
-            self.tail_bytes += entry.payload.len();
-            self.tail.push_back(entry);
+            self.tail.push(entry);
         }
         if state_matters {
             self.stage_state(batch);
@@ -152,19 +159,36 @@ impl ReplicaLog {
     fn drop_from(&mut self, index: u64, batch: &mut LogBatch) {
         batch.delete_entries(self.replica, index..self.last_index + 1);
         self.terms.retain(|first| first.index < index);
-        self.tail.retain(|entry| entry.index < index);
-        self.tail_bytes = self.tail.iter().map(|entry| entry.payload.len()).sum();
+        self.tail.drop_from(index);
     }
 
-    /// Frees the memory of applied entries, but keeps those after `wanted_after` while there is room.
+    /// Frees the memory of applied entries, but keeps those after `wanted_after` until they are spilled.
     pub(crate) fn evict(&mut self, applied: u64, wanted_after: u64) {
-        while let Some(oldest) = self.tail.front()
-            && oldest.index <= applied
-            && (oldest.index <= wanted_after || self.tail_bytes > TAIL_BYTES)
-        {
-            self.tail_bytes -= oldest.payload.len();
-            self.tail.pop_front();
-        }
+        self.tail.evict(applied, wanted_after);
+    }
+
+    /// Frees the payloads up to `written`.
+    pub(crate) fn spill(&mut self, written: u64, applied: u64) {
+        self.tail.spill(written);
+        self.tail.evict(applied, 0);
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        self.tail.memory()
+    }
+
+    /// Of the entries from `low` until `high`, none of which is applied.
+    pub(crate) fn weight(&self, low: u64, high: u64) -> usize {
+        self.tail.weight(low, high)
+    }
+
+    pub(crate) fn committed(&self, low: u64, high: u64) -> impl Iterator<Item = CommittedEntry> {
+        self.tail.committed(low, high)
+    }
+
+    /// From this index on, payloads are in memory.
+    pub(crate) fn first_resident(&self) -> u64 {
+        self.tail.first_resident().unwrap_or(self.last_index + 1)
     }
 
     /// Deletes the entries up to `index`, which the state machine holds durably.
@@ -190,42 +214,27 @@ impl raft::Storage for ReplicaLog {
         low: u64,
         high: u64,
         max_size: impl Into<Option<u64>>,
-        _: GetEntriesContext,
+        context: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
         if low <= self.state.cut_index {
             return Err(StorageError::Compacted.into());
         }
-        let mut room = max_size.into().unwrap_or(u64::MAX);
-        let mut entries: Vec<Entry> = Vec::new();
-        let mut take = |entry: LogEntry| {
-            let size = entry.payload.len() as u64;
-            let fits = entries.is_empty() || size <= room;
-            if fits {
-                room = room.saturating_sub(size);
-                entries.push(entry.into());
+        // Only entries to send may be waited for, and only they need their payloads.
+        if context.can_async() && low < self.first_resident() {
+            let fetched = self.fetched.take();
+            if fetched.first().is_none_or(|first| first.index != low) {
+                self.lacked_entries.set(true);
+                return Err(StorageError::LogTemporarilyUnavailable.into());
             }
-            fits
-        };
-        let tail_start = self.tail.front().map_or(self.last_index + 1, |entry| entry.index);
-        let (mut next, mut has_room) = (low, true);
-        if low < tail_start {
-            let until = high.min(tail_start);
-            let read = self.store.entries(self.replica, low..until, |entry| {
-                next += 1;
-                has_room = take(entry);
-                has_room
-            });
-            let gap = (has_room && next < until).then(|| corrupt(format_args!("entry {next} is missing")));
-            if let Some(error) = read.err().or(gap) {
-                self.fault.replace(Some(error));
-                return Err(StorageError::Compacted.into());
-            }
+            return Ok(fetched.into_iter().take_while(|entry| entry.index < high).map(Entry::from).collect());
         }
-        if has_room && next < high {
-            let wanted = (next - tail_start) as usize..(high - tail_start) as usize;
-            self.tail.range(wanted).cloned().all(&mut take);
-        }
-        Ok(entries)
+        assert!(low >= high || self.tail.holds(low), "`raft` itself looks only at entries that are not applied");
+        let (most, mut bytes) = (max_size.into().unwrap_or(u64::MAX), 0);
+        let fitting = self.tail.entries(low, high).take_while(|entry| {
+            bytes += entry.payload.len() as u64;
+            entry.index == low || bytes <= most
+        });
+        Ok(fitting.cloned().map(Entry::from).collect())
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
@@ -261,8 +270,7 @@ mod tests {
     }
 
     fn held(log: &ReplicaLog) -> Vec<(u64, u64)> {
-        let all = log.entries(log.cut_index() + 1, log.last_index + 1, None, GetEntriesContext::empty(false));
-        all.unwrap().iter().map(|entry| (entry.index, entry.term)).collect()
+        (log.cut_index() + 1..=log.last_index).map(|index| (index, log.term(index).unwrap())).collect()
     }
 
     #[test]
@@ -283,6 +291,8 @@ mod tests {
         store.write(batch).unwrap();
         log.evict(3, 3);
         assert_eq!(held(&log), [(3, 2), (4, 3)]);
+        let to_send = |low| log.entries(low, 5, None, GetEntriesContext::empty(true)).map(|entries| entries.len());
+        assert_eq!((to_send(4), to_send(3)), (Ok(1), Err(StorageError::LogTemporarilyUnavailable.into())));
         assert_eq!(held(&load(3, 2).unwrap()), [(3, 2), (4, 3)]);
         assert!(load(1, 1).is_err(), "the state machine is behind the cut");
 

@@ -21,7 +21,7 @@ fn open_whole(dir: &Path, create: bool) -> Result<Arc<LogStore>> {
 }
 
 fn load(store: &Arc<LogStore>, &(replica, applied): &(u64, LogPosition)) -> Result<()> {
-    ReplicaLog::load(store.clone(), replica, applied, &mut LogBatch::default()).map(drop)
+    ReplicaLog::read(store.clone(), replica, applied.index, true).map(drop)
 }
 
 /// Fails with `Corruption` unless each replica can go on from the place of its state machine. For a stopped node.

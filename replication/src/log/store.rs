@@ -154,10 +154,18 @@ impl LogStore {
 
     /// Hands the batch to the operating system.
     pub(crate) fn write(&self, batch: LogBatch) -> Result<()> {
-        self.db
-            .write_opt(batch.records, &WriteOptions::default())
-            .and_then(|()| self.db.flush_wal(false))
-            .map_err(fault)
+        self.append(batch).and_then(|_| self.flush())
+    }
+
+    /// Returns its size. It stays in this process until a flush.
+    pub(crate) fn append(&self, batch: LogBatch) -> Result<usize> {
+        let records = batch.encode();
+        let bytes = records.size_in_bytes();
+        self.db.write_opt(records, &WriteOptions::default()).map_err(fault).map(|()| bytes)
+    }
+
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.db.flush_wal(false).map_err(fault)
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
@@ -190,43 +198,70 @@ impl LogScrub {
     }
 }
 
-/// Changes to any number of logs, written atomically.
+/// Changes to any number of logs, written atomically. They are encoded by the thread that writes them.
 #[derive(Default)]
 pub(crate) struct LogBatch {
-    records: WriteBatch,
+    changes: Vec<(u64, Change)>,
+    pub(crate) payload_bytes: usize,
     pub(crate) needs_sync: bool,
     pub(crate) deletes: bool,
 }
 
+enum Change {
+    PutState(LogState),
+    PutEntry(LogEntry),
+    DeleteState,
+    DeleteEntries(Range<u64>),
+}
+
 impl LogBatch {
     pub(crate) fn is_empty(&self) -> bool {
-        self.records.is_empty()
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.records.size_in_bytes()
+        self.changes.is_empty()
     }
 
     pub(crate) fn put_state(&mut self, replica: u64, state: &LogState) {
-        self.records.put(state_key(replica), state.encode_to_vec());
+        self.changes.push((replica, Change::PutState(*state)));
     }
 
     pub(crate) fn put_entry(&mut self, replica: u64, entry: &LogEntry) {
-        self.records.put(entry_key(replica, entry.index), entry.encode_to_vec());
+        self.payload_bytes += entry.payload.len();
+        self.changes.push((replica, Change::PutEntry(entry.clone())));
     }
 
     pub(crate) fn delete_entries(&mut self, replica: u64, indexes: Range<u64>) {
-        self.deletes |= !indexes.is_empty();
-        if indexes.end.saturating_sub(indexes.start) < RANGE_DELETE_ENTRIES {
-            indexes.for_each(|index| self.records.delete(entry_key(replica, index)));
-        } else {
-            self.records.delete_range(entry_key(replica, indexes.start), entry_key(replica, indexes.end));
+        if !indexes.is_empty() {
+            self.deletes = true;
+            self.changes.push((replica, Change::DeleteEntries(indexes)));
         }
     }
 
     pub(crate) fn delete_log(&mut self, replica: u64) {
-        self.records.delete(state_key(replica));
+        self.changes.push((replica, Change::DeleteState));
         self.delete_entries(replica, 0..u64::MAX);
+    }
+
+    fn encode(self) -> WriteBatch {
+        let mut records = WriteBatch::with_capacity_bytes(self.payload_bytes + 64 * (self.changes.len() + 1));
+        let mut buffer = Vec::new();
+        for (replica, change) in self.changes {
+            match change {
+                Change::PutState(state) => records.put(state_key(replica), state.encode_to_vec()),
+                Change::PutEntry(entry) => {
+                    buffer.clear();
+                    buffer.reserve(entry.encoded_len());
+                    entry.encode(&mut buffer).expect("a vector grows");
+                    records.put(entry_key(replica, entry.index), &buffer);
+                }
+                Change::DeleteState => records.delete(state_key(replica)),
+                Change::DeleteEntries(indexes) if indexes.end - indexes.start < RANGE_DELETE_ENTRIES => {
+                    indexes.for_each(|index| records.delete(entry_key(replica, index)));
+                }
+                Change::DeleteEntries(indexes) => {
+                    records.delete_range(entry_key(replica, indexes.start), entry_key(replica, indexes.end));
+                }
+            }
+        }
+        records
     }
 }
 
