@@ -36,7 +36,7 @@ pub fn boot(config: &Config, folder: &mut DataFolder, identity: Identity, inlet:
     if !is_new && folder.lacks_checksum() {
         crate::identity::check_id(config, &store, identity.node_id)?;
     }
-    let host = Host::open(HostConfig {
+    let host_config = HostConfig {
         log_dir: layout.log(),
         create_log: is_new,
         memory_bytes: config.memory().log,
@@ -44,7 +44,8 @@ pub fn boot(config: &Config, folder: &mut DataFolder, identity: Identity, inlet:
         address: config.server.address.clone(),
         dialer: config.dialer.clone(),
         inlet,
-    })?;
+    };
+    let host = Host::open_within(host_config, config.memory().replication as usize)?;
     if is_new {
         folder.set_identity(identity)?;
     }

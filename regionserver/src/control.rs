@@ -7,7 +7,7 @@ use crate::wire::answer::Verdict;
 use crate::wire::change::Kind as ChangeKind;
 use crate::wire::command::Task;
 use crate::wire::{Change, Manifest, Progress, RegionState};
-use crate::{repair, snapshot, upkeep};
+use crate::{checksum, repair, snapshot, upkeep};
 use rangebase_proto::cluster::order::Kind;
 use rangebase_proto::cluster::region_control_server::RegionControl;
 use rangebase_proto::cluster::{
@@ -17,11 +17,10 @@ use rangebase_proto::{Empty, Error, Result, TableSchema, level};
 use rangebase_replication::LogPosition;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tonic::{Request, Response, Status};
 
 const CHECKSUM_WAIT: Duration = Duration::from_secs(1);
-const CHECKSUM_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct ControlService(pub Slot);
 
@@ -45,14 +44,11 @@ impl RegionControl for ControlService {
         if let Some(rows) = &read_through {
             repair::vouch_for_rows(node, region_id, rows).await?;
         }
-        let started = Instant::now();
-        loop {
-            let state = node.ask(move |driver| driver.inspect(region_id, await_checksum)).await?;
-            if await_checksum == 0 || state.checksum.is_some() || started.elapsed() > CHECKSUM_WAIT {
-                return Ok(Response::new(ReplicaState { read_through: read_through.is_some(), ..state }));
-            }
-            tokio::time::sleep(CHECKSUM_PAUSE).await;
+        if await_checksum != 0 {
+            checksum::wait_for(node, region_id, await_checksum, CHECKSUM_WAIT).await;
         }
+        let state = node.ask(move |driver| driver.inspect(region_id, await_checksum)).await?;
+        Ok(Response::new(ReplicaState { read_through: read_through.is_some(), ..state }))
     }
 
     async fn get_support(&self, _: Request<Empty>) -> Result<Response<Support>, Status> {
@@ -78,7 +74,9 @@ async fn execute(node: &Arc<Node>, Order { region_id: id, epoch, kind }: Order) 
     let change = |kind| node.log(id, move |_| Ok(Task::Change(Change { epoch, kind: Some(kind) })));
     match kind.ok_or_else(|| Error::invalid("the order is of no known kind"))? {
         Kind::Create(order) => create(node, order).await,
-        Kind::DestroyReplica(replica_id) => node.ask(move |driver| driver.destroy_replica(id, replica_id)).await,
+        Kind::DestroyReplica(replica_id) => {
+            node.ask_about(move |_| vec![id], move |driver| driver.destroy_replica(id, replica_id)).await
+        }
         Kind::AddLearner(replica) => members(MemberStep::AddLearner(replica)).await,
         Kind::PromoteReplica(replica_id) => members(MemberStep::Promote(replica_id)).await,
         Kind::RemoveReplica(replica_id) => members(MemberStep::Remove(replica_id)).await,
@@ -99,17 +97,20 @@ async fn execute(node: &Arc<Node>, Order { region_id: id, epoch, kind }: Order) 
             node.blocking(move |node| node.store.compact_table(table_id)).await
         }
         Kind::DropTable(table_id) => {
-            node.ask(move |driver| driver.destroy_table(table_id)).await?;
+            node.ask_about(move |driver| driver.regions_of(table_id), move |driver| driver.destroy_table(table_id))
+                .await?;
             upkeep::drop_unwanted_families(node).await
         }
         Kind::GiveUpUnreadable(_) => node.ask(move |driver| driver.allow_loss(id)).await,
-        Kind::ForceSoleMember(_) => node.ask(move |driver| driver.force_sole_member(id, epoch)).await,
+        Kind::ForceSoleMember(_) => {
+            node.ask_about(move |_| vec![id], move |driver| driver.force_sole_member(id, epoch)).await
+        }
     }
 }
 
 async fn has_reached(node: &Node, id: u64, schema: &TableSchema) -> Result<bool> {
     let version = schema.version;
-    node.ask(move |driver| Ok(driver.leader(id)?.machine.state.schema.version >= version)).await
+    node.ask(move |driver| Ok(driver.leader(id)?.summary.state.schema.version >= version)).await
 }
 
 async fn create(node: &Arc<Node>, order: CreateReplica) -> Result<()> {

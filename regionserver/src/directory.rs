@@ -1,5 +1,6 @@
 //! The replicas that readers may use, by table and key. Only the driver changes it.
 
+use crate::pin::Pin;
 use crate::traffic::Traffic;
 use crate::wire::RegionState;
 use bytes::Bytes;
@@ -30,9 +31,10 @@ pub struct Live {
     pub found_damage: Mutex<Option<Error>>,
     /// The placement keys of the rows with a deferred write. They answer nothing.
     pub deferred_rows: RwLock<Vec<Bytes>>,
+    pub pin: Pin,
     pub traffic: Traffic,
     /// The latest checksums, each with its id.
-    pub checksums: Mutex<VecDeque<(u64, u64)>>,
+    pub checksums: watch::Sender<VecDeque<(u64, u64)>>,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -1,10 +1,13 @@
 //! A region server: regions as replicated state machines, and the services around them.
 //!
-//! One thread, the [`driver`], owns every replica. It proposes, applies, splits and merges. Everything else asks it
-//! questions, except reads: they find a region in the [`directory`] and go straight to the store.
+//! One thread, the [`driver`], owns every replica. It runs Raft and decides on splits and merges, and never touches the
+//! disk: a pool does the work of [`apply`]. Everything else asks it questions, except reads: they find a region in the
+//! [`directory`] and go straight to the store.
 
 mod addresses;
+mod apply;
 mod boot;
+mod checksum;
 mod config;
 mod contact;
 mod control;
@@ -21,6 +24,8 @@ mod memory;
 mod merge;
 mod node;
 mod peer;
+#[allow(dead_code, reason = "reads do not consult it yet")]
+mod pin;
 mod recover;
 mod region;
 mod repair;

@@ -27,11 +27,21 @@ impl MemoryShares {
         let share = |divisor: u64, least_mib: u64, most_mib: u64| {
             (memory_bytes / divisor).clamp(least_mib * MIB, most_mib * MIB)
         };
-        let (log, replication) = (share(16, 4, 256), share(16, 8, 512));
+        let (log, replication) = (share(16, 4, 256), share(16, 16, 512));
         let (calls, gateways) = (share(12, 16, 1024), share(16, 16, 1024));
-        let (apply, receipts) = (share(64, 2, 128), share(64, 1, 256));
+        let (apply, receipts) = (share(32, 4, 512), share(64, 1, 256));
         let others = log + replication + calls + gateways + apply + receipts;
         let store = memory_bytes.saturating_sub(others).max(memory_bytes / 2);
         Self { store, log, calls, gateways, replication, apply, receipts }
+    }
+
+    /// Those of the calls and the gateways are published where they are enforced.
+    pub(crate) fn publish_limits(self) {
+        let Self { store, log, replication, apply, receipts, .. } = self;
+        for (name, bytes) in
+            [("store", store), ("log", log), ("replication", replication), ("apply", apply), ("receipts", receipts)]
+        {
+            metrics::gauge!("rangebase_memory_limit_bytes", "use" => name).set(bytes as f64);
+        }
     }
 }

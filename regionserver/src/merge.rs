@@ -32,7 +32,7 @@ enum Step {
 
 pub async fn coordinate(node: Arc<Node>, left_id: u64) {
     let started = Instant::now();
-    while let Ok(left) = node.ask(move |driver| Ok(driver.leader(left_id)?.machine.state.clone())).await
+    while let Ok(left) = node.ask(move |driver| Ok(driver.leader(left_id)?.summary.state.clone())).await
         && let Some(right) = &left.absorbing
     {
         let (lefts, rights) = tokio::join!(inspect_all(&node, &left.region), inspect_all(&node, right));

@@ -2,11 +2,13 @@
 
 use crate::Config;
 use crate::addresses::Addresses;
+use crate::apply::Applier;
 use crate::data::Serving;
 use crate::directory::{Directory, View};
 use crate::disk::Disk;
-use crate::driver::{Command, Driver};
+use crate::driver::{Command, Driver, Question};
 use crate::folder::Layout;
+use crate::region::ReceiptMemory;
 use crate::repair::SharedDamage;
 use crate::snapshot::Shipping;
 use crate::wire::command::Task;
@@ -16,12 +18,13 @@ use rangebase_replication::{FeatureLevel, Handle, Identity, wall_clock_ms};
 use rangebase_storage::{SsTable, Store};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use tokio::sync::{Notify, RwLock, oneshot, watch};
+use tokio::sync::{Notify, RwLock, Semaphore, oneshot, watch};
 
 pub struct Node {
     pub config: Config,
     pub identity: Identity,
-    /// A leader proposes only what this allows. Apply never reads it: replicas hear of a rise at different times.
+    /// A leader proposes only what this allows. No outcome of apply depends on it: replicas hear of a rise at
+    /// different times.
     pub level: FeatureLevel,
     pub layout: Layout,
     pub store: Store,
@@ -31,6 +34,8 @@ pub struct Node {
     pub addresses: Addresses,
     pub serving: Serving,
     pub shipping: Shipping,
+    pub receipt_memory: Arc<ReceiptMemory>,
+    pub checksum_threads: Semaphore,
     /// Read while a column family is wanted that no replica names yet; written while unwanted ones are dropped.
     pub families: Arc<RwLock<()>>,
     /// The master should hear from this server now.
@@ -39,7 +44,7 @@ pub struct Node {
     pub garbage: Notify,
     /// A master of this server's own cluster has answered since it started.
     pub is_enrolled: AtomicBool,
-    /// A commit would wait for compaction.
+    /// RocksDB holds back the commits of all tables, in spite of the throttle.
     pub is_stalled: AtomicBool,
     pub clock_is_sound: AtomicBool,
     pub elections: AtomicU64,
@@ -93,6 +98,8 @@ impl Node {
             addresses: Addresses::new(config.dialer.clone()),
             serving: Serving::new(&config),
             shipping: Shipping::default(),
+            receipt_memory: ReceiptMemory::new(config.memory().receipts as usize),
+            checksum_threads: Semaphore::new(crate::checksum::THREADS),
             families: Arc::default(),
             news: Notify::new(),
             garbage: Notify::new(),
@@ -126,20 +133,44 @@ impl Node {
         Err(Error::precondition("this address now belongs to another cluster"))
     }
 
-    /// Runs `question` on the driver's thread, between two rounds.
+    /// Runs `question` on the driver's thread, between two rounds. It must not block. The answer comes once what it
+    /// has changed is stored.
     pub async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Driver) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.ask_about(|_| Vec::new(), question).await
+    }
+
+    /// As [`Self::ask`], at a moment when none of these `regions` is being applied.
+    pub async fn ask_about<T: Send + 'static>(
+        &self,
+        regions: impl Fn(&Driver) -> Vec<u64> + Send + 'static,
+        question: impl FnOnce(&mut Driver) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.driver.send(Command::Run(Box::new(move |driver| match question(driver) {
+        let run = move |driver: &mut Driver| match question(driver) {
             Err(error) if is_fault(&error) => Err(error),
             answer => {
-                let _ = reply.send(answer);
+                driver.once_stored(move || drop(reply.send(answer)));
                 Ok(())
             }
-        })));
+        };
+        self.driver.send(Command::Ask(Question::needing(regions, Box::new(run))));
         answer.await.map_err(|_| stopping())?
+    }
+
+    /// Runs `look` on a thread of apply, between two of the region's entries, if `check` passes on the driver first.
+    pub async fn between_entries<T: Send + 'static>(
+        &self,
+        region_id: u64,
+        check: impl FnOnce(&Driver) -> Result<()> + Send + 'static,
+        look: impl FnOnce(&mut Applier, &Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let errand = Box::new(move |applier: &mut Applier, node: &Self| drop(reply.send(look(applier, node))));
+        self.ask(move |driver| check(driver).and_then(|()| driver.send_errand(region_id, errand))).await?;
+        answer.await.map_err(|_| Error::unavailable(format!("region {region_id} has stopped on this server")))?
     }
 
     /// Has the region's leader, which must be here, log the task that `plan` gives. Returns once it is applied.

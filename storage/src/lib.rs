@@ -12,6 +12,7 @@ mod expiry;
 mod files;
 mod filter;
 mod key;
+mod meta;
 mod open;
 mod read;
 mod reclaim;

@@ -59,9 +59,6 @@ pub async fn log_time(node: &Node, view: &View, goal_ms: i64) -> Result<()> {
         if let Some(applied) = node.ask(move |driver| driver.propose_time(id, goal_ms)).await? {
             applied.await.map_err(|_| slow())??;
         }
-        // The driver answers before it publishes the time.
-        let logged_ms = node.ask(move |driver| Ok(driver.replica(id)?.machine.progress.time_ms)).await?;
-        live.applied_time_ms.fetch_max(logged_ms, SeqCst);
         Ok(())
     };
     timeout(LOG_TIMEOUT, log).await.map_err(|_| slow())?

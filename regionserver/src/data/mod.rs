@@ -9,7 +9,7 @@ mod pipe;
 mod read;
 mod reply;
 
-pub use name::answer_if_misnamed;
+pub use name::{answer_if_misnamed, is_misnamed};
 pub use pipe::DataService;
 pub use reply::Reply;
 

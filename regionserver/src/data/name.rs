@@ -24,8 +24,13 @@ pub fn check(schema: &TableSchema, name: &str) -> Result<()> {
     Err(Error::new(Code::WrongTable, message))
 }
 
+pub fn is_misnamed(schema: &TableSchema, name: &str) -> bool {
+    check(schema, name).is_err()
+}
+
 /// The answer to a write that must not be logged. One that took effect before the rename still learns its result.
-pub fn answer_if_misnamed(machine: &Machine, write: &Write, name: &str) -> Option<Outcome> {
-    let refusal = check(&machine.state.schema, name).err()?;
-    Some(write.id.and_then(|id| machine.first_result(&id)).ok_or(refusal))
+pub fn answer_if_misnamed(machine: &mut Machine, write: &Write, name: &str) -> Result<Option<Outcome>> {
+    let Err(refusal) = check(&machine.state.schema, name) else { return Ok(None) };
+    let first_result = write.id.map(|id| machine.first_result(&id)).transpose()?.flatten();
+    Ok(Some(first_result.ok_or(refusal)))
 }

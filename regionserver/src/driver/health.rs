@@ -1,13 +1,14 @@
 //! What the driver does with a replica whose cells cannot all be read. [`crate::repair`] makes it sound again.
 
-use super::propose::Submission;
+use super::records::Records;
+use super::replica::Families;
 use super::{Driver, Replica};
-use crate::data::answer_if_misnamed;
-use rangebase_proto::{Code, Error, Result};
+use crate::apply::Applier;
+use crate::node::Node;
+use rangebase_proto::{Code, Error, Result, level};
 use rangebase_replication::Health;
-use rangebase_storage::Batch;
 
-/// Why a replica applies nothing. Its log goes on, and it is told the committed entries again when it resumes.
+/// Why a replica applies nothing. Its log goes on, and it catches up when it resumes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Halt {
     /// The next entry needs cells that cannot be read.
@@ -20,7 +21,7 @@ pub enum Halt {
 
 impl Replica {
     pub fn health(&self) -> Health {
-        match (self.machine.damage.emptied, &self.halt, &self.damage) {
+        match (self.summary.is_emptied, &self.halt, &self.damage) {
             (true, ..) => Health::Emptied,
             (_, Some(_), _) => Health::Halted,
             (_, _, Some(_)) => Health::Damaged,
@@ -34,7 +35,7 @@ impl Replica {
 
     /// It is damaged, and no other voter could do without it.
     pub(super) fn defers_writes(&self) -> bool {
-        self.damage.is_some() && self.machine.is_sole_voter()
+        self.damage.is_some() && self.summary.is_sole_voter()
     }
 
     /// What an operator should know.
@@ -42,7 +43,7 @@ impl Replica {
         match (&self.halt, &self.damage) {
             (Some(Halt::UnknownEntry(what)), _) => Some(format!("it has stopped at a log entry that {what}")),
             (_, Some(damage)) => Some(damage.message.clone()),
-            _ => self.machine.damage.emptied.then(|| "its cells were given up, and it waits for a copy".to_owned()),
+            _ => self.summary.is_emptied.then(|| "its cells were given up, and it waits for a copy".to_owned()),
         }
     }
 
@@ -50,30 +51,8 @@ impl Replica {
     pub fn require_sound(&self) -> Result<&Self> {
         match self.health() {
             Health::Sound => Ok(self),
-            _ => Err(Error::unavailable(format!("this replica of region {} is damaged", self.machine.id()))),
+            _ => Err(Error::unavailable(format!("this replica of region {} is damaged", self.summary.id()))),
         }
-    }
-
-    /// The writes to unreadable rows are turned away before they are logged. One that came by a former name is left
-    /// for the check of names: its caller must learn of the rename, and not of this table's damage.
-    pub(super) fn refuse_unreadable_writes(&mut self, store: &rangebase_storage::Store) {
-        if self.damage.is_none() {
-            return;
-        }
-        self.queue.retain_mut(|Submission { write, reply, .. }| match self.machine.obstacle(store, write) {
-            Ok(Some((_, cause))) if answer_if_misnamed(&self.machine, write, reply.table_name()).is_none() => {
-                reply.refuse(cause);
-                false
-            }
-            _ => true,
-        });
-    }
-
-    /// What it has committed and not applied, and the callers who wait for that.
-    fn forget_backlog(&mut self) {
-        self.backlog.clear();
-        self.proposed.clear();
-        self.held = None;
     }
 }
 
@@ -95,27 +74,41 @@ impl Driver {
     }
 
     /// All its cells have just been read. Its deferred writes can now be applied, unless another replica has them.
-    pub fn note_readable(&mut self, id: u64) -> Result<()> {
-        let Some(replica) = self.replicas.get_mut(&id).filter(|replica| replica.damage.is_some()) else {
-            return Ok(());
-        };
-        if !replica.machine.damage.deferred.is_empty() {
-            if replica.machine.state.region.replicas.len() > 1 {
-                return Ok(());
-            }
-            let mut batch = self.node.store.batch();
-            match replica.machine.apply_deferred(&mut batch).and_then(|()| batch.commit()) {
-                Err(error) if error.code() == Code::Corruption => return replica.machine.reload(&self.node.store),
+    /// It needs the region's applier.
+    pub fn note_readable(&mut self, id: u64) {
+        let Some(replica) = self.replicas.get_mut(&id).filter(|replica| replica.damage.is_some()) else { return };
+        let machine = &replica.applier.as_ref().expect("the question needs it").machine;
+        if machine.damage.deferred.is_empty() {
+            return self.end_damage(id);
+        }
+        if machine.state.region.replicas.len() > 1 || machine.unfinished.is_some() {
+            return;
+        }
+        let mut applier = replica.take_applier();
+        let apply = move |node: &Node| {
+            match applier.machine.apply_deferred(&node.store, node.level.in_force() >= level::BOUNDED_APPLY) {
+                Err(error) if error.code() == Code::Corruption => applier.machine.reload(&node.store)?,
                 applied => applied?,
             }
+            Ok(applier)
+        };
+        self.store(apply, move |driver, applier: Box<Applier>| {
+            let is_done = applier.machine.damage.deferred.is_empty();
             // A read that began before the commit must not pass for one of a row with no deferred write.
-            replica.live.lease.invalidate_reads();
-            replica.publish(&self.node.directory);
-        }
+            applier.live.lease.invalidate_reads();
+            driver.take_changed(applier);
+            driver.replicas.entry(id).and_modify(|replica| replica.publish(&driver.node.directory));
+            if is_done {
+                driver.end_damage(id);
+            }
+            Ok(())
+        });
+    }
+
+    fn end_damage(&mut self, id: u64) {
         tracing::info!(region = id, "a damaged replica is readable again");
-        (replica.damage, replica.may_lose_rows) = (None, false);
+        self.replicas.entry(id).and_modify(|replica| (replica.damage, replica.may_lose_rows) = (None, false));
         self.announce_health(id);
-        Ok(())
     }
 
     pub(super) fn announce_health(&mut self, id: u64) {
@@ -130,45 +123,44 @@ impl Driver {
         if let Halt::UnknownEntry(what) = &why {
             tracing::error!(region = id, "a replica has stopped at a log entry that {what}: upgrade this server");
         }
-        replica.halt = Some(why);
-        replica.forget_backlog();
+        (replica.halt, replica.families) = (Some(why), Families::Missing);
+        replica.give_up_work(&mut self.to_propose);
         self.announce_health(id);
     }
 
     /// Does nothing unless the replica is halted for this reason.
     pub fn resume(&mut self, id: u64, why: &Halt) -> Result<()> {
-        let Some(replica) = self.replicas.get_mut(&id).filter(|replica| replica.machine.installing.is_none()) else {
+        let Some(replica) = self.replicas.get_mut(&id).filter(|replica| !replica.summary.is_installing) else {
             return Ok(());
         };
         if replica.halt.take_if(|halt| halt == why).is_none() {
             return Ok(());
         }
         self.host.suspend_group(id);
-        self.start(id, false)
+        self.start(id, false, None)
     }
 
     /// Gives up a replica's cells, durably after the next barrier. It asks the others for a snapshot.
-    pub(super) fn empty(&mut self, id: u64, batch: &mut Batch<'_>) {
+    pub(super) fn empty(&mut self, id: u64, records: &mut Records) {
         let Some(replica) = self.replicas.get_mut(&id) else { return };
-        tracing::warn!(region = id, "a replica's cells are given up, to be copied from another");
         replica.withdraw(&self.node.directory);
-        replica.forget_backlog();
-        (replica.halt, replica.machine.installing) = (None, None);
-        replica.machine.damage = crate::wire::Damage { emptied: true, deferred: Vec::new() };
-        replica.machine.save(batch);
+        (replica.halt, replica.families, replica.summary.is_emptied) = (None, Families::Missing, true);
+        replica.give_up_work(&mut self.to_propose);
+        let mut applier = replica.take_applier();
+        applier.machine.give_up_cells();
+        records.saved.push(applier);
         self.announce_health(id);
     }
 
-    pub(super) fn empty_now(&mut self, id: u64) -> Result<()> {
-        let node = self.node.clone();
-        let mut batch = node.store.batch();
-        self.empty(id, &mut batch);
-        batch.commit()
+    pub(super) fn empty_now(&mut self, id: u64) {
+        let mut records = Records::default();
+        self.empty(id, &mut records);
+        self.store_records(records, |_| Ok(()));
     }
 
     /// An operator has accepted the loss of the rows that cannot be read.
     pub fn allow_loss(&mut self, id: u64) -> Result<()> {
-        if self.replica(id)?.machine.state.region.replicas.len() > 1 {
+        if self.replica(id)?.summary.state.region.replicas.len() > 1 {
             return Err(Error::precondition(format!("region {id} has other replicas")));
         }
         if let Some(replica) = self.replicas.get_mut(&id) {

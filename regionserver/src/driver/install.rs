@@ -1,27 +1,29 @@
 //! The beginnings and ends of replicas: installing a snapshot or an empty region, and destroying one.
 
 use super::Driver;
+use super::records::Records;
 use super::replica::Replica;
-use crate::region::{ANY_REGION, Machine, Record};
+use crate::apply::Applier;
+use crate::node::Node;
+use crate::region::{ANY_REGION, Machine, Record, Summary};
 use crate::wire::answer::Verdict;
 use crate::wire::{Leftover, Manifest};
-use prost::Message;
 use rangebase_proto::{Code, Error, KeyRange, Result, TableSchema};
-use rangebase_storage::{Batch, SsTable};
+use rangebase_storage::{SsTable, Store};
 
 impl Driver {
     /// The regions whose replicas must make way, its own included, or why the snapshot is not taken.
     pub fn judge(&self, manifest: &Manifest) -> Result<Vec<u64>, Verdict> {
         let (region, replica_id) = (&manifest.state.region, manifest.replica_id);
-        let own = self.replicas.get(&region.id).map(|replica| &replica.machine);
+        let own = self.replicas.get(&region.id).map(|replica| &replica.summary);
         if self.is_buried(region.id, replica_id) || own.is_some_and(|own| own.replica_id > replica_id) {
             return Err(Verdict::Destroyed);
         }
-        if own.is_some_and(|own| own.installing.is_some()) {
+        if own.is_some_and(|own| own.is_installing) {
             return Err(Verdict::Busy);
         }
         let group = self.host.group(region.id).filter(|group| group.replica() == replica_id);
-        match own.filter(|own| own.damage.emptied && own.replica_id == replica_id) {
+        match own.filter(|own| own.is_emptied && own.replica_id == replica_id) {
             // Its log may have been cut up to there, and must not be emptied for an older snapshot.
             Some(emptied) if manifest.progress.index < emptied.progress.index => return Err(Verdict::Busy),
             None if group.is_some_and(|group| !group.needs_snapshot(manifest.progress.position())) => {
@@ -29,15 +31,15 @@ impl Driver {
             }
             _ => {}
         }
-        let table = || self.machines().filter(|machine| machine.state.region.table_id == region.table_id);
-        let overlapped: Vec<&Machine> = table().filter(|machine| machine.range().overlaps(region.range())).collect();
-        let ids: Vec<u64> = overlapped.iter().map(|machine| machine.id()).collect();
+        let table = || self.summaries().filter(|old| old.table_id() == region.table_id);
+        let overlapped: Vec<&Summary> = table().filter(|old| old.range().overlaps(region.range())).collect();
+        let ids: Vec<u64> = overlapped.iter().map(|old| old.id()).collect();
         // A region whose start a newer one holds was merged away. Any other has a split of its own to apply.
-        let is_superseded = |old: &&Machine| {
+        let is_superseded = |old: &&Summary| {
             old.id() == region.id
                 || (old.range().start >= region.range().start
                     && old.state.region.epoch < region.epoch
-                    && old.installing.is_none()
+                    && !old.is_installing
                     && self.absorber_of(old.id()).is_none_or(|absorber| ids.contains(&absorber)))
         };
         let is_in_the_way =
@@ -56,144 +58,173 @@ impl Driver {
         Ok(ids)
     }
 
-    /// Records the intent, from which a restart finishes the job. The caller replaces the cells.
-    pub fn begin_install(&mut self, manifest: &Manifest, mut machine: Machine) -> Result<Verdict> {
+    /// Records the intent, from which a restart finishes the job. The caller replaces the cells. It needs the regions
+    /// that [`Self::judge`] names.
+    pub fn begin_install(&mut self, manifest: &Manifest, machine: Machine) -> Verdict {
         let displaced = match self.judge(manifest) {
             Ok(displaced) => displaced,
-            Err(verdict) => return Ok(verdict),
+            Err(verdict) => return verdict,
         };
-        let node = self.node.clone();
-        let (mut batch, mut buried, mut queue) = (node.store.batch(), Vec::new(), Vec::new());
+        let (mut records, mut buried, mut queue) = (Records::default(), Vec::new(), Vec::new());
         for &id in &displaced {
-            let continues = self.replicas.get(&id).is_some_and(|old| old.machine.replica_id == machine.replica_id);
+            let continues = self.replicas.get(&id).is_some_and(|old| old.summary.replica_id == machine.replica_id);
             self.host.suspend_group(id);
-            let Some(old) = (if continues { self.remove(id, &mut batch) } else { self.bury(id, &mut batch) }) else {
+            let Some(mut old) = (if continues { self.remove(id, &mut records) } else { self.bury(id, &mut records) })
+            else {
                 continue;
             };
             buried.extend((!continues).then_some(id));
-            metrics::counter!("rangebase_replicas_rebuilt_total").increment(old.machine.damage.emptied.into());
-            if let Some(rest) = old.machine.range().above(machine.range()) {
-                self.leave_over(&old.machine.state.schema, rest, &mut batch);
+            metrics::counter!("rangebase_replicas_rebuilt_total").increment(old.summary.is_emptied.into());
+            if let Some(rest) = old.summary.range().above(machine.range()) {
+                self.leave_over(&old.summary.state.schema, rest, &mut records);
             }
-            queue.extend(old.queue);
+            queue.extend(old.take_queue());
         }
-        machine.receipts.mark_unsaved();
-        machine.save(&mut batch);
-        batch.commit()?;
-        if !displaced.is_empty() {
-            node.store.barrier()?;
-        }
-        buried.into_iter().for_each(|id| self.host.remove_group(id));
-        self.replicas.insert(machine.id(), Replica::new(machine));
+        let mut replica = Replica::new(machine);
+        records.saved.push(replica.take_applier());
+        records.syncs = !displaced.is_empty();
+        self.replicas.insert(replica.summary.id(), replica);
         self.requeue(queue);
-        Ok(Verdict::Accepted)
+        self.store_records(records, |driver| {
+            buried.into_iter().for_each(|id| driver.host.remove_group(id));
+            Ok(())
+        });
+        Verdict::Accepted
     }
 
     /// `installed` is what came of replacing the cells. The files may go after the next barrier.
     pub fn end_install(&mut self, id: u64, installed: Result<()>, preferred: bool) -> Result<()> {
-        let Some(replica) = self.replicas.get_mut(&id) else { return Ok(()) };
+        // The applier of a replica that is being installed is never lent.
+        let Some(mut applier) = self.replicas.get_mut(&id).map(Replica::take_applier) else { return Ok(()) };
         self.host.suspend_group(id);
-        match installed {
-            // The damage is in the store or in the files, and another replica can send others.
-            Err(damage) if damage.code() == Code::Corruption && !replica.machine.is_sole_voter() => {
-                self.empty_now(id)?;
-                self.note_damage(id, damage);
-                return self.start(id, false);
-            }
-            installed => installed?,
-        }
-        replica.halt = None;
-        let mut batch = self.node.store.batch();
-        replica.machine.installing = None;
-        replica.machine.save(&mut batch);
-        batch.commit()?;
-        self.node.garbage.notify_one();
-        self.start(id, preferred)
+        let log = (!self.host.runs(id, applier.machine.replica_id)).then(|| self.host.log_reader());
+        let store = move |node: &Node| {
+            let machine = &mut applier.machine;
+            let damage = store_outcome(machine, installed, &node.store)?;
+            let log = log.map(|log| log.load(machine.replica_id, machine.progress.index)).transpose()?;
+            Ok((applier, damage, log))
+        };
+        self.store(store, move |driver, (applier, damage, log): (Box<Applier>, Option<Error>, _)| {
+            driver.take_changed(applier);
+            driver.replicas.entry(id).and_modify(|replica| replica.halt = None);
+            let preferred = preferred && damage.is_none();
+            damage.into_iter().for_each(|damage| driver.note_damage(id, damage));
+            driver.node.garbage.notify_one();
+            driver.start(id, preferred, log)
+        });
+        Ok(())
     }
 
-    /// Does nothing unless this server's replica of the region has this id.
+    /// Does nothing unless this server's replica of the region has this id. It needs the region's applier.
     pub fn destroy_replica(&mut self, id: u64, replica_id: u64) -> Result<()> {
-        if self.replicas.get(&id).is_none_or(|replica| replica.machine.replica_id != replica_id) {
+        if self.replicas.get(&id).is_none_or(|replica| replica.summary.replica_id != replica_id) {
             return Ok(());
         }
         if let Some(absorber) = self.absorber_of(id) {
             return Err(Error::unavailable(format!("region {absorber} may yet absorb region {id} on this server")));
         }
         self.replica(id)?;
-        self.destroy(&[id])
-    }
-
-    pub fn destroy_table(&mut self, table_id: u64) -> Result<()> {
-        let of_table = self.machines().filter(|machine| machine.state.region.table_id == table_id);
-        let ids: Vec<u64> =
-            of_table.map(|machine| self.replica(machine.id()).map(|_| machine.id())).collect::<Result<_>>()?;
-        self.destroy(&ids)?;
-        // Its families go whole, which is quicker than clearing ranges.
-        let leftovers = self.leftovers.iter().filter(|(_, leftover)| leftover.schema.id == table_id);
-        self.forget_leftovers(&leftovers.map(|(id, _)| *id).collect::<Vec<_>>())
-    }
-
-    pub(super) fn destroy(&mut self, ids: &[u64]) -> Result<()> {
-        let node = self.node.clone();
-        let (mut batch, mut queue) = (node.store.batch(), Vec::new());
-        for &id in ids {
-            if let Some(old) = self.bury(id, &mut batch) {
-                self.leave_over(&old.machine.state.schema, old.machine.range().clone(), &mut batch);
-                queue.extend(old.queue);
-            }
-        }
-        batch.commit()?;
-        node.store.barrier()?;
-        ids.iter().for_each(|&id| self.host.remove_group(id));
-        self.requeue(queue);
-        node.news.notify_one();
+        self.destroy(id);
         Ok(())
     }
 
-    pub fn forget_leftovers(&mut self, ids: &[u64]) -> Result<()> {
-        let mut batch = self.node.store.batch();
-        for id in ids {
-            self.leftovers.remove(id);
-            batch.delete_meta(&Record::Leftover.key(*id));
-        }
-        batch.commit()
+    pub fn regions_of(&self, table_id: u64) -> Vec<u64> {
+        self.summaries().filter(|summary| summary.table_id() == table_id).map(Summary::id).collect()
     }
 
-    pub fn machines(&self) -> impl Iterator<Item = &Machine> {
-        self.replicas.values().map(|replica| &replica.machine)
+    /// It needs the table's regions.
+    pub fn destroy_table(&mut self, table_id: u64) -> Result<()> {
+        let ids = self.regions_of(table_id);
+        ids.iter().try_for_each(|&id| self.replica(id).map(drop))?;
+        // Its families go whole, which is quicker than clearing ranges.
+        let mut records = Records::synced();
+        for (id, _) in self.leftovers.extract_if(.., |_, leftover| leftover.schema.id == table_id) {
+            records.delete(Record::Leftover, id);
+        }
+        self.bury_all(&ids, records, false);
+        Ok(())
+    }
+
+    pub(super) fn destroy(&mut self, id: u64) {
+        self.bury_all(&[id], Records::synced(), true);
+    }
+
+    fn bury_all(&mut self, ids: &[u64], mut records: Records, clears_ranges: bool) {
+        let (ids, mut queue) = (ids.to_vec(), Vec::new());
+        for &id in &ids {
+            let Some(mut old) = self.bury(id, &mut records) else { continue };
+            if clears_ranges {
+                self.leave_over(&old.summary.state.schema, old.summary.range().clone(), &mut records);
+            }
+            queue.extend(old.take_queue());
+        }
+        self.requeue(queue);
+        self.store_records(records, |driver| {
+            ids.into_iter().for_each(|id| driver.host.remove_group(id));
+            driver.node.news.notify_one();
+            driver.node.garbage.notify_one();
+            Ok(())
+        });
+    }
+
+    pub fn forget_leftover(&mut self, id: u64) -> Result<()> {
+        let mut records = Records::default();
+        self.leftovers.remove(&id);
+        records.delete(Record::Leftover, id);
+        self.store_records(records, |_| Ok(()));
+        Ok(())
+    }
+
+    pub fn summaries(&self) -> impl Iterator<Item = &Summary> {
+        self.replicas.values().map(|replica| &replica.summary)
     }
 
     fn absorber_of(&self, id: u64) -> Option<u64> {
-        let absorbs = |machine: &&Machine| machine.state.absorbing.as_ref().is_some_and(|right| right.id == id);
-        self.machines().filter(|machine| !machine.state.abandoned).find(absorbs).map(Machine::id)
+        let absorbs = |left: &&Summary| left.state.absorbing.as_ref().is_some_and(|right| right.id == id);
+        self.summaries().filter(|left| !left.state.abandoned).find(absorbs).map(Summary::id)
     }
 
     pub(super) fn is_buried(&self, id: u64, replica_id: u64) -> bool {
         let covers = |id| self.tombstones.get(&id).is_some_and(|&buried| buried >= replica_id);
-        let is_held = self.replicas.get(&id).is_some_and(|replica| replica.machine.replica_id == replica_id);
+        let is_held = self.replicas.get(&id).is_some_and(|replica| replica.summary.replica_id == replica_id);
         covers(id) || (covers(ANY_REGION) && !is_held)
     }
 
     /// Takes a replica from its readers and deletes its records. Its group and its cells stay.
-    fn remove(&mut self, id: u64, batch: &mut Batch<'_>) -> Option<Replica> {
+    fn remove(&mut self, id: u64, records: &mut Records) -> Option<Replica> {
         let mut replica = self.replicas.remove(&id)?;
         replica.withdraw(&self.node.directory);
-        replica.machine.erase(batch);
+        records.erased.push(replica.take_applier());
         Some(replica)
     }
 
     /// Removes a replica for good.
-    pub(super) fn bury(&mut self, id: u64, batch: &mut Batch<'_>) -> Option<Replica> {
-        let replica = self.remove(id, batch)?;
-        self.tombstones.insert(id, replica.machine.replica_id);
-        batch.put_meta(&Record::Tombstone.key(id), &replica.machine.replica_id.encode_to_vec());
+    fn bury(&mut self, id: u64, records: &mut Records) -> Option<Replica> {
+        let replica = self.remove(id, records)?;
+        self.tombstones.insert(id, replica.summary.replica_id);
+        records.put(Record::Tombstone, id, &replica.summary.replica_id);
         Some(replica)
     }
 
-    pub(super) fn leave_over(&mut self, schema: &TableSchema, range: KeyRange, batch: &mut Batch<'_>) {
+    pub(super) fn leave_over(&mut self, schema: &TableSchema, range: KeyRange, records: &mut Records) {
         let (id, leftover) = (rand::random(), Leftover { schema: schema.clone(), range });
-        batch.put_meta(&Record::Leftover.key(id), &leftover.encode_to_vec());
+        records.put(Record::Leftover, id, &leftover);
         self.leftovers.insert(id, leftover);
-        self.node.garbage.notify_one();
     }
+}
+
+/// Stores what came of replacing a replica's cells, and returns the damage if it had to give them up. Blocks.
+pub(super) fn store_outcome(machine: &mut Machine, installed: Result<()>, store: &Store) -> Result<Option<Error>> {
+    let damage = match installed {
+        // The damage is in the store or in the files, and another replica can send others.
+        Err(damage) if damage.code() == Code::Corruption && !machine.is_sole_voter() => Some(damage),
+        installed => installed.map(|()| None)?,
+    };
+    match damage {
+        Some(_) => machine.give_up_cells(),
+        None => machine.installing = None,
+    }
+    let mut batch = store.batch();
+    machine.save(&mut batch);
+    batch.commit().map(|()| damage)
 }

@@ -1,6 +1,7 @@
 //! The master's orders about a region's members and its leader.
 
 use super::Driver;
+use super::records::Records;
 use crate::wire::change::Kind;
 use crate::wire::command::Task;
 use crate::wire::{Change, Members};
@@ -15,11 +16,11 @@ pub enum MemberStep {
 
 impl Driver {
     pub fn plan_members(&self, id: u64, epoch: u64, step: MemberStep) -> Result<Task> {
-        let machine = &self.leader(id)?.machine;
-        let mut replicas = machine.state.region.replicas.clone();
+        let summary = &self.leader(id)?.summary;
+        let mut replicas = summary.state.region.replicas.clone();
         let refuse = |cause: String| Err(Error::precondition(format!("region {id} {cause}")));
         match step {
-            MemberStep::AddLearner(new) if machine.state.region.replica_on(new.server_id).is_some() => {
+            MemberStep::AddLearner(new) if summary.state.region.replica_on(new.server_id).is_some() => {
                 return refuse(format!("has a replica on server {} already", new.server_id));
             }
             MemberStep::AddLearner(new) => {
@@ -32,7 +33,7 @@ impl Driver {
             MemberStep::Promote(learner) => {
                 replicas.iter_mut().filter(|member| member.id == learner).for_each(|member| member.learner = false)
             }
-            MemberStep::Remove(member) if member == machine.replica_id => {
+            MemberStep::Remove(member) if member == summary.replica_id => {
                 return refuse("cannot remove its leader".to_owned());
             }
             MemberStep::Remove(removed) => replicas.retain(|member| member.id != removed),
@@ -41,45 +42,47 @@ impl Driver {
     }
 
     pub fn hand_over(&mut self, id: u64, epoch: u64, heir: u64) -> Result<()> {
-        let machine = &self.leader(id)?.machine;
-        if machine.state.region.epoch != epoch {
+        let summary = &self.leader(id)?.summary;
+        if summary.state.region.epoch != epoch {
             return Err(Error::precondition(format!("region {id} is no longer at epoch {epoch}")));
         }
-        if machine.replica_id == heir || self.host.transfer(id, Some(heir)) {
+        if summary.replica_id == heir || self.host.transfer(id, Some(heir)) {
             return Ok(());
         }
         Err(Error::unavailable(format!("replica {heir} of region {id} is not fit to lead now")))
     }
 
-    /// Outside the log, so only for a region whose majority is gone for good.
+    /// Outside the log, so only for a region whose majority is gone for good. It needs the region's applier.
     pub fn force_sole_member(&mut self, id: u64, epoch: u64) -> Result<()> {
-        if self.replica(id)?.machine.damage.emptied {
+        let summary = &self.replica(id)?.summary;
+        if summary.is_emptied {
             return Err(Error::precondition(format!("this replica of region {id} has no cells")));
         }
-        let Some(replica) = self.replicas.get_mut(&id) else { return Ok(()) };
-        let machine = &mut replica.machine;
-        let member = Replica { id: machine.replica_id, server_id: self.node.id(), learner: false };
-        if machine.state.region.epoch == epoch && machine.state.region.replicas == [member] {
+        let member = Replica { id: summary.replica_id, server_id: self.node.id(), learner: false };
+        if summary.state.region.epoch == epoch && summary.state.region.replicas == [member] {
             return Ok(());
         }
-        if machine.state.region.epoch >= epoch {
+        if summary.state.region.epoch >= epoch {
             return Err(Error::precondition(format!("region {id} is past epoch {epoch}")));
         }
-        machine.state = machine.state.with_sole_member(member, epoch);
-        let mut batch = self.node.store.batch();
-        machine.save(&mut batch);
-        batch.commit()?;
-        self.node.store.barrier()?;
-        self.host.set_members(id, machine.members(), epoch)?;
-        replica.publish(&self.node.directory);
-        self.node.news.notify_one();
+        let (mut applier, mut records) =
+            (self.replicas.get_mut(&id).expect("it is here").take_applier(), Records::synced());
+        applier.machine.state = applier.machine.state.with_sole_member(member, epoch);
+        records.saved.push(applier);
+        self.store_records(records, move |driver| {
+            let replica = driver.replicas.get_mut(&id).expect("its applier has just returned");
+            driver.host.set_members(id, replica.summary.members(), epoch)?;
+            replica.publish(&driver.node.directory);
+            driver.node.news.notify_one();
+            Ok(())
+        });
         Ok(())
     }
 
     /// The master waits to hear that a learner has caught up.
     pub(super) fn watch_learners(&mut self, id: u64) {
         let Some(replica) = self.replicas.get_mut(&id) else { return };
-        let learners = replica.machine.state.region.replicas.iter().filter(|member| member.learner);
+        let learners = replica.summary.state.region.replicas.iter().filter(|member| member.learner);
         let in_step = learners.filter(|learner| self.host.is_in_step(id, learner.id)).count();
         if std::mem::replace(&mut replica.learners_in_step, in_step) < in_step {
             self.node.news.notify_one();

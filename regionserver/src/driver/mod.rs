@@ -1,98 +1,88 @@
-//! The thread that owns every replica. A round takes commands, proposes, lets Raft advance, and applies.
+//! The Raft thread, which owns every replica. A round takes commands, proposes, lets Raft advance, and lends the
+//! regions with committed entries to [`crate::apply`].
+//!
+//! Once it has started it never reads the disk, syncs or waits for RocksDB, so that nothing slow can hold up a lease.
 
-mod apply;
 mod health;
 mod install;
+mod lend;
 mod members;
+mod open;
 mod propose;
+mod questions;
+mod records;
 mod replica;
 mod reports;
 mod reshape;
 mod rewrite;
+mod throttle;
 
 pub use health::Halt;
 pub use members::MemberStep;
 pub use propose::Submission;
+pub use questions::Question;
 pub use replica::{Replica, Sizing};
 pub use rewrite::{Kept, Rewrite};
 
+use crate::apply::{Applier, Pool};
 use crate::directory::Leadership;
 use crate::node::Node;
-use crate::region::{Machine, Record};
+use crate::region::Record;
 use crate::wire::{AddressBook, Leftover};
 use crate::{merge, snapshot};
-use prost::Message;
+use questions::Questions;
 use rangebase_proto::{Code, Error, Result, Server};
-use rangebase_replication::{Group, GroupSpec, Host, Notice};
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use rangebase_replication::{Group, GroupSpec, Host, LoadedLog, Notice};
+use records::Records;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
+use throttle::Throttle;
 
 const TICKS_PER_RATE: u64 = 5;
 
 /// An error stops the server.
-type Question = Box<dyn FnOnce(&mut Driver) -> Result<()> + Send>;
+type Action = Box<dyn FnOnce(&mut Driver) -> Result<()> + Send>;
 
 pub enum Command {
     Writes(Vec<Submission>),
-    Run(Question),
+    /// These have had their turn.
+    Applied(Vec<Box<Applier>>),
+    /// Bytes a second, by table.
+    WriteLimits(BTreeMap<u64, u64>),
+    /// A [`Question`] that needs no applier.
+    Run(Action),
+    Ask(Question),
+    /// What follows a job of [`Driver::store`].
+    Stored(Action),
     Stop,
 }
 
 pub struct Driver {
     node: Arc<Node>,
+    /// Comes before the host, whose log its threads read until they end.
+    pool: Pool,
     pub host: Host<Command>,
     /// By region id. No two of a table overlap.
     pub replicas: HashMap<u64, Replica>,
     tombstones: HashMap<u64, u64>,
     pub leftovers: BTreeMap<u64, Leftover>,
-    /// The regions with queued writes.
+    /// The regions whose queued writes are looked at in this round.
     to_propose: Vec<u64>,
-    /// The regions with committed entries that can be applied now.
-    to_apply: VecDeque<u64>,
+    /// The regions that may have work for their appliers.
+    to_lend: Vec<u64>,
+    /// Those that may not do it now, and are looked at again in the next tick.
+    postponed: Vec<u64>,
+    /// The payloads of the entries that are lent.
+    lent_bytes: usize,
+    throttle: Throttle,
+    questions: Questions,
     tick: u64,
     rated_at: Instant,
 }
 
 impl Driver {
-    /// Finishes what a crash interrupted, and starts every replica.
-    pub fn open(node: Arc<Node>, host: Host<Command>) -> Result<Self> {
-        rewrite::finish_discard(&node)?;
-        let machines = Machine::load_all(&node.store)?;
-        let mut driver = Self {
-            host,
-            replicas: HashMap::new(),
-            tombstones: Record::Tombstone.load(&node.store)?.into_iter().collect(),
-            leftovers: Record::Leftover.load(&node.store)?.into_iter().collect(),
-            to_propose: Vec::new(),
-            to_apply: VecDeque::new(),
-            tick: 0,
-            rated_at: Instant::now(),
-            node: node.clone(),
-        };
-        for (_, book) in Record::Addresses.load::<AddressBook>(&node.store)? {
-            node.addresses.replace(book.servers.clone());
-            driver.learn_servers(book.servers)?;
-        }
-        driver.host.retain_logs(|replica| machines.iter().any(|machine| machine.replica_id == replica))?;
-        // After a crash of the process alone, what the store shows may not be synced yet.
-        node.store.barrier()?;
-        for machine in machines {
-            let install =
-                |folder: &String| machine.table.replace_range(machine.range(), node.layout.files(folder).as_deref());
-            let (id, installed) = (machine.id(), machine.installing.as_ref().map(install));
-            driver.replicas.insert(id, Replica::new(machine));
-            match installed {
-                Some(installed) => driver.end_install(id, installed, false)?,
-                None => driver.start(id, false)?,
-            }
-        }
-        node.store.barrier()?;
-        node.layout.clear_transit()?;
-        Ok(driver)
-    }
-
     pub fn run(mut self) {
         if let Err(error) = self.serve() {
             self.node.fail(error);
@@ -101,37 +91,39 @@ impl Driver {
     }
 
     fn serve(&mut self) -> Result<()> {
-        let (mut commands, mut notices, mut is_busy) = (Vec::new(), Vec::new(), false);
+        let (mut commands, mut notices, mut loans) = (Vec::new(), Vec::new(), Vec::new());
+        let round_seconds = metrics::histogram!("rangebase_raft_round_seconds");
         loop {
+            let is_busy = !self.to_propose.is_empty() || !self.to_lend.is_empty() || self.questions.are_due();
             self.host.wait(is_busy, &mut commands);
             for command in commands.drain(..) {
                 match command {
                     Command::Writes(submissions) => submissions.into_iter().for_each(|write| self.enqueue(write)),
-                    Command::Run(question) => question(self)?,
+                    Command::Applied(appliers) => appliers.into_iter().for_each(|applier| self.end_turn(applier)),
+                    Command::WriteLimits(limits) => self.throttle.set_limits(&limits, Instant::now()),
+                    Command::Run(action) => self.questions.push(Question::plain(action)),
+                    Command::Ask(question) => self.questions.push(question),
+                    Command::Stored(then) => self.end_storing(then)?,
                     Command::Stop => return Ok(()),
                 }
             }
+            self.answer_questions()?;
             self.propose_writes();
             self.host.advance(&mut notices);
-            is_busy = !notices.is_empty() && !self.to_propose.is_empty();
             for notice in notices.drain(..) {
                 self.attend(notice)?;
             }
-            is_busy |= self.apply_committed()?;
             if std::mem::replace(&mut self.tick, self.host.ticks()) != self.tick {
                 self.on_tick();
             }
+            self.lend_appliers(&mut loans);
+            round_seconds.record(self.host.woke_at().elapsed());
         }
     }
 
     fn attend(&mut self, notice: Notice) -> Result<()> {
         match notice {
-            Notice::Committed { group, entries, .. } => {
-                if let Some(replica) = self.replicas.get_mut(&group).filter(|replica| replica.applies()) {
-                    replica.backlog.extend(entries);
-                    self.wake(group);
-                }
-            }
+            Notice::Committed { group, .. } => self.wake(group),
             Notice::Leadership { group } => self.note_leadership(group),
             Notice::NeedsSnapshot { group, to } => drop(tokio::spawn(snapshot::send(self.node.clone(), group, to))),
             Notice::State { .. } => {}
@@ -144,7 +136,7 @@ impl Driver {
         let Some((replica, group)) = self.replicas.get_mut(&id).zip(self.host.group(id)) else { return };
         let leadership = Leadership { server_id: group.leader().map_or(0, |leader| leader.node), term: group.term() };
         let earlier = replica.live.leadership.send_replace(leadership);
-        replica.proposed.retain(|proposed| group.leads() && proposed.position.term == group.term());
+        replica.proposed.retain(|proposed| group.leads() && proposed.entry.position.term == group.term());
         replica.lost.clear();
         if group.leads() {
             replica.live.has_led.store(true, Relaxed);
@@ -158,6 +150,7 @@ impl Driver {
             replica.publish(&self.node.directory);
             self.node.news.notify_one();
         }
+        replica.note_queue(&mut self.to_propose);
     }
 
     fn on_tick(&mut self) {
@@ -169,11 +162,12 @@ impl Driver {
         let (mut changing, mut damaged) = (Vec::new(), Vec::new());
         for (&id, replica) in &mut self.replicas {
             replica.give_up_on_overdue(now);
+            replica.note_queue(&mut self.to_propose);
             damaged.extend(replica.live.found_damage.lock().is_some().then_some(id));
             if let Some(period) = period {
                 replica.live.traffic.update(&mut replica.rates, period);
             }
-            let state = &replica.machine.state;
+            let state = &replica.summary.state;
             if state.absorbing.is_some() || state.region.replicas.iter().any(|member| member.learner) {
                 changing.push(id);
             }
@@ -184,12 +178,17 @@ impl Driver {
             self.watch_learners(id);
             self.wake(id);
         }
+        self.throttle.refill(now);
+        self.to_lend.append(&mut self.postponed);
+        if period.is_some() {
+            self.publish_gauges();
+        }
     }
 
     /// Whichever replica leads the left region of a merge carries the merge on.
     fn coordinate_merge(&mut self, id: u64) {
         if let Some(replica) = self.replicas.get_mut(&id)
-            && replica.machine.state.absorbing.is_some()
+            && replica.summary.state.absorbing.is_some()
             && replica.coordinator.as_ref().is_none_or(|task| task.is_finished())
             && self.host.group(id).is_some_and(Group::is_settled)
         {
@@ -197,28 +196,31 @@ impl Driver {
         }
     }
 
-    /// Opens a replica to Raft and to readers.
-    fn start(&mut self, id: u64, preferred: bool) -> Result<()> {
+    /// Opens a replica to Raft and to readers. It needs its `log` unless it has run before.
+    fn start(&mut self, id: u64, preferred: bool, log: Option<LoadedLog>) -> Result<()> {
         let Some(replica) = self.replicas.get_mut(&id) else { return Ok(()) };
-        let machine = &replica.machine;
-        self.host.start_group(GroupSpec {
+        let summary = &replica.summary;
+        let spec = GroupSpec {
             id,
-            replica: machine.replica_id,
-            members: machine.members(),
-            epoch: machine.state.region.epoch,
-            applied: machine.applied(),
+            replica: summary.replica_id,
+            members: summary.members(),
+            epoch: summary.state.region.epoch,
+            applied: summary.progress.position(),
             lease: replica.live.lease.clone(),
             preferred,
-        })?;
+        };
+        self.host.start_loaded(spec, log)?;
         self.host.set_health(id, replica.health());
         replica.publish(&self.node.directory);
+        // It may have a mutation to finish.
+        self.wake(id);
         Ok(())
     }
 
     pub fn replica(&self, id: u64) -> Result<&Replica> {
         match self.replicas.get(&id) {
             None => Err(Error::new(Code::WrongServer, format!("this server has no replica of region {id}"))),
-            Some(replica) if replica.machine.installing.is_some() => {
+            Some(replica) if replica.summary.is_installing => {
                 Err(Error::unavailable(format!("region {id} is installing a snapshot")))
             }
             Some(replica) => Ok(replica),
@@ -232,7 +234,7 @@ impl Driver {
     }
 
     pub fn leaders(&self) -> impl Iterator<Item = &Replica> {
-        self.replicas.values().filter(|replica| self.host.group(replica.machine.id()).is_some_and(Group::is_settled))
+        self.replicas.values().filter(|replica| self.host.group(replica.summary.id()).is_some_and(Group::is_settled))
     }
 
     /// Whether this server leads a region that another could take over.
@@ -240,20 +242,24 @@ impl Driver {
         let is_heir = |server| server != self.node.id() && self.host.is_in_touch(server);
         self.replicas.iter().any(|(&id, replica)| {
             self.host.group(id).is_some_and(Group::leads)
-                && replica.machine.state.region.voters().any(|voter| is_heir(voter.server_id))
+                && replica.summary.state.region.voters().any(|voter| is_heir(voter.server_id))
         })
     }
 
     /// The list is stored, so that regions find each other after a restart with every master down.
     pub fn learn_servers(&mut self, servers: Vec<Server>) -> Result<()> {
-        servers.iter().for_each(|server| self.host.add_node(server.id, &server.address));
-        self.host.retain_nodes(|node| servers.iter().any(|server| server.id == node));
-        if self.node.addresses.replace(servers.clone()) {
-            let mut batch = self.node.store.batch();
-            batch.put_meta(&Record::Addresses.key(0), &AddressBook { servers }.encode_to_vec());
-            batch.commit()?;
-            self.node.store.barrier()?;
+        if self.link_servers(&servers) {
+            let mut records = Records::synced();
+            records.put(Record::Addresses, 0, &AddressBook { servers });
+            self.store_records(records, |_| Ok(()));
         }
         Ok(())
+    }
+
+    /// Returns whether the list is new.
+    fn link_servers(&mut self, servers: &[Server]) -> bool {
+        servers.iter().for_each(|server| self.host.add_node(server.id, &server.address));
+        self.host.retain_nodes(|node| servers.iter().any(|server| server.id == node));
+        self.node.addresses.replace(servers.to_vec())
     }
 }

@@ -2,12 +2,13 @@
 
 use super::Driver;
 use super::replica::{Proposed, Replica};
-use crate::data::{Reply, answer_if_misnamed, locate_write};
+use crate::apply::{Entry, Waiter};
+use crate::data::{Reply, is_misnamed, locate_write};
 use crate::wire::Command;
 use crate::wire::change::Kind;
 use crate::wire::command::Task;
 use prost::Message;
-use rangebase_proto::{Code, Durability, Error, Result, Write, response};
+use rangebase_proto::{Code, Durability, Error, Result, Write, level};
 use rangebase_replication::Proposal;
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
@@ -29,22 +30,37 @@ pub struct Submission {
     pub reply: Reply,
 }
 
+pub(super) struct Queued {
+    submission: Submission,
+    /// The applier has found its row readable.
+    is_screened: bool,
+}
+
+impl From<Submission> for Queued {
+    fn from(submission: Submission) -> Self {
+        Self { submission, is_screened: false }
+    }
+}
+
 impl Driver {
     pub(super) fn enqueue(&mut self, mut submission: Submission) {
-        let is_placed = |replica: &Replica| {
-            replica.machine.installing.is_none() && replica.machine.state.region.range_epoch == submission.range_epoch
+        let range_epoch = submission.range_epoch;
+        let is_placed = |replica: &&mut Replica| {
+            !replica.summary.is_installing && replica.summary.state.region.range_epoch == range_epoch
         };
-        if !self.replicas.get(&submission.region_id).is_some_and(is_placed) {
-            match locate_write(&self.node, submission.reply.table_id(), &submission.write) {
-                Ok((view, _)) => submission.region_id = view.region.id,
+        let replica = match self.replicas.get_mut(&submission.region_id).filter(is_placed) {
+            None => match locate_write(&self.node, submission.reply.table_id(), &submission.write) {
+                Ok((view, _)) => self.replicas.get_mut(&view.region.id),
                 Err(error) => return submission.reply.refuse(error),
+            },
+            placed => placed,
+        };
+        if let Some(replica) = replica {
+            replica.queue.push_back(submission.into());
+            // Otherwise the end of a turn has it looked at.
+            if replica.has_room_for_entry() {
+                replica.note_queue(&mut self.to_propose);
             }
-        }
-        if let Some(replica) = self.replicas.get_mut(&submission.region_id) {
-            if replica.queue.is_empty() && !self.to_propose.contains(&submission.region_id) {
-                self.to_propose.push(submission.region_id);
-            }
-            replica.queue.push_back(submission);
         }
     }
 
@@ -53,50 +69,61 @@ impl Driver {
             return;
         }
         let (clock, now) = (self.host.clock(), Instant::now());
-        let mut regions = std::mem::take(&mut self.to_propose);
-        regions.retain(|&id| {
+        while let Some(id) = self.to_propose.pop() {
             self.propose_queue(id, clock, now);
-            self.replicas.get(&id).is_some_and(|replica| !replica.queue.is_empty())
-        });
-        self.to_propose = regions;
+        }
+    }
+
+    /// Its entries name the feature level, which decides the rules by which they are applied.
+    fn command(&self, time_ms: i64) -> Command {
+        Command {
+            time_ms,
+            level: Some(self.node.level.in_force()).filter(|&level| level > level::FIRST),
+            ..Command::default()
+        }
     }
 
     fn propose_queue(&mut self, id: u64, clock: Option<i64>, now: Instant) {
-        let Some((replica, group)) = self.replicas.get_mut(&id).zip(self.host.group(id)) else { return };
+        let blank = self.command(clock.unwrap_or(0));
+        let Some(replica) = self.replicas.get_mut(&id) else { return };
+        replica.awaits_proposal = false;
+        let Some(group) = self.host.group(id) else { return };
+        let age = |queued: &Queued| queued.submission.reply.age(now);
         // A new leader counts as changing until it has applied the log that it inherited, which may hold a rename.
-        let is_open = group.is_open() && !group.is_changing() && !replica.machine.state.frozen && replica.applies();
-        let Some(time_ms) = clock.filter(|_| is_open) else {
+        let is_open = group.is_open() && !group.is_changing() && !replica.summary.state.frozen && replica.applies();
+        if !is_open || clock.is_none() {
             let is_led_elsewhere = !group.leads() && group.leader().is_some();
             let mut refusal = None;
-            while let Some(mut late) =
-                replica.queue.pop_front_if(|write| is_led_elsewhere || write.reply.age(now) > HOLD)
-            {
+            while let Some(mut late) = replica.queue.pop_front_if(|write| is_led_elsewhere || age(write) > HOLD) {
                 let refusal = refusal.get_or_insert_with(|| match is_open {
                     true => Error::new(Code::NotLeader, "the server's clock is far from the rest of the cluster's"),
                     false => replica.refusal(&self.node),
                 });
-                late.reply.refuse(refusal.clone());
+                late.submission.reply.refuse(refusal.clone());
             }
             return;
-        };
-        while let Some(mut late) = replica.queue.pop_front_if(|write| write.reply.age(now) > QUEUE_TIME) {
-            late.reply.refuse(Error::new(Code::Overloaded, format!("region {id} has more writes than it can take")));
         }
-        if replica.proposed.len() < ENTRIES_IN_FLIGHT {
-            replica.refuse_unreadable_writes(&self.node.store);
+        while let Some(mut late) = replica.queue.pop_front_if(|write| age(write) > QUEUE_TIME) {
+            let busy = Error::new(Code::Overloaded, format!("region {id} has more writes than it can take"));
+            late.submission.reply.refuse(busy);
         }
-        while replica.proposed.len() < ENTRIES_IN_FLIGHT && !replica.queue.is_empty() {
-            let (writes, replies) = take_entry(replica);
+        while replica.has_room_for_entry() && !replica.queue.is_empty() {
+            let (writes, replies) = replica.take_entry();
             if writes.is_empty() {
                 continue;
             }
-            let usual = replica.machine.state.schema.durability;
+            let usual = replica.summary.state.schema.durability;
             let is_lax = writes.iter().all(|write| write.durability.unwrap_or(usual) == Durability::Os as i32);
-            let command = Command { time_ms, writes, ..Command::default() };
-            let kind = if is_lax { Proposal::Unsynced } else { Proposal::Synced };
-            if let Some(position) = self.host.propose(id, command.encode_to_vec().into(), kind) {
-                replica.proposed.push_back(Proposed { position, at: now, command, replies, waiter: None });
+            let command = Command { writes, ..blank.clone() };
+            let (payload, kind) = (command.encode_to_vec(), if is_lax { Proposal::Unsynced } else { Proposal::Synced });
+            let payload_bytes = payload.len();
+            if let Some(position) = self.host.propose(id, payload.into(), kind) {
+                let entry = Entry::own(position, payload_bytes, command, replies, None);
+                replica.proposed.push_back(Proposed { entry, at: now });
             }
+        }
+        if !replica.to_screen.is_empty() {
+            self.wake(id);
         }
     }
 
@@ -108,7 +135,7 @@ impl Driver {
                 if self.host.group(id).is_some_and(|group| group.is_changing()) {
                     return Err(Error::unavailable(format!("region {id} is in the middle of another change")));
                 }
-                replica.machine.state.after(change, replica.machine.progress.time_ms)?;
+                replica.summary.state.after(change, replica.summary.progress.time_ms)?;
                 match change.kind {
                     Some(Kind::Members(_)) => Proposal::Membership,
                     // A new TTL counts from the entry's time.
@@ -118,22 +145,25 @@ impl Driver {
             }
             _ => Proposal::Synced,
         };
-        self.propose_command(id, Command { time_ms: clock.unwrap_or(0), task: Some(task), ..Command::default() }, kind)
+        self.propose_command(id, Command { task: Some(task), ..self.command(clock.unwrap_or(0)) }, kind)
     }
 
     /// Logs nothing but the leader's clock. `None` if the region's time has reached `goal_ms`, or the clock cannot
     /// move it on.
     pub fn propose_time(&mut self, id: u64, goal_ms: i64) -> Result<Option<oneshot::Receiver<Result<()>>>> {
-        let logged_ms = self.replica(id)?.machine.progress.time_ms;
+        let logged_ms = self.replica(id)?.summary.progress.time_ms;
         let Some(time_ms) = self.host.clock().filter(|&clock| logged_ms < clock.min(goal_ms)) else { return Ok(None) };
-        self.propose_command(id, Command { time_ms, ..Command::default() }, Proposal::Synced).map(Some)
+        self.propose_command(id, self.command(time_ms), Proposal::Synced).map(Some)
     }
 
     fn propose_command(&mut self, id: u64, command: Command, kind: Proposal) -> Result<oneshot::Receiver<Result<()>>> {
         let refusal = self.replica(id)?.refusal(&self.node);
-        let position = self.host.propose(id, command.encode_to_vec().into(), kind).ok_or(refusal)?;
-        let (waiter, applied) = oneshot::channel();
-        let proposed = Proposed { position, at: Instant::now(), command, replies: Vec::new(), waiter: Some(waiter) };
+        let payload = command.encode_to_vec();
+        let payload_bytes = payload.len();
+        let position = self.host.propose(id, payload.into(), kind).ok_or(refusal)?;
+        let (waiter, applied): (Waiter, _) = oneshot::channel();
+        let entry = Entry::own(position, payload_bytes, command, Vec::new(), Some(waiter));
+        let proposed = Proposed { entry, at: Instant::now() };
         if let Some(replica) = self.replicas.get_mut(&id) {
             replica.proposed.push_back(proposed);
         }
@@ -146,24 +176,54 @@ impl Driver {
     }
 }
 
-/// Answers, and leaves out, the writes that came by a name which the table does not have.
-fn take_entry(replica: &mut Replica) -> (Vec<Write>, Vec<Reply>) {
-    let (mut bytes, mut count) = (0, 0);
-    for submission in &replica.queue {
-        (bytes, count) = (bytes + submission.reply.cost(), count + 1);
-        if bytes >= ENTRY_BYTES {
-            break;
+impl Replica {
+    fn has_room_for_entry(&self) -> bool {
+        self.proposed.len() + self.own_entries_lent < ENTRIES_IN_FLIGHT
+    }
+
+    /// Has its queue looked at in this round, or the next.
+    pub(super) fn note_queue(&mut self, to_propose: &mut Vec<u64>) {
+        if !self.queue.is_empty() && !std::mem::replace(&mut self.awaits_proposal, true) {
+            to_propose.push(self.summary.id());
         }
     }
-    let (mut writes, mut replies) = (Vec::with_capacity(count), Vec::with_capacity(count));
-    for Submission { write, mut reply, .. } in replica.queue.drain(..count) {
-        match answer_if_misnamed(&replica.machine, &write, reply.table_name()) {
-            Some(outcome) => reply.send(outcome.map_or_else(response::Kind::Error, response::Kind::Write)),
-            None => {
-                writes.push(write);
-                replies.push(reply);
+
+    /// All the writes that wait for an entry, but for those that are away with the applier.
+    pub(super) fn take_queue(&mut self) -> Vec<Submission> {
+        let with_applier = self.applier.iter_mut().flat_map(|applier| applier.to_screen.drain(..));
+        with_applier
+            .chain(self.to_screen.drain(..))
+            .chain(self.queue.drain(..).map(|queued| queued.submission))
+            .collect()
+    }
+
+    pub(super) fn accept_screened(&mut self, screened: Vec<Submission>) {
+        screened
+            .into_iter()
+            .rev()
+            .for_each(|submission| self.queue.push_front(Queued { submission, is_screened: true }));
+    }
+
+    /// Leaves to the applier the writes that came by a name which the table does not have, and those that may meet
+    /// damage.
+    fn take_entry(&mut self) -> (Vec<Write>, Vec<Reply>) {
+        let (mut bytes, mut count) = (0, 0);
+        for queued in &self.queue {
+            (bytes, count) = (bytes + queued.submission.reply.cost(), count + 1);
+            if bytes >= ENTRY_BYTES {
+                break;
             }
         }
+        let (mut writes, mut replies) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        for Queued { submission, is_screened } in self.queue.drain(..count) {
+            let may_meet_damage = self.damage.is_some() && !is_screened;
+            if may_meet_damage || is_misnamed(&self.summary.state.schema, submission.reply.table_name()) {
+                self.to_screen.push(submission);
+            } else {
+                writes.push(submission.write);
+                replies.push(submission.reply);
+            }
+        }
+        (writes, replies)
     }
-    (writes, replies)
 }

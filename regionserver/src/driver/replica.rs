@@ -1,39 +1,45 @@
-//! What the driver keeps of one replica beside its state machine.
+//! What the driver keeps of one replica.
 
+use super::propose::Queued;
 use super::{Halt, Submission};
-use crate::data::Reply;
+use crate::apply::{Applier, Entry, Errand};
 use crate::directory::{Directory, Live, View};
 use crate::node::Node;
-use crate::region::{Machine, NEVER, waits_for_a_write};
+use crate::region::{Machine, NEVER, Summary, waits_for_a_write};
 use crate::traffic::Rates;
-use crate::wire::Command;
-use crate::wire::command::Task;
 use bytes::Bytes;
 use rangebase_proto::{Error, Result};
-use rangebase_replication::{LogEntry, LogPosition};
 use rangebase_storage::Table;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
-use tokio::sync::{OwnedRwLockReadGuard, oneshot};
+use tokio::sync::OwnedRwLockReadGuard;
 use tokio::task::JoinHandle;
 
-/// A caller waits this long for a proposal to be applied.
+/// A caller waits this long for the turn of its proposal to begin.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Replica {
-    pub machine: Machine,
+    pub summary: Summary,
+    /// `None` while another thread has it.
+    pub(super) applier: Option<Box<Applier>>,
     pub live: Arc<Live>,
     /// `None` until the replica is started.
     view: Option<Arc<View>>,
     /// Writes that wait for an entry.
-    pub(super) queue: VecDeque<Submission>,
+    pub(super) queue: VecDeque<Queued>,
     pub(super) proposed: VecDeque<Proposed>,
-    /// Committed, and not yet applied. A `held` entry comes before these.
-    pub(super) backlog: VecDeque<LogEntry>,
-    pub(super) held: Option<Held>,
-    pub(super) awaits_apply: bool,
+    /// Proposals that have gone on to the applier.
+    pub(super) own_entries_lent: usize,
+    pub(super) lent_bytes: usize,
+    /// These two wait for the applier's next turn.
+    pub(super) errands: Vec<Errand>,
+    pub(super) to_screen: Vec<Submission>,
+    /// Whether it is in the driver's lists: `to_propose`; `to_lend` or `postponed`; the questions.
+    pub(super) awaits_proposal: bool,
+    pub(super) is_woken: bool,
+    pub(super) awaits_change: bool,
+    pub(super) families: Families,
     pub(super) rates: Rates,
     pub(super) learners_in_step: usize,
     pub(super) coordinator: Option<JoinHandle<()>>,
@@ -48,32 +54,18 @@ pub struct Replica {
     pub may_lose_rows: bool,
 }
 
-pub(super) type Waiter = oneshot::Sender<Result<()>>;
-
-/// Dropping it tells its callers that the outcome is unknown.
 pub(super) struct Proposed {
-    pub position: LogPosition,
+    pub entry: Entry,
     pub at: Instant,
-    /// Kept so that the leader need not decode its own entry.
-    pub command: Command,
-    /// One for each write.
-    pub replies: Vec<Reply>,
-    pub waiter: Option<Waiter>,
 }
 
-/// An entry that is applied on its own, once all before it are in the store.
-pub(super) struct Held {
-    pub position: LogPosition,
-    pub time_ms: i64,
-    pub task: Task,
-    pub waiter: Option<Waiter>,
-    pub families: Families,
-}
-
-/// The column families for a new schema. Creating one is slow, so it is done off the driver's thread.
+/// The column families for the schema of the next entry. Creating one is slow, so no other change waits for that.
+#[derive(Default)]
 pub(super) enum Families {
+    #[default]
     Missing,
-    Coming,
+    /// For this version of the schema.
+    Coming(u64),
     Ready(Table, OwnedRwLockReadGuard<()>),
 }
 
@@ -88,18 +80,27 @@ pub struct Sizing {
 impl Replica {
     pub(super) fn new(machine: Machine) -> Self {
         let damage = machine.deferred_rows().next().map(|row| waits_for_a_write(&machine.state.schema.row_key(&row)));
+        let (summary, live) = (Summary::of(&machine), Arc::new(Live { next_expiry: NEVER.into(), ..Live::default() }));
+        let mut applier = Applier::new(machine, live.clone());
+        applier.publish();
         Self {
             damage,
             halt: None,
             may_lose_rows: false,
-            machine,
-            live: Arc::new(Live { next_expiry: NEVER.into(), ..Live::default() }),
+            summary,
+            applier: Some(applier),
+            live,
             view: None,
             queue: VecDeque::new(),
             proposed: VecDeque::new(),
-            backlog: VecDeque::new(),
-            held: None,
-            awaits_apply: false,
+            own_entries_lent: 0,
+            lent_bytes: 0,
+            errands: Vec::new(),
+            to_screen: Vec::new(),
+            awaits_proposal: false,
+            is_woken: false,
+            awaits_change: false,
+            families: Families::Missing,
             rates: Rates::default(),
             learners_in_step: 0,
             coordinator: None,
@@ -110,67 +111,54 @@ impl Replica {
     }
 
     pub fn view(&self) -> Result<Arc<View>> {
-        self.view.clone().ok_or_else(|| Error::unavailable(format!("region {} is starting", self.machine.id())))
+        self.view.clone().ok_or_else(|| Error::unavailable(format!("region {} is starting", self.summary.id())))
+    }
+
+    /// For a question that needs this region.
+    pub(super) fn take_applier(&mut self) -> Box<Applier> {
+        let mut applier = self.applier.take().expect("a question runs when the appliers that it needs are back");
+        self.to_screen.append(&mut applier.to_screen);
+        applier
     }
 
     pub(super) fn publish(&mut self, directory: &Directory) {
-        if self.machine.damage.emptied || self.machine.installing.is_some() {
-            return;
+        if !self.summary.is_emptied && !self.summary.is_installing {
+            self.view = Some(directory.publish(&self.summary.state, &self.summary.table, &self.live));
         }
-        self.publish_deferred();
-        self.publish_time();
-        self.publish_expiry();
-        self.view = Some(directory.publish(&self.machine.state, &self.machine.table, &self.live));
     }
 
     /// Must come before anything disturbs its cells.
     pub(super) fn withdraw(&mut self, directory: &Directory) {
         if self.view.take().is_some() {
-            directory.withdraw(&self.machine.state.region);
+            directory.withdraw(&self.summary.state.region);
         }
     }
 
-    /// Comes before the commit that defers a write, and after the one that applies it.
-    pub(super) fn publish_deferred(&self) {
-        *self.live.deferred_rows.write() = self.machine.deferred_rows().collect();
-    }
-
-    /// Comes before a commit, so that no reader judges new cells by an earlier time.
-    pub(super) fn publish_time(&self) {
-        self.live.time_ms.store(self.machine.progress.time_ms, SeqCst);
-    }
-
-    /// Comes after a commit, so that a sweep either sees the new cells or is followed by another.
-    pub(super) fn publish_expiry(&mut self) {
-        self.live.next_expiry.fetch_min(std::mem::replace(&mut self.machine.next_expiry, NEVER), SeqCst);
-        self.live.applied_time_ms.fetch_max(self.machine.progress.time_ms, SeqCst);
-    }
-
     pub(super) fn refusal(&self, node: &Node) -> Error {
-        node.addresses.not_leader(&self.machine.state.region, *self.live.leadership.borrow())
+        node.addresses.not_leader(&self.summary.state.region, *self.live.leadership.borrow())
     }
 
     /// The writes stay charged, as the log still holds them.
     pub(super) fn give_up_on_overdue(&mut self, now: Instant) {
         for proposed in self.proposed.iter_mut().take_while(|proposed| now > proposed.at + PATIENCE) {
-            proposed.waiter = None;
-            for reply in &mut proposed.replies {
-                reply.refuse(Error::unavailable(format!("region {} is slow to commit", self.machine.id())));
+            proposed.entry.waiter = None;
+            for reply in &mut proposed.entry.replies {
+                reply.refuse(Error::unavailable(format!("region {} is slow to commit", self.summary.id())));
             }
         }
     }
 
     /// No write was applied for so long, and none is on its way.
     pub fn is_idle_for(&self, time: Duration) -> bool {
-        self.proposed.is_empty() && self.written_at.elapsed() > time
+        self.proposed.is_empty() && self.own_entries_lent == 0 && self.written_at.elapsed() > time
     }
 
     pub fn is_oversized(&self) -> bool {
-        self.machine.bytes() > self.machine.state.schema.split_bytes
+        self.summary.bytes() > self.summary.state.schema.split_bytes
     }
 
     /// The survey, unless the region has outgrown it.
     pub fn recent_sizing(&self) -> Option<&Sizing> {
-        self.sizing.as_ref().filter(|sizing| sizing.bytes >= self.machine.bytes() / 4 * 3)
+        self.sizing.as_ref().filter(|sizing| sizing.bytes >= self.summary.bytes() / 4 * 3)
     }
 }

@@ -1,81 +1,95 @@
 //! Applies the entries that change a region itself. Each is durable before anything acts on it.
 
 use super::Driver;
-use super::replica::{Families, Held, Replica};
-use crate::region::Machine;
+use super::records::Records;
+use super::replica::{Families, Replica};
+use crate::apply::{Applier, Waiter};
+use crate::node::Node;
+use crate::region::{Machine, Record};
 use crate::wire::change::Kind;
-use crate::wire::command::Task;
 use crate::wire::{Change, RegionState};
 use rangebase_proto::Result;
 use rangebase_proto::cluster::Split;
-use rangebase_storage::Batch;
+use rangebase_replication::{LoadedLog, LogReader};
+use rangebase_storage::Table;
+use tokio::sync::OwnedRwLockReadGuard;
 
-const CHECKSUMS_KEPT: usize = 4;
+/// A change that the driver has decided on, with all that another thread needs to store it.
+struct Reshaping {
+    applier: Box<Applier>,
+    next: RegionState,
+    effect: Effect,
+    records: Records,
+    log: LogReader,
+}
+
+enum Effect {
+    None,
+    /// The right half, with the id of its replica here. Without one its cells are left over.
+    Split(Box<RegionState>, Option<u64>),
+    Schema(Table, OwnedRwLockReadGuard<()>),
+    Merge(Box<Applier>),
+}
+
+struct Reshaped {
+    applier: Box<Applier>,
+    right_half: Option<(Machine, LoadedLog)>,
+    absorbed: Option<u64>,
+    waiter: Option<Waiter>,
+    /// Keeps a new schema's families from being dropped before the driver knows that they are wanted.
+    _families: Option<OwnedRwLockReadGuard<()>>,
+}
 
 impl Driver {
-    /// Returns false if the region's held entry must wait. What it waits for then wakes the region.
-    pub(super) fn apply_held(&mut self, id: u64) -> Result<bool> {
-        let Some(replica) = self.replicas.get(&id) else { return Ok(false) };
-        let Some(held) = &replica.held else { return Ok(true) };
-        let now = replica.machine.time_at(held.time_ms);
-        let Task::Change(change) = held.task.clone() else { return self.pass_held(id, Ok(())) };
-        let next = match replica.machine.state.after(&change, now) {
-            Ok(next) => next,
-            Err(refusal) => return self.pass_held(id, Err(refusal)),
-        };
-        match (&change.kind, &held.families, &replica.machine.state.absorbing) {
-            (Some(Kind::Schema(_)), Families::Missing, _) => self.prepare_families(id, next),
-            (Some(Kind::Schema(_)), Families::Coming, _) => {}
-            (Some(Kind::CommitMerge(_)), _, Some(right)) => match self.replicas.get(&right.id) {
-                Some(local) if local.machine.installing.is_some() => {}
-                // A snapshot of the merged region takes the place of both.
-                Some(local) if local.machine.damage.emptied => self.empty_now(id)?,
-                Some(local) if local.machine.state.is_frozen_as(right) => return self.change(id, change, next),
-                _ => {
-                    tracing::warn!(region = id, "a replica lacks the neighbour that it must absorb, and is rebuilt");
-                    self.destroy(&[id])?;
-                }
-            },
-            _ => return self.change(id, change, next),
-        }
-        Ok(false)
+    /// The regions that [`Self::apply_change`] may touch.
+    pub(super) fn regions_of_change(&self, id: u64) -> Vec<u64> {
+        let right = self.replicas.get(&id).and_then(|replica| replica.summary.state.absorbing.as_ref());
+        [id].into_iter().chain(right.map(|right| right.id)).collect()
     }
 
-    /// Applies an entry that changes nothing: a refused change, or a checksum.
-    fn pass_held(&mut self, id: u64, outcome: Result<()>) -> Result<bool> {
-        let Some(replica) = self.replicas.get_mut(&id) else { return Ok(false) };
-        let Some(held) = replica.held.take() else { return Ok(true) };
-        replica.machine.enter(held.position, held.time_ms);
-        let mut batch = self.node.store.batch();
-        replica.machine.save_progress(&mut batch);
-        replica.publish_time();
-        batch.commit()?;
-        self.host.applied(id, held.position.index);
-        if let Task::Checksum(checksum_id) = held.task {
-            let (view, now, snapshot) = (replica.view()?, replica.machine.progress.time_ms, self.node.store.snapshot());
-            tokio::task::spawn_blocking(move || {
-                if let Ok(checksum) = view.vouch_for(view.table.checksum(&snapshot, view.range(), now)) {
-                    let mut checksums = view.live.checksums.lock();
-                    checksums.truncate(CHECKSUMS_KEPT - 1);
-                    checksums.push_front((checksum_id, checksum));
+    /// If the region's next entry is a change that must wait, what it waits for wakes the region.
+    pub(super) fn apply_change(&mut self, id: u64) -> Result<()> {
+        let Some(replica) = self.replicas.get_mut(&id) else { return Ok(()) };
+        replica.awaits_change = false;
+        let replica = &self.replicas[&id];
+        let applier = replica.applier.as_ref().filter(|_| replica.applies());
+        let Some((change, next)) = applier.and_then(|applier| applier.next_change()) else {
+            self.wake(id);
+            return Ok(());
+        };
+        let change = change.clone();
+        match (&change.kind, &replica.families, &replica.summary.state.absorbing) {
+            (Some(Kind::Schema(_)), Families::Coming(version), _) if *version == next.schema.version => {}
+            (Some(Kind::Schema(_)), Families::Ready(table, _), _) if table.schema().version == next.schema.version => {
+                self.change(id, change, next);
+            }
+            (Some(Kind::Schema(_)), ..) => self.prepare_families(id, next),
+            (Some(Kind::CommitMerge(_)), _, Some(right)) => match self.replicas.get(&right.id) {
+                Some(local) if local.summary.is_installing => {}
+                // A snapshot of the merged region takes the place of both.
+                Some(local) if local.summary.is_emptied => self.empty_now(id),
+                Some(local) if local.summary.state.is_frozen_as(right) => self.change(id, change, next),
+                _ => {
+                    tracing::warn!(region = id, "a replica lacks the neighbour that it must absorb, and is rebuilt");
+                    self.destroy(id);
                 }
-            });
+            },
+            _ => self.change(id, change, next),
         }
-        let _ = held.waiter.map(|waiter| waiter.send(outcome));
-        Ok(true)
+        Ok(())
     }
 
     fn prepare_families(&mut self, id: u64, next: RegionState) {
-        let Some(held) = self.replicas.get_mut(&id).and_then(|replica| replica.held.as_mut()) else { return };
-        held.families = Families::Coming;
-        let (node, position) = (self.node.clone(), held.position);
+        let (node, version) = (self.node.clone(), next.schema.version);
+        self.replicas.entry(id).and_modify(|replica| replica.families = Families::Coming(version));
         tokio::spawn(async move {
             let guard = node.families.clone().read_owned().await;
             let table = node.blocking(|node| node.store.table(next.schema, next.retention)).await;
             let deliver = move |driver: &mut Self| {
-                let held = driver.replicas.get_mut(&id).and_then(|replica| replica.held.as_mut());
-                if let Some(held) = held.filter(|held| held.position == position) {
-                    held.families = Families::Ready(table?, guard);
+                let waits =
+                    |replica: &&mut Replica| matches!(replica.families, Families::Coming(wanted) if wanted == version);
+                if let Some(replica) = driver.replicas.get_mut(&id).filter(waits) {
+                    replica.families = Families::Ready(table?, guard);
                     driver.wake(id);
                 }
                 Ok(())
@@ -84,79 +98,107 @@ impl Driver {
         });
     }
 
-    fn change(&mut self, id: u64, change: Change, next: RegionState) -> Result<bool> {
-        let node = self.node.clone();
-        let Some(mut replica) = self.replicas.remove(&id) else { return Ok(false) };
-        let Some(Held { position, time_ms, waiter, families, .. }) = replica.held.take() else { return Ok(false) };
-        let machine = &mut replica.machine;
-        machine.enter(position, time_ms);
-        let before = std::mem::replace(&mut machine.state, next);
-        let (mut batch, mut child, mut absorbed, mut queue) = (node.store.batch(), None, None, Vec::new());
-        match (&change.kind, &families, &before.absorbing) {
-            (Some(Kind::Split(split)), ..) => child = self.split(machine, &before, split, &mut batch),
-            (Some(Kind::Schema(_)), Families::Ready(table, _guard), _) => {
-                machine.table = table.clone();
-                machine.note_new_schema(&before.schema);
-            }
+    /// The driver goes on with the region as it was, until the change is stored.
+    fn change(&mut self, id: u64, change: Change, next: RegionState) {
+        let mut records = Records::synced();
+        let replica = self.replicas.get_mut(&id).expect("it has a change");
+        let (applier, families) = (replica.take_applier(), std::mem::take(&mut replica.families));
+        let effect = match (&change.kind, families, &applier.machine.state.absorbing) {
+            (Some(Kind::Split(split)), ..) => self.plan_split(&applier.machine, split, &mut records),
+            (Some(Kind::Schema(_)), Families::Ready(table, guard), _) => Effect::Schema(table, guard),
             (Some(Kind::CommitMerge(_)), _, Some(right)) => {
-                if let Some(right) = self.bury(right.id, &mut batch) {
-                    absorbed = Some(right.machine.id());
-                    queue.extend(right.queue);
-                    replica.damage = replica.damage.take().or(right.damage);
-                    replica.written_at = replica.written_at.max(right.written_at);
-                    machine.absorb(right.machine, &node.store)?;
-                }
+                let right = self.replicas.get_mut(&right.id).expect("it is frozen here");
+                records.put(Record::Tombstone, right.summary.id(), &right.summary.replica_id);
+                Effect::Merge(right.take_applier())
             }
-            _ => {}
-        }
-        machine.save(&mut batch);
-        batch.commit()?;
-        node.store.barrier()?;
+            _ => Effect::None,
+        };
+        let reshaping = Reshaping { applier, next, effect, records, log: self.host.log_reader() };
+        self.store(|node| reshaping.store(node), Self::finish_change);
+    }
 
-        self.host.set_members(id, machine.members(), machine.state.region.epoch)?;
-        if machine.range() != before.region.range() {
+    fn plan_split(&mut self, whole: &Machine, split: &Split, records: &mut Records) -> Effect {
+        let place = whole.state.region.replicas.iter().position(|member| member.id == whole.replica_id);
+        let (right, id) = (whole.state.split_off(split), split.new_region_id);
+        let is_wanted = |replica_id: &u64| !self.is_buried(id, *replica_id) && !self.replicas.contains_key(&id);
+        let replica_id = place.map(|place| split.new_replica_ids[place]).filter(is_wanted);
+        if replica_id.is_none() {
+            self.leave_over(&right.schema, right.region.range().clone(), records);
+        }
+        Effect::Split(Box::new(right), replica_id)
+    }
+
+    fn finish_change(&mut self, Reshaped { applier, right_half, absorbed, waiter, _families }: Reshaped) -> Result<()> {
+        let (id, directory, mut queue) = (applier.machine.id(), &self.node.clone().directory, Vec::new());
+        let range_before = self.replicas[&id].summary.range().clone();
+        let mut absorbed = absorbed.and_then(|right| self.replicas.remove(&right));
+        self.take_changed(applier);
+        let replica = self.replicas.get_mut(&id).expect("its applier has just returned");
+        self.host.set_members(id, replica.summary.members(), replica.summary.state.region.epoch)?;
+        if let Some(right) = &mut absorbed {
+            right.withdraw(directory);
+            self.tombstones.insert(right.summary.id(), right.summary.replica_id);
+            self.host.remove_group(right.summary.id());
+            queue.extend(right.take_queue());
+            replica.damage = replica.damage.take().or(right.damage.take());
+            replica.written_at = replica.written_at.max(right.written_at);
+        }
+        if *replica.summary.range() != range_before {
             replica.sizing = None;
             replica.live.traffic.forget_keys();
-            queue.extend(replica.queue.drain(..));
-        }
-        if let Some(right_id) = absorbed {
-            self.host.remove_group(right_id);
+            queue.extend(replica.take_queue());
         }
         // The right half comes first, so that no row is without a region for a moment.
-        if let Some(child) = child.map(Replica::new) {
-            let child_id = child.machine.id();
+        if let Some((child, log)) = right_half.map(|(machine, log)| (Replica::new(machine), log)) {
+            let child_id = child.summary.id();
             child.live.lease.inherit_staleness(&replica.live.lease);
             replica.live.lease.invalidate_reads();
             self.replicas.insert(child_id, child);
-            self.start(child_id, self.host.group(id).is_some_and(|group| group.leads()))?;
+            self.start(child_id, self.host.group(id).is_some_and(|group| group.leads()), Some(log))?;
         }
-        replica.publish(&node.directory);
-        self.replicas.insert(id, replica);
-        self.host.applied(id, position.index);
+        let replica = self.replicas.get_mut(&id).expect("its applier has just returned");
+        replica.publish(directory);
+        self.host.applied(id, replica.summary.progress.index);
         self.announce_health(id);
         self.requeue(queue);
         self.coordinate_merge(id);
         let _ = waiter.map(|waiter| waiter.send(Ok(())));
-        node.garbage.notify_one();
-        Ok(true)
+        self.node.garbage.notify_one();
+        Ok(())
     }
+}
 
-    /// `None` if this server is to have no replica of the right half, whose cells are then left over.
-    fn split(
-        &mut self,
-        left: &mut Machine,
-        whole: &RegionState,
-        split: &Split,
-        batch: &mut Batch<'_>,
-    ) -> Option<Machine> {
-        let place = whole.region.replicas.iter().position(|member| member.id == left.replica_id);
-        let replica_id = place.map_or(0, |place| split.new_replica_ids[place]);
-        let mut right = left.split_off(replica_id, whole.split_off(split));
-        if place.is_none() || self.is_buried(right.id(), replica_id) || self.replicas.contains_key(&right.id()) {
-            self.leave_over(&right.state.schema, right.range().clone(), batch);
-            return None;
+impl Reshaping {
+    /// Blocks.
+    fn store(self, node: &Node) -> Result<Reshaped> {
+        let Self { mut applier, next, effect, records, log } = self;
+        let mut batch = node.store.batch();
+        let waiter = applier.enter_change(&mut batch)?;
+        let machine = &mut applier.machine;
+        let before = std::mem::replace(&mut machine.state, next);
+        let (mut right_half, mut absorbed, mut _families) = (None, None, None);
+        match effect {
+            Effect::None => {}
+            Effect::Split(state, replica_id) => {
+                let mut right = machine.split_off(replica_id.unwrap_or(0), *state)?;
+                if let Some(replica_id) = replica_id {
+                    right.save(&mut batch);
+                    let log = log.load(replica_id, right.progress.index)?;
+                    right_half = Some((right, log));
+                }
+            }
+            Effect::Schema(table, guard) => {
+                (machine.table, _families) = (table, Some(guard));
+                machine.note_new_schema(&before.schema);
+            }
+            Effect::Merge(mut right) => {
+                right.machine.erase(&mut batch)?;
+                absorbed = Some(right.machine.id());
+                machine.absorb(right.machine)?;
+            }
         }
-        right.save(batch);
-        Some(right)
+        machine.save(&mut batch);
+        records.commit(batch, &node.store)?;
+        Ok(Reshaped { applier, right_half, absorbed, waiter, _families })
     }
 }

@@ -1,12 +1,13 @@
 //! The driver's steps in writing replicas anew from their own cells. [`crate::repair::rewrite`] leads through them.
 
+use super::records::Records;
 use super::{Driver, Halt};
+use crate::apply::Applier;
 use crate::directory::View;
 use crate::node::Node;
-use crate::region::{Machine, Record};
-use prost::Message;
-use rangebase_proto::{Error, KeyRange, Result};
-use rangebase_storage::{Snapshot, SsTable};
+use crate::region::{Machine, Record, Summary};
+use rangebase_proto::{Error, KeyRange, Region, Result};
+use rangebase_storage::SsTable;
 use std::sync::Arc;
 
 /// Some of one table's rows, whose replicas here are all written anew or emptied.
@@ -27,12 +28,12 @@ pub struct Kept {
 }
 
 impl Rewrite {
-    pub fn covers(&self, machine: &Machine) -> bool {
-        machine.state.region.table_id == self.table_id && machine.range().overlaps(&self.rows)
+    fn covers(&self, region: &Region) -> bool {
+        region.table_id == self.table_id && region.range().overlaps(&self.rows)
     }
 
-    fn gives_up(&self, machine: &Machine) -> bool {
-        machine.damage.emptied || self.replaceable.contains(&(machine.id(), machine.range().clone()))
+    fn gives_up(&self, summary: &Summary) -> bool {
+        summary.is_emptied || self.replaceable.contains(&(summary.id(), summary.range().clone()))
     }
 }
 
@@ -41,22 +42,27 @@ fn has_changed() -> Error {
 }
 
 impl Driver {
-    fn covered(&self, rewrite: &Rewrite) -> Result<Vec<u64>> {
-        let covered = self.machines().filter(|machine| rewrite.covers(machine));
-        covered.map(|machine| machine.installing.is_none().then(|| machine.id()).ok_or_else(has_changed)).collect()
+    /// Each of its steps needs these.
+    pub fn regions_of_rewrite(&self, rewrite: &Rewrite) -> Vec<u64> {
+        self.summaries().filter(|summary| rewrite.covers(&summary.state.region)).map(Summary::id).collect()
     }
 
-    /// Halts the replicas whose cells are kept, so that the snapshot stays what they hold.
-    pub fn halt_for_rewrite(&mut self, rewrite: &Rewrite) -> Result<(Vec<Kept>, Snapshot)> {
+    fn covered(&self, rewrite: &Rewrite) -> Result<Vec<u64>> {
+        let covered = self.regions_of_rewrite(rewrite);
+        if covered.iter().any(|id| self.replicas[id].summary.is_installing) { Err(has_changed()) } else { Ok(covered) }
+    }
+
+    /// Halts the replicas whose cells are kept, so that any later snapshot of the store shows what they hold.
+    pub fn halt_for_rewrite(&mut self, rewrite: &Rewrite) -> Result<Vec<Kept>> {
         let mut kept = Vec::new();
         for id in self.covered(rewrite)? {
             let replica = &self.replicas[&id];
-            if !rewrite.gives_up(&replica.machine) {
+            if !rewrite.gives_up(&replica.summary) {
                 kept.push(Kept { view: replica.view()?, may_lose_rows: replica.may_lose_rows });
             }
         }
         kept.iter().for_each(|kept| self.halt(kept.view.region.id, Halt::Rewrite));
-        Ok((kept, self.node.store.snapshot()))
+        Ok(kept)
     }
 
     /// Records the intent, from which a restart finishes the job. `exported` gives each kept replica's folder.
@@ -65,36 +71,46 @@ impl Driver {
         let covered = self.covered(rewrite)?;
         let is_ready = |id: &u64| match folder_of(*id) {
             Some(_) => self.replicas[id].halt == Some(Halt::Rewrite),
-            None => rewrite.gives_up(&self.replicas[id].machine),
+            None => rewrite.gives_up(&self.replicas[id].summary),
         };
         if !covered.iter().all(is_ready) || !exported.iter().all(|(id, _)| covered.contains(id)) {
             return Err(has_changed());
         }
-        let node = self.node.clone();
-        let mut batch = node.store.batch();
+        let mut records = Records::default();
         for id in covered {
             match self.replicas.get_mut(&id).zip(folder_of(id)) {
                 Some((replica, folder)) => {
-                    replica.withdraw(&node.directory);
-                    replica.machine.installing = Some(folder);
-                    replica.machine.save(&mut batch);
+                    replica.withdraw(&self.node.directory);
+                    replica.summary.is_installing = true;
+                    let mut applier = replica.take_applier();
+                    applier.machine.installing = Some(folder);
+                    records.saved.push(applier);
                 }
-                None => self.empty(id, &mut batch),
+                None => self.empty(id, &mut records),
             }
         }
         if let Some(file) = &rewrite.bad_file {
-            batch.put_meta(&Record::Discard.key(0), &file.encode_to_vec());
+            records.put(Record::Discard, 0, file);
         }
-        batch.commit()
+        self.store_records(records, |_| Ok(()));
+        Ok(())
     }
 
     /// The bad file may have taken its family along, which the caller has made anew.
     pub fn reopen_tables(&mut self, rewrite: &Rewrite) -> Result<()> {
-        for replica in self.replicas.values_mut().filter(|replica| rewrite.covers(&replica.machine)) {
-            let state = &replica.machine.state;
-            replica.machine.table = self.node.store.table(state.schema.clone(), state.retention.clone())?;
-        }
-        forget_discard(&self.node)
+        let covered = self.replicas.values_mut().filter(|replica| rewrite.covers(&replica.summary.state.region));
+        let mut appliers: Vec<Box<Applier>> = covered.map(|replica| replica.take_applier()).collect();
+        let reopen = move |node: &Node| {
+            for Machine { state, table, .. } in appliers.iter_mut().map(|applier| &mut applier.machine) {
+                *table = node.store.table(state.schema.clone(), state.retention.clone())?;
+            }
+            forget_discard(node).map(|()| appliers)
+        };
+        self.store(reopen, |driver, appliers| {
+            appliers.into_iter().for_each(|applier| driver.take_changed(applier));
+            Ok(())
+        });
+        Ok(())
     }
 }
 
@@ -111,8 +127,9 @@ pub fn finish_discard(node: &Node) -> Result<()> {
     let rewrite =
         Rewrite { table_id: file.table_id, rows: file.rows_lost_with_it(), bad_file: None, replaceable: Vec::new() };
     // A release that knows no such record may have run meanwhile, and finished the installs.
-    let needs_it =
-        |machine: &Machine| rewrite.covers(machine) && machine.installing.is_none() && !machine.damage.emptied;
+    let needs_it = |machine: &Machine| {
+        rewrite.covers(&machine.state.region) && machine.installing.is_none() && !machine.damage.emptied
+    };
     if !Machine::load_all(&node.store)?.iter().any(needs_it) {
         node.store.discard(&file)?;
     }

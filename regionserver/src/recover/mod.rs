@@ -129,13 +129,13 @@ fn keep_sole_voters(
     let mut buried: HashMap<u64, u64> =
         shared.iter().filter_map(|region| Some((region.id, region.replica_on(server_id)?.id))).collect();
     let (mut outdated, mut kept) = (HashMap::<_, _>::from_iter(outdated), Vec::new());
-    for machine in machines {
+    for mut machine in machines {
         let rows_elsewhere = outdated.remove(&machine.id());
         if rows_elsewhere.is_none() && machine.is_sole_voter() {
             kept.push(machine);
             continue;
         }
-        machine.erase(batch);
+        machine.erase(batch)?;
         for range in rows_elsewhere.unwrap_or_else(|| vec![machine.range().clone()]) {
             leave_over(batch, &machine.state.schema, range);
         }
@@ -171,7 +171,8 @@ fn adopt(store: &Store, region: &Region, schema: &TableSchema, machines: &[Machi
     let time_ms = earlier().map(|machine| machine.progress.time_ms).max().unwrap_or_default();
     let table = store.table(state.schema.clone(), state.retention.clone())?;
     let progress = Progress { index, term, time_ms, may_expire: true, ..Progress::default() };
-    let mut machine = Machine::new(replica_id, state, table, progress, Receipts::default());
+    let receipts = Receipts::received(store, region.id, progress.receipts, Vec::new())?;
+    let mut machine = Machine::new(replica_id, state, table, progress, receipts);
     machine.doubt_size();
     Ok(machine)
 }

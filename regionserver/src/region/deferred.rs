@@ -5,12 +5,16 @@
 //! in order, and applies them if their rows become readable. Until then these rows answer nothing.
 
 use super::receipts::Precedent;
+use super::steps::Unfinished;
 use super::{Machine, Outcome};
-use crate::wire::DeferredWrite;
+use crate::wire::{DeferredWrite, Remainder};
 use bytes::Bytes;
 use rangebase_proto::write::Kind;
-use rangebase_proto::{Code, Error, Result, Write, text};
+use rangebase_proto::{Code, Error, Result, Write, level, text};
 use rangebase_storage::{Batch, Store};
+
+/// How much of a mutation is rehearsed, and how much a step of a deferred one takes.
+const STEP_BYTES: usize = 4 << 20;
 
 impl Machine {
     /// The placement keys of the rows with a deferred write.
@@ -19,60 +23,90 @@ impl Machine {
     }
 
     /// The row of a write that cannot be applied now, and why.
-    pub fn obstacle(&self, store: &Store, write: &Write) -> Result<Option<(Bytes, Error)>> {
+    pub fn obstacle(&self, store: &Store, write: &Write, level: u32) -> Result<Option<(Bytes, Error)>> {
         let Some(Kind::Mutation(mutation)) = &write.kind else { return Ok(None) };
         let row = self.state.schema.placement_key(&mutation.row);
         if self.deferred_rows().any(|deferred| deferred == row) {
             return Ok(Some((row, waits_for_a_write(&mutation.row))));
         }
         let mut batch = store.batch();
+        batch.begin_entry(level, 0);
+        if level >= level::BOUNDED_APPLY {
+            batch.allow_steps(STEP_BYTES);
+        }
         match batch.mutate(&self.table, mutation, self.progress.time_ms).and_then(|_| batch.rehearse()) {
             Err(error) if error.code() == Code::Corruption => Ok(Some((row, error))),
             rehearsed => rehearsed.map(|()| None),
         }
     }
 
-    /// As [`Self::apply_writes`], but it defers those that meet an obstacle.
-    pub fn apply_or_defer(
-        &mut self,
-        store: &Store,
-        batch: &mut Batch<'_>,
-        writes: &[Write],
-        mut answer: impl FnMut(Outcome),
-    ) -> Result<()> {
-        let before = self.damage.deferred.clone();
-        for write in writes {
-            let is_new = write.id.is_none_or(|id| self.receipts.look_up(&id) == Precedent::None);
-            let takes_effect = is_new && self.check(write).is_ok();
-            if let Some((row, cause)) = if takes_effect { self.obstacle(store, write)? } else { None } {
-                let is_repeat = |deferred: &DeferredWrite| is_same(&deferred.write, write);
-                if !self.damage.deferred.iter().any(is_repeat) {
-                    let (time_ms, write) = (self.progress.time_ms, write.clone());
-                    self.damage.deferred.push(DeferredWrite { time_ms, row, write });
-                }
-                let message = format!("the write takes effect if its row becomes readable: {cause}");
-                answer(Err(Error::new(Code::OutcomeUnknown, message)));
-                continue;
-            }
-            if let Some(Kind::DeleteRange(range)) = write.kind.as_ref().filter(|_| takes_effect) {
-                self.damage.deferred.retain(|deferred| !range.contains(&deferred.row));
-            }
-            self.apply_writes(batch, std::slice::from_ref(write), &mut answer)?;
+    /// As [`Self::apply_once`], but it defers a write that meets an obstacle.
+    pub fn apply_or_defer(&mut self, store: &Store, batch: &mut Batch<'_>, write: &Write) -> Result<Outcome> {
+        let is_new = write.id.map_or(Ok(Precedent::None), |id| self.receipts.look_up(&id))? == Precedent::None;
+        if !is_new || self.check(write).is_err() {
+            return self.apply_once(batch, write);
         }
-        if self.damage.deferred != before {
+        let (level, _) = batch.entry();
+        if let Some((row, cause)) = self.obstacle(store, write, level)? {
+            if !self.damage.deferred.iter().any(|deferred| is_same(&deferred.write, write)) {
+                let (time_ms, write, level) =
+                    (self.progress.time_ms, write.clone(), (level > level::FIRST).then_some(level));
+                self.damage.deferred.push(DeferredWrite { time_ms, row, write, level, place: None });
+                self.save(batch);
+            }
+            let message = format!("the write takes effect if its row becomes readable: {cause}");
+            return Ok(Err(Error::new(Code::OutcomeUnknown, message)));
+        }
+        if let Some(Kind::DeleteRange(range)) = &write.kind
+            && self.damage.deferred.extract_if(.., |deferred| range.contains(&deferred.row)).count() > 0
+        {
             self.save(batch);
         }
-        Ok(())
+        self.apply_once(batch, write)
     }
 
-    /// Applies every deferred write, at the time of its entry.
-    pub fn apply_deferred(&mut self, batch: &mut Batch<'_>) -> Result<()> {
-        for DeferredWrite { time_ms, write, .. } in std::mem::take(&mut self.damage.deferred) {
-            if let (Ok(result), Some(id)) = (self.apply_write(batch, &write, time_ms)?, write.id) {
-                self.receipts.record(&id, &result);
-            }
-        }
+    /// Sets aside the unfinished mutation, whose further steps may meet the damage.
+    pub fn defer_unfinished(&mut self, batch: &mut Batch<'_>) {
+        let Some(Unfinished { mutation, remainder: Remainder { time_ms, level, place } }) = self.end_steps(batch)
+        else {
+            return;
+        };
+        let row = self.state.schema.placement_key(&mutation.row);
+        let write = Write { kind: Some(Kind::Mutation(mutation)), ..Write::default() };
+        // Any other deferred write to this row is a later one.
+        self.damage.deferred.insert(0, DeferredWrite { time_ms, row, write, level: Some(level), place: Some(place) });
         self.save(batch);
+    }
+
+    /// Applies every deferred write, at the time of its entry. Their rows answer nothing until the last has ended, so
+    /// each may take several batches. After an error, [`Self::reload`] must follow.
+    pub fn apply_deferred(&mut self, store: &Store, may_step: bool) -> Result<()> {
+        assert!(self.unfinished.is_none(), "deferred writes wait for the mutation in hand");
+        while !self.damage.deferred.is_empty() {
+            let DeferredWrite { time_ms, row: _, write, level, place } = self.damage.deferred.remove(0);
+            let (mut batch, level) = (store.batch(), level.unwrap_or(level::FIRST));
+            batch.begin_entry(level, 0);
+            if may_step {
+                batch.allow_steps(STEP_BYTES);
+            }
+            match (place, write.kind.clone()) {
+                (Some(place), Some(Kind::Mutation(mutation))) => {
+                    self.begin_steps(
+                        &mut batch,
+                        Unfinished { mutation, remainder: Remainder { time_ms, level, place } },
+                    );
+                    self.step(&mut batch)?;
+                }
+                _ => {
+                    if let (Ok(result), Some(id)) = (self.apply_write(&mut batch, &write, time_ms)?, write.id) {
+                        self.receipts.record(&id, &result)?;
+                    }
+                }
+            }
+            self.defer_unfinished(&mut batch);
+            self.save(&mut batch);
+            batch.commit()?;
+        }
         Ok(())
     }
 }

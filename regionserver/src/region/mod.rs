@@ -5,19 +5,23 @@ mod deferred;
 mod entry;
 mod receipts;
 mod records;
+mod steps;
+mod summary;
 mod writes;
 
 pub use deferred::waits_for_a_write;
-pub use receipts::Receipts;
+pub use receipts::{ReceiptCharge, ReceiptMemory, Receipts};
 pub use records::{ANY_REGION, Record, damaged};
-pub use writes::Outcome;
+pub use summary::Summary;
+pub use writes::{Outcome, mutation_of};
 
-use crate::wire::{Damage, Manifest, Measurement, Progress, RegionState, StoredReplica};
+use crate::wire::{Damage, Manifest, Measurement, PartialEntry, Progress, RegionState, StoredReplica};
 use prost::Message;
 use rangebase_proto::{FamilySchema, KeyRange, Result, TableSchema};
-use rangebase_replication::{LogPosition, Member};
+use rangebase_replication::LogPosition;
 use rangebase_storage::{Batch, Store, Table};
 use std::collections::HashMap;
+use steps::Unfinished;
 
 /// Where the log of a new region starts. Not 0, so that a replica that lacks the start gets a snapshot.
 pub const FIRST_POSITION: LogPosition = LogPosition { index: 1, term: 1 };
@@ -25,6 +29,7 @@ pub const NEVER: i64 = i64::MAX;
 /// See [`StoredReplica::damage`].
 const NO_FOLDER: &str = "damaged";
 
+/// One replica's state machine. It is a plain value: the driver lends it to the thread that applies its entries.
 pub struct Machine {
     pub replica_id: u64,
     pub state: RegionState,
@@ -36,43 +41,43 @@ pub struct Machine {
     pub damage: Damage,
     /// The first death among the cells written since this was last taken.
     pub next_expiry: i64,
+    /// The entry after `progress`, if some of it is applied.
+    partial: Option<PartialEntry>,
+    pub unfinished: Option<Unfinished>,
 }
 
 impl Machine {
     pub fn new(replica_id: u64, state: RegionState, table: Table, progress: Progress, receipts: Receipts) -> Self {
         let next_expiry = if progress.may_expire { 0 } else { NEVER };
-        Self { replica_id, state, table, progress, receipts, installing: None, damage: Damage::default(), next_expiry }
+        let (installing, damage, partial, unfinished) = Default::default();
+        Self { replica_id, state, table, progress, receipts, installing, damage, next_expiry, partial, unfinished }
     }
 
     pub fn load_all(store: &Store) -> Result<Vec<Self>> {
         let mut progress: HashMap<u64, Progress> = Record::Progress.load(store)?.into_iter().collect();
-        let mut chunks = HashMap::<u64, Vec<_>>::new();
-        for (id, chunk) in Record::Receipts.load(store)? {
-            chunks.entry(id).or_default().push(chunk);
-        }
         let load = |(id, StoredReplica { state, replica_id, installing, damage })| {
             let progress = progress.remove(&id).ok_or_else(|| damaged("region, without its log position"))?;
-            let receipts = Receipts::new(progress.receipts, chunks.remove(&id).unwrap_or_default());
+            let receipts = Receipts::load(store, id, progress.receipts)?;
             let table = store.table(state.schema.clone(), state.retention.clone())?;
             let (installing, damage) = (installing.filter(|folder| folder != NO_FOLDER), damage.unwrap_or_default());
-            Ok(Self { installing, damage, ..Self::new(replica_id, state, table, progress, receipts) })
+            let mut machine = Self { installing, damage, ..Self::new(replica_id, state, table, progress, receipts) };
+            machine.load_steps(store).map(|()| machine)
         };
         Record::Replica.load(store)?.into_iter().map(load).collect()
     }
 
     /// Takes back what entries did in a batch that was never committed. No such entry changes `state`.
     pub fn reload(&mut self, store: &Store) -> Result<()> {
-        let stored = Record::Replica.load_of::<StoredReplica>(self.id(), store)?.next();
-        let progress = Record::Progress.load_of::<Progress>(self.id(), store)?.next();
+        let stored = Record::Replica.get::<StoredReplica>(self.id(), store)?;
+        let progress = Record::Progress.get::<Progress>(self.id(), store)?;
         let (stored, progress) = stored.zip(progress).ok_or_else(|| damaged("region, without its records"))?;
-        self.receipts = Receipts::new(progress.receipts, Record::Receipts.load_of(self.id(), store)?);
+        self.receipts = Receipts::load(store, self.id(), progress.receipts)?;
         (self.progress, self.damage) = (progress, stored.damage.unwrap_or_default());
-        Ok(())
+        self.load_steps(store)
     }
 
-    /// No other replica is known to hold its acknowledged writes.
     pub fn is_sole_voter(&self) -> bool {
-        self.state.region.voters().all(|voter| voter.id == self.replica_id)
+        self.state.is_sole_voter(self.replica_id)
     }
 
     pub fn id(&self) -> u64 {
@@ -87,31 +92,27 @@ impl Machine {
         self.progress.position()
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.progress.bytes.max(0) as u64
-    }
-
-    pub fn members(&self) -> Vec<Member> {
-        let replicas = self.state.region.replicas.iter();
-        replicas.map(|replica| Member { id: replica.id, node: replica.server_id, learner: replica.learner }).collect()
-    }
-
     pub fn manifest(&self, cluster_id: u64, replica_id: u64) -> Manifest {
         let progress = Progress { receipts: self.receipts.clock, ..self.progress };
         Manifest { cluster_id, replica_id, state: self.state.clone(), progress }
     }
 
-    /// The region's time at an entry with this stamp. A frozen region's stands still: its replicas are absorbed at
-    /// different places in its log, and must hand over the same state.
     pub fn time_at(&self, stamp_ms: i64) -> i64 {
-        if self.state.frozen { self.progress.time_ms } else { self.progress.time_ms.max(stamp_ms) }
+        self.state.time_at(&self.progress, stamp_ms)
     }
 
-    /// Comes first for every entry.
-    pub fn enter(&mut self, position: LogPosition, stamp_ms: i64) {
+    /// Comes first for every entry. Repeating it changes nothing.
+    pub fn advance_time(&mut self, stamp_ms: i64) -> Result<()> {
         let now = self.time_at(stamp_ms);
-        self.receipts.advance(now - self.progress.time_ms);
-        (self.progress.index, self.progress.term, self.progress.time_ms) = (position.index, position.term, now);
+        self.receipts.advance(now - std::mem::replace(&mut self.progress.time_ms, now))
+    }
+
+    /// Comes after an entry's writes, and before its task.
+    pub fn finish_entry(&mut self, batch: &mut Batch<'_>, position: LogPosition) {
+        assert_eq!(position.index, self.progress.index + 1, "entries are applied in order");
+        assert!(self.unfinished.is_none(), "an entry ends after its last step");
+        self.set_partial(batch, None);
+        (self.progress.index, self.progress.term) = (position.index, position.term);
     }
 
     pub fn sweep(&mut self, batch: &mut Batch<'_>, places: &[u8]) -> Result<()> {
@@ -147,46 +148,50 @@ impl Machine {
     }
 
     /// Gives half of its size and all of its receipts to the right half of a split.
-    pub fn split_off(&mut self, replica_id: u64, state: RegionState) -> Self {
+    pub fn split_off(&mut self, replica_id: u64, state: RegionState) -> Result<Self> {
         self.progress.bytes /= 2;
         self.doubt_size();
         let LogPosition { index, term } = FIRST_POSITION;
         let progress = Progress { index, term, measurable_from: index, ..self.progress };
-        let mut right = Self::new(replica_id, state, self.table.clone(), progress, self.receipts.clone());
-        right.receipts.mark_unsaved();
+        let receipts = self.receipts.copy_for(state.region.id)?;
+        let mut right = Self::new(replica_id, state, self.table.clone(), progress, receipts);
         let is_right = |deferred: &mut crate::wire::DeferredWrite| right.range().contains(&deferred.row);
         right.damage.deferred = self.damage.deferred.extract_if(.., is_right).collect();
-        right
+        Ok(right)
     }
 
     /// `self.state` already covers the range of `right`.
-    pub fn absorb(&mut self, right: Self, store: &Store) -> Result<()> {
+    pub fn absorb(&mut self, right: Self) -> Result<()> {
         self.state.retention = self.state.retention.merge(&right.state.retention, &right.range().start);
-        self.table = store.table(self.state.schema.clone(), self.state.retention.clone())?;
+        self.table = self.table.reshaped(self.state.retention.clone());
         self.progress.time_ms = self.progress.time_ms.max(right.progress.time_ms);
         self.progress.bytes += right.progress.bytes;
         self.doubt_size();
         if right.progress.may_expire {
             self.expect_expiry(0);
         }
-        self.receipts.unite(right.receipts);
+        self.receipts.unite(&right.receipts)?;
         self.damage.deferred.extend(right.damage.deferred);
         Ok(())
+    }
+
+    /// It waits for a snapshot from now on.
+    pub fn give_up_cells(&mut self) {
+        tracing::warn!(region = self.id(), "a replica's cells are given up, to be copied from another");
+        (self.installing, self.damage) = (None, Damage { emptied: true, deferred: Vec::new() });
     }
 
     pub fn save_progress(&mut self, batch: &mut Batch<'_>) {
         let id = self.id();
         self.progress.receipts = self.receipts.clock;
         batch.put_meta(&Record::Progress.key(id), &self.progress.encode_to_vec());
-        for (chunk_id, chunk) in self.receipts.take_unsaved() {
-            match chunk {
-                Some(chunk) => batch.put_meta(&records::receipt_key(id, chunk_id), &chunk.encode_to_vec()),
-                None => batch.delete_meta(&records::receipt_key(id, chunk_id)),
-            }
-        }
+        self.receipts.save(batch);
     }
 
     pub fn save(&mut self, batch: &mut Batch<'_>) {
+        if self.damage.emptied {
+            self.forget_steps(batch);
+        }
         let damage = (self.damage != Damage::default()).then(|| self.damage.clone());
         let installing = self.installing.clone().or_else(|| damage.as_ref().map(|_| NO_FOLDER.to_owned()));
         let stored = StoredReplica { state: self.state.clone(), replica_id: self.replica_id, installing, damage };
@@ -195,12 +200,11 @@ impl Machine {
     }
 
     /// Deletes its records, and leaves its cells.
-    pub fn erase(&self, batch: &mut Batch<'_>) {
+    pub fn erase(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+        self.forget_steps(batch);
         batch.delete_meta(&Record::Replica.key(self.id()));
         batch.delete_meta(&Record::Progress.key(self.id()));
-        for chunk in self.receipts.chunks() {
-            batch.delete_meta(&records::receipt_key(self.id(), (chunk.client, chunk.number)));
-        }
+        self.receipts.erase(batch)
     }
 }
 

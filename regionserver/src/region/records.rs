@@ -1,6 +1,5 @@
 //! A server's own records in the cell store. A key is one byte for its kind, and then big-endian ids.
 
-use super::receipts::ChunkId;
 use prost::Message;
 use rangebase_proto::{Code, Error, Result};
 use rangebase_storage::Store;
@@ -26,6 +25,12 @@ pub enum Record {
     Addresses = b'a',
     /// The `SsTable` that a rewrite is about to discard, under the id 0.
     Discard = b'd',
+    /// `PartialEntry`, by region.
+    PartialEntry = b'e',
+    /// The `Mutation` that is being stored in steps, by region.
+    UnfinishedMutation = b'u',
+    /// Its `Remainder`, by region.
+    Remainder = b'v',
 }
 
 impl Record {
@@ -40,6 +45,12 @@ impl Record {
         Self::load_under(&[self as u8], store)
     }
 
+    /// For a kind that has at most one record for an id.
+    pub fn get<M: Message + Default>(self, id: u64, store: &Store) -> Result<Option<M>> {
+        let decode = |value| M::decode(value).map_err(|_| damaged("record of a region"));
+        store.get_meta(&self.key(id))?.map(decode).transpose()
+    }
+
     /// Those with this first id.
     pub fn load_of<M: Message + Default>(self, id: u64, store: &Store) -> Result<impl Iterator<Item = M> + use<M>> {
         Ok(Self::load_under(&self.key(id), store)?.into_iter().map(|(_, record)| record))
@@ -52,12 +63,6 @@ impl Record {
         };
         store.meta(prefix)?.into_iter().map(decode).collect()
     }
-}
-
-pub fn receipt_key(region_id: u64, (client, number): ChunkId) -> [u8; 25] {
-    let mut key = [Record::Receipts as u8; 25];
-    key[1..].copy_from_slice([region_id, client, number].map(u64::to_be_bytes).as_flattened());
-    key
 }
 
 pub fn damaged(what: &str) -> Error {

@@ -2,6 +2,8 @@
 
 use super::Machine;
 use super::receipts::Precedent;
+use super::steps::Unfinished;
+use crate::wire::Remainder;
 use rangebase_proto::edit::Kind as Edit;
 use rangebase_proto::write::Kind;
 use rangebase_proto::{Code, Error, Mutation, REGION_TIME, Result, TableSchema, Write, WriteId, WriteResult};
@@ -16,30 +18,13 @@ fn is_frozen(region_id: u64) -> Error {
 }
 
 impl Machine {
-    /// An error is a failure of the store.
-    pub fn apply_writes(
-        &mut self,
-        batch: &mut Batch<'_>,
-        writes: &[Write],
-        mut answer: impl FnMut(Outcome),
-    ) -> Result<()> {
-        if writes.len() > 1 {
-            let admitted = writes.iter().filter(|write| self.check(write).is_ok());
-            batch.prefetch(&self.table, admitted.filter_map(mutation_of))?;
-        }
-        for write in writes {
-            answer(self.apply_once(batch, write)?);
-        }
-        Ok(())
-    }
-
     /// What this write gave, if it has been applied and its result is kept.
-    pub fn first_result(&self, id: &WriteId) -> Option<WriteResult> {
-        if let Precedent::Applied(result) = self.receipts.look_up(id) { Some(result) } else { None }
+    pub fn first_result(&mut self, id: &WriteId) -> Result<Option<WriteResult>> {
+        Ok(if let Precedent::Applied(result) = self.receipts.look_up(id)? { Some(result) } else { None })
     }
 
     /// The region may have changed between a write's proposal and its turn.
-    pub(super) fn check(&self, write: &Write) -> Result<()> {
+    pub fn check(&self, write: &Write) -> Result<()> {
         let schema = &self.state.schema;
         let is_inside = match &write.kind {
             Some(Kind::Mutation(mutation)) if schema.hash.is_none() => self.range().contains(&mutation.row),
@@ -58,12 +43,13 @@ impl Machine {
         }
     }
 
-    fn apply_once(&mut self, batch: &mut Batch<'_>, write: &Write) -> Result<Outcome> {
+    /// An error is a failure of the store. If the write is left unfinished, its outcome is final all the same.
+    pub fn apply_once(&mut self, batch: &mut Batch<'_>, write: &Write) -> Result<Outcome> {
         if let Err(refusal) = self.check(write) {
             return Ok(Err(refusal));
         }
         let id = write.id.filter(|_| !failpoint("bug_retry_twice"));
-        match id.map_or(Precedent::None, |id| self.receipts.look_up(&id)) {
+        match id.map_or(Ok(Precedent::None), |id| self.receipts.look_up(&id))? {
             Precedent::None => {}
             Precedent::Applied(result) => return Ok(Ok(result)),
             Precedent::ResultDropped => {
@@ -77,7 +63,7 @@ impl Machine {
         }
         let outcome = self.apply_write(batch, write, self.progress.time_ms)?;
         if let (Some(id), Ok(result)) = (id, &outcome) {
-            self.receipts.record(&id, result);
+            self.receipts.record(&id, result)?;
         }
         Ok(outcome)
     }
@@ -89,6 +75,10 @@ impl Machine {
                 self.progress.bytes += mutated.bytes_added;
                 if let Some(expiry) = first_expiry(&self.state.schema, mutation, now) {
                     self.expect_expiry(expiry);
+                }
+                if let Some(place) = mutated.remainder {
+                    let remainder = Remainder { time_ms: now, level: batch.entry().0, place };
+                    self.begin_steps(batch, Unfinished { mutation: mutation.clone(), remainder });
                 }
                 Ok(mutated.result)
             }
@@ -104,7 +94,7 @@ impl Machine {
     }
 }
 
-fn mutation_of(write: &Write) -> Option<&Mutation> {
+pub fn mutation_of(write: &Write) -> Option<&Mutation> {
     match &write.kind {
         Some(Kind::Mutation(mutation)) => Some(mutation),
         _ => None,

@@ -62,9 +62,9 @@ struct Seen {
 impl Seen {
     fn of(replica: &Replica) -> Self {
         Self {
-            region: replica.machine.state.region.clone(),
-            applied_index: replica.machine.progress.index,
-            bytes: replica.machine.bytes(),
+            region: replica.summary.state.region.clone(),
+            applied_index: replica.summary.progress.index,
+            bytes: replica.summary.bytes(),
             is_damaged: replica.damage.is_some(),
             may_lose_rows: replica.may_lose_rows,
             view: replica.view().ok(),
@@ -99,7 +99,7 @@ pub async fn run(node: &Arc<Node>) {
 
 async fn replicas(node: &Node, is_wanted: fn(&Replica) -> bool) -> Result<Vec<Seen>> {
     let seen = move |driver: &mut Driver| {
-        let settled = driver.replicas.values().filter(|replica| replica.machine.installing.is_none());
+        let settled = driver.replicas.values().filter(|replica| !replica.summary.is_installing);
         Ok(settled.filter(|replica| is_wanted(replica)).map(Seen::of).collect())
     };
     node.ask(seen).await
@@ -212,14 +212,14 @@ async fn examine(node: &Arc<Node>) -> Result<Vec<SsTable>> {
         let is_touched = seen.is_damaged || touching.iter().any(|(table_id, rows)| seen.holds(*table_id, rows));
         let Some(view) = seen.view.filter(|_| is_touched) else { continue };
         let (id, read) = (seen.region.id, read_through(node, view.clone()).await);
-        let note = move |driver: &mut Driver| match read {
-            Ok(()) if view.is_current() => driver.note_readable(id),
-            _ => {
-                driver.collect_damage(id);
-                Ok(())
+        let note = move |driver: &mut Driver| {
+            match read {
+                Ok(()) if view.is_current() => driver.note_readable(id),
+                _ => driver.collect_damage(id),
             }
+            Ok(())
         };
-        node.ask(note).await?;
+        node.ask_about(move |_| vec![id], note).await?;
     }
     Ok(bad_files)
 }

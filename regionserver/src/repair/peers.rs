@@ -42,7 +42,7 @@ pub(super) async fn has_whole_copy(node: &Node, seen: &Seen) -> bool {
 
 /// Reads these rows of a region's table, from sound replicas only.
 pub async fn vouch_for_rows(node: &Arc<Node>, region_id: u64, rows: &KeyRange) -> Result<()> {
-    let table_id = node.ask(move |driver| Ok(driver.replica(region_id)?.machine.state.region.table_id)).await?;
+    let table_id = node.ask(move |driver| Ok(driver.replica(region_id)?.summary.state.region.table_id)).await?;
     let mut rest = Some(rows.clone());
     while let Some(rows) = rest {
         let found = node.directory.find(table_id, Position::At(&rows.start));

@@ -3,7 +3,7 @@
 //! One file holds rows of several regions, and cannot be deleted in part. So each sound replica among them is exported
 //! as for a snapshot, and installed again once the file is gone. It votes meanwhile, and another replica leads.
 
-use crate::driver::{Halt, Kept, Rewrite};
+use crate::driver::{Driver, Halt, Kept, Rewrite};
 use crate::node::{Node, is_fault};
 use crate::{failpoints, folder};
 use rangebase_proto::{Result, text};
@@ -19,16 +19,24 @@ struct Exported {
 }
 
 pub(super) async fn run(node: &Arc<Node>, rewrite: &Rewrite) -> Result<()> {
-    let plan = rewrite.clone();
-    let (kept, snapshot) = node.ask(move |driver| driver.halt_for_rewrite(&plan)).await?;
+    let kept = take_step(node, rewrite, Driver::halt_for_rewrite).await?;
     let ids: Vec<u64> = kept.iter().map(|kept| kept.view.region.id).collect();
     let plan = rewrite.clone();
-    let done = match node.blocking(move |node| export_all(node, &plan, kept, &snapshot)).await {
+    let done = match node.blocking(move |node| export_all(node, &plan, kept, &node.store.snapshot())).await {
         Ok(exported) => replace(node, rewrite, exported).await,
         Err(error) => Err(error),
     };
     node.ask(move |driver| ids.into_iter().try_for_each(|id| driver.resume(id, &Halt::Rewrite))).await?;
     done
+}
+
+async fn take_step<T: Send + 'static>(
+    node: &Node,
+    rewrite: &Rewrite,
+    step: impl FnOnce(&mut Driver, &Rewrite) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (covering, plan) = (rewrite.clone(), rewrite.clone());
+    node.ask_about(move |driver| driver.regions_of_rewrite(&covering), move |driver| step(driver, &plan)).await
 }
 
 fn export_all(node: &Node, rewrite: &Rewrite, kept: Vec<Kept>, snapshot: &Snapshot) -> Result<Vec<Exported>> {
@@ -71,9 +79,8 @@ async fn replace(node: &Arc<Node>, rewrite: &Rewrite, mut exported: Vec<Exported
     // From here on a restart may need the files.
     exported.iter_mut().for_each(|one| one.files.disable_cleanup(true));
     let name = |one: &Exported| one.files.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let (plan, folders) = (rewrite.clone(), exported.iter().map(|one| (one.kept.view.region.id, name(one))));
-    let folders: Vec<_> = folders.collect();
-    let begun = node.ask(move |driver| Ok(driver.begin_rewrite(&plan, &folders))).await?;
+    let folders: Vec<_> = exported.iter().map(|one| (one.kept.view.region.id, name(one))).collect();
+    let begun = take_step(node, rewrite, move |driver, plan| Ok(driver.begin_rewrite(plan, &folders))).await?;
     let finished = match begun {
         Ok(()) => install_all(node, rewrite, &exported, families).await,
         Err(error) => Err(error),
@@ -98,9 +105,9 @@ async fn install_all(node: &Arc<Node>, rewrite: &Rewrite, exported: &[Exported],
             |old: &rangebase_storage::Table| node.store.table((**old.schema()).clone(), old.retention().clone());
         old_tables.iter().map(reopen).collect::<Result<Vec<_>>>()
     };
-    let (tables, plan) = (node.blocking(discard).await?, rewrite.clone());
+    let tables = node.blocking(discard).await?;
     failpoints::visit("rewrite_file_discarded").await;
-    node.ask(move |driver| driver.reopen_tables(&plan)).await?;
+    take_step(node, rewrite, Driver::reopen_tables).await?;
     drop(families);
     for (one, table) in exported.iter().zip(tables) {
         let (id, range, files) = (one.kept.view.region.id, one.kept.view.range().clone(), one.files.path().to_owned());

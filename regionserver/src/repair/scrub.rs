@@ -38,8 +38,10 @@ async fn pass(node: &Arc<Node>) -> Result<()> {
         }
         pace(node, bytes).await;
     }
-    for seen in replicas(node, |replica| replica.machine.table.has_blobs()).await? {
-        if let Some(view) = seen.view {
+    for seen in replicas(node, |_| true).await? {
+        let Some(view) = seen.view else { continue };
+        let table = view.table.clone();
+        if node.blocking(move |_| Ok(table.has_blobs())).await? {
             // Damage is noted on the way, and a replica that changes meanwhile has its turn in the next pass.
             let _ = super::read_through(node, view).await;
             pace(node, seen.bytes).await;

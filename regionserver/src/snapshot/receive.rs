@@ -1,12 +1,14 @@
 //! The receiver's side: store the files durably, record the intent, and replace the range.
 
 use crate::disk::RoomToCopy;
+use crate::driver::Driver;
 use crate::node::{Node, is_fault, stopping};
 use crate::region::{Machine, Receipts};
 use crate::wire::answer::Verdict;
 use crate::wire::piece::Kind;
-use crate::wire::{Manifest, Piece, ReceiptChunk};
+use crate::wire::{Manifest, Piece};
 use crate::{failpoints, folder, peer};
+use bytes::Bytes;
 use rangebase_proto::{Error, Result};
 use rangebase_replication::file_error;
 use std::path::Path;
@@ -83,7 +85,7 @@ async fn store_files(node: &Arc<Node>, pieces: &mut Streaming<Piece>, folder: &P
 pub async fn install(
     node: &Arc<Node>,
     manifest: Manifest,
-    receipts: Vec<ReceiptChunk>,
+    receipts: Vec<Bytes>,
     files: Option<(TempDir, RoomToCopy)>,
     preferred: bool,
 ) -> Result<Verdict> {
@@ -111,18 +113,23 @@ pub async fn install(
 async fn replace(
     node: &Arc<Node>,
     manifest: Manifest,
-    receipts: Vec<ReceiptChunk>,
+    receipts: Vec<Bytes>,
     installing: String,
     preferred: bool,
 ) -> Result<Verdict> {
     let Manifest { replica_id, state, progress, .. } = manifest.clone();
     let (id, range, files) = (state.region.id, state.region.range().clone(), node.layout.files(&installing));
+    let decode =
+        move |node: &Node| Receipts::received(&node.store, id, progress.receipts, receipts).map_err(|_| malformed());
+    let receipts = node.blocking(decode).await?;
     let families = node.families.read().await;
     let (schema, retention) = (state.schema.clone(), state.retention.clone());
     let table = node.blocking(|node| node.store.table(schema, retention)).await?;
-    let machine = Machine::new(replica_id, state, table.clone(), progress, Receipts::new(progress.receipts, receipts));
-    let machine = Machine { installing: Some(installing), ..machine };
-    let verdict = node.ask(move |driver| driver.begin_install(&manifest, machine)).await?;
+    let mut machine = Machine::new(replica_id, state, table.clone(), progress, receipts);
+    machine.installing = Some(installing);
+    let offered = manifest.clone();
+    let displaced = move |driver: &Driver| driver.judge(&offered).unwrap_or_default();
+    let verdict = node.ask_about(displaced, move |driver| Ok(driver.begin_install(&manifest, machine))).await?;
     drop(families);
     if verdict == Verdict::Accepted {
         failpoints::visit("snapshot_intent_stored").await;

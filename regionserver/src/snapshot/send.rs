@@ -5,6 +5,7 @@
 
 use super::export::{Part, export};
 use crate::addresses::within;
+use crate::apply::Applier;
 use crate::driver::Driver;
 use crate::node::Node;
 use crate::wire::answer::Verdict;
@@ -52,7 +53,7 @@ pub async fn send(node: Arc<Node>, region_id: u64, to: Member) {
 async fn ship(node: &Arc<Node>, region_id: u64, to: Member) -> Result<(Verdict, u64)> {
     let cluster_id = node.identity.cluster_id;
     let mut peer = RegionPeerClient::new(node.addresses.connect(to.node)?);
-    let offer = node.ask(move |driver| Ok(driver.replica(region_id)?.machine.manifest(cluster_id, to.id))).await?;
+    let offer = node.ask(move |driver| Ok(driver.replica(region_id)?.summary.manifest(cluster_id, to.id))).await?;
     let offered_index = offer.progress.index;
     match within(OFFER_PATIENCE, peer.offer(offer)).await?.verdict() {
         Verdict::Accepted => {}
@@ -60,13 +61,16 @@ async fn ship(node: &Arc<Node>, region_id: u64, to: Member) -> Result<(Verdict, 
     }
 
     let _place = node.shipping.places.acquire().await;
-    let store = node.store.clone();
-    let capture = move |driver: &mut Driver| {
-        let replica = driver.replica(region_id)?.require_sound()?;
-        let receipts = Receipts { chunks: replica.machine.receipts.chunks().cloned().collect() };
-        Ok((replica.machine.manifest(cluster_id, to.id), receipts, replica.view()?, store.snapshot()))
+    let is_sound = move |driver: &Driver| driver.replica(region_id)?.require_sound().map(drop);
+    let capture = move |applier: &mut Applier, node: &Node| {
+        let (view, machine) = (applier.view(node)?, &mut applier.machine);
+        if !machine.damage.deferred.is_empty() {
+            return Err(Error::unavailable(format!("this replica of region {region_id} is damaged")));
+        }
+        let receipts = Receipts { chunks: machine.receipts.encode_all()? };
+        Ok((machine.manifest(cluster_id, to.id), receipts, view, node.store.snapshot()))
     };
-    let (manifest, receipts, view, snapshot) = node.ask(capture).await?;
+    let (manifest, receipts, view, snapshot) = node.between_entries(region_id, is_sound, capture).await?;
     let folder = Arc::new(node.blocking(|node| node.layout.new_transit_folder()).await?);
     let ((finished, parts), target, index) = (mpsc::unbounded_channel(), folder.clone(), manifest.progress.index);
     let exporting = node.blocking(move |node| export(node, &view, &snapshot, target.path(), finished));

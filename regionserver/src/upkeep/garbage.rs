@@ -31,7 +31,7 @@ async fn clear_leftovers(node: &Arc<Node>) -> Result<()> {
             node.store.table(schema, Retention::default())?.replace_range(&leftover.range, None)
         };
         node.blocking(clear).await?;
-        node.ask(move |driver| driver.forget_leftovers(&[id])).await?;
+        node.ask(move |driver| driver.forget_leftover(id)).await?;
     }
     Ok(())
 }
@@ -53,7 +53,7 @@ async fn unwanted_families(node: &Node) -> Result<Vec<(u64, u64)>> {
     let mut families = node.store.families();
     let subtract = move |driver: &mut Driver| {
         let leftovers = driver.leftovers.values().map(|leftover| &leftover.schema);
-        let schemas = driver.machines().map(|machine| &machine.state.schema).chain(leftovers);
+        let schemas = driver.summaries().map(|summary| &summary.state.schema).chain(leftovers);
         let wanted: HashSet<u64> = schemas.flat_map(|schema| &schema.families).map(|family| family.id).collect();
         families.retain(|(_, family_id)| !wanted.contains(family_id));
         Ok(families)

@@ -1,6 +1,7 @@
 //! Surveys a region whose size is a guess, or that needs a key to split at.
 
 use super::note_failure;
+use crate::apply::Applier;
 use crate::driver::{Driver, Replica, Sizing};
 use crate::node::Node;
 use crate::wire::Measurement;
@@ -22,7 +23,7 @@ pub async fn run(node: &Arc<Node>) {
     loop {
         let most_urgent = |driver: &mut Driver| {
             let due = driver.leaders().filter(|replica| is_due(replica));
-            Ok(due.max_by_key(|replica| (replica.is_oversized(), replica.machine.bytes())).map(|due| due.machine.id()))
+            Ok(due.max_by_key(|replica| (replica.is_oversized(), replica.summary.bytes())).map(|due| due.summary.id()))
         };
         let measured = match node.ask(most_urgent).await {
             Ok(Some(id)) => measure(node, id).await.map(|_| true),
@@ -40,20 +41,19 @@ fn is_due(replica: &Replica) -> bool {
     let lacks_key = replica.recent_sizing().is_none_or(|sizing| {
         sizing.middle.is_none() && replica.written_at > sizing.at && has_rested(sizing, SINGLE_ROW_REST)
     });
-    !replica.machine.state.is_merging()
+    !replica.summary.state.is_merging()
         && replica.damage.is_none()
-        && (replica.machine.progress.needs_measuring || (replica.is_oversized() && lacks_key))
+        && (replica.summary.progress.needs_measuring || (replica.is_oversized() && lacks_key))
         && replica.sizing.as_ref().is_none_or(|sizing| has_rested(sizing, REST))
 }
 
 /// Corrects the region's size on every replica, and returns its middle row.
 pub async fn measure(node: &Arc<Node>, id: u64) -> Result<Option<Bytes>> {
-    let (store, started) = (node.store.clone(), Instant::now());
-    let capture = move |driver: &mut Driver| {
-        let replica = driver.leader(id)?;
-        Ok((replica.view()?, replica.machine.progress, store.snapshot()))
-    };
-    let (view, progress, snapshot) = node.ask(capture).await?;
+    let started = Instant::now();
+    let capture =
+        |applier: &mut Applier, node: &Node| Ok((applier.view(node)?, applier.machine.progress, node.store.snapshot()));
+    let (view, progress, snapshot) =
+        node.between_entries(id, move |driver| driver.leader(id).map(drop), capture).await?;
     let surveyed = view.clone();
     let survey =
         move |_: &Node| surveyed.vouch_for(surveyed.table.survey(&snapshot, surveyed.range(), progress.time_ms));

@@ -8,7 +8,7 @@ pub use garbage::drop_unwanted_families;
 pub use measure::measure;
 pub use sweep::sweep_table;
 
-use crate::driver::Driver;
+use crate::driver::{Command, Driver};
 use crate::node::Node;
 use rangebase_proto::Result;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ const BARRIER_PERIOD: Duration = Duration::from_millis(500);
 const DISK_PERIOD: Duration = Duration::from_millis(200);
 /// Fast writers could use up a small reserve between two ordinary looks.
 const NEARLY_FULL_PERIOD: Duration = Duration::from_millis(20);
+const THROTTLE_PERIOD: Duration = Duration::from_millis(100);
 const RECLAIM_PERIOD: Duration = Duration::from_secs(2);
 
 /// Ends only when the server can no longer make its writes durable, or stops.
@@ -28,6 +29,7 @@ pub async fn run(node: &Arc<Node>) -> Result<()> {
         failure = cut_logs(node) => failure,
         () = watch_disk(node) => Ok(()),
         () = pace_compactions(node) => Ok(()),
+        () = pace_writes(node) => Ok(()),
         () = reclaim(node) => Ok(()),
         () = crate::repair::run(node) => Ok(()),
         () = measure::run(node) => Ok(()),
@@ -41,7 +43,8 @@ async fn cut_logs(node: &Arc<Node>) -> Result<()> {
     let retained_entries = node.config.tuning.retained_log_entries;
     loop {
         sleep(BARRIER_PERIOD).await;
-        let positions = |driver: &mut Driver| Ok(driver.machines().map(|one| (one.id(), one.progress.index)).collect());
+        let positions =
+            |driver: &mut Driver| Ok(driver.summaries().map(|one| (one.id(), one.progress.index)).collect());
         let applied: Vec<(u64, u64)> = node.ask(positions).await?;
         node.blocking(|node| node.store.barrier()).await?;
         let cut = move |driver: &mut Driver| {
@@ -55,7 +58,6 @@ async fn cut_logs(node: &Arc<Node>) -> Result<()> {
 async fn watch_disk(node: &Arc<Node>) {
     loop {
         let look = |node: &Node| {
-            node.is_stalled.store(node.store.is_stalled(), Relaxed);
             node.serving.leases.expire();
             node.disk.look()
         };
@@ -71,6 +73,34 @@ async fn pace_compactions(node: &Arc<Node>) {
         note_failure("fit compactions to the disk", node.blocking(|node| node.store.pace_compactions()).await);
         sleep(DISK_PERIOD).await;
     }
+}
+
+async fn pace_writes(node: &Arc<Node>) {
+    node.config.memory().publish_limits();
+    let mut had_limits = false;
+    loop {
+        let look = |node: &Node| {
+            postpone_compactions_for_a_test(node)?;
+            node.is_stalled.store(node.store.is_stalled(), Relaxed);
+            let in_use = node.store.memory_use();
+            metrics::gauge!("rangebase_memory_bytes", "use" => "block_cache").set(in_use.block_cache as f64);
+            metrics::gauge!("rangebase_memory_bytes", "use" => "memtables").set(in_use.memtables as f64);
+            Ok(node.store.write_limits())
+        };
+        if let Ok(limits) = node.blocking(look).await
+            && (std::mem::replace(&mut had_limits, !limits.is_empty()) || had_limits)
+        {
+            node.driver.send(Command::WriteLimits(limits));
+        }
+        sleep(THROTTLE_PERIOD).await;
+    }
+}
+
+/// The failpoint returns a table's id, with a minus sign once its compactions may go on. It should fire once.
+fn postpone_compactions_for_a_test(node: &Node) -> Result<()> {
+    let order = || fail::eval("postpone_compactions", |table| table?.parse::<i64>().ok()).flatten();
+    let order = cfg!(debug_assertions).then(order).flatten();
+    order.map_or(Ok(()), |table| node.store.postpone_compactions(table.unsigned_abs(), table > 0))
 }
 
 async fn reclaim(node: &Arc<Node>) {

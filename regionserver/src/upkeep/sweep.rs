@@ -59,7 +59,7 @@ async fn with_dead_cells(node: &Node) -> Result<Vec<Arc<View>>> {
     let due = |driver: &mut Driver| {
         let Some(now) = driver.host.clock() else { return Ok(Vec::new()) };
         let is_due = |replica: &&Replica| {
-            replica.damage.is_none() && replica.live.next_expiry.load(SeqCst) <= replica.machine.time_at(now)
+            replica.damage.is_none() && replica.live.next_expiry.load(SeqCst) <= replica.summary.time_at(now)
         };
         driver.leaders().filter(is_due).map(Replica::view).collect()
     };
@@ -99,8 +99,8 @@ async fn forget_receipts(node: &Node) -> Result<()> {
     let window = Duration::from_millis(2 * limits::RETRY_WINDOW_MS);
     let propose = move |driver: &mut Driver| {
         let is_due =
-            |replica: &&Replica| replica.machine.receipts.bytes() > IDLE_RECEIPT_BYTES && replica.is_idle_for(window);
-        let due = driver.leaders().find(is_due).map(|replica| replica.machine.id());
+            |replica: &&Replica| replica.summary.receipt_bytes > IDLE_RECEIPT_BYTES && replica.is_idle_for(window);
+        let due = driver.leaders().find(is_due).map(|replica| replica.summary.id());
         due.map(|id| driver.propose_task(id, Task::ForgetReceipts(Empty {}))).transpose()
     };
     if let Some(applied) = node.ask(propose).await? {

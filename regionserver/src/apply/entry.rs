@@ -1,0 +1,100 @@
+//! A committed entry on its way through apply.
+
+use crate::data::Reply;
+use crate::wire::Command;
+use crate::wire::command::Task;
+use bytes::Bytes;
+use rangebase_proto::comparison::Comparator;
+use rangebase_proto::{Result, Write, condition, write};
+use rangebase_replication::{CommittedEntry, LogPosition, LogReader};
+use tokio::sync::oneshot;
+
+/// Up to this size an entry is not worth reading and decoding twice.
+const SMALL_BYTES: usize = 16 << 10;
+
+pub type Waiter = oneshot::Sender<Result<()>>;
+
+/// Dropping it tells its callers that the outcome is unknown.
+pub struct Entry {
+    pub position: LogPosition,
+    pub payload_bytes: usize,
+    pub(super) body: Body,
+    /// It was proposed here, and has a reply for each write.
+    pub is_own: bool,
+    pub replies: Vec<Reply>,
+    pub waiter: Option<Waiter>,
+}
+
+pub(super) enum Body {
+    InLog,
+    Payload(Bytes),
+    Command(Command),
+    /// From a later release. It says what is unknown.
+    Unknown(String),
+}
+
+impl Entry {
+    pub fn logged(CommittedEntry { index, term, payload_bytes, payload }: CommittedEntry) -> Self {
+        let (position, body) = (LogPosition { index, term }, payload.map_or(Body::InLog, Body::Payload));
+        Self { position, payload_bytes, body, is_own: false, replies: Vec::new(), waiter: None }
+    }
+
+    /// The leader need not decode its own entry.
+    pub fn own(
+        position: LogPosition,
+        payload_bytes: usize,
+        command: Command,
+        replies: Vec<Reply>,
+        waiter: Option<Waiter>,
+    ) -> Self {
+        Self { position, payload_bytes, body: Body::Command(command), is_own: true, replies, waiter }
+    }
+
+    /// Frees its memory while it waits, unless its callers' requests hold that anyway.
+    pub fn unload(&mut self) {
+        // The driver looks at these two.
+        let is_change = self.command().is_some_and(|command| matches!(command.task, Some(Task::Change(_))));
+        let is_unknown = matches!(self.body, Body::Unknown(_));
+        if !self.is_own && self.payload_bytes > SMALL_BYTES && !is_change && !is_unknown {
+            self.body = Body::InLog;
+        }
+    }
+
+    /// An error is a failure of the log.
+    pub(super) fn decode(&mut self, log: &LogReader, replica_id: u64) -> Result<()> {
+        let payload = match &mut self.body {
+            Body::InLog => log.payload(replica_id, self.position.index)?,
+            Body::Payload(payload) => std::mem::take(payload),
+            Body::Command(_) | Body::Unknown(_) => return Ok(()),
+        };
+        // A leader opens its term with an empty entry.
+        let command = if payload.is_empty() { Ok(Command::default()) } else { Command::decode_known(payload) };
+        self.body = command.map_or_else(Body::Unknown, Body::Command);
+        Ok(())
+    }
+
+    pub(super) fn command(&self) -> Option<&Command> {
+        if let Body::Command(command) = &self.body { Some(command) } else { None }
+    }
+
+    /// Whether some part of it that cannot be interrupted may take long.
+    pub(super) fn is_costly(&self) -> bool {
+        let is_costly = |command: &Command| {
+            matches!(command.task, Some(Task::Sweep(_) | Task::ForgetReceipts(_)))
+                || command.writes.iter().any(has_costly_condition)
+        };
+        self.command().is_some_and(is_costly)
+    }
+}
+
+fn has_costly_condition(write: &Write) -> bool {
+    let Some(write::Kind::Mutation(mutation)) = &write.kind else { return false };
+    match mutation.condition.as_ref().and_then(|condition| condition.kind.as_ref()) {
+        Some(condition::Kind::Filter(_)) => true,
+        Some(condition::Kind::Column(check)) => {
+            let comparator = check.comparison.as_ref().and_then(|comparison| comparison.comparator.as_ref());
+            matches!(comparator, Some(Comparator::Regex(_) | Comparator::Substring(_)))
+        }
+        None => false,
+    }
+}

@@ -1,0 +1,259 @@
+//! The threads of apply, and the queues between them.
+
+use super::fetch::{self, Fetcher, Parked};
+use super::turn::Limits;
+use super::{Applier, Entry};
+use crate::driver::Command;
+use crate::node::Node;
+use metrics::Histogram;
+use parking_lot::{Condvar, Mutex};
+use rangebase_proto::{Code, Result};
+use rangebase_replication::LogReader;
+use rangebase_storage::Batch;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+/// A thread of the quick lane takes regions until they have so many bytes of entries, and leaves the rest to others.
+const ROUND_BYTES: usize = 64 << 10;
+const BATCH_BYTES: std::ops::RangeInclusive<usize> = 1 << 20..=8 << 20;
+
+struct Queue<T> {
+    /// `None` once it is closed.
+    items: Mutex<Option<VecDeque<T>>>,
+    filled: Condvar,
+}
+
+impl<T> Queue<T> {
+    fn new() -> Self {
+        Self { items: Some(VecDeque::new()).into(), filled: Condvar::new() }
+    }
+
+    fn push(&self, new: impl IntoIterator<Item = T>) {
+        self.items.lock().iter_mut().zip([new]).for_each(|(items, new)| items.extend(new));
+        self.filled.notify_one();
+    }
+
+    /// Waits for an item, and takes more while the one before `leaves_room`. `None` once it is closed.
+    fn take(&self, mut leaves_room: impl FnMut(&T) -> bool) -> Option<Vec<T>> {
+        let mut guard = self.items.lock();
+        self.filled.wait_while(&mut guard, |items| items.as_ref().is_some_and(VecDeque::is_empty));
+        let items = guard.as_mut()?;
+        let count = items.iter().position(|item| !leaves_room(item)).map_or(items.len(), |last| last + 1);
+        let taken = items.drain(..count).collect();
+        if !items.is_empty() {
+            self.filled.notify_one();
+        }
+        Some(taken)
+    }
+
+    fn close(&self) {
+        let _items = self.items.lock().take();
+        self.filled.notify_all();
+    }
+}
+
+/// Dropping it waits for the turns that have begun.
+pub struct Pool {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+struct Shared {
+    node: Arc<Node>,
+    log: LogReader,
+    quick: Queue<Box<Applier>>,
+    slow: Queue<Box<Applier>>,
+    cold: Queue<Arc<Parked>>,
+    fetcher: Fetcher,
+    batch_bytes: usize,
+    /// In the batches that are being committed.
+    committing_bytes: AtomicUsize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Lane {
+    Quick,
+    Slow,
+}
+
+impl Pool {
+    pub fn start(node: Arc<Node>, log: LogReader) -> Self {
+        let (cores, memory) =
+            (thread::available_parallelism().map_or(1, usize::from), node.config.memory().apply as usize);
+        // Each thread may hold a batch, so a server with little memory does not use all of a large machine's cores.
+        let threads = cores.min(memory / 2 / BATCH_BYTES.start()).max(2);
+        let slow_threads = (threads / 2).max(2);
+        let batch_bytes = (memory / 2 / (threads + slow_threads)).clamp(*BATCH_BYTES.start(), *BATCH_BYTES.end());
+        let (quick, slow, cold, fetcher) = (Queue::new(), Queue::new(), Queue::new(), Fetcher::new(memory / 4));
+        let shared =
+            Arc::new(Shared { node, log, quick, slow, cold, fetcher, batch_bytes, committing_bytes: 0.into() });
+        let kinds: [(&str, usize, fn(&Shared)); 3] = [
+            ("apply", threads, |shared| shared.work(Lane::Quick)),
+            ("apply-slow", slow_threads, |shared| shared.work(Lane::Slow)),
+            ("apply-fetch", fetch::THREADS, Shared::fetch),
+        ];
+        let spawn = |(name, _, run): (&str, usize, fn(&Shared))| {
+            let shared = shared.clone();
+            thread::Builder::new().name(name.into()).spawn(move || run(&shared)).expect("a thread can be started")
+        };
+        let threads = kinds.into_iter().flat_map(|kind| std::iter::repeat_n(kind, kind.1)).map(spawn).collect();
+        Self { shared, threads }
+    }
+
+    pub fn batch_bytes(&self) -> usize {
+        self.shared.committing_bytes.load(Relaxed)
+    }
+
+    /// Each comes back in a [`Command::Applied`].
+    pub fn lend(&self, appliers: &mut Vec<Box<Applier>>) {
+        self.shared.quick.push(appliers.drain(..));
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.quick.close();
+        self.shared.slow.close();
+        self.shared.cold.close();
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Shared {
+    fn work(&self, lane: Lane) {
+        let (queue, label) = if lane == Lane::Quick { (&self.quick, "quick") } else { (&self.slow, "slow") };
+        let seconds: Histogram = metrics::histogram!("rangebase_apply_seconds", "lane" => label);
+        loop {
+            let mut bytes = 0;
+            let leaves_room = |applier: &Box<Applier>| {
+                bytes += applier.entries.iter().map(|entry| entry.payload_bytes).sum::<usize>();
+                lane == Lane::Quick && bytes < ROUND_BYTES
+            };
+            let Some(appliers) = queue.take(leaves_room) else { return };
+            let (started, mut appliers) = (Instant::now(), appliers.into_iter());
+            while appliers.len() > 0 {
+                if let Err(fault) = self.run_batch(&mut appliers, lane) {
+                    return self.node.fail(fault);
+                }
+            }
+            seconds.record(started.elapsed());
+        }
+    }
+
+    fn fetch(&self) {
+        while let Some(parked) = self.cold.take(|_| false).and_then(|mut taken| taken.pop()) {
+            if self.fetcher.advance(&parked) {
+                self.cold.push([parked]);
+            } else if let Some(applier) = self.fetcher.unpark(parked) {
+                self.quick.push([applier]);
+            }
+        }
+    }
+
+    fn to_slow_lane(&self, mut applier: Box<Applier>) {
+        applier.entries.iter_mut().for_each(Entry::unload);
+        self.slow.push([applier]);
+    }
+
+    /// Gives turns to as many of `waiting` as fill one batch. An error is a failure of the whole store, or of the log.
+    fn run_batch(&self, waiting: &mut impl Iterator<Item = Box<Applier>>, lane: Lane) -> Result<()> {
+        let (store, limits) = (&self.node.store, Limits::now(&self.node, self.batch_bytes));
+        let (mut batch, mut members, mut filled) = (limits.open(store), Vec::new(), Ok(()));
+        while filled.is_ok()
+            && batch.bytes() < limits.batch_bytes / 4
+            && let Some(applier) = waiting.next()
+        {
+            let Some(mut applier) = self.prepare(applier, lane)? else { continue };
+            filled = match applier.machine.unfinished {
+                Some(_) => applier.step(&mut batch),
+                None => match self.read_ahead(&mut applier, &mut batch, limits) {
+                    Ok(cold) if !cold.is_empty() => {
+                        self.cold.push(self.fetcher.park(applier, cold));
+                        continue;
+                    }
+                    read => read.and_then(|_| applier.fill(store, &mut batch, limits)),
+                },
+            };
+            members.push(applier);
+        }
+        if members.is_empty() {
+            return Ok(());
+        }
+        let commit = |()| {
+            members.iter().for_each(|applier| applier.publish_before_commit(store));
+            let bytes = batch.bytes();
+            self.committing_bytes.fetch_add(bytes, Relaxed);
+            let committed = batch.commit();
+            self.committing_bytes.fetch_sub(bytes, Relaxed);
+            committed
+        };
+        match filled.and_then(commit) {
+            Ok(()) => members.iter_mut().for_each(|applier| applier.settle(store)),
+            Err(damage) if damage.code() == Code::Corruption => {
+                members.iter_mut().try_for_each(|applier| applier.take_back(store))?;
+                if let [alone] = &mut members[..] {
+                    alone.report.damage = Some(damage);
+                } else {
+                    // One of them cannot be read. Each goes on alone, so that only that one suffers.
+                    members.drain(..).for_each(|applier| self.to_slow_lane(applier));
+                }
+            }
+            Err(fault) => return Err(fault),
+        }
+        members.iter_mut().try_for_each(|applier| applier.trim(&self.node))?;
+        self.node.driver.send(Command::Applied(members));
+        Ok(())
+    }
+
+    /// Runs its errands and decodes its entries. `None` if it has gone elsewhere.
+    fn prepare(&self, mut applier: Box<Applier>, lane: Lane) -> Result<Option<Box<Applier>>> {
+        if lane == Lane::Quick && applier.is_known_slow(Instant::now()) {
+            self.to_slow_lane(applier);
+            return Ok(None);
+        }
+        if applier.machine.unfinished.is_some() {
+            return Ok(Some(applier));
+        }
+        if applier.has_errands() && applier.machine.is_between_entries() {
+            applier.run_errands(&self.node)?;
+        }
+        if applier.entries.is_empty() {
+            self.node.driver.send(Command::Applied(vec![applier]));
+            return Ok(None);
+        }
+        let replica_id = applier.machine.replica_id;
+        applier.entries.iter_mut().try_for_each(|entry| entry.decode(&self.log, replica_id))?;
+        if lane == Lane::Quick && applier.entries.iter().any(Entry::is_costly) {
+            self.to_slow_lane(applier);
+            return Ok(None);
+        }
+        Ok(Some(applier))
+    }
+
+    /// Returns the rows that the turn must wait for.
+    fn read_ahead(
+        &self,
+        applier: &mut Applier,
+        batch: &mut Batch<'_>,
+        limits: Limits,
+    ) -> Result<Vec<rangebase_storage::ColdRow>> {
+        // One that defers must meet each unreadable row by itself.
+        if applier.is_fetched || applier.defers_writes || !applier.machine.damage.deferred.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut cold = applier.prefetch(batch, limits.batch_bytes / 2)?;
+        // One read shows whether the disk is still quick. The turn makes the others as it goes.
+        if !self.fetcher.is_disk_slow()
+            && let Some(sample) = cold.pop()
+        {
+            self.fetcher.fetch(sample);
+            if !self.fetcher.is_disk_slow() {
+                cold.clear();
+            }
+        }
+        Ok(cold)
+    }
+}

@@ -1,0 +1,166 @@
+//! What one region puts into one batch.
+
+use super::Applier;
+use crate::node::Node;
+use crate::region::mutation_of;
+use crate::wire::PartialEntry;
+use crate::wire::command::Task;
+use rangebase_proto::{Result, level};
+use rangebase_replication::{LogPosition, failpoint};
+use rangebase_storage::{Batch, ColdRow, Store};
+use std::time::{Duration, Instant};
+
+/// A turn begins no further write after this time.
+const TURN_TIME: Duration = Duration::from_millis(25);
+/// A region whose turn took longer than this, and so much for each write, takes the slow lane for a while.
+const QUICK_TIME: Duration = Duration::from_millis(10);
+const QUICK_TIME_PER_WRITE: Duration = Duration::from_micros(50);
+const SLOW_LANE_PERIOD: Duration = Duration::from_secs(1);
+/// No entry of many small writes is this large.
+const LARGE_ENTRY_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// A batch takes no further write past this.
+    pub batch_bytes: usize,
+    /// Whether a batch may end inside an entry. The first release would not know where to go on.
+    pub may_step: bool,
+}
+
+impl Limits {
+    pub(super) fn now(node: &Node, batch_bytes: usize) -> Self {
+        Self { batch_bytes, may_step: node.level.in_force() >= level::BOUNDED_APPLY }
+    }
+
+    pub(super) fn open(self, store: &Store) -> Batch<'_> {
+        let mut batch = store.batch();
+        if self.may_step {
+            batch.allow_steps(self.batch_bytes);
+        }
+        batch
+    }
+}
+
+impl Applier {
+    /// Told without reading an entry.
+    pub(super) fn is_known_slow(&self, now: Instant) -> bool {
+        self.machine.unfinished.is_some()
+            || self.has_errands()
+            || self.defers_writes
+            || self.machine.receipts.may_walk_long()
+            || self.slow_until.is_some_and(|until| now < until)
+            || self.entries.iter().any(|entry| entry.payload_bytes > LARGE_ENTRY_BYTES)
+    }
+
+    pub(super) fn keep_to_slow_lane(&mut self) {
+        self.slow_until = Some(Instant::now() + SLOW_LANE_PERIOD);
+    }
+
+    /// Takes the rows of its writes from memory, and returns those that need the disk.
+    pub(super) fn prefetch(&self, batch: &mut Batch<'_>, room_bytes: usize) -> Result<Vec<ColdRow>> {
+        let machine = &self.machine;
+        let commands = self.entries.iter().map_while(|entry| Some((entry.position, entry.command()?)));
+        let writes = commands
+            .flat_map(|(position, command)| &command.writes[machine.writes_done(position, command.time_ms).0..]);
+        // The rows of a refused write may be another region's, and in another thread's batch.
+        let admitted = writes.filter(|write| machine.check(write).is_ok());
+        batch.prefetch_cached(&machine.table, admitted.filter_map(mutation_of), room_bytes)
+    }
+
+    /// Applies entries until they or the limits run out. After an error, [`Self::take_back`] must follow.
+    pub(super) fn fill(&mut self, store: &Store, batch: &mut Batch<'_>, limits: Limits) -> Result<()> {
+        assert!(self.done == 0 && self.outcomes.is_empty(), "the turn before was settled");
+        let (started, bytes_before, mut writes) = (Instant::now(), batch.bytes(), 0);
+        let is_over = |batch: &Batch<'_>| {
+            batch.bytes() > limits.batch_bytes || started.elapsed() > TURN_TIME || failpoint("end_turn")
+        };
+        while self.done < self.entries.len()
+            && self.apply_entry(store, batch, &mut writes, |batch| limits.may_step && is_over(batch))?
+            && !self.has_errands()
+            && !is_over(batch)
+        {}
+        self.machine.save_progress(batch);
+        self.report.has_written |= writes > 0;
+        self.report.batch_bytes += batch.bytes().saturating_sub(bytes_before);
+        if started.elapsed() > QUICK_TIME + QUICK_TIME_PER_WRITE * writes {
+            self.keep_to_slow_lane();
+        }
+        Ok(())
+    }
+
+    /// Applies the next entry, or its writes up to where it `must_stop`. Returns whether another may follow.
+    fn apply_entry(
+        &mut self,
+        store: &Store,
+        batch: &mut Batch<'_>,
+        count: &mut u32,
+        must_stop: impl Fn(&Batch<'_>) -> bool,
+    ) -> Result<bool> {
+        let (machine, entry) = (&mut self.machine, &self.entries[self.done]);
+        let Some(command) = entry.command() else { return Ok(false) };
+        let mut refusal = None;
+        if let Some(Task::Change(change)) = &command.task {
+            match machine.state.after(change, machine.time_at(command.time_ms)) {
+                Ok(_) => return Ok(false),
+                Err(error) => refusal = Some(error),
+            }
+        }
+        let (first, work) = machine.writes_done(entry.position, command.time_ms);
+        machine.advance_time(command.time_ms)?;
+        batch.begin_entry(command.level().max(level::FIRST), work);
+        // Writes that are deferred already must not be overtaken.
+        let defers = self.defers_writes || !machine.damage.deferred.is_empty();
+        for (place, write) in command.writes.iter().enumerate().skip(first) {
+            let outcome =
+                if defers { machine.apply_or_defer(store, batch, write) } else { machine.apply_once(batch, write) }?;
+            self.outcomes.extend(entry.is_own.then_some((self.done, place, outcome)));
+            *count += 1;
+            if machine.unfinished.is_some() || (place + 1 < command.writes.len() && must_stop(batch)) {
+                let (LogPosition { index, term }, (_, work)) = (entry.position, batch.entry());
+                let partial = PartialEntry { index, term, stamp_ms: command.time_ms, writes: place as u64 + 1, work };
+                machine.set_partial(batch, Some(partial));
+                return Ok(false);
+            }
+        }
+        machine.finish_entry(batch, entry.position);
+        match command.task.as_ref().filter(|_| !machine.state.frozen) {
+            // The cells are dead whether they are removed or not.
+            Some(Task::Sweep(_)) if defers => machine.expect_expiry(0),
+            Some(Task::Sweep(places)) => machine.sweep(batch, places)?,
+            Some(Task::Measurement(measurement)) => machine.correct_size(*measurement),
+            Some(Task::ForgetReceipts(_)) => machine.receipts.pass_window()?,
+            Some(Task::Change(_) | Task::Checksum(_)) | None => {}
+        }
+        let is_checksum = matches!(command.task, Some(Task::Checksum(_)));
+        if let Some(refusal) = refusal {
+            self.report.waiters.extend(self.entries[self.done].waiter.take().map(|waiter| (waiter, Err(refusal))));
+        }
+        self.done += 1;
+        Ok(!is_checksum)
+    }
+
+    /// The next step of its unfinished mutation, in a batch of its own.
+    pub(super) fn step(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+        failpoint("apply_step");
+        metrics::counter!("rangebase_apply_steps_total").increment(1);
+        match std::mem::take(&mut self.has_failed_step) && self.defers_writes {
+            true => self.machine.defer_unfinished(batch),
+            false => self.machine.step(batch)?,
+        }
+        self.report.batch_bytes += batch.bytes();
+        Ok(())
+    }
+
+    /// Undoes a turn whose batch was not committed.
+    pub(super) fn take_back(&mut self, store: &Store) -> Result<()> {
+        self.machine.reload(store)?;
+        // After a failed step, those of the batch that began the mutation still stand.
+        self.has_failed_step = self.machine.unfinished.is_some();
+        if !self.has_failed_step {
+            self.outcomes.clear();
+            self.done = 0;
+        }
+        self.publish();
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Hides from readers a mutation that is stored in steps.
+//!
+//! Nothing else is applied to the region meanwhile, and the mutation is acknowledged only at its end. So a snapshot
+//! from before its first step shows every acknowledged write, and all of the region's reads use that one.
+
+use parking_lot::RwLock;
+use rangebase_proto::{Error, Result};
+use rangebase_storage::{Snapshot, Store};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+#[derive(Default)]
+pub struct Pin {
+    state: RwLock<State>,
+    /// Rises as it is set and as it is lifted, so it is odd while it is set.
+    changes: AtomicU64,
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Lifted,
+    At(Snapshot),
+    /// The steps began before a restart or a rewrite, which no snapshot outlives.
+    Blind,
+}
+
+impl Pin {
+    /// Comes before the commit of the first step. Without a snapshot, reads are refused.
+    pub fn set(&self, snapshot: Option<Snapshot>) {
+        let mut state = self.state.write();
+        if matches!(std::mem::replace(&mut *state, snapshot.map_or(State::Blind, State::At)), State::Lifted) {
+            self.changes.fetch_add(1, SeqCst);
+        }
+    }
+
+    /// Comes after the commit of the last step.
+    pub fn lift(&self) {
+        if self.is_set() {
+            let mut state = self.state.write();
+            *state = State::Lifted;
+            self.changes.fetch_add(1, SeqCst);
+        }
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.changes.load(SeqCst) % 2 == 1
+    }
+
+    /// A snapshot in which no row of the region is half done.
+    pub fn snapshot(&self, store: &Store) -> Result<Snapshot> {
+        match &*self.state.read() {
+            State::Lifted => Ok(store.snapshot()),
+            State::At(snapshot) => Ok(snapshot.clone()),
+            State::Blind => Err(Error::unavailable("the region is finishing a long delete")),
+        }
+    }
+
+    /// Runs a read of the latest cells. `None` if it may have met a step, and must be made on a snapshot.
+    pub fn unless_set<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
+        let before = self.changes.load(SeqCst);
+        before.is_multiple_of(2).then(read).filter(|_| self.changes.load(SeqCst) == before)
+    }
+}
