@@ -31,7 +31,8 @@ mod write;
 
 pub use engine::Snapshot;
 pub use expiry::ReadTime;
-pub use read::Scanned;
+pub use filter::{check_condition, is_costly_to_prepare};
+pub use read::{Allowance, Caller, Pace, Scanned, is_simple};
 pub use retention::Retention;
 pub use sstables::SsTable;
 pub use store::{Options, Store};

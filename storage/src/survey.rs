@@ -90,10 +90,20 @@ impl Table {
         now: impl Into<ReadTime<'a>>,
         visit: &mut dyn FnMut(&[u8]) -> bool,
     ) -> Result<()> {
-        let now = now.into();
+        self.walk_rows(snapshot, range, now.into(), &mut |row, is_live| !is_live || visit(row))
+    }
+
+    /// As [`Self::visit_rows`], but `visit` is also shown the keys at which no row lives, so that it can stop there.
+    pub fn walk_rows(
+        &self,
+        snapshot: &Snapshot,
+        range: &KeyRange,
+        now: ReadTime<'_>,
+        visit: &mut dyn FnMut(&[u8], bool) -> bool,
+    ) -> Result<()> {
         let mut rows = self.background_rows(snapshot, range)?;
         while let Some(row) = rows.row() {
-            if has_live_cell(&rows, self.families().iter().map(|family| &**family), now)? && !visit(row) {
+            if !visit(row, has_live_cell(&rows, self.families().iter().map(|family| &**family), now)?) {
                 break;
             }
             rows.advance()?;

@@ -3,8 +3,12 @@
 use super::tree::{Node, Tree};
 use super::{RowHint, State};
 use crate::cursor::Arena;
+use crate::read::{Cause, Rules};
 use bytes::Bytes;
 use rangebase_proto::{ColumnPaginationFilter, ColumnRangeFilter, key_after};
+
+/// What DependentColumnFilters may remember of one row. More counts as too much work.
+const TIMESTAMPS: usize = 1_000_000;
 
 pub struct Candidate<'a> {
     pub family: &'a Bytes,
@@ -48,6 +52,15 @@ impl Transform {
         }
     }
 
+    /// Of what `apply` returns.
+    pub fn length(self, value: &[u8]) -> usize {
+        match self {
+            Self::Value => value.len(),
+            Self::Empty => 0,
+            Self::Length | Self::Number(_) => size_of::<u32>(),
+        }
+    }
+
     pub fn apply(self, value: &[u8], arena: &mut Arena) -> Bytes {
         match self {
             Self::Value => arena.copy(value),
@@ -83,8 +96,8 @@ impl Verdict {
 }
 
 impl Tree<'_> {
-    pub(super) fn cell(&self, node: usize, state: &mut State, cell: &Candidate<'_>) -> Verdict {
-        let memory = &mut state.memory[node];
+    pub(super) fn cell(&self, node: usize, state: &mut State<'_>, cell: &Candidate<'_>) -> Verdict {
+        let (memory, meter) = (&mut state.memory[node], state.meter);
         match &self.nodes[node] {
             Node::All(children) => self.all(children, state, cell),
             Node::Any(children) => self.any(children, state, cell),
@@ -102,8 +115,8 @@ impl Tree<'_> {
                 Verdict::unless(memory.rejects, Step::Family)
             }
             Node::Page(_) => Verdict::INCLUDE,
-            Node::Family(test) => Verdict::unless(!test.passes(cell.family), Step::Family),
-            Node::Qualifier(test) if test.passes(cell.qualifier) => Verdict::INCLUDE,
+            Node::Family(test) => Verdict::unless(!test.passes(cell.family, meter), Step::Family),
+            Node::Qualifier(test) if test.passes(cell.qualifier, meter) => Verdict::INCLUDE,
             Node::Qualifier(_) if self.counts_cells => Verdict::reject(Step::Version),
             Node::Qualifier(test) => {
                 Verdict::reject(match test.passing().map(|ranges| RowHint::of_ranges(ranges, cell.qualifier, false)) {
@@ -112,17 +125,17 @@ impl Tree<'_> {
                     Some(RowHint::Read) | None => Step::Column,
                 })
             }
-            Node::Value(test) => Verdict::unless(!test.passes(cell.value), Step::Version),
+            Node::Value(test) => Verdict::unless(!test.passes(cell.value, meter), Step::Version),
             Node::SingleColumnValue(column, test) => {
                 let decided = memory.matched || (memory.found && column.latest_version_only);
                 if !decided && cell.is_in(&column.family, &column.qualifier) {
-                    (memory.found, memory.matched) = (true, test.passes(cell.value));
+                    (memory.found, memory.matched) = (true, test.passes(cell.value, meter));
                 }
                 Verdict::unless(memory.found && !memory.matched && column.latest_version_only, Step::Family)
             }
             Node::ColumnValue(column, test) if cell.is_in(&column.family, &column.qualifier) => {
                 memory.found = true;
-                Verdict::unless(!test.passes(cell.value), Step::Version)
+                Verdict::unless(!test.passes(cell.value, meter), Step::Version)
             }
             Node::ColumnValue(column, _) => Verdict::reject(match () {
                 _ if self.counts_cells && !memory.found => Step::Column,
@@ -132,8 +145,11 @@ impl Tree<'_> {
                 _ => Step::Family,
             }),
             Node::DependentColumn(column, test) if cell.is_in(&column.family, &column.qualifier) => {
-                let passes = test.as_ref().is_none_or(|test| test.passes(cell.value));
+                let passes = test.as_ref().is_none_or(|test| test.passes(cell.value, meter));
                 state.timestamps.extend(passes.then_some((node, cell.timestamp)));
+                if state.timestamps.len() > TIMESTAMPS && meter.rules != Rules::FirstLevel {
+                    meter.charge(u64::MAX, Cause::Parts);
+                }
                 Verdict::unless(!passes || column.drop_dependent_column, Step::Version)
             }
             Node::DependentColumn(..) => Verdict::INCLUDE,
@@ -161,7 +177,7 @@ impl Tree<'_> {
     }
 
     /// The parts after the first to reject a cell do not see it.
-    fn all(&self, children: &[usize], state: &mut State, cell: &Candidate<'_>) -> Verdict {
+    fn all(&self, children: &[usize], state: &mut State<'_>, cell: &Candidate<'_>) -> Verdict {
         let mut all = Verdict::INCLUDE;
         for &child in children {
             if !all.include {
@@ -183,7 +199,7 @@ impl Tree<'_> {
     }
 
     /// Each part sees the cells that it would see if it stood alone.
-    fn any(&self, children: &[usize], state: &mut State, cell: &Candidate<'_>) -> Verdict {
+    fn any(&self, children: &[usize], state: &mut State<'_>, cell: &Candidate<'_>) -> Verdict {
         let (mut any, mut seeks) = (Verdict::reject(Step::Family), false);
         for &child in children {
             if self.is_done(child, state) {
@@ -202,7 +218,7 @@ impl Tree<'_> {
                 memory.spared_family = cell.family.clone();
                 memory.spared_below = match &step {
                     Step::Seek(qualifier) => Some(qualifier.clone()),
-                    Step::Column => Some(key_after(cell.qualifier)),
+                    Step::Column => Some(state.next_column.get_or_insert_with(|| key_after(cell.qualifier)).clone()),
                     Step::Version | Step::Family => None,
                 };
             }

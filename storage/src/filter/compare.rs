@@ -1,15 +1,19 @@
 //! Comparators. Each test reads `stored OP given`.
 
-use super::java_regex::JavaRegex;
+use super::regex::Search;
+use crate::read::{Cause, Meter};
 use bytes::Bytes;
 use num_bigint::BigInt;
 use rangebase_proto::comparison::{Comparator, Op};
 use rangebase_proto::{BitMask, Comparison, Error, KeyRange, Result, bit_mask, key_after, limits};
 use std::cmp::Ordering;
-use std::sync::Arc;
 
 /// Some 9,800 digits. Longer values are not taken for decimals, as comparing them takes more than linear time.
 const DECIMAL_BYTES: usize = 4096;
+/// What all regular expressions of one request may keep of what they learn.
+pub const DFA_BYTES: usize = 4 << 20;
+/// Comparing so many bytes is one step.
+pub const BYTES_PER_STEP: usize = 16;
 
 pub struct Test<'a> {
     op: Op,
@@ -27,11 +31,12 @@ enum Given<'a> {
     Bits(&'a BitMask),
     /// In lower case.
     Substring(String),
-    Regex(Arc<JavaRegex>),
+    Regex(Box<Search>),
 }
 
 impl<'a> Test<'a> {
-    pub fn required(comparison: Option<&'a Comparison>) -> Result<Self> {
+    /// A regular expression may keep `dfa_bytes`.
+    pub fn required(comparison: Option<&'a Comparison>, dfa_bytes: usize, meter: &Meter<'_>) -> Result<Self> {
         let comparison = comparison.ok_or_else(|| Error::invalid("a test of a column lacks its comparison"))?;
         let (op, mut passing) = (comparison.op(), None);
         let given =
@@ -54,15 +59,19 @@ impl<'a> Test<'a> {
                 }
                 Comparator::Null(_) => Given::Null,
                 Comparator::Bit(mask) => Given::Bits(mask),
-                Comparator::Substring(text) => Given::Substring(text.to_lowercase()),
-                Comparator::Regex(regex) => Given::Regex(JavaRegex::cached(regex)?),
+                Comparator::Substring(text) => match pay_for_lower_case(text.as_bytes(), meter) {
+                    true => Given::Substring(text.to_lowercase()),
+                    false => return Err(meter.refusal("the filter")),
+                },
+                Comparator::Regex(regex) => Given::Regex(Search::new(regex, dfa_bytes, meter)?.into()),
             };
         Ok(Self { op, given, passing })
     }
 
-    /// A value that is not a number of the comparator's kind passes no test.
-    pub fn passes(&self, stored: &[u8]) -> bool {
-        self.given.compare(stored).is_some_and(|order| match self.op {
+    /// A value that is not a number of the comparator's kind passes no test. Once the meter has stopped, the answer
+    /// means nothing.
+    pub fn passes(&self, stored: &[u8], meter: &Meter<'_>) -> bool {
+        self.given.compare(stored, meter).is_some_and(|order| match self.op {
             Op::Equal => order.is_eq(),
             Op::NotEqual => order.is_ne(),
             Op::Less => order.is_lt(),
@@ -99,19 +108,25 @@ fn passing_ranges(op: Op, equal: KeyRange) -> Option<Vec<KeyRange>> {
 }
 
 impl Given<'_> {
-    fn compare(&self, stored: &[u8]) -> Option<Ordering> {
+    fn compare(&self, stored: &[u8], meter: &Meter<'_>) -> Option<Ordering> {
+        let pay = |given: &[u8], bytes_per_step: usize| {
+            meter.charge((stored.len().min(given.len()) / bytes_per_step) as u64, Cause::Parts).then_some(())
+        };
         // In HBase, what such a comparator does not match counts as less.
         let equal_if = |matches| if matches { Ordering::Equal } else { Ordering::Less };
         Some(match self {
-            Self::Binary(given) => stored.cmp(given),
+            Self::Binary(given) => pay(given, BYTES_PER_STEP).map(|()| stored.cmp(given))?,
             Self::Part(given, offset) => {
+                pay(given, BYTES_PER_STEP)?;
                 let rest = stored.get(*offset..).unwrap_or_default();
                 rest[..rest.len().min(given.len())].cmp(given)
             }
             Self::Long(given) => i64::from_be_bytes(stored.try_into().ok()?).cmp(given),
-            Self::Decimal(given) => Decimal::decode(stored)?.compare(given),
+            Self::Decimal(_) if !meter.charge(stored.len().min(DECIMAL_BYTES) as u64, Cause::Decimal) => return None,
+            Self::Decimal(given) => Decimal::decode(stored)?.compare(given, meter)?,
             Self::Null => equal_if(false),
             Self::Bits(mask) => {
+                pay(&mask.value, 1)?;
                 let combine = |(stored, given): (&u8, &u8)| match mask.op() {
                     bit_mask::Op::And => stored & given,
                     bit_mask::Op::Or => stored | given,
@@ -121,10 +136,19 @@ impl Given<'_> {
                     stored.len() == mask.value.len() && stored.iter().zip(&mask.value).any(|pair| combine(pair) != 0),
                 )
             }
+            Self::Substring(_) if !pay_for_lower_case(stored, meter) => return None,
+            // Each search prepares its needle anew.
+            Self::Substring(given) if !meter.charge(2 * given.len() as u64, Cause::Substring) => return None,
             Self::Substring(given) => equal_if(String::from_utf8_lossy(stored).to_lowercase().contains(given)),
-            Self::Regex(regex) => equal_if(regex.is_found_in(stored)),
+            Self::Regex(regex) => equal_if(regex.is_found_in(stored, meter)),
         })
     }
+}
+
+/// The price covers a search of the result too. Outside ASCII, each character is looked up in a table.
+fn pay_for_lower_case(text: &[u8], meter: &Meter<'_>) -> bool {
+    let length = text.len() as u64;
+    meter.charge(50 + length, Cause::Substring) && (text.is_ascii() || meter.charge(20 * length, Cause::Substring))
 }
 
 /// `unscaled` times ten to the power of minus `scale`.
@@ -139,12 +163,17 @@ impl Decimal {
         Some(Self { unscaled: BigInt::from_signed_bytes_be(unscaled), scale: i32::from_be_bytes(*scale).into() })
     }
 
-    fn compare(&self, other: &Self) -> Ordering {
+    /// `None` if the meter stops it.
+    fn compare(&self, other: &Self, meter: &Meter<'_>) -> Option<Ordering> {
         if self.scale > other.scale {
-            return other.compare(self).reverse();
+            return other.compare(self, meter).map(Ordering::reverse);
         }
         // More zeros than the other number has bits cannot change the outcome.
         let zeros = ((other.scale - self.scale) as u64).min(other.unscaled.bits() + 1);
-        (&self.unscaled * BigInt::from(10).pow(zeros as u32)).cmp(&other.unscaled)
+        // In words of 64 bits. Multiplying takes the product of two lengths.
+        let (power, own, others) = (zeros / 19 + 1, self.unscaled.bits() / 64, other.unscaled.bits() / 64);
+        let steps = 200 + 16 * (own + others) + power * (power / 2 + own + 50);
+        let compare = || (&self.unscaled * BigInt::from(10).pow(zeros as u32)).cmp(&other.unscaled);
+        meter.charge(steps, Cause::Decimal).then(compare)
     }
 }

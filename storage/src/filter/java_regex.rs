@@ -1,18 +1,12 @@
 //! Regular expressions in Java's syntax, respelled for an engine that runs in linear time.
 
-use parking_lot::Mutex;
-use rangebase_proto::{Code, Error, Regex, Result};
-use regex_automata::meta;
-use std::borrow::Cow;
-use std::collections::VecDeque;
+use super::class_cost;
+use rangebase_proto::{Error, Regex, Result};
 use std::fmt::Write;
-use std::sync::Arc;
 
-const COMPILED_BYTES: usize = 8 << 20;
 const NESTING: usize = 100;
-/// Each page of a scan brings its expressions again, so the latest are kept.
-const CACHED: usize = 32;
-const CACHED_BYTES: usize = 16 << 20;
+/// The steps that it takes to parse a byte of the respelled expression.
+const PARSING_A_BYTE: u64 = 40;
 
 // The flags of java.util.regex.Pattern.
 const UNIX_LINES: u32 = 1;
@@ -28,58 +22,15 @@ const LINE_ENDS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
 const HORIZONTAL_SPACE: &str = r" \t\x{a0}\x{1680}\x{180e}\x{2000}-\x{200a}\x{202f}\x{205f}\x{3000}";
 const VERTICAL_SPACE: &str = r"\n-\r\x{85}\x{2028}\x{2029}";
 
-pub struct JavaRegex {
-    source: Regex,
-    compiled: meta::Regex,
-}
-
-impl JavaRegex {
-    pub fn cached(source: &Regex) -> Result<Arc<Self>> {
-        static RECENT: Mutex<VecDeque<Arc<JavaRegex>>> = Mutex::new(VecDeque::new());
-        if let Some(known) = RECENT.lock().iter().find(|known| known.source == *source) {
-            return Ok(known.clone());
-        }
-        let regex = Arc::new(Self::new(source)?);
-        let mut recent = RECENT.lock();
-        recent.push_front(regex.clone());
-        while recent.len() > CACHED || recent.iter().map(|regex| regex.memory()).sum::<usize>() > CACHED_BYTES {
-            recent.pop_back();
-        }
-        Ok(regex)
-    }
-
-    fn new(source: &Regex) -> Result<Self> {
-        let mut speller = Speller { rest: &source.pattern, flags: source.flags, quoting: false, out: String::new() };
-        speller.pattern().map_err(|cause| {
-            let place = source.pattern[..source.pattern.len() - speller.rest.len()].chars().count();
-            Error::invalid(format!("the regular expression has {cause}, at character {place}"))
-        })?;
-        let limits = meta::Config::new().nfa_size_limit(Some(COMPILED_BYTES)).hybrid_cache_capacity(1 << 20);
-        let compiled = meta::Builder::new().configure(limits).build(&speller.out).map_err(|failure| {
-            let Some(syntax) = failure.syntax_error() else {
-                let message =
-                    format!("the regular expression passes the limit of {COMPILED_BYTES} bytes once compiled");
-                return Error::new(Code::LimitExceeded, message);
-            };
-            // The lines before the last show the respelled pattern.
-            let syntax = syntax.to_string();
-            let cause = syntax.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            Error::invalid(format!("the regular expression is not valid: {cause}"))
-        })?;
-        Ok(Self { source: source.clone(), compiled })
-    }
-
-    pub fn memory(&self) -> usize {
-        self.compiled.memory_usage()
-    }
-
-    pub fn is_found_in(&self, stored: &[u8]) -> bool {
-        let text = match self.source.latin1 && !stored.is_ascii() {
-            true => Cow::Owned(stored.iter().copied().map(char::from).collect()),
-            false => String::from_utf8_lossy(stored),
-        };
-        self.compiled.is_match(&*text)
-    }
+/// The expression in the syntax of `regex-automata`, and the steps that it will take to parse.
+pub fn respell(source: &Regex) -> Result<(String, u64)> {
+    let mut speller = Speller { rest: &source.pattern, flags: source.flags, ..Speller::default() };
+    speller.pattern().map_err(|cause| {
+        let place = source.pattern[..source.pattern.len() - speller.rest.len()].chars().count();
+        Error::invalid(format!("the regular expression has {cause}, at character {place}"))
+    })?;
+    let steps = speller.class_steps + PARSING_A_BYTE * speller.out.len() as u64;
+    Ok((speller.out, steps))
 }
 
 /// The error is what the expression has that is wrong.
@@ -92,12 +43,16 @@ enum Escaped {
     Class(String),
 }
 
+#[derive(Default)]
 struct Speller<'a> {
     rest: &'a str,
     flags: u32,
     /// Between `\Q` and `\E`.
     quoting: bool,
     out: String,
+    /// What the ranges of the class at hand span.
+    class_characters: u64,
+    class_steps: u64,
 }
 
 impl Speller<'_> {
@@ -244,6 +199,7 @@ impl Speller<'_> {
 
     fn folded(&mut self, class: &str) {
         let folds = self.has(CASE_INSENSITIVE) && self.has(UNICODE_CASE | UNICODE_CLASSES);
+        self.class_steps += class_cost::steps(class, std::mem::take(&mut self.class_characters), folds);
         _ = if folds { write!(self.out, "(?i:{class})") } else { write!(self.out, "{class}") };
     }
 
@@ -279,6 +235,7 @@ impl Speller<'_> {
                 Escaped::Class(inner) => inner,
                 Escaped::Character(low) => {
                     let high = self.range_end()?.unwrap_or(low);
+                    self.class_characters += u64::from(high).saturating_sub(low.into()) + 1;
                     self.range(low, high)
                 }
             };

@@ -3,21 +3,27 @@
 //! A filter is told of a row, judges its cells in order, and may veto the row at its end. Several filters count what
 //! they are shown, so which cells each one sees is part of the meaning.
 
+mod automaton;
 mod cell;
+mod class_cost;
 mod compare;
+mod condition;
 mod java_regex;
+mod regex;
 mod row;
 mod tree;
 
 pub use cell::{Candidate, Step, Transform, Verdict};
-pub use compare::Test;
+pub use compare::{DFA_BYTES, Test};
+pub use condition::{CONDITION_WORK, check_condition, condition_meter, is_costly_to_prepare};
 pub use row::RowHint;
 
+use crate::read::{Cause, Meter};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_proto::{Cell, Error, Filter, Result, Selection};
+use rangebase_proto::{Error, Filter, Result, Selection};
 use std::collections::BTreeSet;
-use tree::{Node, Tree};
+use tree::{Node, Tree, count_regexes};
 
 /// The order in which row keys come.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,40 +63,45 @@ pub struct Memory {
 /// A filter at work.
 pub struct Matcher<'a> {
     tree: Tree<'a>,
-    state: State,
-    /// The work left for cells. Past it, every cell is rejected.
+    state: State<'a>,
+    /// The work left for cells, as conditions of the first feature level count it. Past it, every cell is rejected.
     allowance: Option<u64>,
 }
 
-struct State {
+struct State<'a> {
     /// By node.
     memory: Vec<Memory>,
     /// The timestamps of each DependentColumnFilter's column, by node. Such a row never spans pages.
     timestamps: BTreeSet<(usize, i64)>,
     order: Order,
     seed: u64,
+    meter: &'a Meter<'a>,
+    /// The key after the present cell's qualifier. Thousands of parts may hold it, so they share one copy.
+    next_column: Option<Bytes>,
 }
 
 const ROOT: usize = 0;
 const BYTES_PER_UNIT: usize = 256;
 
-/// Whether the selection's filter is quick to prepare and to run.
-pub fn is_cheap(selection: Option<&Selection>) -> bool {
-    let filter = selection.and_then(|selection| selection.filter.as_deref());
-    filter.is_none_or(|filter| filter.encoded_len() <= 1024 && !tree::has_regex(filter))
+/// The steps that a fuzzy key takes for a row, beside one for each byte.
+const FUZZY_KEY: u64 = 60;
+
+/// Whether the filter is quick to prepare.
+pub fn is_simple(filter: &Filter) -> bool {
+    filter.encoded_len() <= 1024 && count_regexes(filter) == 0
 }
 
 impl<'a> Matcher<'a> {
-    pub fn of(selection: Option<&'a Selection>, order: Order) -> Result<Option<Self>> {
+    pub fn of(selection: Option<&'a Selection>, order: Order, meter: &'a Meter<'a>) -> Result<Option<Self>> {
         let filter = selection.and_then(|selection| selection.filter.as_deref());
-        filter.map(|filter| Self::new(filter, order, rand::random())).transpose()
+        filter.map(|filter| Self::new(filter, order, rand::random(), meter)).transpose()
     }
 
     /// `seed` decides which rows a RandomRowFilter takes.
-    pub fn new(filter: &'a Filter, order: Order, seed: u64) -> Result<Self> {
-        let tree = Tree::new(filter)?;
-        let state =
-            State { memory: vec![Memory::default(); tree.nodes.len()], timestamps: BTreeSet::new(), order, seed };
+    pub fn new(filter: &'a Filter, order: Order, seed: u64, meter: &'a Meter<'a>) -> Result<Self> {
+        let tree = Tree::new(filter, meter)?;
+        let memory = vec![Memory::default(); tree.nodes.len()];
+        let state = State { memory, timestamps: BTreeSet::new(), order, seed, meter, next_column: None };
         Ok(Self { tree, state, allowance: Some(u64::MAX) })
     }
 
@@ -105,10 +116,16 @@ impl<'a> Matcher<'a> {
 
     /// Whether the rows from this one on need reading. `row` is a placement key.
     pub fn row_hint(&self, row: &[u8]) -> RowHint {
-        if self.state.order == Order::Hashed || self.tree.ends_at_a_mismatch {
+        if self.state.order == Order::Hashed || self.tree.ends_at_a_mismatch || !self.pay_for_row(row) {
             return RowHint::Read;
         }
         self.tree.row_hint(ROOT, row, self.state.order == Order::Reverse)
+    }
+
+    fn pay_for_row(&self, row: &[u8]) -> bool {
+        let (tree, meter) = (&self.tree, self.state.meter);
+        meter.charge(2 * tree.steps_for(row.len()), Cause::Parts)
+            && meter.charge(FUZZY_KEY * tree.fuzzy_keys + tree.fuzzy_bytes_for(row.len()), Cause::Fuzzy)
     }
 
     /// Tells whether the row's cells are wanted.
@@ -117,28 +134,28 @@ impl<'a> Matcher<'a> {
             *memory = lasting(node, memory);
         }
         self.state.timestamps.clear();
-        !self.is_done() && self.tree.start_row(ROOT, &mut self.state, row)
+        self.pay_for_row(row) && !self.is_done() && self.tree.start_row(ROOT, &mut self.state, row)
     }
 
     pub fn cell(&mut self, cell: &Candidate<'_>) -> Verdict {
         let cost = self.tree.nodes.len() * (1 + (cell.qualifier.len() + cell.value.len()) / BYTES_PER_UNIT);
         self.allowance = self.allowance.and_then(|left| left.checked_sub(cost as u64));
-        if self.is_overdrawn() || self.is_done() {
+        let is_paid = self.state.meter.charge(self.tree.steps_for(cell.qualifier.len()), Cause::Parts);
+        if !is_paid || self.is_overdrawn() || self.is_done() {
             return Verdict::reject(Step::Family);
         }
+        self.state.next_column = None;
         self.tree.cell(ROOT, &mut self.state, cell)
     }
 
     /// Whether a cell that passed is left out all the same.
     pub fn hides(&self, family: &[u8], qualifier: &[u8]) -> bool {
-        self.tree.hidden_columns.contains(&(family, qualifier))
+        self.tree.hidden_columns.binary_search(&(family, qualifier)).is_ok()
     }
 
-    /// For a filter that `needs_whole_row`.
-    pub fn trim_row(&self, cells: &mut Vec<Cell>) {
-        let kept =
-            |timestamp| self.tree.dependents.iter().all(|&node| self.state.timestamps.contains(&(node, timestamp)));
-        cells.retain(|cell| kept(cell.timestamp));
+    /// For a filter that `needs_whole_row`, at the row's end: whether the cells with this timestamp stay.
+    pub fn keeps(&self, timestamp: i64) -> bool {
+        self.tree.dependents.iter().all(|&node| self.state.timestamps.contains(&(node, timestamp)))
     }
 
     /// Tells whether a row with passing cells is returned.

@@ -82,7 +82,7 @@ impl Tree<'_> {
     }
 
     /// Tells whether the row's cells are wanted. A part of an OR is shown them even if it said no.
-    pub(super) fn start_row(&self, node: usize, state: &mut State, row: &[u8]) -> bool {
+    pub(super) fn start_row(&self, node: usize, state: &mut State<'_>, row: &[u8]) -> bool {
         let (ordered, reverse) = (state.order != Order::Hashed, state.order == Order::Reverse);
         let mut wanting = |children: &[usize]| {
             children.iter().filter(|&&child| !self.is_done(child, state) && self.start_row(child, state, row)).count()
@@ -99,7 +99,7 @@ impl Tree<'_> {
                 (false, !wanted, wanted)
             }
             Node::Row(test) => {
-                let passes = test.passes(row);
+                let passes = test.passes(row, state.meter);
                 (!passes, false, passes)
             }
             Node::RandomRow(chance) => {
@@ -123,7 +123,7 @@ impl Tree<'_> {
     }
 
     /// HBase's SkipFilter keeps the row key from its filter, so that only those that work through cells take effect.
-    fn start_row_under_skip(&self, node: usize, state: &mut State, row: &[u8]) {
+    fn start_row_under_skip(&self, node: usize, state: &mut State<'_>, row: &[u8]) {
         match &self.nodes[node] {
             Node::All(children) | Node::Any(children) => {
                 children.iter().for_each(|&child| self.start_row_under_skip(child, state, row));
@@ -136,7 +136,7 @@ impl Tree<'_> {
 
     /// Tells whether the row is returned. Lists stop at the first part that decides, so a later PageFilter does not
     /// count the row.
-    pub(super) fn finish_row(&self, node: usize, state: &mut State) -> bool {
+    pub(super) fn finish_row(&self, node: usize, state: &mut State<'_>) -> bool {
         let memory = &mut state.memory[node];
         match &self.nodes[node] {
             Node::All(children) => children.iter().all(|&child| self.finish_row(child, state)),
@@ -164,7 +164,7 @@ impl Tree<'_> {
         }
     }
 
-    pub(super) fn is_done(&self, node: usize, state: &State) -> bool {
+    pub(super) fn is_done(&self, node: usize, state: &State<'_>) -> bool {
         let memory = &state.memory[node];
         match &self.nodes[node] {
             Node::All(children) => children.iter().any(|&child| self.is_done(child, state)),

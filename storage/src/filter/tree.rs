@@ -1,6 +1,7 @@
 //! A filter, checked and made ready to run.
 
-use super::compare::Test;
+use super::compare::{BYTES_PER_STEP, DFA_BYTES, Test};
+use crate::read::{Cause, Meter};
 use bytes::Bytes;
 use rangebase_proto::filter::Kind;
 use rangebase_proto::{
@@ -11,6 +12,13 @@ use rangebase_proto::{
 /// Each may take megabytes and milliseconds to compile.
 const REGEXES: usize = 256;
 const REGEX_MEMORY: usize = 32 << 20;
+
+// Prices in steps.
+const PREPARING: u64 = 100;
+const PART: u64 = 15;
+const LEVEL: u64 = 5;
+const HALVING: u64 = 10;
+const DEPENDENT: u64 = 100;
 
 /// Children are indexes into the tree's nodes.
 pub enum Node<'a> {
@@ -50,48 +58,80 @@ pub enum Node<'a> {
 pub struct Tree<'a> {
     /// The root comes first.
     pub nodes: Vec<Node<'a>>,
+    /// Sorted.
     pub hidden_columns: Vec<(&'a [u8], &'a [u8])>,
     /// The nodes that are DependentColumnFilters.
     pub dependents: Vec<usize>,
     /// Some part must see the cells that others reject, so they are passed over only where HBase does so.
     pub counts_cells: bool,
     pub ends_at_a_mismatch: bool,
+    /// The steps that the parts take for a cell or a row key, beside their tests and its bytes.
+    steps: u64,
+    /// The keys that the parts may compare a qualifier or a row key with.
+    comparisons: u64,
+    pub fuzzy_keys: u64,
+    fuzzy_bytes: u64,
+    dfa_bytes: usize,
     regexes: usize,
     regex_memory: usize,
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(filter: &'a Filter) -> Result<Self> {
-        let mut tree = Self::default();
-        tree.add(filter, true)?;
+    pub fn new(filter: &'a Filter, meter: &Meter<'_>) -> Result<Self> {
+        let mut tree = Self { dfa_bytes: DFA_BYTES / count_regexes(filter).max(1), ..Self::default() };
+        tree.add(filter, true, 1, meter)?;
+        tree.hidden_columns.sort_unstable();
         Ok(tree)
     }
 
+    /// What it costs to show every part a qualifier or a row key of this length.
+    pub fn steps_for(&self, key_bytes: usize) -> u64 {
+        self.steps + self.comparisons * (key_bytes / BYTES_PER_STEP) as u64
+    }
+
+    /// The bytes that the fuzzy keys may compare with a row key of this length.
+    pub fn fuzzy_bytes_for(&self, key_bytes: usize) -> u64 {
+        self.fuzzy_bytes.min(self.fuzzy_keys * key_bytes as u64)
+    }
+
     /// `in_lists`: only ANDs and ORs are above it. No others pass on a wish to drop cells at the end of the row.
-    fn add(&mut self, filter: &'a Filter, in_lists: bool) -> Result<usize> {
+    fn add(&mut self, filter: &'a Filter, in_lists: bool, depth: u64, meter: &Meter<'_>) -> Result<usize> {
+        let items = sorted_items(filter);
+        if !meter.charge(PREPARING * (1 + items), Cause::Parts) {
+            return Err(meter.refusal("the filter"));
+        }
+        // A list is searched by halves, and each part above this one asks whether it is done.
+        let halvings = u64::from(items.checked_ilog2().unwrap_or(0));
+        self.steps += PART + LEVEL * depth + HALVING * halvings;
+        self.comparisons += 1 + halvings;
         let index = self.nodes.len();
         self.nodes.push(Node::FirstKeyOnly);
-        let mut add_all =
-            |filters: &'a [Filter]| filters.iter().map(|child| self.add(child, in_lists)).collect::<Result<_>>();
+        let mut add_all = |filters: &'a [Filter]| {
+            filters.iter().map(|child| self.add(child, in_lists, depth + 1, meter)).collect::<Result<_>>()
+        };
         let node = match filter.kind.as_ref().ok_or_else(|| Error::invalid("a filter is of no known kind"))? {
             Kind::Any(list) if !list.filters.is_empty() => Node::Any(add_all(&list.filters)?),
             Kind::All(list) | Kind::Any(list) => Node::All(add_all(&list.filters)?),
-            Kind::Skip(child) => Node::Skip(self.add(child, false)?),
-            Kind::WhileMatch(child) => Node::WhileMatch(self.add(child, false)?),
-            Kind::Row(test) => Node::Row(self.test(Some(test))?),
-            Kind::Family(test) => Node::Family(self.test(Some(test))?),
-            Kind::Qualifier(test) => Node::Qualifier(self.test(Some(test))?),
-            Kind::Value(test) => Node::Value(self.test(Some(test))?),
+            Kind::Skip(child) => Node::Skip(self.add(child, false, depth + 1, meter)?),
+            Kind::WhileMatch(child) => Node::WhileMatch(self.add(child, false, depth + 1, meter)?),
+            Kind::Row(test) => Node::Row(self.test(Some(test), meter)?),
+            Kind::Family(test) => Node::Family(self.test(Some(test), meter)?),
+            Kind::Qualifier(test) => Node::Qualifier(self.test(Some(test), meter)?),
+            Kind::Value(test) => Node::Value(self.test(Some(test), meter)?),
             Kind::SingleColumnValue(column) => {
                 if column.exclude_column && in_lists {
                     self.hidden_columns.push((&column.family, &column.qualifier));
                 }
-                Node::SingleColumnValue(column, self.test(column.comparison.as_ref())?)
+                Node::SingleColumnValue(column, self.test(column.comparison.as_ref(), meter)?)
             }
-            Kind::ColumnValue(column) => Node::ColumnValue(column, self.test(column.comparison.as_ref())?),
+            Kind::ColumnValue(column) => Node::ColumnValue(column, self.test(column.comparison.as_ref(), meter)?),
             Kind::DependentColumn(column) => {
+                self.steps += DEPENDENT;
                 self.dependents.extend(in_lists.then_some(index));
-                Node::DependentColumn(column, column.comparison.as_ref().map(|test| self.test(Some(test))).transpose()?)
+                Node::DependentColumn(
+                    column,
+                    column.comparison.as_ref().map(|test| self.test(Some(test), meter)).transpose()?,
+                )
             }
             Kind::Prefix(prefix) => Node::RowRanges(vec![KeyRange::prefix(prefix)]),
             Kind::RowRanges(list) => Node::RowRanges(KeyRange::unite(list.ranges.clone())),
@@ -111,7 +151,11 @@ impl<'a> Tree<'a> {
             Kind::FirstKeyMatchingQualifiers(list) => Node::FirstKeyMatching(sorted(&list.values)),
             Kind::Timestamps(list) => Node::Timestamps(sorted(list.timestamps.iter().copied())),
             Kind::RandomRow(random) => Node::RandomRow(random.chance),
-            Kind::FuzzyRow(fuzzy) => Node::FuzzyRow(checked_masks(&fuzzy.keys)?),
+            Kind::FuzzyRow(fuzzy) => {
+                self.fuzzy_keys += fuzzy.keys.len() as u64;
+                self.fuzzy_bytes += fuzzy.keys.iter().map(|fuzzy| fuzzy.key.len() as u64).sum::<u64>();
+                Node::FuzzyRow(checked_masks(&fuzzy.keys)?)
+            }
         };
         use Node::*;
         self.ends_at_a_mismatch |= matches!(node, WhileMatch(_));
@@ -121,8 +165,8 @@ impl<'a> Tree<'a> {
         Ok(index)
     }
 
-    fn test(&mut self, comparison: Option<&'a Comparison>) -> Result<Test<'a>> {
-        let test = Test::required(comparison)?;
+    fn test(&mut self, comparison: Option<&'a Comparison>, meter: &Meter<'_>) -> Result<Test<'a>> {
+        let test = Test::required(comparison, self.dfa_bytes, meter)?;
         if let Some(memory) = test.regex_memory() {
             (self.regexes, self.regex_memory) = (self.regexes + 1, self.regex_memory + memory);
             limits::check("the filter", self.regexes, "regular expressions or more", REGEXES)?;
@@ -145,15 +189,29 @@ fn checked_masks(keys: &[FuzzyKey]) -> Result<&[FuzzyKey]> {
     }
 }
 
-pub fn has_regex(filter: &Filter) -> bool {
+/// The length of the part's own list, which is sorted when it is prepared.
+fn sorted_items(filter: &Filter) -> u64 {
+    match &filter.kind {
+        Some(Kind::RowRanges(list)) => list.ranges.len() as u64,
+        Some(Kind::ColumnPrefixes(list) | Kind::FirstKeyMatchingQualifiers(list)) => list.values.len() as u64,
+        Some(Kind::Timestamps(list)) => list.timestamps.len() as u64,
+        _ => 0,
+    }
+}
+
+pub fn count_regexes(filter: &Filter) -> usize {
     let comparison = match &filter.kind {
-        Some(Kind::All(list) | Kind::Any(list)) => return list.filters.iter().any(has_regex),
-        Some(Kind::Skip(child) | Kind::WhileMatch(child)) => return has_regex(child),
+        Some(Kind::All(list) | Kind::Any(list)) => return list.filters.iter().map(count_regexes).sum(),
+        Some(Kind::Skip(child) | Kind::WhileMatch(child)) => return count_regexes(child),
         Some(Kind::Row(test) | Kind::Family(test) | Kind::Qualifier(test) | Kind::Value(test)) => Some(test),
         Some(Kind::SingleColumnValue(column)) => column.comparison.as_ref(),
         Some(Kind::ColumnValue(column)) => column.comparison.as_ref(),
         Some(Kind::DependentColumn(column)) => column.comparison.as_ref(),
         _ => None,
     };
-    comparison.is_some_and(|test| matches!(test.comparator, Some(comparison::Comparator::Regex(_))))
+    comparison.is_some_and(is_regex).into()
+}
+
+pub fn is_regex(test: &Comparison) -> bool {
+    matches!(test.comparator, Some(comparison::Comparator::Regex(_)))
 }

@@ -10,7 +10,7 @@ const BYTES_PER_UNIT: usize = 256;
 pub struct Budget {
     units_left: usize,
     tombstones_before: u64,
-    /// The clock catches what cannot be counted: the disk and costly filters.
+    /// The clock catches what cannot be counted: the disk.
     deadline: Option<Instant>,
 }
 
@@ -30,7 +30,12 @@ impl Budget {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.units_left as u64 <= tombstones_crossed() - self.tombstones_before
+        self.is_spent_with(0)
+    }
+
+    /// With so many more units, which were counted elsewhere.
+    pub fn is_spent_with(&self, units: u64) -> bool {
+        self.units_left as u64 <= tombstones_crossed() - self.tombstones_before + units
             || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 }

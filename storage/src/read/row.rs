@@ -2,7 +2,7 @@
 //! the time range, the filter, the number of versions asked for, and the family's offset and limit.
 
 use super::plan::FamilyPlan;
-use super::{Budget, Plan};
+use super::{Budget, Meter, Plan, Rules, Stop};
 use crate::cursor::{Arena, Cells};
 use crate::expiry::{ReadTime, Sieve};
 use crate::filter::{Candidate, Matcher, Step, Transform, Verdict};
@@ -11,6 +11,8 @@ use rangebase_proto::{Cell, Result, limits, packed};
 
 /// What a cell costs in a message beyond its strings.
 const CELL_OVERHEAD: usize = 32;
+/// A page that is refused more room ends early if it has this much. It may take half as much again to get to its end.
+const LEAST_PAGE_ROOM: usize = 512 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Want {
@@ -39,6 +41,18 @@ pub struct RowReader<'a> {
     want: Want,
     pub time: ReadTime<'a>,
     pub budget: Budget,
+    meter: &'a Meter<'a>,
+    /// The units that went into preparing the filter. Counting them would leave each page room for a single row.
+    units_before: u64,
+    /// The memory that the caller has granted for the result.
+    room: usize,
+    /// Whether the read can end after any cell, and leave the rest to another.
+    pub is_paged: bool,
+    is_out_of_room: bool,
+    /// The cells and rows that the result holds beside `cells`.
+    pub items_kept: usize,
+    /// Stands in for `cells` where only their timestamps matter.
+    timestamps: Vec<i64>,
     /// A wide row is interrupted once `bytes` comes to this.
     pub byte_limit: usize,
     /// The size of all cells taken, in this row and those before it.
@@ -64,15 +78,40 @@ impl<'a> RowReader<'a> {
         want: Want,
         time: ReadTime<'a>,
         budget: Budget,
+        meter: &'a Meter<'a>,
     ) -> Self {
-        let (byte_limit, arena) = (limits::GET_RESULT_BYTES, Arena::default());
-        Self { plan, filter, want, time, budget, byte_limit, bytes: 0, arena, cells: Vec::new(), found: None }
+        Self {
+            plan,
+            filter,
+            want,
+            time,
+            budget,
+            meter,
+            units_before: meter.filter_units(),
+            room: 0,
+            is_paged: false,
+            is_out_of_room: false,
+            items_kept: 0,
+            timestamps: Vec::new(),
+            byte_limit: limits::GET_RESULT_BYTES,
+            bytes: 0,
+            arena: Arena::default(),
+            cells: Vec::new(),
+            found: None,
+        }
+    }
+
+    /// Counts a row that a scan has come to, whether or not it reads it.
+    pub fn come_to_row(&mut self, row: &[u8]) {
+        self.budget.spend(row.len());
+        self.meter.look_at(row.len());
     }
 
     /// Tells whether the filter lets the row's cells be read. `row` is the row key.
     pub fn start_row(&mut self, row: &[u8]) -> bool {
         self.found = None;
         self.cells.clear();
+        self.timestamps.clear();
         self.filter.as_mut().is_none_or(|filter| filter.start_row(row))
     }
 
@@ -80,8 +119,9 @@ impl<'a> RowReader<'a> {
     pub fn finish_row(&mut self) -> bool {
         let Some(filter) = &mut self.filter else { return self.found.is_some() };
         if filter.needs_whole_row() {
-            filter.trim_row(&mut self.cells);
-            self.found = self.cells.first().map(|cell| cell.timestamp);
+            self.cells.retain(|cell| filter.keeps(cell.timestamp));
+            let first = self.timestamps.iter().copied().find(|&timestamp| filter.keeps(timestamp));
+            self.found = first.or(self.cells.first().map(|cell| cell.timestamp));
         }
         self.found.is_some() && filter.finish_row()
     }
@@ -93,11 +133,53 @@ impl<'a> RowReader<'a> {
 
     /// Whether no further cell of the row can change the answer.
     pub fn is_settled(&self) -> bool {
-        self.want == Want::Existence && self.found.is_some() && !self.filter.as_ref().is_some_and(Matcher::judges_rows)
+        let judges_rows = || self.filter.as_ref().is_some_and(Matcher::judges_rows);
+        self.meter.is_stopped() || (self.want == Want::Existence && self.found.is_some() && !judges_rows())
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= self.byte_limit || self.budget.is_spent()
+        self.bytes >= self.byte_limit || (self.is_out_of_room && self.is_paged) || self.is_out_of_work()
+    }
+
+    pub fn is_out_of_work(&self) -> bool {
+        // The meter does not see the disk or tombstones, so it may not have asked for a long time.
+        self.meter.poll_caller();
+        self.meter.is_stopped() || self.budget.is_spent_with(self.meter.filter_units() - self.units_before)
+    }
+
+    /// Tells whether the result may grow by so many bytes. If not, the read is called off.
+    #[inline]
+    fn has_room(&mut self, bytes: usize) -> bool {
+        // The bytes are copied once more when they are encoded, and a list doubles as it grows.
+        let items = self.items_kept + self.cells.len() + 1;
+        let needed = 2 * (self.bytes + bytes + items * size_of::<Cell>());
+        if needed > self.room {
+            self.room = self.meter.make_room(needed);
+        }
+        if needed <= self.room {
+            return true;
+        }
+        self.is_out_of_room =
+            self.is_paged && self.room >= LEAST_PAGE_ROOM && needed <= self.room + LEAST_PAGE_ROOM / 2;
+        if !self.is_out_of_room {
+            self.meter.halt(Stop::CalledOff);
+        }
+        self.is_out_of_room
+    }
+
+    /// Moves `cells` to the end of `out`.
+    pub fn pack_cells(&mut self, out: &mut Vec<u8>) {
+        let mut family = Vec::new();
+        for cells in self.cells.chunk_by(|left, right| left.family == right.family) {
+            let versions = cells.iter().map(|Cell { qualifier, timestamp, value, ttl_ms, .. }| {
+                (&qualifier[..], packed::Version { timestamp: *timestamp, ttl_ms: *ttl_ms, value })
+            });
+            family.clear();
+            packed::push_cells(&mut family, versions);
+            packed::push_string(out, &cells[0].family);
+            packed::push_string(out, &family);
+        }
+        self.cells.clear();
     }
 
     /// Adds a packed family to `out` as it is stored, if the read returns every one of its cells. Tells whether it did.
@@ -129,7 +211,7 @@ impl<'a> RowReader<'a> {
             self.budget.spend(version.value.len());
             bytes += plan.family.name.len() + qualifier.len() + version.value.len() + CELL_OVERHEAD;
         }
-        if column.is_none() {
+        if column.is_none() || !self.has_room(bytes) {
             return Ok(false);
         }
         self.bytes += bytes;
@@ -175,7 +257,11 @@ impl<'a> RowReader<'a> {
             if resumed.take().is_none_or(|qualifier| !present || qualifier != cells.qualifier()) {
                 (mark.timestamp, mark.versions) = (i64::MAX, 0);
             }
-            let next = if present { self.read_column(plan, cells, &mut sieve, &mut mark)? } else { Next::Column };
+            let next = match present {
+                true => self.read_column(plan, cells, &mut sieve, &mut mark)?,
+                false if self.meter.look_at(0) => Next::Column,
+                false => Next::Family,
+            };
             match next {
                 Next::Family => return Ok(None),
                 Next::Pause(timestamp) => {
@@ -200,22 +286,34 @@ impl<'a> RowReader<'a> {
         mark: &mut Bookmark,
     ) -> Result<Next> {
         let newest_wanted = mark.timestamp.min(plan.timestamps.end - 1);
+        // What a condition pays must not depend on the row's form.
+        let may_leap = C::UNBOUNDED && self.meter.rules == Rules::Read;
         // Where a version's life depends on the newer ones, the sieve must see them all.
-        let leap =
-            if C::UNBOUNDED && plan.family.policy.judges_singly(cells.stamp()) { newest_wanted } else { i64::MAX };
+        let leap = if may_leap && plan.family.policy.judges_singly(cells.stamp()) { newest_wanted } else { i64::MAX };
         sieve.start_column(cells.stamp());
         let mut advanced = false;
+        // Replicas need not hold the same dead cells, so a condition pays for the live ones alone.
+        let counts_dead = self.meter.rules != Rules::Condition;
         while let Some(version) = cells.version() {
             let timestamp = version.timestamp;
+            let bytes = cells.qualifier().len() + version.value.len();
             if timestamp < plan.timestamps.start {
-                break;
+                if counts_dead || sieve.admit(timestamp, version.ttl_ms).is_some() {
+                    return Ok(if self.meter.look_at(bytes) { Next::Column } else { Next::Family });
+                }
+                cells.next_version(leap)?;
+                continue;
             }
             if C::UNBOUNDED && advanced && self.is_full() {
                 return Ok(Next::Pause(timestamp));
             }
             self.budget.spend(version.value.len());
             advanced = timestamp <= newest_wanted;
-            if sieve.admit(timestamp, version.ttl_ms).is_some() && advanced {
+            let is_live = sieve.admit(timestamp, version.ttl_ms).is_some();
+            if (is_live || counts_dead) && !self.meter.look_at(bytes) {
+                return Ok(Next::Family);
+            }
+            if is_live && advanced {
                 let verdict = match &mut self.filter {
                     None => Verdict::INCLUDE,
                     Some(filter) => {
@@ -264,14 +362,21 @@ impl<'a> RowReader<'a> {
             return;
         }
         self.found.get_or_insert(timestamp);
-        if self.want == Want::Existence && !self.needs_whole_row() {
+        if self.want == Want::Existence {
+            if self.needs_whole_row() {
+                let value_bytes = transform.length(&[]);
+                self.bytes += family.len() + cells.qualifier().len() + value_bytes + CELL_OVERHEAD;
+                self.timestamps.push(timestamp);
+            }
+            return;
+        }
+        if !self.has_room(family.len() + cells.qualifier().len() + transform.length(version.value) + CELL_OVERHEAD) {
             return;
         }
         let (qualifier, value) = if self.filter.is_none() && plan.qualifiers.is_empty() {
             cells.share(&mut self.arena)
         } else {
-            let value = if self.want == Want::Cells { version.value } else { &[] };
-            (self.arena.copy(cells.qualifier()), transform.apply(value, &mut self.arena))
+            (self.arena.copy(cells.qualifier()), transform.apply(version.value, &mut self.arena))
         };
         self.bytes += family.len() + qualifier.len() + value.len() + CELL_OVERHEAD;
         self.cells.push(Cell { family: family.clone(), qualifier, timestamp, value, ttl_ms });

@@ -1,10 +1,10 @@
 //! Pages of a scan.
 
-use super::row::Bookmark;
-use super::{Budget, Plan, RowReader, Want};
+use super::cursor::{RowInProgress, State};
+use super::{Allowance, Budget, Meter, Pace, Plan, RowReader, Want};
 use crate::cursor::{PackedCells, Rows};
 use crate::engine::{Effort, View};
-use crate::filter::{self, Matcher, Memory, Order, RowHint};
+use crate::filter::{Matcher, Order, RowHint};
 use crate::survey::has_live_cell;
 use crate::value::Head;
 use crate::{ReadTime, Snapshot, Table, error};
@@ -16,37 +16,15 @@ use rangebase_proto::{
 
 /// A scan that has needed a second page is tried on the caller's thread only if its pages are this short.
 const QUICK_ROWS: u32 = 128;
+const QUICK_STATE_BYTES: usize = 4096;
+/// What a filter may carry from one page of a row to the next.
+const FILTER_MEMORY_BYTES: usize = 2 * limits::FILTER_BYTES;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scanned {
     pub page: ScanPage,
     /// The page ends inside a row, so the next one needs the same snapshot.
     pub inside_row: bool,
-}
-
-/// The opaque part of a cursor.
-#[derive(Clone, PartialEq, Message)]
-struct State {
-    /// The filter's memory before the next row, or before the row in progress.
-    #[prost(message, repeated, tag = "1")]
-    filter: Vec<Memory>,
-    #[prost(message, optional, tag = "2")]
-    row: Option<RowInProgress>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct RowInProgress {
-    #[prost(bytes = "bytes", tag = "1")]
-    family: Bytes,
-    #[prost(message, required, tag = "2")]
-    bookmark: Bookmark,
-    #[prost(message, repeated, tag = "3")]
-    filter: Vec<Memory>,
-    /// The whole row is judged at one time.
-    #[prost(int64, tag = "4")]
-    now: i64,
-    #[prost(int64, optional, tag = "5")]
-    found: Option<i64>,
 }
 
 impl Table {
@@ -60,7 +38,8 @@ impl Table {
         same_snapshot: bool,
         now: impl Into<ReadTime<'a>>,
     ) -> Result<Scanned> {
-        self.page(View::of(snapshot, Effort::Paged), region, scan, same_snapshot, now.into())
+        let read = self.scan_within(snapshot, region, scan, same_snapshot, now.into(), Allowance::patient(Pace::LONG));
+        read.expect("a long read does not give up")
     }
 
     /// A small page that ends between rows, or `None` if it needs the disk or much work.
@@ -70,14 +49,28 @@ impl Table {
         scan: &Scan,
         now: impl Into<ReadTime<'a>>,
     ) -> Option<Result<ScanPage>> {
+        let quick = Allowance::patient(Pace::Quick);
+        let read = self.scan_within(&self.store().snapshot(), region, scan, false, now.into(), quick)?;
+        Some(read.map(|scanned| scanned.page))
+    }
+
+    /// As [`Self::scan`], with `None` if it gave up. A quick page ends between rows.
+    pub fn scan_within(
+        &self,
+        snapshot: &Snapshot,
+        region: &KeyRange,
+        scan: &Scan,
+        same_snapshot: bool,
+        now: ReadTime<'_>,
+        allowance: Allowance<'_>,
+    ) -> Option<Result<Scanned>> {
         let short = |cursor: &ScanCursor| cursor.lease == 0 && (1..=QUICK_ROWS).contains(&scan.page_rows);
-        if !scan.cursor.as_ref().is_none_or(short) || !filter::is_cheap(scan.selection.as_ref()) {
+        let is_small = |cursor: &ScanCursor| cursor.state.len() <= QUICK_STATE_BYTES;
+        if allowance.pace == Pace::Quick && !scan.cursor.as_ref().is_none_or(|at| short(at) && is_small(at)) {
             return None;
         }
-        match self.page(View::of(&self.store().snapshot(), Effort::Quick), region, scan, false, now.into()) {
-            Err(failure) if error::gave_up(&failure) => None,
-            result => Some(result.map(|scanned| scanned.page)),
-        }
+        let view = View::of(snapshot, allowance.effort());
+        allowance.run(scan.selection.as_ref(), |meter| self.page(view, region, scan, same_snapshot, now, meter))
     }
 
     fn page(
@@ -87,6 +80,7 @@ impl Table {
         scan: &Scan,
         same_snapshot: bool,
         time: ReadTime<'_>,
+        meter: &Meter<'_>,
     ) -> Result<Scanned> {
         let plan = Plan::new(self, scan.selection.as_ref())?;
         let hashed = self.schema().hash.is_some();
@@ -95,10 +89,10 @@ impl Table {
             (false, false) => Order::Forward,
             (false, true) => Order::Reverse,
         };
-        let mut filter = Matcher::of(scan.selection.as_ref(), order)?;
+        let mut filter = Matcher::of(scan.selection.as_ref(), order, meter)?;
         let state = scan.cursor.as_ref().map_or(&[][..], |cursor| &cursor.state);
         let state =
-            State::decode(state).map_err(|_| Error::invalid("the scan's cursor is not one that a page gave"))?;
+            State::read(state).ok_or_else(|| Error::invalid("the scan's cursor is not one that a page gave"))?;
         if let Some(filter) = &mut filter {
             filter.recall(&state.filter)?;
         }
@@ -108,7 +102,7 @@ impl Table {
         let want = if scan.count_only { Want::Existence } else { Want::Cells };
         let mut pager = Pager {
             scan,
-            reader: RowReader::new(&plan, filter, want, time, Budget::new(view.effort)),
+            reader: RowReader::new(&plan, filter, want, time, Budget::new(view.effort), meter),
             page: ScanPage::default(),
             packed: PackedRows::default(),
             page_bytes: match scan.page_bytes {
@@ -119,6 +113,8 @@ impl Table {
             effort: view.effort,
             now: time.now,
         };
+
+        pager.reader.is_paged = !pager.reader.needs_whole_row();
 
         let (Some(first), Some(last)) = (scan.ranges.first(), scan.ranges.last()) else {
             return Ok(Scanned::default());
@@ -176,7 +172,7 @@ impl Pager<'_> {
             self.page.row_restarted = lost.found.is_some() && !scan.count_only;
         }
         while let Some(row) = rows.row() {
-            self.reader.budget.spend(row.len());
+            self.reader.come_to_row(row);
             let range = scan.ranges.get(scan.ranges.partition_point(|range| !range.ends_after(row)));
             let hint = match &self.reader.filter {
                 _ if !range.is_some_and(|range| range.contains(row)) => RowHint::SkipTo(self.past(row)),
@@ -187,7 +183,7 @@ impl Pager<'_> {
                 RowHint::End => return Ok(Stop::FilterEnd),
                 RowHint::SkipTo(position) => {
                     let Some(position) = self.within_ranges(position) else { return Ok(Stop::ScanEnd) };
-                    if self.reader.budget.is_spent() {
+                    if self.reader.is_out_of_work() {
                         return Ok(Stop::At(position));
                     }
                     rows.skip_to(&position)?;
@@ -269,6 +265,8 @@ impl Pager<'_> {
                 }
                 if !whole {
                     let filter = reader.filter.as_ref().map(Matcher::memory).unwrap_or_default();
+                    let carried = filter.iter().map(Message::encoded_len).sum();
+                    limits::check("the filter's state inside a row", carried, "bytes", FILTER_MEMORY_BYTES)?;
                     let (family, bookmark, now, found) =
                         (name.clone(), bookmark.clone(), reader.time.now, reader.found);
                     let progress = RowInProgress { family, bookmark, filter, now, found };
@@ -283,7 +281,10 @@ impl Pager<'_> {
                 if reader.bytes >= reader.byte_limit {
                     return Err(too_large_for_dependent_column());
                 }
-                // The row cannot be left halfway, so it is finished past the budget and ends the page.
+                if reader.is_settled() {
+                    break;
+                }
+                // The row cannot be left halfway, so it is finished past the budget and ends the page. The meter holds.
                 (reader.budget, self.page_bytes) = (Budget::new(Effort::Full), 0);
             }
         }
@@ -333,6 +334,7 @@ impl Pager<'_> {
         let room = Vec::with_capacity(self.reader.cells.len().min(64));
         let cells = std::mem::replace(&mut self.reader.cells, room);
         self.reader.bytes += row_key.len();
+        self.reader.items_kept += cells.len() + 1;
         self.page.rows.push(Row { key: self.reader.arena.copy(row_key), cells, partial });
     }
 

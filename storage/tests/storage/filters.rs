@@ -1,5 +1,7 @@
 //! Each filter and comparator by worked examples. `random` covers their combinations and paging.
 
+mod work;
+
 use crate::support::{Replica, *};
 use rangebase_proto::comparison::Comparator as C;
 use rangebase_proto::comparison::Op::{self, *};

@@ -1,0 +1,167 @@
+//! Counts the work of one read or condition before it is done, and stops it at its limit.
+//!
+//! A step is about a nanosecond of an optimised build. No clock has a say, so a condition is judged alike on every
+//! replica. That makes each price in this crate a rule of apply: changing one takes a new feature level.
+
+use super::Caller;
+use std::cell::Cell;
+
+/// A unit of work is about one cell looked at.
+pub const STEPS_PER_UNIT: u64 = 300;
+/// With a filter of one part, a small cell comes to one unit.
+const CELL_STEPS: u64 = 280;
+/// The caller is asked this often whether it still waits.
+const POLL_STEPS: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Cells,
+    Parts,
+    Compiling,
+    Regex,
+    Substring,
+    Decimal,
+    Fuzzy,
+}
+
+const CAUSES: [&str; 7] = [
+    "the cells that it reads",
+    "the parts of its filter",
+    "compiling regular expressions",
+    "matching a regular expression",
+    "searching for substrings",
+    "comparing decimals",
+    "fuzzy row keys",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    /// The work would pass the limit.
+    Overdrawn,
+    /// The caller has left, or has no room for the result.
+    CalledOff,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rules {
+    Read,
+    /// Nothing may count that differs between replicas, such as caches and dead cells.
+    Condition,
+    /// A condition that was logged before [`BOUNDED_APPLY`](rangebase_proto::level::BOUNDED_APPLY).
+    FirstLevel,
+}
+
+/// Once it has stopped, tests fail and cells are passed over, so whatever was found must be thrown away.
+pub struct Meter<'a> {
+    pub rules: Rules,
+    limit: u64,
+    /// The limit for preparing the filter, and for judging one cell or row key.
+    burst: u64,
+    caller: Option<&'a dyn Caller>,
+    spent: Cell<u64>,
+    by_cause: [Cell<u64>; CAUSES.len()],
+    burst_began: Cell<u64>,
+    polled_at: Cell<u64>,
+    stop: Cell<Option<Stop>>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn for_read(limit: u64, burst: u64, caller: &'a dyn Caller) -> Self {
+        Self { burst, caller: Some(caller), ..Self::new(Rules::Read, limit) }
+    }
+
+    pub fn new(rules: Rules, limit: u64) -> Self {
+        Self {
+            rules,
+            limit,
+            burst: u64::MAX,
+            caller: None,
+            spent: 0.into(),
+            by_cause: Default::default(),
+            burst_began: 0.into(),
+            polled_at: 0.into(),
+            stop: None.into(),
+        }
+    }
+
+    /// Tells whether the work may be done.
+    #[inline]
+    pub fn charge(&self, steps: u64, cause: Cause) -> bool {
+        self.add(steps, cause);
+        self.may_go_on()
+    }
+
+    /// For coming to a cell or a row with so many bytes.
+    #[inline]
+    pub fn look_at(&self, bytes: usize) -> bool {
+        self.add(CELL_STEPS + bytes as u64, Cause::Cells);
+        self.burst_began.set(self.spent.get());
+        self.may_go_on()
+    }
+
+    #[inline]
+    fn add(&self, steps: u64, cause: Cause) {
+        if !self.is_stopped() {
+            self.spent.update(|spent| spent.saturating_add(steps));
+            self.by_cause[cause as usize].update(|spent| spent.saturating_add(steps));
+        }
+    }
+
+    #[inline]
+    fn may_go_on(&self) -> bool {
+        let spent = self.spent.get();
+        if spent > self.limit || spent - self.burst_began.get() > self.burst {
+            self.halt(Stop::Overdrawn);
+        } else if spent - self.polled_at.get() > POLL_STEPS {
+            self.poll_caller();
+        }
+        !self.is_stopped()
+    }
+
+    pub fn poll_caller(&self) {
+        self.polled_at.set(self.spent.get());
+        if self.caller.is_some_and(|caller| !caller.is_waiting()) {
+            self.halt(Stop::CalledOff);
+        }
+    }
+
+    /// See [`Caller::make_room`].
+    pub fn make_room(&self, bytes: usize) -> usize {
+        self.caller.map_or(usize::MAX, |caller| caller.make_room(bytes))
+    }
+
+    /// The first reason stands.
+    pub fn halt(&self, stop: Stop) {
+        self.stop.update(|earlier| earlier.or(Some(stop)));
+    }
+
+    pub fn stop(&self) -> Option<Stop> {
+        self.stop.get()
+    }
+
+    #[inline]
+    pub fn is_stopped(&self) -> bool {
+        self.stop.get().is_some()
+    }
+
+    /// Without the work that was refused.
+    pub fn steps(&self) -> u64 {
+        self.spent.get().min(self.limit)
+    }
+
+    /// The units that have gone into anything but reading cells.
+    pub fn filter_units(&self) -> u64 {
+        (self.spent.get() - self.by_cause[Cause::Cells as usize].get()) / STEPS_PER_UNIT
+    }
+
+    /// `subject` is what has been overdrawn.
+    pub fn refusal(&self, subject: &str) -> rangebase_proto::Error {
+        let (_, cause) = self.by_cause.iter().map(Cell::get).zip(CAUSES).max().expect("there are causes");
+        let limit = self.limit / STEPS_PER_UNIT;
+        let message = format!(
+            "{subject} takes too much work, most of it for {cause}; the limit is {limit} units, each the work of \
+             reading one small cell"
+        );
+        rangebase_proto::Error::new(rangebase_proto::Code::LimitExceeded, message)
+    }
+}
