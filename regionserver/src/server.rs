@@ -13,7 +13,6 @@ use crate::wire::region_peer_server::RegionPeerServer;
 use crate::{Config, heartbeat, upkeep};
 use parking_lot::Mutex;
 use rangebase_proto::cluster::region_control_server::RegionControlServer;
-use rangebase_proto::data_server::DataServer;
 use rangebase_proto::limits::MESSAGE_BYTES;
 use rangebase_proto::net::LocalServer;
 use rangebase_proto::{Code, Result};
@@ -82,7 +81,7 @@ impl RegionServer {
     pub fn add_routes(&self, routes: &mut RoutesBuilder) {
         let slot = || self.0.slot.clone();
         routes
-            .add_service(DataServer::new(DataService(slot())).max_decoding_message_size(MESSAGE_BYTES))
+            .add_service(DataService(slot()))
             .add_service(RegionControlServer::new(ControlService(slot())).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(RegionPeerServer::new(PeerService(slot())).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(self.0.inlet.service());
@@ -146,10 +145,12 @@ async fn serve(Running { node, driver }: Running, masters: &mut Masters, stop: &
         _ = fault.wait_for(Option::is_some) => Ok(Exit::Stopped),
         ended = heartbeat::run(&node, masters) => ended,
         ended = upkeep::run(&node) => ended.map(|()| Exit::Stopped),
+        never = node.serving.watch() => never,
         ended = hand_over(&node, stop) => ended.map(|()| Exit::Stopped),
     };
     node.driver.send(Command::Stop);
     let close = move |node: &Node| {
+        node.serving.stop_reads();
         driver.join().map_err(|_| rangebase_proto::Error::new(Code::Internal, "the driver's thread has panicked"))?;
         let durable = node.fault.borrow().clone().map_or(Ok(()), Err).and_then(|()| node.store.barrier());
         node.store.stop();

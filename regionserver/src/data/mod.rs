@@ -1,64 +1,98 @@
 //! The data service: checks each request, and answers it at once, hands it to the driver, or gives it a task.
 
+mod budget;
 mod damage;
 mod expiry;
+mod fair_queue;
+mod grpc;
 mod key_filter;
+mod lanes;
 mod leases;
+mod local;
 mod name;
-mod pipe;
+mod quota;
 mod read;
 mod reply;
+mod room;
 
 pub use name::{answer_if_misnamed, is_misnamed};
-pub use pipe::DataService;
 pub use reply::Reply;
 
 use crate::Config;
 use crate::directory::View;
 use crate::driver::{Command, Submission};
-use crate::node::Node;
+use crate::node::{Node, Slot};
+use budget::{Budget, Charge};
 use bytes::Bytes;
+use fair_queue::Rank;
+use grpc::Streams;
+use lanes::Lanes;
 use leases::Leases;
 use prost::Message;
+use quota::Quotas;
 use rangebase_proto::edit::Kind as Edit;
 use rangebase_proto::net::Rights;
 use rangebase_proto::{
-    Code, Error, Position, Request, Response, Result, Write, limits, request, response, validate, write,
+    Code, Condition, Error, Position, Request, Result, Write, limits, request, response, validate, write,
 };
+use rangebase_storage::{check_condition, is_costly_to_prepare};
 use read::Read;
-use reply::{Budget, Meters, Outlet, Ticket};
+use reply::{Funds, Meters, Outgoing, Outlet, Ticket};
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
-/// Reads that may block a thread at once. More would only queue at the disk.
-const READ_THREADS: usize = 16;
+#[derive(Clone)]
+pub struct DataService(pub Slot);
 
 pub struct Serving {
     pub requests: AtomicU64,
     pub leases: Leases,
     meters: Meters,
-    waiting_writes: Budget,
-    waiting_reads: Budget,
-    read_threads: Arc<Semaphore>,
+    budget: Arc<Budget>,
+    waiting_writes: Quotas,
+    waiting_reads: Quotas,
+    streams: Streams,
+    lanes: Lanes,
 }
 
 impl Serving {
     pub fn new(config: &Config) -> Self {
+        let memory = config.memory().calls as usize;
         Self {
             requests: 0.into(),
             leases: Leases::new(config.tuning.scan_lease),
             meters: Meters::new(),
-            waiting_writes: Budget::new("writes", config.memory().calls as usize / 2),
-            waiting_reads: Budget::new("reads", config.memory().calls as usize / 2),
-            read_threads: Arc::new(Semaphore::new(READ_THREADS)),
+            budget: Budget::new(memory),
+            waiting_writes: Quotas::new(),
+            waiting_reads: Quotas::new(),
+            streams: Streams::new(memory),
+            lanes: Lanes::new(),
         }
+    }
+
+    /// Cuts off stalled callers, and keeps the gauges current.
+    pub async fn watch(&self) -> ! {
+        metrics::gauge!("rangebase_memory_limit_bytes", "use" => "calls").set(self.budget.limit() as f64);
+        let used = metrics::gauge!("rangebase_memory_bytes", "use" => "calls");
+        loop {
+            self.streams.cut_off_stalled(self.budget.has_been_short());
+            used.set(self.budget.used() as f64);
+            self.lanes.publish();
+            tokio::time::sleep(Streams::TICK).await;
+        }
+    }
+
+    /// Blocks until no read uses the store.
+    pub fn stop_reads(&self) {
+        self.lanes.stop();
     }
 }
 
 /// What is left to do for a request that has passed its checks.
 enum Work {
-    Done(response::Kind),
+    Done(response::Kind, Option<Charge>),
     Write(Arc<View>, Write, usize),
     Read(Read),
 }
@@ -75,28 +109,44 @@ impl<'a> Intake<'a> {
         Self { node, rights, writes: Vec::new() }
     }
 
-    /// Returns the response, unless it will come through the outlet.
-    fn take(&mut self, request: Request, table_name: String, outlet: impl FnOnce() -> Outlet) -> Option<Response> {
+    /// Returns the response, unless it will come through the outlet. `gone` gives a token that calls off a read.
+    fn take(
+        &mut self,
+        request: Request,
+        table_name: Cow<'_, str>,
+        funds: Funds,
+        outlet: impl FnOnce() -> Outlet,
+        gone: impl FnOnce() -> CancellationToken,
+    ) -> Option<Outgoing> {
         let node = self.node;
         node.serving.requests.fetch_add(1, Relaxed);
         let ticket = Ticket::new(&request);
-        let refused = |error| Some(ticket.close(node, response::Kind::Error(error)));
-        match self.check(request, &table_name) {
-            Err(error) => return refused(error),
-            Ok(Work::Done(answer)) => return Some(ticket.close(node, answer)),
-            Ok(Work::Write(view, write, bytes)) => match Reply::new(node, ticket, table_name, bytes, outlet) {
-                Err(error) => return refused(error),
-                Ok(reply) => {
-                    let (region_id, range_epoch) = (view.region.id, view.region.range_epoch);
-                    self.writes.push(Submission { region_id, range_epoch, write, reply });
-                }
-            },
-            Ok(Work::Read(read)) => match Reply::new(node, ticket, table_name, read.bytes(), outlet) {
-                Err(error) => return refused(error),
-                Ok(reply) => drop(tokio::spawn(read.serve(node.clone(), reply))),
-            },
+        let reply = |table_name: Cow<'_, str>, bytes| Reply::new(node, ticket, table_name.into(), bytes, funds, outlet);
+        let started = match self.check(request, &table_name) {
+            Err(error) => Err(error),
+            Ok(Work::Done(answer, charge)) => return Some((ticket.close(node, answer), charge)),
+            Ok(Work::Write(view, write, bytes)) => {
+                reply(table_name, bytes).map(|reply| self.submit(&view, write, reply))
+            }
+            Ok(Work::Read(read)) => {
+                reply(table_name, 0).map(|reply| drop(tokio::spawn(read.serve(node.clone(), reply, gone()))))
+            }
+        };
+        started.err().map(|error| (ticket.close(node, response::Kind::Error(error)), None))
+    }
+
+    fn submit(&mut self, view: &View, write: Write, mut reply: Reply) {
+        reply.is_repeatable = write.id.is_some();
+        let costly = match &write.kind {
+            Some(write::Kind::Mutation(mutation)) => mutation.condition.as_ref().filter(|it| is_costly_to_prepare(it)),
+            _ => None,
+        };
+        let (region_id, range_epoch, costly) = (view.region.id, view.region.range_epoch, costly.cloned());
+        let submission = Submission { region_id, range_epoch, write, reply };
+        match costly {
+            Some(condition) => drop(tokio::spawn(submit_if_sound(self.node.clone(), condition, submission))),
+            None => self.writes.push(submission),
         }
-        None
     }
 
     fn check(&self, request: Request, table_name: &str) -> Result<Work> {
@@ -109,7 +159,8 @@ impl<'a> Intake<'a> {
             None => return Err(Error::invalid("the request is of no known kind")),
         };
         read.validate()?;
-        Ok(read.serve_if_quick(self.node, request.table_id, table_name)?.map_or(Work::Read(read), Work::Done))
+        let quick = read.serve_if_quick(self.node, request.table_id, table_name)?;
+        Ok(quick.map_or(Work::Read(read), |(answer, charge)| Work::Done(answer, charge)))
     }
 
     fn check_write(&self, table_id: u64, table_name: &str, write: Write) -> Result<Work> {
@@ -143,6 +194,22 @@ impl Drop for Intake<'_> {
         if !self.writes.is_empty() {
             self.node.driver.send(Command::Writes(std::mem::take(&mut self.writes)));
         }
+    }
+}
+
+/// Compiles a condition before its write is logged, so that a bad one costs one thread here and no replica anything.
+async fn submit_if_sound(node: Arc<Node>, condition: Box<Condition>, mut submission: Submission) {
+    let (table_id, never) = (submission.reply.table_id(), CancellationToken::new());
+    match node
+        .serving
+        .lanes
+        .scans
+        .run(table_id, Rank::Usual, &never, move || check_condition(&condition))
+        .await
+        .flatten()
+    {
+        Ok(()) => node.driver.send(Command::Writes(vec![submission])),
+        Err(refusal) => submission.reply.refuse(refusal),
     }
 }
 

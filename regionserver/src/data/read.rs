@@ -1,19 +1,23 @@
 //! Reads. Under a lease and from memory they are answered on the spot; the rest get a task, and then a thread.
 
+use super::budget::Charge;
 use super::expiry::{self, ReadClock};
+use super::fair_queue::Rank;
+use super::room::Room;
 use super::{Reply, damage, key_filter, name, wrong_server};
 use crate::directory::View;
 use crate::failpoints;
-use crate::node::{Node, stopping};
+use crate::node::Node;
 use bytes::Bytes;
-use prost::Message;
 use rangebase_proto::response::Kind as Answer;
 use rangebase_proto::{BuildKeyFilter, Cell, Code, Error, Get, Position, Result, Scan, ScanPage, validate};
 use rangebase_replication::failpoint;
+use rangebase_storage::{Allowance, Caller, Pace, Scanned, Snapshot, is_simple};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 /// How long a read waits for an election to end, and for its replica to prove that it is current.
 const ELECTION_WAIT: Duration = Duration::from_millis(300);
@@ -26,6 +30,9 @@ pub enum Read {
     Scan(Scan),
     KeyFilter(BuildKeyFilter),
 }
+
+/// An answer with its memory, unless it is tiny.
+type Charged = (Answer, Option<Charge>);
 
 /// Why a replica may answer.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,14 +47,6 @@ impl Read {
             Self::Get(get) => validate::get(get),
             Self::Scan(scan) => validate::scan(scan),
             Self::KeyFilter(order) => key_filter::validate(order),
-        }
-    }
-
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Get(get) => get.encoded_len(),
-            Self::Scan(scan) => scan.encoded_len(),
-            Self::KeyFilter(order) => order.encoded_len(),
         }
     }
 
@@ -101,39 +100,45 @@ impl Read {
     }
 
     /// `None` if the read must wait for something.
-    pub fn serve_if_quick(&self, node: &Node, table_id: u64, table_name: &str) -> Result<Option<Answer>> {
+    pub fn serve_if_quick(&self, node: &Node, table_id: u64, table_name: &str) -> Result<Option<Charged>> {
         let (view, key) = self.locate(node, table_id)?;
         let Some(standing) = self.standing(node, &view).filter(|_| !failpoints::is_armed("read_admitted")) else {
             return Ok(None);
         };
         let clock = ReadClock::wall(node, &view, self.allowed_staleness().is_none());
-        let read = match (self, check_table(&view, table_name)) {
-            (_, Err(refusal)) => Some(Err(refusal)),
-            (Self::Get(get), _) => view.table.get_if_quick(get, clock.time()).map(|got| got.map(Answer::Get)),
-            (Self::Scan(scan), _) => {
-                view.table.scan_if_quick(view.range(), scan, clock.time()).map(|page| page.map(Answer::Scan))
+        let room = Room::default();
+        let read = match check_table(&view, table_name) {
+            Err(refusal) => Some(Err(refusal)),
+            Ok(()) => {
+                let caller = room.lend(&node.serving.budget, None);
+                self.read(node, &view, &clock, Allowance { pace: Pace::Quick, caller: &caller })
             }
-            (Self::KeyFilter(_), _) => None,
         };
         read.filter(|_| view.is_current() && clock.time_to_log().is_none())
-            .map(|read| conclude(self, node, &view, &key, standing, read))
+            .map(|read| Ok((conclude(self, node, &view, &key, standing, read)?, room.into_charge())))
             .transpose()
     }
 
-    pub async fn serve(self, node: Arc<Node>, mut reply: Reply) {
-        let answer = Arc::new(self).attempt_all(&node, &mut reply).await;
-        reply.send(answer.unwrap_or_else(Answer::Error));
+    /// Ends early once `gone` is cancelled.
+    pub async fn serve(self, node: Arc<Node>, mut reply: Reply, gone: CancellationToken) {
+        let attempts = Arc::new(self).attempt_all(&node, &reply, &gone);
+        match gone.run_until_cancelled(attempts).await.unwrap_or_else(|| Err(called_off())) {
+            Ok((answer, charge)) => reply.send_charged(answer, charge),
+            Err(error) => reply.refuse(error),
+        }
     }
 
-    async fn attempt_all(self: Arc<Self>, node: &Arc<Node>, reply: &mut Reply) -> Result<Answer> {
+    async fn attempt_all(
+        self: Arc<Self>,
+        node: &Arc<Node>,
+        reply: &Reply,
+        gone: &CancellationToken,
+    ) -> Result<Charged> {
         let mut time_to_log = None;
         for _ in 0..ATTEMPTS {
             let (view, key) = self.locate(node, reply.table_id())?;
             let standing = self.earn_standing(node, &view).await?;
             failpoints::visit("read_admitted").await;
-            if !reply.find_room().await {
-                return Err(Error::unavailable("the caller has left"));
-            }
             if let Err(refusal) = check_table(&view, reply.table_name()) {
                 if view.is_current() {
                     return Err(refusal);
@@ -144,26 +149,79 @@ impl Read {
                 None => ReadClock::wall(node, &view, self.allowed_staleness().is_none()),
                 Some(goal_ms) => expiry::log_time(node, &view, goal_ms).await.map(|()| ReadClock::logged(&view))?,
             };
-            let _thread = node.serving.read_threads.acquire().await;
-            let (this, own_node, own_view) = (self.clone(), node.clone(), view.clone());
-            let read = tokio::task::spawn_blocking(move || (this.read(&own_node, &own_view, &clock), clock));
-            let (read, clock) = read.await.map_err(|_| stopping())?;
+            let (read, clock, room) = self.read_in_lanes(node, &view, clock, reply, gone).await?;
             if let Some(goal_ms) = clock.time_to_log() {
                 time_to_log = Some(goal_ms);
             } else if view.is_current() {
-                return conclude(&self, node, &view, &key, standing, read);
+                return Ok((conclude(&self, node, &view, &key, standing, read)?, room.into_charge()));
             }
         }
         Err(Error::new(Code::NotLeader, "the region keeps changing"))
     }
 
-    fn read(&self, node: &Node, view: &Arc<View>, clock: &ReadClock) -> Result<Answer> {
-        match self {
-            Self::Get(get) => view.table.get(get, clock.time()).map(Answer::Get),
-            Self::Scan(scan) => page(node, view, scan, clock).map(Answer::Scan),
-            Self::KeyFilter(order) => key_filter::build(node, view, order, clock.time()).map(Answer::KeyFilter),
+    /// Starts again with more memory, or in the lane for costly reads, if it gives up for want of either.
+    async fn read_in_lanes(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        view: &Arc<View>,
+        mut clock: ReadClock,
+        reply: &Reply,
+        gone: &CancellationToken,
+    ) -> Result<(Result<Answer>, ReadClock, Room)> {
+        let (lanes, mut room, mut pace) = (&node.serving.lanes, Room::default(), Pace::Brief);
+        loop {
+            let lane = match &**self {
+                _ if pace == Pace::LONG => &lanes.costly,
+                Self::Get(get) if is_simple(get.selection.as_ref()) => &lanes.gets,
+                _ => &lanes.scans,
+            };
+            let (this, own_node, view, own_gone) = (self.clone(), node.clone(), view.clone(), gone.clone());
+            let rank = if room.is_set_aside() { Rank::Urgent } else { Rank::Usual };
+            let work = move || {
+                let caller = room.lend(&own_node.serving.budget, Some(&own_gone));
+                let allowance = Allowance { pace, caller: &caller };
+                let read = caller.is_waiting().then(|| this.read(&own_node, &view, &clock, allowance)).flatten();
+                drop(caller);
+                (read, clock, room)
+            };
+            let read;
+            (read, clock, room) = lane.run(reply.table_id(), rank, gone, work).await?;
+            match read {
+                Some(read) => return Ok((read, clock, room)),
+                None if gone.is_cancelled() => return Err(called_off()),
+                None if room.is_too_small() => room = room.enlarge(&node.serving.budget, reply.large_bytes()).await?,
+                None => {
+                    assert!(pace == Pace::Brief, "a long read gives up only for its caller");
+                    // It may wait long for its turn, and must not keep memory from others meanwhile.
+                    (pace, room) = (Pace::LONG, Room::default());
+                }
+            }
         }
     }
+
+    /// Every read comes here, and picks its snapshot here. `None` if it gave up.
+    fn read(
+        &self,
+        node: &Node,
+        view: &Arc<View>,
+        clock: &ReadClock,
+        allowance: Allowance<'_>,
+    ) -> Option<Result<Answer>> {
+        let snapshot = || node.store.snapshot();
+        Some(match self {
+            // A get takes a snapshot of its own, if it needs one.
+            Self::Get(get) => view.table.get_within(None, get, clock.time(), allowance)?.map(Answer::Get),
+            Self::Scan(scan) => page(node, view, snapshot, scan, clock, allowance)?.map(Answer::Scan),
+            Self::KeyFilter(_) if allowance.pace == Pace::Quick => return None,
+            Self::KeyFilter(order) => {
+                key_filter::build(view, &snapshot(), order, clock.time(), allowance.caller)?.map(Answer::KeyFilter)
+            }
+        })
+    }
+}
+
+fn called_off() -> Error {
+    Error::unavailable("the read was called off: its caller has left, or the server is stopping")
 }
 
 fn check_table(view: &View, table_name: &str) -> Result<()> {
@@ -176,21 +234,33 @@ fn check_table(view: &View, table_name: &str) -> Result<()> {
     }
 }
 
-fn page(node: &Node, view: &Arc<View>, scan: &Scan, clock: &ReadClock) -> Result<ScanPage> {
+/// `snapshot` is for a page that does not go on with a row from the page before.
+fn page(
+    node: &Node,
+    view: &Arc<View>,
+    snapshot: impl FnOnce() -> Snapshot,
+    scan: &Scan,
+    clock: &ReadClock,
+    allowance: Allowance<'_>,
+) -> Option<Result<ScanPage>> {
     let leases = &node.serving.leases;
-    let leased = scan.cursor.as_ref().and_then(|cursor| leases.take(cursor.lease, view));
+    let lease = scan.cursor.as_ref().map_or(0, |cursor| cursor.lease);
+    if lease != 0 && allowance.pace == Pace::Quick {
+        return None;
+    }
+    let leased = (lease != 0).then(|| leases.take(lease, view)).flatten();
     let is_leased = leased.is_some();
-    let snapshot = leased.unwrap_or_else(|| node.store.snapshot());
-    let mut scanned = view.table.scan(&snapshot, view.range(), scan, is_leased, clock.time())?;
-    if clock.time_to_log().is_some() {
+    let snapshot = leased.unwrap_or_else(snapshot);
+    let mut read = view.table.scan_within(&snapshot, view.range(), scan, is_leased, clock.time(), allowance);
+    if read.is_none() || clock.time_to_log().is_some() {
         // This page is read again, and must find the snapshot of its row.
-        if let Some(cursor) = scan.cursor.as_ref().filter(|_| is_leased) {
-            leases.keep(cursor.lease, snapshot, view);
+        if is_leased {
+            leases.keep(lease, snapshot, view);
         }
-    } else if let Some(cursor) = scanned.page.next.as_mut().filter(|_| scanned.inside_row) {
+    } else if let Some(Ok(Scanned { page: ScanPage { next: Some(cursor), .. }, inside_row: true })) = &mut read {
         cursor.lease = leases.grant(snapshot, view);
     }
-    Ok(scanned.page)
+    Some(read?.map(|scanned| scanned.page))
 }
 
 /// For a read under a view that was still current when it ended.

@@ -1,40 +1,43 @@
 //! The way back to a caller, and the account that is kept of each request.
 
+use super::budget::{Budget, Charge, TINY_BYTES, overloaded};
+use super::quota::Quotas;
 use crate::node::Node;
 use metrics::{Counter, Histogram};
 use parking_lot::Mutex;
-use rangebase_proto::{Code, Error, Request, Response, Result, request, response};
+use rangebase_proto::{Cell, Code, Error, Request, Response, Result, request, response};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
-/// What a waiting request costs beside its encoded length.
-const REQUEST_OVERHEAD_BYTES: usize = 512;
+/// What a waiting request costs beside its own bytes and lists.
+pub const REQUEST_OVERHEAD_BYTES: usize = 512;
+/// How long a request waits for memory before it is refused.
+pub const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
+/// The task that serves a read.
+const TASK_BYTES: usize = 2048;
 const SLOW_LOG_PAUSE: Duration = Duration::from_millis(100);
 const KINDS: [&str; 4] = ["get", "write", "scan", "key_filter"];
 const WRITE: usize = 1;
 
-/// Bounds the memory of the requests that wait.
-pub struct Budget {
-    subject: &'static str,
-    limit: usize,
-    used: AtomicUsize,
+/// The memory of a request.
+pub enum Funds {
+    /// To be charged only if the request has to wait.
+    Due(usize),
+    /// The second charge is that of a message which the request has inherited.
+    Paid(Charge, Option<Charge>),
 }
 
-impl Budget {
-    pub fn new(subject: &'static str, limit: usize) -> Self {
-        Self { subject, limit, used: 0.into() }
+impl Funds {
+    pub fn with(self, inherited: Option<Charge>, budget: &Arc<Budget>) -> Result<Self> {
+        if inherited.is_none() { Ok(self) } else { Ok(Self::Paid(self.pay(0, budget)?.0, inherited)) }
     }
 
-    /// A request larger than the whole budget is admitted alone.
-    fn charge(&self, cost: usize) -> Result<()> {
-        let fits = |used| (used == 0 || used + cost <= self.limit).then_some(used + cost);
-        self.used.fetch_update(Relaxed, Relaxed, fits).map(drop).map_err(|_| {
-            metrics::counter!("rangebase_overloaded_total").increment(1);
-            let Self { subject, limit, .. } = self;
-            Error::new(Code::Overloaded, format!("the server's waiting {subject} are at their limit of {limit} bytes"))
-        })
+    fn pay(self, more: usize, budget: &Arc<Budget>) -> Result<(Charge, Option<Charge>)> {
+        match self {
+            Self::Due(bytes) => Ok((budget.try_charge(bytes + more).ok_or_else(|| budget.refusal())?, None)),
+            Self::Paid(own, inherited) => Ok((own, inherited)),
+        }
     }
 }
 
@@ -89,18 +92,17 @@ impl Ticket {
         Response { id: self.id, kind: Some(answer) }
     }
 
-    fn budget(self, node: &Node) -> &Budget {
+    fn quotas(self, node: &Node) -> &Quotas {
         if self.kind == WRITE { &node.serving.waiting_writes } else { &node.serving.waiting_reads }
     }
 }
 
-/// A response, with the place that it holds in its pipe until it is sent.
-pub type Outgoing = (Response, Option<OwnedSemaphorePermit>);
+/// A response with its memory. One that is tiny, and is sent at once, has no charge.
+pub type Outgoing = (Response, Option<Charge>);
 
 pub enum Outlet {
-    /// The semaphore counts the places for the results of reads, which may be large.
-    Pipe(mpsc::UnboundedSender<Outgoing>, Arc<Semaphore>),
-    Once(oneshot::Sender<Response>),
+    Pipe(mpsc::UnboundedSender<Outgoing>),
+    Once(oneshot::Sender<Outgoing>),
 }
 
 /// A waiting request. It stays charged until this is dropped, and is answered by then.
@@ -109,21 +111,33 @@ pub struct Reply {
     ticket: Ticket,
     table_name: String,
     cost: usize,
+    charges: (Charge, Option<Charge>),
+    /// Whether a write has an id, by which a retry can ask for its result again.
+    pub(super) is_repeatable: bool,
     outlet: Option<Outlet>,
-    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Reply {
+    /// `bytes` is a write's encoded length.
     pub(super) fn new(
         node: &Arc<Node>,
         ticket: Ticket,
         table_name: String,
         bytes: usize,
+        funds: Funds,
         outlet: impl FnOnce() -> Outlet,
     ) -> Result<Self> {
+        let is_write = ticket.kind == WRITE;
+        let charges = funds.pay(if is_write { 0 } else { TASK_BYTES }, &node.serving.budget)?;
+        let larger = charges.1.as_ref().filter(|other| other.bytes() > charges.0.bytes()).unwrap_or(&charges.0);
+        if !ticket.quotas(node).admit(ticket.table_id, total(&charges, Charge::bytes), larger.room_beside()) {
+            let (subject, limit) = (if is_write { "writes" } else { "reads" }, node.serving.budget.limit());
+            return Err(overloaded(format!(
+                "the table's waiting {subject} are at their share of the server's limit of {limit} bytes"
+            )));
+        }
         let cost = bytes + table_name.len() + REQUEST_OVERHEAD_BYTES;
-        ticket.budget(node).charge(cost)?;
-        Ok(Self { node: node.clone(), ticket, table_name, cost, outlet: Some(outlet()), place: None })
+        Ok(Self { node: node.clone(), ticket, table_name, cost, charges, is_repeatable: false, outlet: Some(outlet()) })
     }
 
     pub fn table_id(&self) -> u64 {
@@ -135,6 +149,7 @@ impl Reply {
         &self.table_name
     }
 
+    /// A little more than a write takes in a log entry.
     pub fn cost(&self) -> usize {
         self.cost
     }
@@ -143,27 +158,33 @@ impl Reply {
         now.saturating_duration_since(self.ticket.started)
     }
 
-    /// Waits until the caller has taken enough of its earlier results. False if the caller is gone.
-    pub(super) async fn find_room(&mut self) -> bool {
-        match &self.outlet {
-            Some(Outlet::Pipe(sender, places)) => {
-                if self.place.is_none() {
-                    self.place = places.clone().acquire_owned().await.ok();
-                }
-                !sender.is_closed()
-            }
-            Some(Outlet::Once(sender)) => !sender.is_closed(),
-            None => false,
-        }
+    pub(super) fn large_bytes(&self) -> usize {
+        total(&self.charges, Charge::large_bytes)
     }
 
-    /// Only the first answer counts.
+    /// Only the first answer counts. It never blocks.
     pub fn send(&mut self, answer: response::Kind) {
+        self.send_charged(answer, None);
+    }
+
+    /// `charge` is what was set aside for the answer, if anything.
+    pub(super) fn send_charged(&mut self, mut answer: response::Kind, mut charge: Option<Charge>) {
         let Some(outlet) = self.outlet.take() else { return };
-        let response = self.ticket.close(&self.node, answer);
+        if charge.is_none() {
+            let (budget, bytes) = (&self.node.serving.budget, memory_of(&answer));
+            let is_small = bytes <= TINY_BYTES || !matches!(answer, response::Kind::Write(_));
+            charge = if is_small { Some(budget.outgoing(bytes)) } else { budget.overdraw(bytes) };
+            if charge.is_none() {
+                let code = if self.is_repeatable { Code::Unavailable } else { Code::OutcomeUnknown };
+                let message =
+                    format!("the write took effect, but the server has no room for its result of {bytes} bytes");
+                answer = response::Kind::Error(Error::new(code, message));
+            }
+        }
+        let outgoing = (self.ticket.close(&self.node, answer), charge);
         match outlet {
-            Outlet::Pipe(sender, _) => drop(sender.send((response, self.place.take()))),
-            Outlet::Once(sender) => drop(sender.send(response)),
+            Outlet::Pipe(sender) => drop(sender.send(outgoing)),
+            Outlet::Once(sender) => drop(sender.send(outgoing)),
         }
     }
 
@@ -174,9 +195,18 @@ impl Reply {
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        self.ticket.budget(&self.node).used.fetch_sub(self.cost, Relaxed);
+        self.ticket.quotas(&self.node).release(self.ticket.table_id, total(&self.charges, Charge::bytes));
         if self.outlet.is_some() {
             self.refuse(Error::unavailable("the region's leader changed, or its server is stopping"));
         }
     }
+}
+
+fn total((own, inherited): &(Charge, Option<Charge>), bytes: fn(&Charge) -> usize) -> usize {
+    bytes(own) + inherited.as_ref().map_or(0, bytes)
+}
+
+fn memory_of(answer: &response::Kind) -> usize {
+    let cells = if let response::Kind::Write(result) = answer { result.cells.len() } else { 0 };
+    size_of::<Outgoing>() + answer.encoded_len() + cells * size_of::<Cell>()
 }

@@ -1,0 +1,178 @@
+//! Puts a stream's messages together, each charged from the moment that its length is known.
+
+use super::skim::Skimmer;
+use super::stalls::{Account, Window};
+use super::{HEADER_BYTES, Method};
+use crate::data::Serving;
+use crate::data::budget::{Charge, TINY_BYTES};
+use crate::data::reply::REQUEST_PATIENCE;
+use bytes::{Buf, Bytes};
+use futures::future::BoxFuture;
+use http_body::Body as _;
+use rangebase_proto::{Error, limits};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use tonic::Status;
+use tonic::body::Body;
+
+pub struct Inbox {
+    method: Method,
+    body: Body,
+    /// What is left of the last HTTP/2 frame.
+    frame: Bytes,
+    phase: Phase,
+}
+
+enum Phase {
+    /// With the bytes so far.
+    Header([u8; HEADER_BYTES], usize),
+    /// The caller is slowed: its message waits in HTTP/2's window.
+    Waiting {
+        length: usize,
+        charge: BoxFuture<'static, Option<Charge>>,
+        _window: Window,
+    },
+    Gathering {
+        length: usize,
+        bytes: Vec<u8>,
+        charge: Charge,
+    },
+    /// There was no room for the message.
+    Skimming(Skimmer),
+}
+
+pub enum Arrival {
+    Message(Message),
+    /// The id of a request for which there was no room.
+    Refused(u64),
+    /// Work was done that has completed nothing.
+    Nothing,
+    End,
+}
+
+pub struct Message {
+    pub bytes: Bytes,
+    /// `None` if it is tiny.
+    pub charge: Option<Charge>,
+    /// Otherwise it lies in the connection's read buffer, among other messages.
+    pub has_own_buffer: bool,
+}
+
+impl Inbox {
+    pub fn new(method: Method, body: Body) -> Self {
+        Self { method, body, frame: Bytes::new(), phase: Phase::start() }
+    }
+
+    /// Handles at most one frame.
+    pub fn poll_next(
+        &mut self,
+        context: &mut Context<'_>,
+        serving: &Serving,
+        account: &Account,
+    ) -> Poll<Result<Arrival, Status>> {
+        if let Phase::Waiting { length, charge, .. } = &mut self.phase {
+            let (length, charge) = (*length, ready!(charge.as_mut().poll(context)));
+            return Poll::Ready(Ok(self.begin(length, charge, account)));
+        }
+        while self.frame.is_empty() {
+            match ready!(Pin::new(&mut self.body).poll_frame(context)).transpose()? {
+                Some(frame) => self.frame = frame.into_data().unwrap_or_default(),
+                None if matches!(self.phase, Phase::Header(_, 0)) => return Poll::Ready(Ok(Arrival::End)),
+                None => return Poll::Ready(Err(Error::invalid("the stream ends inside a message").into())),
+            }
+        }
+        let arrival = self.take_from_frame(serving, account);
+        if self.frame.is_empty() {
+            // Even an empty slice would keep the connection's read buffer.
+            self.frame = Bytes::new();
+        }
+        Poll::Ready(arrival)
+    }
+
+    fn take_from_frame(&mut self, serving: &Serving, account: &Account) -> Result<Arrival, Status> {
+        match &mut self.phase {
+            Phase::Header(header, filled) => {
+                let taken = self.frame.len().min(HEADER_BYTES - *filled);
+                self.frame.copy_to_slice(&mut header[*filled..*filled + taken]);
+                *filled += taken;
+                if *filled < HEADER_BYTES {
+                    return Ok(Arrival::Nothing);
+                }
+                let length = length_in(*header)?;
+                Ok(self.admit(length, serving, account))
+            }
+            Phase::Gathering { length, bytes, .. } => {
+                let taken = self.frame.len().min(*length - bytes.len());
+                bytes.extend_from_slice(&self.frame.split_to(taken));
+                account.note_received(taken, bytes.len() < *length);
+                Ok(match std::mem::replace(&mut self.phase, Phase::start()) {
+                    Phase::Gathering { length, bytes, charge } if bytes.len() == length => {
+                        Arrival::Message(Message { bytes: bytes.into(), charge: Some(charge), has_own_buffer: true })
+                    }
+                    unfinished => {
+                        self.phase = unfinished;
+                        Arrival::Nothing
+                    }
+                })
+            }
+            Phase::Skimming(skimmer) => {
+                let mut rest = &self.frame[..];
+                let id = skimmer.skim(&mut rest)?;
+                self.frame.advance(self.frame.len() - rest.len());
+                if skimmer.is_done() {
+                    self.phase = Phase::start();
+                }
+                Ok(id.map_or(Arrival::Nothing, Arrival::Refused))
+            }
+            Phase::Waiting { .. } => unreachable!("no frame is taken while the message waits for room"),
+        }
+    }
+
+    fn admit(&mut self, length: usize, serving: &Serving, account: &Account) -> Arrival {
+        if length <= TINY_BYTES.min(self.frame.len()) {
+            return self.take_whole(length, None);
+        }
+        // Its caller may never send the rest, so it stays out of the room that is kept for tiny requests.
+        let bytes = length.max(TINY_BYTES + 1);
+        let charge = serving.budget.try_charge(bytes);
+        if charge.is_none()
+            && let Some(window) = serving.streams.spare_window(self.method, bytes)
+        {
+            let charge = Box::pin(serving.budget.clone().charge(bytes, 0, REQUEST_PATIENCE));
+            self.phase = Phase::Waiting { length, charge, _window: window };
+            return Arrival::Nothing;
+        }
+        self.begin(length, charge, account)
+    }
+
+    fn begin(&mut self, length: usize, charge: Option<Charge>, account: &Account) -> Arrival {
+        self.phase = match charge {
+            Some(charge) if length <= self.frame.len() => return self.take_whole(length, Some(charge)),
+            Some(charge) => {
+                account.note_received(0, true);
+                Phase::Gathering { length, bytes: Vec::with_capacity(length), charge }
+            }
+            None => Phase::Skimming(Skimmer::new(self.method, length)),
+        };
+        Arrival::Nothing
+    }
+
+    fn take_whole(&mut self, length: usize, charge: Option<Charge>) -> Arrival {
+        self.phase = Phase::start();
+        Arrival::Message(Message { bytes: self.frame.split_to(length), charge, has_own_buffer: false })
+    }
+}
+
+impl Phase {
+    fn start() -> Self {
+        Self::Header([0; HEADER_BYTES], 0)
+    }
+}
+
+fn length_in([flag, length @ ..]: [u8; HEADER_BYTES]) -> Result<usize, Error> {
+    if flag != 0 {
+        return Err(Error::invalid("the server takes no compressed messages"));
+    }
+    let length = u32::from_be_bytes(length) as usize;
+    limits::check("the message", length, "bytes", limits::MESSAGE_BYTES).map(|()| length)
+}

@@ -1,0 +1,91 @@
+//! Gathers responses into messages, and hands those to HTTP/2 in pieces.
+//!
+//! What HTTP/2 has been given stays in memory until it is sent or the stream ends. So it is given little at a time, and
+//! the rest of a large reply stays here, where it can be dropped if the caller stalls.
+
+use super::stalls::Account;
+use super::{HEADER_BYTES, Method};
+use crate::data::budget::{Budget, Charge, TINY_BYTES};
+use crate::data::reply::Outgoing;
+use bytes::{BufMut, Bytes};
+use prost::Message;
+use rangebase_proto::{Response, ResponseBatch};
+use std::sync::Arc;
+
+/// A batch of responses is sent once it has so many bytes or items.
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_ITEMS: usize = 512;
+/// A usual batch is one piece, and is not copied.
+const PIECE_BYTES: usize = BATCH_BYTES + (64 << 10);
+
+pub struct Gathered {
+    responses: Vec<Response>,
+    charges: Vec<Charge>,
+    bytes: usize,
+    byte_limit: usize,
+}
+
+impl Gathered {
+    pub fn new(budget: &Budget) -> Self {
+        let byte_limit = if budget.is_backed_up() { TINY_BYTES } else { BATCH_BYTES };
+        Self { responses: Vec::new(), charges: Vec::new(), bytes: 0, byte_limit }
+    }
+
+    pub fn add(&mut self, (response, charge): Outgoing) {
+        self.bytes += response.encoded_len();
+        self.responses.push(response);
+        self.charges.extend(charge);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.responses.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.bytes < self.byte_limit && self.responses.len() < BATCH_ITEMS
+    }
+
+    pub fn encode(self, method: Method) -> Unsent {
+        let Self { responses, charges, .. } = self;
+        let bytes = match method {
+            Method::Pipe => framed(&ResponseBatch { responses }),
+            Method::Call => {
+                let [response] = <[_; 1]>::try_from(responses).expect("a call has one request");
+                framed(&response)
+            }
+        };
+        Unsent { bytes, sent: 0, charge: charges.into_iter().max_by_key(Charge::bytes) }
+    }
+}
+
+fn framed(message: &impl Message) -> Vec<u8> {
+    let length = message.encoded_len();
+    let mut bytes = Vec::with_capacity(HEADER_BYTES + length);
+    bytes.put_u8(0);
+    bytes.put_u32(u32::try_from(length).expect("results are far below 4 GiB"));
+    message.encode(&mut bytes).expect("a Vec has room");
+    bytes
+}
+
+/// A message of which HTTP/2 has not been given all.
+pub struct Unsent {
+    bytes: Vec<u8>,
+    sent: usize,
+    charge: Option<Charge>,
+}
+
+impl Unsent {
+    /// The next piece, and the message if there is more of it.
+    pub fn next_piece(mut self, budget: &Arc<Budget>, account: &Arc<Account>) -> (Bytes, Option<Self>) {
+        let (length, most) = (self.bytes.len(), if budget.is_backed_up() { TINY_BYTES } else { PIECE_BYTES });
+        if self.sent == 0 {
+            if length <= most {
+                return (account.hand_over(self.bytes), None);
+            }
+            self.charge.get_or_insert_with(|| budget.outgoing(0)).set(length);
+        }
+        let end = length.min(self.sent + most.min(BATCH_BYTES));
+        let piece = account.hand_over(self.bytes[self.sent..end].to_vec());
+        (piece, (end < length).then_some(Self { sent: end, ..self }))
+    }
+}

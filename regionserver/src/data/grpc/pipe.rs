@@ -1,0 +1,249 @@
+//! One stream, from the bytes of its requests to those of its responses.
+//!
+//! Requests are read only while responses are asked for, so a caller that takes none is not served further.
+
+use super::Method;
+use super::batch::Batch;
+use super::inbox::{Arrival, Inbox};
+use super::outbox::{Gathered, Unsent};
+use super::stalls::{Account, Window};
+use crate::data::Intake;
+use crate::data::budget::{Charge, TINY_BYTES};
+use crate::data::reply::{Funds, Outgoing, Outlet, REQUEST_PATIENCE};
+use crate::node::Node;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use rangebase_proto::net::Rights;
+use rangebase_proto::{Error, Response, response};
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::body::Body;
+
+/// A busy stream lets the other tasks of its thread run after this long.
+const TURN: Duration = Duration::from_millis(2);
+
+pub struct Pipe {
+    node: Arc<Node>,
+    rights: Rights,
+    method: Method,
+    account: Arc<Account>,
+    /// `None` once the caller has sent its last request.
+    incoming: Option<Incoming>,
+    reads: Reads,
+    answers: mpsc::UnboundedReceiver<Outgoing>,
+    unsent: Option<Unsent>,
+    turn_ends: Option<Instant>,
+}
+
+struct Incoming {
+    inbox: Inbox,
+    batch: Option<Batch>,
+    /// The room that the batch's next request waits for.
+    room: Option<(BoxFuture<'static, Option<Charge>>, Window)>,
+    sender: mpsc::UnboundedSender<Outgoing>,
+    has_had_request: bool,
+}
+
+/// The reads that wait or run. They are called off when this is dropped.
+#[derive(Default)]
+struct Reads {
+    all: CancellationToken,
+    by_id: HashMap<u64, CancellationToken>,
+}
+
+impl Drop for Reads {
+    fn drop(&mut self) {
+        self.all.cancel();
+    }
+}
+
+impl Pipe {
+    pub fn new(node: Arc<Node>, rights: Rights, method: Method, body: Body) -> Self {
+        let (sender, answers) = mpsc::unbounded_channel();
+        let inbox = Inbox::new(method, body);
+        let incoming = Some(Incoming { inbox, batch: None, room: None, sender, has_had_request: false });
+        let (account, reads) = (Account::new(&node.serving.budget), Reads::default());
+        Self { node, rights, method, account, incoming, reads, answers, unsent: None, turn_ends: None }
+    }
+
+    pub fn account(&self) -> &Arc<Account> {
+        &self.account
+    }
+
+    /// The next bytes for the caller, or `None` once all is answered.
+    pub fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Status>> {
+        let now = Instant::now();
+        let turn_ends = *self.turn_ends.get_or_insert(now + TURN);
+        let piece = if now < turn_ends { self.poll_in_turn(context, turn_ends) } else { give_way(context) };
+        if piece.is_pending() {
+            self.turn_ends = None;
+        }
+        piece
+    }
+
+    fn poll_in_turn(&mut self, context: &mut Context<'_>, turn_ends: Instant) -> Poll<Result<Option<Bytes>, Status>> {
+        if self.node.serving.budget.is_backed_up() && !self.account.is_all_taken(context.waker()) {
+            return Poll::Pending;
+        }
+        let unsent = match self.unsent.take() {
+            Some(unsent) => unsent,
+            None => match ready!(self.poll_responses(context, turn_ends))? {
+                Some(gathered) => gathered.encode(self.method),
+                None => return Poll::Ready(Ok(None)),
+            },
+        };
+        let piece;
+        (piece, self.unsent) = unsent.next_piece(&self.node.serving.budget, &self.account);
+        Poll::Ready(Ok(Some(piece)))
+    }
+
+    fn poll_responses(
+        &mut self,
+        context: &mut Context<'_>,
+        turn_ends: Instant,
+    ) -> Poll<Result<Option<Gathered>, Status>> {
+        let mut gathered = Gathered::new(&self.node.serving.budget);
+        while gathered.has_room()
+            && let Ok(answer) = self.answers.try_recv()
+        {
+            gathered.add(self.reads.end(answer));
+        }
+        let has_more_to_do = self.take_requests(context, &mut gathered, turn_ends)?;
+        if gathered.is_empty() {
+            if has_more_to_do {
+                return give_way(context);
+            }
+            let Some(answer) = ready!(self.answers.poll_recv(context)) else { return Poll::Ready(Ok(None)) };
+            gathered.add(self.reads.end(answer));
+        }
+        Poll::Ready(Ok(Some(gathered)))
+    }
+
+    /// Tells whether it stopped with work at hand, of which nothing will remind the task.
+    fn take_requests(
+        &mut self,
+        context: &mut Context<'_>,
+        gathered: &mut Gathered,
+        turn_ends: Instant,
+    ) -> Result<bool, Status> {
+        let (serving, mut intake) = (&self.node.serving, Intake::new(&self.node, self.rights));
+        while let Some(incoming) = &mut self.incoming {
+            if !gathered.has_room() {
+                return Ok(true);
+            }
+            if incoming.batch.is_some() {
+                let Poll::Ready(answer) = incoming.poll_request(context, &mut intake, &mut self.reads) else { break };
+                answer.into_iter().for_each(|answer| gathered.add(answer));
+            } else {
+                let Poll::Ready(arrival) = incoming.inbox.poll_next(context, serving, &self.account)? else { break };
+                let is_request = matches!(arrival, Arrival::Message(_) | Arrival::Refused(_));
+                let has_had_request = incoming.has_had_request;
+                incoming.has_had_request |= is_request;
+                match arrival {
+                    _ if self.method == Method::Call && is_request && has_had_request => return Err(not_one_request()),
+                    Arrival::End if self.method == Method::Call && !has_had_request => return Err(not_one_request()),
+                    Arrival::End => self.incoming = None,
+                    Arrival::Message(message) => {
+                        incoming.batch = Batch::open(self.method, message, |id| self.reads.abandon(id))?;
+                    }
+                    Arrival::Refused(id) => gathered.add(refusal(id, serving.budget.refusal())),
+                    Arrival::Nothing => {}
+                }
+            }
+            if Instant::now() >= turn_ends {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Incoming {
+    /// Starts the batch's next request. Gives its answer, unless that will come through the sender.
+    fn poll_request(
+        &mut self,
+        context: &mut Context<'_>,
+        intake: &mut Intake<'_>,
+        reads: &mut Reads,
+    ) -> Poll<Option<Outgoing>> {
+        let funds = ready!(self.poll_funds(context, intake.node));
+        let mut batch = self.batch.take().expect("there is a request to start");
+        let started = funds.and_then(|funds| {
+            let (request, inherited) = batch.decode()?;
+            let funds = funds.with(inherited, &intake.node.serving.budget)?;
+            let (id, outlet) = (request.id, || Outlet::Pipe(self.sender.clone()));
+            Ok(intake.take(request, batch.table_name()?.into(), funds, outlet, || reads.begin(id)))
+        });
+        let answer = started.unwrap_or_else(|error| Some(refusal(batch.id(), error)));
+        self.batch = batch.advance();
+        Poll::Ready(answer)
+    }
+
+    /// Finds the memory for decoding the batch's next request.
+    fn poll_funds(&mut self, context: &mut Context<'_>, node: &Node) -> Poll<Result<Funds, Error>> {
+        let (budget, batch) = (&node.serving.budget, self.batch.as_ref().expect("there is a request to start"));
+        let paid = |charge: Option<_>| charge.map(|charge| Funds::Paid(charge, None)).ok_or_else(|| budget.refusal());
+        let (room, _) = match &mut self.room {
+            Some(room) => room,
+            None => {
+                let bytes = batch.measure()?;
+                if bytes <= TINY_BYTES {
+                    return Poll::Ready(Ok(Funds::Due(bytes)));
+                }
+                // Only a large request is worth holding up the rest of the stream.
+                let charge = budget.try_charge(bytes);
+                let must_wait = charge.is_none() && budget.is_large(bytes);
+                let window = must_wait.then(|| node.serving.streams.spare_window(Method::Pipe, bytes)).flatten();
+                let Some(window) = window else { return Poll::Ready(paid(charge)) };
+                self.room
+                    .insert((Box::pin(budget.clone().charge(bytes, batch.large_bytes(), REQUEST_PATIENCE)), window))
+            }
+        };
+        let charge = ready!(room.as_mut().poll(context));
+        self.room = None;
+        Poll::Ready(paid(charge))
+    }
+}
+
+impl Reads {
+    fn begin(&mut self, id: u64) -> CancellationToken {
+        let gone = self.all.child_token();
+        self.by_id.insert(id, gone.clone());
+        gone
+    }
+
+    fn abandon(&mut self, id: u64) {
+        if let Some(gone) = self.by_id.remove(&id) {
+            gone.cancel();
+        }
+    }
+
+    fn end(&mut self, answer: Outgoing) -> Outgoing {
+        if !self.by_id.is_empty() {
+            self.by_id.remove(&answer.0.id);
+        }
+        answer
+    }
+}
+
+/// Has the task run again once its thread has looked for other work, and at the sockets.
+fn give_way<T>(context: &mut Context<'_>) -> Poll<T> {
+    if pin!(tokio::task::yield_now()).poll(context).is_ready() {
+        context.waker().wake_by_ref();
+    }
+    Poll::Pending
+}
+
+fn refusal(id: u64, error: Error) -> Outgoing {
+    (Response { id, kind: Some(response::Kind::Error(error)) }, None)
+}
+
+fn not_one_request() -> Status {
+    Error::invalid("a call takes exactly one request").into()
+}

@@ -1,0 +1,198 @@
+//! The threads for reads that block. Each kind has its own, so that none stands in front of a cheaper kind.
+
+use super::fair_queue::{FairQueue, Rank, Ticket};
+use crate::node::stopping;
+use metrics::{Gauge, Histogram};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rangebase_proto::{Error, Result};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+pub struct Lanes {
+    /// Gets that need the disk.
+    pub gets: Lane,
+    /// Pages, and all that has a large filter or a regular expression.
+    pub scans: Lane,
+    /// What has turned out to take more work than those two allow.
+    pub costly: Lane,
+}
+
+impl Lanes {
+    pub fn new() -> Self {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        // These mostly wait for the disk, which needs many requests at once to reach its rate.
+        let (gets, scans) = ((8 * cores).clamp(16, 128), (4 * cores).clamp(8, 64));
+        // These only compute, so one table gets half of the cores.
+        let costly = (cores / 2).max(1);
+        Self {
+            gets: Lane::new("gets", gets, gets / 4 * 3, 0),
+            scans: Lane::new("scans", scans, scans / 2, 4),
+            costly: Lane::new("costly", (2 * costly).max(4), costly, 10),
+        }
+    }
+
+    fn all(&self) -> [&Shared; 3] {
+        [&self.gets.0, &self.scans.0, &self.costly.0]
+    }
+
+    pub fn publish(&self) {
+        for lane in self.all() {
+            let state = lane.state.lock();
+            lane.waiting.set(state.queue.waiting() as f64);
+            lane.running.set(state.queue.running() as f64);
+        }
+    }
+
+    /// Calls off every read, and returns once none uses the store.
+    pub fn stop(&self) {
+        for thread in self.all().map(Shared::close).into_iter().flatten() {
+            // A job's panic is caught, and has been reported.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Lanes {
+    fn drop(&mut self) {
+        // This may be one of the threads, so it waits for none.
+        drop(self.all().map(Shared::close));
+    }
+}
+
+pub struct Lane(Arc<Shared>);
+
+struct Shared {
+    name: &'static str,
+    most_threads: usize,
+    /// How far the threads' priority is lowered.
+    niceness: i32,
+    state: Mutex<State>,
+    work: Condvar,
+    waiting: Gauge,
+    running: Gauge,
+    seconds: Histogram,
+}
+
+struct State {
+    queue: FairQueue<Job>,
+    /// Started as they are needed, each with the token of its latest job.
+    threads: Vec<(JoinHandle<()>, Option<CancellationToken>)>,
+    is_closed: bool,
+}
+
+struct Job {
+    work: Box<dyn FnOnce() + Send>,
+    gone: CancellationToken,
+}
+
+/// Takes a job out of the queue when its caller stops waiting.
+struct Queued<'a> {
+    lane: &'a Shared,
+    table_id: u64,
+    ticket: Ticket,
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        // Dropped after the lock, as a job may hold the last reference to the lanes.
+        let _job = self.lane.state.lock().queue.withdraw(self.table_id, self.ticket);
+    }
+}
+
+impl Lane {
+    fn new(name: &'static str, most_threads: usize, per_table: usize, niceness: i32) -> Self {
+        Self(Arc::new(Shared {
+            name,
+            most_threads,
+            niceness,
+            state: State { queue: FairQueue::new(per_table), threads: Vec::new(), is_closed: false }.into(),
+            work: Condvar::new(),
+            waiting: metrics::gauge!("rangebase_reads_waiting", "lane" => name),
+            running: metrics::gauge!("rangebase_reads_running", "lane" => name),
+            seconds: metrics::histogram!("rangebase_read_run_seconds", "lane" => name),
+        }))
+    }
+
+    /// `work` should end soon after `gone` is cancelled, which also happens when the server stops.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        table_id: u64,
+        rank: Rank,
+        gone: &CancellationToken,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let (sender, done) = oneshot::channel();
+        let job = Job { work: Box::new(move || drop(sender.send(work()))), gone: gone.clone() };
+        let _queued = self.submit(table_id, rank, job)?;
+        done.await.map_err(|_| stopping())
+    }
+
+    fn submit(&self, table_id: u64, rank: Rank, job: Job) -> Result<Queued<'_>> {
+        let (lane, mut state) = (&self.0, self.0.state.lock());
+        if state.is_closed {
+            return Err(stopping());
+        }
+        let (ticket, may_start) = state.queue.push(table_id, rank, job);
+        let index = state.threads.len();
+        if may_start && !lane.work.notify_one() && index < lane.most_threads {
+            let own = lane.clone();
+            match thread::Builder::new().name(format!("read-{}", lane.name)).spawn(move || own.serve(index)) {
+                Ok(thread) => state.threads.push((thread, None)),
+                Err(cause) if index == 0 => {
+                    state.queue.withdraw(table_id, ticket);
+                    return Err(Error::unavailable(format!("the server cannot start a thread: {cause}")));
+                }
+                // The job waits for one of the threads that there are.
+                Err(_) => {}
+            }
+        }
+        Ok(Queued { lane, table_id, ticket })
+    }
+}
+
+impl Shared {
+    fn serve(&self, index: usize) {
+        lower_priority(self.niceness);
+        let mut state = self.state.lock();
+        loop {
+            let Some((table_id, Job { work, gone })) = state.queue.start() else {
+                if state.is_closed {
+                    return;
+                }
+                self.work.wait(&mut state);
+                continue;
+            };
+            match state.threads.get_mut(index) {
+                Some((_, latest)) => *latest = Some(gone),
+                None => gone.cancel(),
+            }
+            MutexGuard::unlocked(&mut state, || {
+                let started = Instant::now();
+                let _ = catch_unwind(AssertUnwindSafe(work));
+                self.seconds.record(started.elapsed());
+            });
+            state.queue.finish(table_id);
+        }
+    }
+
+    /// The threads call off what is still queued, and end.
+    fn close(&self) -> Vec<JoinHandle<()>> {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        self.work.notify_all();
+        state.threads.iter().filter_map(|(_, latest)| latest.as_ref()).for_each(CancellationToken::cancel);
+        state.threads.drain(..).map(|(thread, _)| thread).collect()
+    }
+}
+
+/// Only Linux has a niceness for each thread. Elsewhere this would lower the whole process.
+fn lower_priority(niceness: i32) {
+    if cfg!(target_os = "linux") {
+        // SAFETY: it takes a number and touches no memory. If it fails, the thread keeps its priority.
+        unsafe { nix::libc::nice(niceness) };
+    }
+}

@@ -1,0 +1,79 @@
+//! Calls from within the process, as the gateways make them.
+
+use super::reply::{Funds, Outlet, REQUEST_OVERHEAD_BYTES, REQUEST_PATIENCE};
+use super::{DataService, Intake};
+use crate::node::{Node, stopping};
+use futures::future::BoxFuture;
+use prost::Message;
+use rangebase_proto::net::{LocalServer, Rights};
+use rangebase_proto::{Code, Edit, Error, Request, Response, Write, request, response, write};
+use std::sync::Arc;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+impl LocalServer for DataService {
+    fn call(&self, request: Request, table_name: String, rights: Rights) -> BoxFuture<'static, Response> {
+        let id = request.id;
+        let node = match self.0.get() {
+            Ok(node) => node,
+            Err(starting) => {
+                return Box::pin(async move { refusal(id, Error::new(Code::WrongServer, starting.message)) });
+            }
+        };
+        let bytes = memory_of(&request) + table_name.len();
+        if !node.serving.budget.is_large(bytes) {
+            return Box::pin(start(node, request, table_name, rights, Funds::Due(bytes)));
+        }
+        let node = node.clone();
+        Box::pin(async move {
+            let budget = &node.serving.budget;
+            match budget.clone().charge(bytes, 0, REQUEST_PATIENCE).await {
+                Some(charge) => start(&node, request, table_name, rights, Funds::Paid(charge, None)).await,
+                None => refusal(id, budget.refusal()),
+            }
+        })
+    }
+}
+
+/// The request is under way when this returns. Dropping the future calls off a read.
+fn start(
+    node: &Arc<Node>,
+    request: Request,
+    table_name: String,
+    rights: Rights,
+    funds: Funds,
+) -> impl Future<Output = Response> + use<> {
+    let (id, mut later, mut on_drop) = (request.id, None, None);
+    let outlet = || {
+        let (sender, receiver) = oneshot::channel();
+        later = Some(receiver);
+        Outlet::Once(sender)
+    };
+    let gone = || {
+        let gone = CancellationToken::new();
+        on_drop = Some(gone.clone().drop_guard());
+        gone
+    };
+    let now = Intake::new(node, rights).take(request, table_name.into(), funds, outlet, gone);
+    async move {
+        let _on_drop = on_drop;
+        let answer = match later {
+            Some(later) => later.await.ok(),
+            None => now,
+        };
+        answer.map_or_else(|| refusal(id, stopping()), |(response, _charge)| response)
+    }
+}
+
+fn refusal(id: u64, error: Error) -> Response {
+    Response { id, kind: Some(response::Kind::Error(error)) }
+}
+
+/// The gateway that has decoded the request counts it too, for as long as it waits. A write may outlast that.
+fn memory_of(request: &Request) -> usize {
+    let edits = match &request.kind {
+        Some(request::Kind::Write(Write { kind: Some(write::Kind::Mutation(mutation)), .. })) => mutation.edits.len(),
+        _ => 0,
+    };
+    request.encoded_len() + edits * size_of::<Edit>() + REQUEST_OVERHEAD_BYTES
+}

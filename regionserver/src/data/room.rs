@@ -1,0 +1,80 @@
+//! The memory of one read's result while it is built, and whether it is still wanted.
+
+use super::budget::{Budget, Charge, TINY_BYTES};
+use rangebase_proto::Result;
+use rangebase_storage::Caller;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio_util::sync::CancellationToken;
+
+/// Long enough for the stalled callers before it to be cut off, one after another.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A thread never waits for memory. A read that finds none gives up all that it holds, waits, and starts again.
+#[derive(Default)]
+pub struct Room {
+    charge: RefCell<Option<Charge>>,
+    /// What was asked for and refused, or zero.
+    lacking: Cell<usize>,
+}
+
+impl Room {
+    /// `gone` tells when the caller has left, and is absent where a read is too short for that to matter.
+    pub fn lend<'a>(&'a self, budget: &'a Arc<Budget>, gone: Option<&'a CancellationToken>) -> impl Caller + 'a {
+        Lent { room: self, budget, gone }
+    }
+
+    pub fn is_set_aside(&self) -> bool {
+        self.charge.borrow().is_some()
+    }
+
+    pub fn is_too_small(&self) -> bool {
+        self.lacking.get() > 0
+    }
+
+    /// Waits for enough to get at least twice as far as the last attempt. `held` is as for [`Budget::charge`].
+    pub async fn enlarge(self, budget: &Arc<Budget>, held: usize) -> Result<Self> {
+        let had = self.charge.into_inner().map_or(TINY_BYTES, |charge| charge.bytes());
+        let bytes = with_headroom(self.lacking.get()).max(2 * had);
+        let charge = budget.clone().charge(bytes, held, PATIENCE).await.ok_or_else(|| budget.refusal())?;
+        Ok(Self { charge: Some(charge).into(), lacking: 0.into() })
+    }
+
+    /// `None` for a tiny result.
+    pub fn into_charge(self) -> Option<Charge> {
+        self.charge.into_inner()
+    }
+}
+
+/// So that not every further cell has to ask.
+fn with_headroom(bytes: usize) -> usize {
+    bytes + (bytes / 2).min(256 << 10)
+}
+
+struct Lent<'a> {
+    room: &'a Room,
+    budget: &'a Arc<Budget>,
+    gone: Option<&'a CancellationToken>,
+}
+
+impl Caller for Lent<'_> {
+    fn is_waiting(&self) -> bool {
+        self.gone.is_none_or(|gone| !gone.is_cancelled())
+    }
+
+    fn make_room(&self, bytes: usize) -> usize {
+        let granted = |charge: &Option<Charge>| charge.as_ref().map_or(TINY_BYTES, Charge::bytes);
+        let mut charge = self.room.charge.borrow_mut();
+        if bytes > granted(&charge) {
+            match &mut *charge {
+                Some(charge) => _ = charge.try_grow(with_headroom(bytes)),
+                None => *charge = self.budget.try_charge(with_headroom(bytes)),
+            }
+        }
+        if bytes > granted(&charge) {
+            self.room.lacking.set(bytes);
+        }
+        granted(&charge)
+    }
+}
