@@ -8,8 +8,9 @@ use crate::value::{Totals, Version, weight};
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The memory of a column, and of each entry in its history, beyond their strings.
+/// The memory of a column, of a history that lists anything, and of each entry in that, beyond their strings.
 pub const COLUMN_BYTES: usize = 200;
+pub const HISTORY_BYTES: usize = 800;
 const ENTRY_BYTES: usize = 120;
 /// What a write in a RocksDB batch takes beyond the names and the value.
 const RECORD_BYTES: usize = 40;
@@ -219,7 +220,8 @@ impl Column {
         let values = self.newest.as_ref().map_or(0, |newest| newest.value.len()) + history.unwritten_bytes;
         // A range tombstone has two keys, and so has its record for the reclaimer.
         let deletes = history.deleted_keys.len() + 4 * history.deleted_runs.len();
-        let held = COLUMN_BYTES + key_bytes + values + (history.listed.len() + deletes) * ENTRY_BYTES;
+        let fixed = COLUMN_BYTES + if history.listed.is_empty() { 0 } else { HISTORY_BYTES };
+        let held = fixed + key_bytes + values + (history.listed.len() + deletes) * ENTRY_BYTES;
         let written = values + (1 + history.unwritten + deletes) * (RECORD_BYTES + key_bytes);
         held + if self.changed { written } else { 0 }
     }

@@ -94,9 +94,10 @@ impl<'a> Editor<'a> {
         }
         let (stored, newest) = (self.column.versions(), self.column.newest_timestamp());
         let replaces_all = stored == 1 && policy.rule.max_versions == 1 && newest <= Some(timestamp);
-        // With room to spare, a put touches no other version. That keeps a long history cheap to add to.
-        let has_room = stored < policy.rule.max_versions.into() || newest == Some(timestamp);
-        let alone = stored == 0 || replaces_all || (has_room && self.judges_singly());
+        // With room to spare, or in place of another, a put touches no other version. That keeps a long history cheap.
+        let has_room = stored < policy.rule.max_versions.into();
+        let alone =
+            stored == 0 || replaces_all || (self.judges_singly() && (has_room || self.find(timestamp)?.is_some()));
         if self.prepare(!alone)? == Progress::Paused {
             return Ok(Progress::Paused);
         }

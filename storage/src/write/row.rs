@@ -2,7 +2,7 @@
 
 use super::budget::Budget;
 use super::cells::Columns;
-use super::column::{COLUMN_BYTES, Column, Held, Tally};
+use super::column::{COLUMN_BYTES, Column, HISTORY_BYTES, Held, Tally};
 use super::editor::{Editor, Progress};
 use crate::cursor::{Cells, WideCells};
 use crate::engine::{Effort, View, tombstones_crossed};
@@ -103,8 +103,11 @@ impl Row {
             self.column_bytes
         } else {
             // The commit may give each cell a key.
-            let (Totals { cells, bytes, .. }, columns) = (self.tally.totals, self.columns.len());
-            (cells as usize).max(columns) * (COLUMN_BYTES + self.head.len()) + 2 * bytes as usize
+            let (cells, columns) = (self.tally.totals.cells as usize, self.columns.len());
+            let histories = cells.saturating_sub(columns).min(columns);
+            cells.max(columns) * (COLUMN_BYTES + self.head.len())
+                + histories * HISTORY_BYTES
+                + 2 * self.tally.totals.bytes as usize
         };
         size_of::<Self>() + 3 * self.head.len() + held + self.bytes_to_clear()
     }

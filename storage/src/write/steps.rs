@@ -72,6 +72,7 @@ pub fn first(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
     }
     let mut put_time = now;
     if let Some(test) = &mutation.condition {
+        batch.work += work::of_time_range(table, test);
         match condition::check(batch, table, test, &mutation.row, &task.key, now)? {
             condition::Outcome::Refused(error) => return unchanged(Err(error)),
             condition::Outcome::Fails => {
@@ -209,9 +210,10 @@ impl<'s> Step<'s, '_> {
 
         // Both mean that the column was cleaned, so its versions are all live. Before a timed delete they may still
         // differ between replicas, of which some have dropped the stored cells already. Its pass is charged instead.
-        let was_read = progress == Progress::PushedOut || family.policy.rule.min_versions > 0;
+        let was_read =
+            progress == Progress::PushedOut || (progress == Progress::Done && family.policy.rule.min_versions > 0);
         if was_read && !(plan.has_timed_deletes() && plan.covered(family, position..usize::MAX).until.is_some()) {
-            self.batch.work += work::of_history(versions) * u64::from(progress != Progress::Paused);
+            self.batch.work += work::of_history(versions);
         }
         Ok(progress)
     }

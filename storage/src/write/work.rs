@@ -6,7 +6,7 @@
 use super::edit::{extends, spans_columns};
 use crate::Table;
 use crate::table::Family;
-use rangebase_proto::{Code, Edit, Error, Mutation};
+use rangebase_proto::{Code, Condition, Edit, Error, Mutation};
 
 /// Once an entry has done this much, its further mutations run only if they are cheap whatever the row holds.
 const ALLOWANCE: u64 = 1 << 20;
@@ -27,6 +27,12 @@ pub fn of_result(bytes: usize) -> u64 {
 /// For an edit that may have read all of a column's live `versions`.
 pub fn of_history(versions: u64) -> u64 {
     if versions > SHORT_HISTORY { versions } else { 0 }
+}
+
+/// A time range may make a condition pass over a long history.
+pub fn of_time_range(table: &Table, condition: &Condition) -> u64 {
+    let is_long = || table.families().iter().any(|family| keeps_long_histories(family));
+    if condition.time_range.is_some() && is_long() { WALK } else { 0 }
 }
 
 pub fn keeps_long_histories(family: &Family) -> bool {

@@ -148,6 +148,13 @@ fn a_put_clears_scattered_dead_versions_in_steps() {
 }
 
 #[test]
+fn a_put_in_place_of_a_version_does_not_walk_a_full_column() {
+    let replica = long_column(family(1, "f", MANY as u32), |_| Some(2 * NOW as u64));
+    assert_eq!(batches(&replica, [put("f:q", 100, "again")]), 1);
+    assert_eq!(timestamps(&replica), doubled(1..=MANY));
+}
+
+#[test]
 fn a_long_column_is_swept_in_windows_and_no_version_returns_between_them() {
     // The upper half dies by its own TTLs, after outlasting the lower half. That keeps the lower half dead.
     let protected = FamilySchema { min_versions: 2, ttl_ms: Some(10 * MANY as u64), ..family(1, "f", u32::MAX) };

@@ -50,7 +50,7 @@ impl Manner {
         let mut batch = replica.store.batch();
         batch.allow_steps(self.step_bytes);
         batch.stream_past(self.stream_past);
-        batch.begin_entry(level::FIRST, work);
+        batch.begin_entry(level::BOUNDED_APPLY, work);
         batch
     }
 

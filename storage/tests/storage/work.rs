@@ -75,3 +75,19 @@ fn past_the_allowance_only_cheap_mutations_run() {
     batch.commit().unwrap();
     assert_eq!(replica.row("r", NOW), "f:a@1=kept");
 }
+
+#[test]
+fn a_replica_that_drops_a_row_unread_counts_what_one_that_walks_it_does() {
+    let work = [false, true].map(|once_held_a_later_cell| {
+        let replica = Replica::new(schema(vec![family(1, "f", 300)]), 64);
+        replica.write("r", (1..=300).map(|time| put("f:q", time, "")), NOW);
+        if once_held_a_later_cell {
+            replica.write("r", [put("f:z", 9_000, ""), edit(Kind::DeleteColumn, "f:z", None)], NOW);
+        }
+        let edits = [put("f:q", 400, "pushes one out"), put("f:q", 600, "stays"), edit(Kind::DeleteRow, "", Some(500))];
+        let mut batch = replica.store.batch();
+        batch.mutate(&replica.table, &mutation("r", edits), NOW).unwrap();
+        batch.entry().1
+    });
+    assert_eq!(work, [1, 1]);
+}
