@@ -76,12 +76,12 @@ struct Resume {
     within: Option<Within>,
 }
 
-/// A long column is searched from the start of its dead tail to its end, and only then above the tail. In any other
-/// order a sweep could remove the versions that keep the tail dead.
+/// A long column is searched from the start of its dead tail to its end, and only then from its top. While the tail is
+/// there, a sweep must spare the versions above it, which keep it dead.
 #[derive(Clone, Copy, PartialEq, Message)]
 struct Within {
     #[prost(bool, tag = "1")]
-    is_above_tail: bool,
+    is_from_top: bool,
     #[prost(int64, tag = "2")]
     timestamp: i64,
 }
@@ -207,7 +207,7 @@ impl Search<'_> {
             sieve.start_column(cells.stamp());
             while let Some(version) = cells.version() {
                 if newest_length.is_some() && self.is_full() {
-                    let within = Within { is_above_tail: false, timestamp: i64::MAX };
+                    let within = Within { is_from_top: false, timestamp: i64::MAX };
                     return Ok(Some((Bytes::copy_from_slice(cells.qualifier()), Some(within))));
                 }
                 newest_length.get_or_insert(version.value.len());
@@ -239,8 +239,8 @@ impl Search<'_> {
         self.budget = Budget::new(Effort::Background);
 
         let mut versions = Versions::new(self.view, &family.cells, &head);
-        versions.skip_to(if from.is_above_tail { from.timestamp } else { from.timestamp.min(tail) });
-        let mut next = (!from.is_above_tail).then_some(Within { is_above_tail: true, timestamp: i64::MAX });
+        versions.skip_to(if from.is_from_top { from.timestamp } else { from.timestamp.min(tail) });
+        let mut next = (!from.is_from_top).then_some(Within { is_from_top: true, timestamp: i64::MAX });
         let mut window: Option<Window> = None;
         while let Some(version) = versions.next(&column, qualifier)? {
             let timestamp = version.timestamp;

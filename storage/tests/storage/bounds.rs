@@ -39,7 +39,7 @@ fn in_steps(replica: &Replica, mutation: &Mutation, limit: usize) -> (WriteResul
         assert!(batch.bytes() <= limit, "batch {batches} holds {}", batch.bytes());
         batch.commit().unwrap();
         let Some(left) = remainder else { return (mutated.result.unwrap(), batches) };
-        assert!(left.len() < 64);
+        assert!(left.len() < 64 && batches < 1_000);
         (batch, batches) = (begin(), batches + 1);
         remainder = batch.step(&replica.table, mutation, NOW, &left).unwrap().remainder;
     }
@@ -154,15 +154,57 @@ fn a_put_in_place_of_a_version_does_not_walk_a_full_column() {
     assert_eq!(timestamps(&replica), doubled(1..=MANY));
 }
 
+fn protected() -> FamilySchema {
+    FamilySchema { min_versions: 2, ttl_ms: Some(10 * MANY as u64), ..family(1, "f", u32::MAX) }
+}
+
+/// In a `protected` family the second version dies by its own TTL, after outlasting all below it. Only that keeps the
+/// third dead.
+fn outlasting(time: i64) -> Option<u64> {
+    (time == MANY - 1).then_some(12 * MANY as u64)
+}
+
+#[test]
+fn no_version_returns_when_a_step_removes_those_that_kept_it_dead() {
+    let replica = long_column(protected(), outlasting);
+    assert!(batches(&replica, [edit(Kind::DeleteVersion, "f:q", Some(1))]) > 20);
+    assert_eq!(timestamps(&replica), [2 * MANY]);
+}
+
+#[test]
+fn no_version_returns_when_windows_are_swept_out_of_order() {
+    let (replica, mut resume, mut sweeps) = (long_column(protected(), outlasting), None, Vec::new());
+    while sweeps.is_empty() || resume.is_some() {
+        let found = replica.table.find_expired(&EVERYTHING, resume, NOW).unwrap();
+        sweeps.extend(found.sweep);
+        resume = found.resume;
+    }
+    // The search went through the tail, and then from the top. The tail's windows come too late.
+    assert_eq!(sweeps.len(), 4);
+    sweeps.rotate_left(2);
+    for sweep in &sweeps {
+        let mut batch = replica.store.batch();
+        batch.sweep(&replica.table, &EVERYTHING, sweep, NOW).unwrap();
+        batch.commit().unwrap();
+        assert_eq!(timestamps(&replica), [2 * MANY]);
+    }
+}
+
+#[test]
+fn a_late_step_carries_a_counter_past_a_delete_of_all_stored_cells() {
+    let replica = replica(family(1, "f", 1));
+    replica.write("r", [put("f:a", 1, vec![7; LARGE]), put("f:n", 1, 7i64.to_be_bytes())], NOW);
+    let edits = [put("f:a", 2, vec![8; LARGE]), increment("f:n", 1), edit(Kind::DeleteRow, "", Some(5))];
+    assert!(in_steps(&replica, &mutation("r", edits), 3 * LARGE).1 > 1);
+    assert_eq!(replica.write("r", [increment("f:n", 0)], NOW).cells[0].value[..], 8i64.to_be_bytes());
+}
+
 #[test]
 fn a_long_column_is_swept_in_windows_and_no_version_returns_between_them() {
-    // The upper half dies by its own TTLs, after outlasting the lower half. That keeps the lower half dead.
-    let protected = FamilySchema { min_versions: 2, ttl_ms: Some(10 * MANY as u64), ..family(1, "f", u32::MAX) };
-    let outlasting = |time| (time > MANY / 2 && time < MANY).then_some(11 * MANY as u64);
     let scattered = |time| (time % 4 > 0).then_some(5);
     let qualifier = format!("f:{}", "q".repeat(500));
     for (family, ttl_ms, expected) in [
-        (protected, outlasting as fn(i64) -> Option<u64>, vec![2 * MANY]),
+        (protected(), outlasting as fn(i64) -> Option<u64>, vec![2 * MANY]),
         (family(1, "f", u32::MAX), scattered, doubled((1..=MANY).filter(|time| time % 4 == 0))),
     ] {
         let replica = replica(family);

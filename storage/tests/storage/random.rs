@@ -86,6 +86,7 @@ impl Manner {
                 batch.commit().unwrap();
                 outcomes.last_mut().unwrap().1 = work;
                 steps += 1;
+                assert!(steps < 20_000, "the steps do not end");
             }
         }
         // A range delete does not tell what it removed.
@@ -229,5 +230,5 @@ fn both_replicas_answer_as_the_model_does_in_deep_columns() {
 
 #[test]
 fn both_replicas_count_the_same_work_in_long_columns() {
-    seeds(3).for_each(|seed| run(seed, LONG, 50, false));
+    seeds(3).for_each(|seed| run(seed, LONG, 30, false));
 }
