@@ -64,9 +64,8 @@ impl Budget {
         self.spent >= self.limit
     }
 
-    /// Whether to pause between two edits, when the step has built `built_bytes`. Within one column it goes on for
-    /// longer, as the next step would have to clean that column again.
-    pub fn ends_step(&self, built_bytes: usize, within_column: bool) -> bool {
-        built_bytes >= self.limit || self.spent >> u32::from(within_column) >= self.limit
+    /// Whether a step that has built so much must end.
+    pub fn is_filled_by(&self, built_bytes: usize) -> bool {
+        built_bytes >= self.limit
     }
 }

@@ -53,6 +53,11 @@ impl<'a> Editor<'a> {
         self.column.clean_at == Some(self.now) && self.family.policy.is_current(self.column.stamp)
     }
 
+    /// The column must hold no dead version.
+    pub fn mark_clean(&mut self) {
+        (self.column.stamp, self.column.clean_at) = (self.family.policy.stamp, Some(self.now));
+    }
+
     fn is_past_family_ttl(&self, timestamp: i64) -> bool {
         expiry(timestamp, self.family.policy.rule.ttl_ms) <= self.now
     }

@@ -119,7 +119,7 @@ impl Editor<'_> {
             // A long column's new stamp is worth a write: it spares the next edit this walk.
             let is_long = self.column.versions() > self.budget.listed_versions as u64;
             self.column.changed |= is_long && !self.family.policy.is_current(self.column.stamp);
-            (self.column.stamp, self.column.clean_at) = (self.family.policy.stamp, Some(self.now));
+            self.mark_clean();
         }
         Ok(Progress::Done)
     }

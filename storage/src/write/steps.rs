@@ -45,6 +45,9 @@ struct Remainder {
     /// The mutation has been charged [`work::WALK`] for its passes.
     #[prost(bool, tag = "6")]
     has_walked: bool,
+    /// In an edit: its column holds no dead version. Or each step would walk a long column again to find that out.
+    #[prost(bool, tag = "7")]
+    is_clean: bool,
 }
 
 struct Step<'s, 'a> {
@@ -134,8 +137,9 @@ impl<'s> Step<'s, '_> {
                 let within_column = turn.is_some_and(|turn| self.task.plan.previous_in_column(turn).is_some());
                 if !within_column {
                     self.budget.leave_column();
+                    self.at.is_clean = false;
                 }
-                if self.budget.ends_step(self.batch.bytes().saturating_sub(bytes_before), within_column) {
+                if self.budget.is_spent() || self.budget.is_filled_by(self.batch.bytes().saturating_sub(bytes_before)) {
                     return Ok(self.pause());
                 }
             }
@@ -198,13 +202,18 @@ impl<'s> Step<'s, '_> {
         let (row, at) = (self.batch.open(index), &mut self.at);
         self.bytes_added -= row.size();
         let (progress, versions) = row.edit(&edit.qualifier, *now, &mut self.budget, |column| {
+            if at.is_clean {
+                column.mark_clean();
+            }
             if let Some(covered) = covered.filter(|covered| !covered.is_empty())
                 && column.delete(&covered, false)? == Progress::Paused
             {
                 return Ok((Progress::Paused, 0));
             }
             at.is_caught_up = true;
-            Ok((edit::apply(column, edit, at.put_time, decided)?, column.column.versions()))
+            let progress = edit::apply(column, edit, at.put_time, decided)?;
+            at.is_clean = column.is_clean();
+            Ok((progress, column.column.versions()))
         })?;
         self.bytes_added += row.size();
 
@@ -264,8 +273,15 @@ mod tests {
     #[test]
     fn a_remainder_is_pinned() {
         let cursor = Some(PurgeCursor { timestamp: 9, tail: -1 });
-        let all =
-            Remainder { put_time: 7, part: 3, is_caught_up: true, qualifier: "q".into(), cursor, has_walked: true };
-        assert_eq!(all.encode_to_vec(), b"\x08\x07\x10\x03\x18\x01\x22\x01q\x2a\x04\x08\x09\x10\x01\x30\x01");
+        let all = Remainder {
+            put_time: 7,
+            part: 3,
+            is_caught_up: true,
+            qualifier: "q".into(),
+            cursor,
+            has_walked: true,
+            is_clean: true,
+        };
+        assert_eq!(all.encode_to_vec(), b"\x08\x07\x10\x03\x18\x01\x22\x01q\x2a\x04\x08\x09\x10\x01\x30\x01\x38\x01");
     }
 }

@@ -148,6 +148,15 @@ fn a_put_clears_scattered_dead_versions_in_steps() {
 }
 
 #[test]
+fn many_edits_clean_their_column_once() {
+    let family = FamilySchema { min_versions: 1, ..family(1, "f", u32::MAX) };
+    let replica = long_column(family, |_| Some(2 * NOW as u64));
+    let one_walk = batches(&replica, [put("f:q", 1, "")]);
+    let many = batches(&replica, (0..20).map(|index| put("f:q", 3 + 2 * index, vec![7; STEP / 2])));
+    assert!(one_walk > 20 && many <= one_walk + 21, "{one_walk} and {many}");
+}
+
+#[test]
 fn a_put_in_place_of_a_version_does_not_walk_a_full_column() {
     let replica = long_column(family(1, "f", MANY as u32), |_| Some(2 * NOW as u64));
     assert_eq!(batches(&replica, [put("f:q", 100, "again")]), 1);
