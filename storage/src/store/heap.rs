@@ -25,7 +25,7 @@ impl HeapTrimmer {
                 let resident = resident_bytes();
                 least = least.min(resident);
                 if resident - least >= budget / 32 {
-                    trim_past(budget / 6);
+                    trim(budget);
                     least = resident_bytes();
                 }
             }
@@ -42,11 +42,12 @@ fn resident_bytes() -> usize {
     kibibytes.and_then(|count| count.trim().parse().ok()).unwrap_or(0) * 1024
 }
 
-/// A steady load reuses its holes, which come to about one flushed memtable.
-fn trim_past(free_bytes: usize) {
+/// A steady load reuses its holes, which come to about one flushed memtable, so those stay.
+fn trim(budget: usize) {
     // SAFETY: neither call has preconditions.
     unsafe {
-        if nix::libc::mallinfo2().fordblks > free_bytes {
+        let heap = nix::libc::mallinfo2();
+        if heap.arena + heap.hblkhd > budget && heap.fordblks > budget / 6 {
             nix::libc::malloc_trim(0);
         }
     }
