@@ -95,6 +95,53 @@ pub fn cell_bytes(key: &[u8], cell: &Cell) -> usize {
     CELL_OVERHEAD + key.len() + cell.family.len() + cell.qualifier.len() + cell.value.len()
 }
 
+/// A `Cell` in a list that may be partly empty.
+const CELL_MEMORY: usize = 3 * size_of::<Cell>() / 2;
+
+pub fn content_bytes(cells: &[Cell]) -> usize {
+    cells.iter().map(|cell| cell.family.len() + cell.qualifier.len() + cell.value.len()).sum()
+}
+
+/// What a row takes as it was read.
+pub fn row_memory(key: &[u8], cells: &[Cell]) -> usize {
+    size_of::<Row>() + key.len() + cells.len() * CELL_MEMORY + content_bytes(cells)
+}
+
+/// What the encoding of cells takes beside that: they are in the frame and, if they are inline, in its message first.
+pub fn encoding_memory(cells: usize, encoded_bytes: usize, in_block: bool) -> usize {
+    if in_block { encoded_bytes } else { cells * size_of::<wire::Cell>() + 2 * encoded_bytes }
+}
+
+/// The most that a row takes from its read until the socket has taken it.
+pub fn reply_memory(key: &[u8], cells: &[Cell], in_block: bool) -> usize {
+    row_memory(key, cells) + encoding_memory(cells.len(), total_bytes(key, cells), in_block)
+}
+
+/// The part of that which each cell takes whatever it holds.
+pub fn bare_cell_memory(key: &[u8], in_block: bool) -> usize {
+    CELL_MEMORY + encoding_memory(1, CELL_OVERHEAD + key.len(), in_block)
+}
+
+/// The part which the cells' strings take.
+pub fn content_memory(cells: &[Cell], in_block: bool) -> usize {
+    let bytes = content_bytes(cells);
+    bytes + encoding_memory(0, bytes, in_block)
+}
+
+/// Copies a row's strings into a buffer of their own, so that the page that it came in can be freed.
+pub fn detach(row: &mut Row) {
+    let mut buffer = Vec::with_capacity(row.key.len() + content_bytes(&row.cells));
+    strings(row).for_each(|string| buffer.extend_from_slice(string));
+    let mut buffer = Bytes::from(buffer);
+    strings(row).for_each(|string| *string = buffer.split_to(string.len()));
+    row.cells.shrink_to_fit();
+}
+
+fn strings(row: &mut Row) -> impl Iterator<Item = &mut Bytes> {
+    let of_cells = row.cells.iter_mut().flat_map(|cell| [&mut cell.family, &mut cell.qualifier, &mut cell.value]);
+    std::iter::once(&mut row.key).chain(of_cells)
+}
+
 pub fn check_size(key: &[u8], cells: &[Cell]) -> Result<()> {
     if total_bytes(key, cells) <= limits::GET_RESULT_BYTES {
         return Ok(());

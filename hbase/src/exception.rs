@@ -109,6 +109,11 @@ impl Exception {
         Self::new(Class::ServerNotRunning, availability::CAUSE)
     }
 
+    /// The gateway's memory is spent. Clients back off, and keep the region's location.
+    pub fn no_room(error: Error) -> Self {
+        Self::new(Class::CallQueueTooBig, error.message)
+    }
+
     /// A failure in a region. Where HBase would have no such region, its clients expect to be sent back to meta.
     pub fn in_region(error: Error) -> Self {
         match error.code() {

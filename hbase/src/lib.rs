@@ -5,15 +5,17 @@
 
 mod admin;
 mod availability;
-mod budget;
 mod cells;
 mod data;
 mod descriptor;
 mod directory;
 mod exception;
 mod listener;
+#[doc(hidden)]
+pub mod memory;
 mod meta;
 mod multi;
+mod paging;
 mod regions;
 mod rpc;
 mod scan;
@@ -25,6 +27,7 @@ mod zookeeper;
 
 pub use availability::Availability;
 pub use listener::Listener;
+pub use memory::Memory;
 
 use rangebase_client::Client;
 use std::sync::Arc;
@@ -49,17 +52,22 @@ struct Shared {
     directory: directory::Directory,
     scanners: scan::Scanners,
     jobs: admin::Jobs,
-    requests: budget::Budget,
+    memory: Memory,
     calls: rpc::CallCounters,
 }
 
 impl Gateway {
+    /// With a default share of memory, all its own.
     pub fn new(config: Config) -> Self {
+        Self::with_memory(config, Memory::default())
+    }
+
+    pub fn with_memory(config: Config, memory: Memory) -> Self {
         Self(Arc::new(Shared {
-            scanners: scan::Scanners::new(config.scanner_lease),
+            scanners: scan::Scanners::new(config.scanner_lease, &memory.scanners),
             directory: directory::Directory::new(config),
             jobs: admin::Jobs::default(),
-            requests: budget::Budget::new(rpc::BYTES_IN_FLIGHT),
+            memory,
             calls: rpc::CallCounters::default(),
         }))
     }

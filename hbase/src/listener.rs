@@ -1,7 +1,9 @@
-//! Serving a port's connections, up to a limit.
+//! Serving a port's connections, up to a limit, and noticing their end.
 
+use futures::FutureExt;
 use std::io;
 use std::time::Duration;
+use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -10,6 +12,8 @@ const CONNECTIONS: usize = 4096;
 /// Accepting fails when the process is out of file descriptors, which takes a moment to mend.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// A caller that has closed its end may still read: nothing tells it from one that has gone. It gets so many ticks.
+const HALF_CLOSED_TICKS: u32 = 4;
 
 /// Where a port's connections come from.
 pub trait Listener: Send {
@@ -64,5 +68,22 @@ where
                 tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             }
         }
+    }
+}
+
+/// Notices that a caller has gone while its calls are under way.
+#[derive(Default)]
+pub struct Departure {
+    ticks_closed: u32,
+}
+
+impl Departure {
+    /// To be asked at each [`TICK`](crate::memory::TICK). It reads nothing, so it works behind unread requests too.
+    pub fn has_left(&mut self, socket: &TcpStream, has_read_the_end: bool) -> bool {
+        let readiness = socket.ready(Interest::READABLE).now_or_never();
+        if has_read_the_end || readiness.is_some_and(|ready| ready.map_or(true, |ready| ready.is_read_closed())) {
+            self.ticks_closed = self.ticks_closed.saturating_add(1);
+        }
+        self.ticks_closed >= HALF_CLOSED_TICKS
     }
 }

@@ -13,30 +13,46 @@ pub use jobs::Jobs;
 
 use crate::Shared;
 use crate::exception::{Exception, Result};
-use crate::rpc::Call;
+use crate::rpc::{Call, Room};
 use crate::wire::procedure_state::State;
 use crate::wire::{self, decode};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_client::internal::proto::text;
+use rangebase_client::internal::proto::{limits, text};
 use std::sync::Arc;
 
 const FINISHED_PROCEDURE: u64 = 1;
 const FLUSH_PROCEDURE: &str = "flush-table-proc";
+/// Above the largest table that can be created, with all its attributes and split points.
+const REQUEST_BYTES: usize = 16 << 20;
+/// In parsing, `\w` becomes a list of all of Unicode's letters.
+const BYTES_PER_PATTERN_BYTE: usize = 4 << 10;
 
-pub async fn answer(shared: &Arc<Shared>, Call { header, message, .. }: Call) -> Result<Vec<u8>> {
+pub async fn answer(shared: &Arc<Shared>, Call { header, message, .. }: Call, room: Room<'_>) -> Result<Vec<u8>> {
     if !shared.directory.gate.is_open().await {
         return Err(Exception::try_another_server());
     }
     let method = text::excerpt(&header.method);
-    match nonce_of_change(&method, message.clone())? {
-        Some(nonce) => {
-            let (own, message) = (shared.clone(), Bytes::copy_from_slice(&message));
-            shared.jobs.once(nonce, async move { change(&own, &method, message).await }).await?;
-            encoded(wire::Number { value: FINISHED_PROCEDURE })
-        }
-        None => ask(shared, &method, message).await,
+    limits::check("the request", message.len(), "bytes", REQUEST_BYTES)?;
+    room.add(wire::most_decoded_bytes(message.len())).await?;
+    if let Some(nonce) = nonce_of_change(&method, message.clone())? {
+        // The change may outlive the call, so it takes the call's memory along.
+        let (own, charge) = (shared.clone(), room.charge.take());
+        let change = async move {
+            let _charge = charge;
+            change(&own, &method, message).await
+        };
+        shared.jobs.once(nonce, change).await?;
+        return encoded(wire::Number { value: FINISHED_PROCEDURE });
     }
+    if matches!(&method[..], "GetTableNames" | "GetTableDescriptors") {
+        let pattern_bytes = listing(&method, message.clone())?.pattern.map_or(0, |pattern| pattern.len());
+        room.add(pattern_bytes.min(limits::REGEX_BYTES) * BYTES_PER_PATTERN_BYTE).await?;
+    }
+    // Only questions have large answers, and only they can be asked again.
+    let is_question = method.starts_with("Get") || method.starts_with("List");
+    let weigh = |reply: &Vec<u8>| if is_question { 2 * reply.len() } else { 0 };
+    room.charge.read(0, || ask(shared, &method, message.clone()), weigh).await
 }
 
 /// `None` if HBase does not run `method` as a procedure.

@@ -1,8 +1,10 @@
 //! Tables and their families.
 
+use super::BYTES_PER_PATTERN_BYTE;
 use super::namespaces;
 use crate::directory::Directory;
 use crate::exception::{Class, Exception, Result};
+use crate::memory::compute;
 use crate::regions::{META_TABLE, refuse_hashed};
 use crate::{descriptor, wire};
 use rangebase_client::internal::proto::change_request::Kind;
@@ -51,7 +53,7 @@ pub async fn list(directory: &Directory, listing: Listing) -> Result<Vec<wire::T
 
 fn whole_name_pattern(pattern: &str) -> Result<Regex> {
     limits::check("the pattern", pattern.len(), "bytes", limits::REGEX_BYTES)?;
-    Regex::new(&format!("^(?:{pattern})$"))
+    compute(pattern.len() * BYTES_PER_PATTERN_BYTE, || Regex::new(&format!("^(?:{pattern})$")))
         .map_err(|error| Exception::refusal(format!("the pattern for table names cannot be used: {error}")))
 }
 

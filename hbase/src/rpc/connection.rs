@@ -4,10 +4,15 @@
 //! the replies that are ready together leave in one write.
 
 use super::frame::{self, CONNECTION, HEADER_BYTES, Incoming, Input};
-use super::{Reply, answer};
+use super::output::Output;
+use super::{Call, Reply, Room, answer};
 use crate::exception::{Class, Exception, Result};
+use crate::listener::Departure;
+use crate::memory::{Charge, Pace, TICK};
 use crate::{Shared, wire};
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::{FuturesUnordered, StreamExt};
+use rangebase_client::internal::proto::text;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,17 +20,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
-/// Calls in progress. Their replies wait in memory if the client is slow, so the number starts low, grows with each
-/// small reply, and shrinks to what `WAITING_REPLY_BYTES` allows after a large one.
-const LEAST_WINDOW: usize = 8;
-const MOST_WINDOW: usize = 256;
-const WAITING_REPLY_BYTES: usize = 64 << 20;
-/// Past this, the connection is not read.
-const UNSENT_BYTES: usize = 1 << 20;
-/// The output buffer that a busy connection keeps between replies.
-const KEPT_BYTES: usize = 4 << 20;
-/// A client that stops for this long inside a frame, its own or ours, is dropped.
-const STALL: Duration = Duration::from_secs(60);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a refused client gets to read why.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -37,13 +32,16 @@ const ASKS_FOR_CLUSTER_ID: &[u8; 6] = b"Regist";
 const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 
 pub async fn serve(shared: Arc<Shared>, mut socket: TcpStream) -> io::Result<()> {
-    let last_words = match timeout(STALL, greet(&shared, &mut socket)).await?? {
-        Ok(greeting) => converse(&shared, &mut socket, &greeting).await?,
-        Err(last_words) => last_words,
+    let mut last_words = match timeout(GREETING_TIMEOUT, greet(&shared, &mut socket)).await?? {
+        Ok(greeting) => converse(&shared, &mut socket, greeting).await?,
+        Err(last_words) => Output::of(last_words, shared.memory.calls.account().charge()),
     };
     // Closing with input unread would reset the connection, and the client would lose the reason.
     let leave = async {
-        socket.write_all(&last_words).await?;
+        while !last_words.unsent().is_empty() {
+            socket.write_all(last_words.unsent()).await?;
+            last_words.mark_sent(last_words.unsent().len());
+        }
         socket.shutdown().await?;
         tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
     };
@@ -93,120 +91,116 @@ fn sasl_failure(text: &str) -> Vec<u8> {
 /// Why no call of this connection can be served. Each call is told, since some clients just reconnect after an
 /// error that names none.
 fn objection(greeting: &wire::Greeting) -> Option<Exception> {
+    let [codec, compressor] = [greeting.codec(), greeting.compressor()].map(|name| text::excerpt(name.as_bytes()));
     match (greeting.codec(), greeting.compressor()) {
         ("" | CODEC, "") => None,
-        ("" | CODEC, compressor) => Some(Exception::not_offered(format!("the RPC compressor {compressor}"))),
-        (codec, _) => Some(Exception::not_offered(format!("the RPC codec {codec}"))),
+        ("" | CODEC, _) => Some(Exception::not_offered(format!("the RPC compressor {compressor}"))),
+        _ => Some(Exception::not_offered(format!("the RPC codec {codec}"))),
     }
 }
 
 /// Serves calls until the client leaves or makes no sense, and returns what is left to send.
-async fn converse(shared: &Arc<Shared>, socket: &mut TcpStream, greeting: &wire::Greeting) -> io::Result<Vec<u8>> {
-    let objection = objection(greeting);
+async fn converse(shared: &Arc<Shared>, socket: &mut TcpStream, greeting: wire::Greeting) -> io::Result<Output> {
+    let (objection, in_block) = (objection(&greeting), !greeting.codec().is_empty());
+    drop(greeting);
+    let account = shared.memory.calls.account();
     let (mut reader, mut writer) = socket.split();
-    let mut input = Input::new(shared.requests.clone(), !greeting.codec().is_empty());
-    let mut output = Output { bytes: Vec::new(), sent: 0, window: LEAST_WINDOW };
+    let (mut input, mut output) = (Input::new(account.clone()), Output::default());
     let mut calls = FuturesUnordered::new();
-    let mut watch = interval_at(Instant::now() + STALL, STALL);
+    // The wait of the next frame for room.
+    let mut admission: Option<BoxFuture<'_, Result<Charge>>> = None;
+    let mut watch = interval_at(Instant::now() + TICK, TICK);
     watch.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut moved = true;
+    let (mut input_pace, mut departure) = (Pace::default(), Departure::default());
+    let (mut has_ended, mut was_cut) = (false, false);
     loop {
-        while calls.len() < output.window && output.has_room() {
+        let mut wants_bytes = false;
+        while admission.is_none() && (output.takes_more_than(calls.len()) || input.charge().is_some()) {
             match (input.next(), &objection) {
-                (Ok(None), _) => break,
-                (Ok(Some(Incoming::Call(call, charge))), None) => calls.push(async move {
-                    let _charge = charge;
-                    let call_id = call.header.call_id;
-                    tokio::select! {
-                        biased;
-                        outcome = answer(shared, call) => Ok((call_id, outcome)),
-                        // A write may yet take effect, so no exception would be true. Clients take a broken connection
-                        // for a crash: they look the region up again, and retry what is safe to.
-                        () = shared.directory.gate.isolation_timeout() => {
-                            Err(io::Error::other("this server is cut off from its cluster"))
-                        }
-                    }
-                }),
-                (Ok(Some(Incoming::Call(call, _))), Some(objection)) => {
-                    output.add(shared, call.header.call_id, &Err(objection.clone()));
+                (Ok(None), _) => {
+                    wants_bytes = true;
+                    break;
                 }
-                (Ok(Some(Incoming::Refused(call_id, exception))), _) => output.add(shared, call_id, &Err(exception)),
+                (Ok(Some(Incoming::NeedsRoom(bytes))), _) => {
+                    let charge = account.charge();
+                    let wait = async move { charge.add(bytes).await.map(|()| charge).map_err(Exception::no_room) };
+                    admission = Some(Box::pin(wait));
+                }
+                (Ok(Some(Incoming::Call(call, charge))), None) => {
+                    input_pace = Pace::default();
+                    calls.push(run(shared, call, charge, in_block));
+                }
+                (Ok(Some(Incoming::Call(call, charge))), Some(objection)) => {
+                    output.add(shared, call.header.call_id, Err(objection.clone()), charge);
+                }
+                (Ok(Some(Incoming::Refused(call_id, exception))), _) => {
+                    output.add(shared, call_id, Err(exception), account.charge());
+                }
                 (Err(exception), _) => {
-                    output.add(shared, CONNECTION, &Err(exception));
-                    return Ok(output.unsent().to_vec());
+                    output.add(shared, CONNECTION, Err(exception), account.charge());
+                    return Ok(output);
                 }
             }
         }
+        if has_ended && wants_bytes {
+            // The rest of a frame will not come, and calls may wait for its room.
+            was_cut |= std::mem::replace(&mut input, Input::new(account.clone())).is_inside_frame();
+            if calls.is_empty() && output.unsent().is_empty() {
+                if was_cut {
+                    let cut = Exception::new(Class::FatalConnection, "the connection ended inside a request");
+                    output.add(shared, CONNECTION, Err(cut), account.charge());
+                }
+                return Ok(output);
+            }
+        }
+        let is_busy = !calls.is_empty() || !output.unsent().is_empty() || input.is_inside_frame();
+        let reads = wants_bytes && !has_ended;
+        // Calls are polled whatever the client does: one that is not would keep its place in the budget's queue.
         tokio::select! {
             biased;
-            Some(ended) = calls.next(), if !calls.is_empty() && output.has_room() => {
-                let (call_id, outcome) = ended?;
-                output.add(shared, call_id, &outcome);
+            Some(ended) = calls.next(), if !calls.is_empty() => {
+                let (call_id, outcome, charge) = ended?;
+                output.add(shared, call_id, outcome, charge);
             }
-            sent = writer.write(output.unsent()), if !output.unsent().is_empty() => {
-                output.mark_sent(sent?);
-                moved = true;
+            Some(admitted) = OptionFuture::from(admission.as_mut()) => {
+                admission = None;
+                input.admit(admitted);
             }
-            read = reader.read_buf(input.space()), if calls.len() < output.window && output.has_room() => {
-                if read? == 0 {
-                    while let Some((call_id, outcome)) = calls.next().await.filter(|_| output.has_room()).transpose()? {
-                        output.add(shared, call_id, &outcome);
-                    }
-                    if input.is_inside_frame() {
-                        let cut = Exception::new(Class::FatalConnection, "the connection ended inside a request");
-                        output.add(shared, CONNECTION, &Err(cut));
-                    }
-                    return Ok(output.unsent().to_vec());
+            sent = writer.write(output.unsent()), if !output.unsent().is_empty() => output.mark_sent(sent?),
+            // The block keeps the buffer untouched unless it is read into.
+            read = async { reader.read_buf(input.space()).await }, if reads => match read? {
+                0 => has_ended = true,
+                count => input_pace.moved(count),
+            },
+            _ = watch.tick(), if is_busy => {
+                let awaits_request = reads && input.is_inside_frame();
+                let is_in_the_way = input.charge().is_some_and(Charge::is_in_the_way);
+                if output.is_stalled() || awaits_request && input_pace.is_stalled(is_in_the_way) {
+                    return Err(ErrorKind::TimedOut.into());
                 }
-                moved = true;
-            }
-            _ = watch.tick() => {
-                if !std::mem::take(&mut moved) {
-                    if !output.unsent().is_empty() || input.is_inside_frame() && calls.is_empty() {
-                        return Err(ErrorKind::TimedOut.into());
-                    }
-                    output.bytes = Vec::new();
+                if departure.has_left(writer.as_ref(), has_ended) {
+                    account.abandon();
                 }
             }
         }
     }
 }
 
-struct Output {
-    bytes: Vec<u8>,
-    sent: usize,
-    window: usize,
-}
-
-impl Output {
-    fn unsent(&self) -> &[u8] {
-        &self.bytes[self.sent..]
-    }
-
-    /// Counts what was sent too, which is only dropped once all is.
-    fn has_room(&self) -> bool {
-        self.bytes.len() < UNSENT_BYTES
-    }
-
-    fn add(&mut self, shared: &Shared, call_id: u32, outcome: &Result<Reply>) {
-        if let Err(exception) = outcome {
-            shared.calls.failed.increment(1);
-            tracing::debug!(class = exception.class.java_name(), text = exception.text, "an HBase call failed");
+async fn run(
+    shared: &Arc<Shared>,
+    call: Call,
+    charge: Charge,
+    in_block: bool,
+) -> io::Result<(u32, Result<Reply>, Charge)> {
+    let call_id = call.header.call_id;
+    let outcome = tokio::select! {
+        biased;
+        outcome = answer(shared, call, Room { charge: &charge, in_block }) => outcome,
+        // A write may yet take effect, so no exception would be true. Clients take a broken connection for a crash:
+        // they look the region up again, and retry what is safe to.
+        () = shared.directory.gate.isolation_timeout() => {
+            return Err(io::Error::other("this server is cut off from its cluster"));
         }
-        let before = self.bytes.len();
-        frame::write_reply(call_id, outcome, &mut self.bytes);
-        let allowed = WAITING_REPLY_BYTES / (self.bytes.len() - before);
-        self.window = allowed.min(self.window + 1).clamp(LEAST_WINDOW, MOST_WINDOW);
-    }
-
-    fn mark_sent(&mut self, count: usize) {
-        self.sent += count;
-        if self.sent == self.bytes.len() {
-            self.sent = 0;
-            self.bytes.clear();
-            if self.bytes.capacity() > KEPT_BYTES {
-                self.bytes = Vec::new();
-            }
-        }
-    }
+    };
+    Ok((call_id, outcome, charge))
 }

@@ -3,16 +3,18 @@
 //! A frame is a 32-bit length, a delimited header, a delimited message and a cell block.
 
 use super::{Call, Reply};
-use crate::budget::{Budget, Charge};
 use crate::exception::{Class, Exception, Result};
+use crate::memory::{Account, Charge};
 use crate::{cells, wire};
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::Bytes;
 use prost::Message;
 use rangebase_client::internal::proto::limits;
 
 const FRAME_BYTES: usize = limits::MESSAGE_BYTES;
 pub const HEADER_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 32 << 10;
+/// What a call takes beside its frame and its lists: its future, and a short reply.
+const CALL_BYTES: usize = 4 << 10;
 /// In place of a length: an old client's keep-alive.
 const PING: u32 = u32::MAX;
 /// The call id of a reply that speaks of the connection.
@@ -22,61 +24,92 @@ pub enum Incoming {
     Call(Call, Charge),
     /// The call with this id is not served, but the connection goes on.
     Refused(u32, Exception),
+    /// The frame at the front needs so many bytes of the budget. Nothing is read until [`Input::admit`].
+    NeedsRoom(usize),
 }
 
+/// A frame has room in the budget before it leaves the read buffer. A large one asks for all of its room at once, so
+/// that frames do not wait for each other half read. It asks only when it has filled the buffer: announcing a length
+/// takes nothing.
 pub struct Input {
-    buffer: BytesMut,
+    /// About [`READ_BYTES`], or as long as the large frame that it holds.
+    buffer: Vec<u8>,
+    /// Where the frame at the front starts.
+    start: usize,
     /// Bytes of a refused frame that are yet to come.
     to_skip: usize,
-    /// For the frame that is arriving. It grows with the bytes that came, not with those announced.
-    charge: Charge,
-    budget: Budget,
-    takes_blocks: bool,
+    /// For the frame at the front.
+    admission: Option<Result<Charge>>,
+    account: Account,
 }
 
 impl Input {
-    pub fn new(budget: Budget, takes_blocks: bool) -> Self {
-        Self { buffer: BytesMut::new(), to_skip: 0, charge: budget.charge(), budget, takes_blocks }
+    pub fn new(account: Account) -> Self {
+        Self { buffer: Vec::new(), start: 0, to_skip: 0, admission: None, account }
     }
 
-    /// Where to read to.
-    pub fn space(&mut self) -> &mut BytesMut {
-        if self.buffer.capacity() - self.buffer.len() < READ_BYTES / 8 {
-            self.buffer.reserve(READ_BYTES);
+    /// Where to read to, after [`next`](Self::next) has returned `None`.
+    pub fn space(&mut self) -> &mut Vec<u8> {
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        if self.buffer.len() == self.buffer.capacity() {
+            // Only for a new buffer, and for the long header of a frame that is refused.
+            self.buffer.reserve_exact(READ_BYTES);
         }
         &mut self.buffer
     }
 
     pub fn is_inside_frame(&self) -> bool {
-        !self.buffer.is_empty() || self.to_skip > 0
+        self.start < self.buffer.len() || self.to_skip > 0
+    }
+
+    /// The room of a frame that is arriving. Such a frame must be read to its end, as calls may wait for that room.
+    pub fn charge(&self) -> Option<&Charge> {
+        self.admission.as_ref()?.as_ref().ok()
+    }
+
+    /// The answer to [`Incoming::NeedsRoom`].
+    pub fn admit(&mut self, admission: Result<Charge>) {
+        self.admission = Some(admission);
     }
 
     /// The next call that has arrived whole. After an error the stream makes no more sense.
     pub fn next(&mut self) -> Result<Option<Incoming>> {
-        let skipped = self.to_skip.min(self.buffer.len());
-        self.buffer.advance(skipped);
+        let skipped = self.to_skip.min(self.buffer.len() - self.start);
+        self.start += skipped;
         self.to_skip -= skipped;
-        while self.buffer.starts_with(&PING.to_be_bytes()) {
-            self.buffer.advance(4);
+        while self.buffer[self.start..].starts_with(&PING.to_be_bytes()) {
+            self.start += 4;
         }
-        let Some((length, arrived)) = self.buffer.split_first_chunk() else { return Ok(None) };
+        let Some((length, arrived)) = self.buffer[self.start..].split_first_chunk() else { return Ok(None) };
         let (length, arrived) = (u32::from_be_bytes(*length) as usize, arrived.len());
         if length > FRAME_BYTES {
             let text = format!("the request has {length} bytes; the limit is {FRAME_BYTES}");
             return self.refuse(length, Exception::new(Class::RequestTooBig, text));
         }
-        if let Err(error) = self.charge.set(arrived.min(length)) {
-            return self.refuse(length, Exception::new(Class::CallQueueTooBig, error.message));
-        }
-        if arrived < length {
+        if 4 + arrived < READ_BYTES.min(4 + length) {
             return Ok(None);
         }
-        self.buffer.advance(4);
-        let mut frame = self.buffer.split_to(length).freeze();
-        if length > READ_BYTES {
-            self.leave_large_buffer();
+        let charge = match self.admission.take() {
+            Some(Ok(charge)) => charge,
+            Some(Err(exception)) => {
+                self.admission = Some(Err(exception.clone()));
+                return self.refuse(length, exception);
+            }
+            None => {
+                let charge = self.account.charge();
+                if !charge.try_add(CALL_BYTES + length) {
+                    return Ok(Some(Incoming::NeedsRoom(CALL_BYTES + length)));
+                }
+                charge
+            }
+        };
+        if arrived < length {
+            self.buffer.drain(..std::mem::take(&mut self.start));
+            self.buffer.reserve_exact(length - arrived);
+            self.admission = Some(Ok(charge));
+            return Ok(None);
         }
-        let charge = std::mem::replace(&mut self.charge, self.budget.charge());
+        let mut frame = self.take_frame(length);
         let header = delimited(&mut frame).and_then(|header| wire::CallHeader::decode(header).ok());
         let header = header.ok_or_else(garbled_header)?;
         let block_bytes = header.cell_block.map_or(0, |block| block.bytes as usize);
@@ -84,33 +117,41 @@ impl Input {
         Ok(Some(match message {
             Some(message) if block_bytes <= frame.len() => {
                 frame.truncate(block_bytes);
-                Incoming::Call(Call { header, message, cell_block: frame, takes_blocks: self.takes_blocks }, charge)
+                Incoming::Call(Call { header, message, cell_block: frame, frame_bytes: length }, charge)
             }
             _ => Incoming::Refused(header.call_id, Exception::refusal("the request is longer than its frame")),
         }))
     }
 
-    /// Drops the frame at the front as soon as its header tells whom to answer.
-    fn refuse(&mut self, length: usize, exception: Exception) -> Result<Option<Incoming>> {
-        let mut frame = &self.buffer[4..];
-        let header_bytes = match prost::decode_length_delimiter(&mut frame) {
-            Ok(bytes) if bytes <= HEADER_BYTES => bytes,
-            Err(_) if self.buffer.len() < 16 => return Ok(None),
-            _ => return Err(garbled_header()),
-        };
-        let Some(header) = frame.get(..header_bytes) else { return Ok(None) };
-        let call_id = wire::CallHeader::decode(header).map_err(|_| garbled_header())?.call_id;
-        let here = self.buffer.len().min(4 + length);
-        self.buffer.advance(here);
-        self.to_skip = 4 + length - here;
-        self.leave_large_buffer();
-        self.charge = self.budget.charge();
-        Ok(Some(Incoming::Refused(call_id, exception)))
+    /// A large frame takes the buffer along. A small one is copied, or it would keep the whole buffer alive.
+    fn take_frame(&mut self, length: usize) -> Bytes {
+        let (start, end) = (self.start + 4, self.start + 4 + length);
+        if 4 + length <= READ_BYTES {
+            self.start = end;
+            return Bytes::copy_from_slice(&self.buffer[start..end]);
+        }
+        let rest = self.buffer[end..].to_vec();
+        self.start = 0;
+        Bytes::from(std::mem::replace(&mut self.buffer, rest)).slice(start..end)
     }
 
-    /// Lets the memory of a large frame go with its call.
-    fn leave_large_buffer(&mut self) {
-        self.buffer = BytesMut::from(&self.buffer[..]);
+    /// Drops the frame at the front as soon as its header tells whom to answer.
+    fn refuse(&mut self, length: usize, exception: Exception) -> Result<Option<Incoming>> {
+        let arrived = &self.buffer[self.start..];
+        let mut frame = &arrived[4..arrived.len().min(4 + length)];
+        let is_whole = frame.len() == length;
+        let header = match prost::decode_length_delimiter(&mut frame) {
+            Ok(bytes) if bytes <= HEADER_BYTES => frame.get(..bytes),
+            Err(_) if arrived.len() < 16 => None,
+            _ => return Err(garbled_header()),
+        };
+        let Some(header) = header else { return if is_whole { Err(garbled_header()) } else { Ok(None) } };
+        let call_id = wire::CallHeader::decode(header).map_err(|_| garbled_header())?.call_id;
+        (self.to_skip, self.admission) = (4 + length, None);
+        let skipped = self.to_skip.min(arrived.len());
+        self.start += skipped;
+        self.to_skip -= skipped;
+        Ok(Some(Incoming::Refused(call_id, exception)))
     }
 }
 
@@ -156,6 +197,7 @@ pub fn write_reply(call_id: u32, outcome: &Result<Reply>, out: &mut Vec<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::Budget;
 
     fn frame(call_id: u32, message_bytes: usize) -> Vec<u8> {
         let header = wire::CallHeader { call_id, has_message: true, ..Default::default() };
@@ -166,21 +208,29 @@ mod tests {
     }
 
     #[test]
-    fn a_frame_past_the_budget_is_refused_and_its_neighbours_are_served() {
-        let stream = [frame(1, 10), PING.to_be_bytes().to_vec(), frame(2, 300_000), frame(3, 100_000)].concat();
+    fn a_frame_without_room_is_refused_and_its_neighbours_are_served() {
+        let stream = [frame(1, 10), PING.to_be_bytes().to_vec(), frame(2, 300_000), frame(3, 100_000), frame(4, 0)];
+        let stream = stream.concat();
         for piece_bytes in [1, 7, 4096, stream.len()] {
-            let mut input = Input::new(Budget::new(100_000), true);
-            let mut seen = Vec::new();
-            for piece in stream.chunks(piece_bytes) {
-                input.space().extend_from_slice(piece);
+            let budget = Budget::new(200_000);
+            let overdraft = budget.account().charge();
+            assert!(overdraft.try_add(1 << 20));
+            let mut input = Input::new(budget.account());
+            let (mut seen, mut rest) = (Vec::new(), &stream[..]);
+            while !rest.is_empty() {
+                let space = input.space();
+                let count = piece_bytes.min(rest.len()).min(space.capacity() - space.len());
+                space.extend_from_slice(rest.split_off(..count).unwrap());
+                assert!(space.capacity() < 200_000);
                 while let Some(incoming) = input.next().unwrap() {
-                    seen.push(match incoming {
-                        Incoming::Call(call, _) => (call.header.call_id, Ok(call.message.len())),
-                        Incoming::Refused(call_id, exception) => (call_id, Err(exception.class)),
-                    });
+                    match incoming {
+                        Incoming::Call(call, _) => seen.push((call.header.call_id, Ok(call.message.len()))),
+                        Incoming::Refused(call_id, exception) => seen.push((call_id, Err(exception.class))),
+                        Incoming::NeedsRoom(_) => input.admit(Err(Exception::new(Class::CallQueueTooBig, ""))),
+                    }
                 }
             }
-            assert_eq!(seen, [(1, Ok(10)), (2, Err(Class::CallQueueTooBig)), (3, Ok(100_000))]);
+            assert_eq!(seen, [(1, Ok(10)), (2, Err(Class::CallQueueTooBig)), (3, Ok(100_000)), (4, Ok(0))]);
             assert!(!input.is_inside_frame());
         }
     }

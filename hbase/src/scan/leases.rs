@@ -1,16 +1,14 @@
 //! The scanners that clients hold open, each for as long as it is used.
 
 use super::scanner::Scanner;
-use crate::budget::{Budget, Charge};
 use crate::exception::{Class, Exception, Result};
+use crate::memory::{Account, Budget, Charge, TICK, is_expired};
 use parking_lot::Mutex;
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 const OPEN_SCANNERS: usize = 10_000;
-/// What all open scanners may hold between calls.
-const HELD_BYTES: usize = 256 << 20;
 /// Some clients ask once more after the end, and must not be told that their scanner was lost.
 const ENDED_REMEMBERED: usize = 16_384;
 
@@ -18,7 +16,7 @@ pub struct Scanners {
     pub lease: Duration,
     /// Starts at random, so that an id from before a restart or from another gateway finds nothing.
     next_id: AtomicU64,
-    budget: Budget,
+    account: Account,
     state: Mutex<State>,
 }
 
@@ -51,21 +49,22 @@ impl Slot {
 }
 
 impl Scanners {
-    pub fn new(lease: Duration) -> Self {
+    pub fn new(lease: Duration, budget: &Budget) -> Self {
         let next_id = AtomicU64::new(rand::random_range(1..1 << 62));
-        Self { lease, next_id, budget: Budget::new(HELD_BYTES), state: Mutex::default() }
+        Self { lease, next_id, account: budget.account(), state: Mutex::default() }
     }
 
-    pub fn new_id(&self) -> u64 {
-        self.next_id.fetch_add(1, Relaxed)
+    /// The id and the empty charge of a new scanner.
+    pub fn begin(&self) -> (u64, Charge) {
+        (self.next_id.fetch_add(1, Relaxed), self.account.charge())
     }
 
     /// `None` if the scanner has ended.
-    pub fn take(&self, id: u64, call_number: Option<u64>) -> Result<Option<Box<Scanner>>> {
+    pub fn take(&self, id: u64, call_number: Option<u64>) -> Result<Option<(Box<Scanner>, Charge)>> {
         self.with_slot(id, |slot| {
             slot.count_call(call_number)?;
             let busy = || Exception::new(Class::OutOfOrderScan, "the scanner's previous call has not ended");
-            Ok(slot.scanner.take().ok_or_else(busy)?.0)
+            slot.scanner.take().ok_or_else(busy)
         })
     }
 
@@ -79,15 +78,16 @@ impl Scanners {
             Some(slot) => act(slot).map(Some),
             None if ended.iter().rev().any(|&ended| ended == id) => Ok(None),
             None => {
-                let text = format!("scanner {id} is unknown here; an idle one is closed after {:?}", self.lease);
+                let text = format!(
+                    "scanner {id} is unknown here; an idle one is closed after {:?}, or sooner if memory is short",
+                    self.lease
+                );
                 Err(Exception::new(Class::UnknownScanner, text))
             }
         }
     }
 
-    pub fn keep(&self, id: u64, scanner: Box<Scanner>) -> Result<()> {
-        let mut charge = self.budget.charge();
-        charge.add(scanner.held_bytes()).map_err(|error| Exception::new(Class::RegionTooBusy, error.message))?;
+    pub fn keep(&self, id: u64, scanner: Box<Scanner>, charge: Charge) -> Result<()> {
         let open = &mut self.state.lock().open;
         if open.len() >= OPEN_SCANNERS && !open.contains_key(&id) {
             let text = format!("{OPEN_SCANNERS} scanners are open, which is the limit");
@@ -115,8 +115,11 @@ impl Scanners {
 
     pub async fn expire_idle(&self) {
         loop {
-            tokio::time::sleep((self.lease / 10).max(Duration::from_millis(10))).await;
-            self.state.lock().open.retain(|_, slot| slot.used.elapsed() < self.lease);
+            tokio::time::sleep((self.lease / 10).clamp(Duration::from_millis(10), TICK)).await;
+            self.state.lock().open.retain(|_, slot| {
+                let charge = slot.scanner.as_ref().map(|(_, charge)| charge);
+                !is_expired(slot.used.elapsed(), self.lease, charge)
+            });
         }
     }
 }

@@ -7,13 +7,15 @@ mod scanner;
 pub use leases::Scanners;
 
 use crate::exception::{Class, Exception, Result};
-use crate::rpc::{Call, Reply};
+use crate::memory;
+use crate::rpc::{Call, Reply, Room};
+use crate::wire::shape;
 use crate::{Shared, cells, wire};
 use scanner::{Batch, Demand, Scanner};
 use std::time::{Duration, Instant};
 
-pub async fn scan(shared: &Shared, call: Call) -> Result<Reply> {
-    let mut request: wire::ScanRequest = wire::decode(call.message)?;
+pub async fn scan(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply> {
+    let mut request: wire::ScanRequest = wire::decode_request(&shape::SCAN_REQUEST, call.message, room.charge).await?;
     let scanners = &shared.scanners;
     let wanted = if request.renew { 0 } else { request.results_wanted.unwrap_or(u32::from(!request.close)) };
     let mut response = wire::ScanResponse {
@@ -21,7 +23,7 @@ pub async fn scan(shared: &Shared, call: Call) -> Result<Reply> {
         lease_ms: Some(scanners.lease.as_millis().min(i32::MAX as u128) as u32),
         ..Default::default()
     };
-    let (id, mut scanner) = match (request.scanner_id, request.region.take(), request.scan.take()) {
+    let (id, charge, mut scanner) = match (request.scanner_id, request.region.take(), request.scan.take()) {
         (Some(id), ..) if request.close && wanted == 0 => {
             scanners.close(id);
             return Ok(Reply::new(&ended(response), Vec::new()));
@@ -31,10 +33,13 @@ pub async fn scan(shared: &Shared, call: Call) -> Result<Reply> {
             return Ok(Reply::new(&response, Vec::new()));
         }
         (Some(id), ..) => match scanners.take(id, request.call_number)? {
-            Some(scanner) => (id, scanner),
+            Some((scanner, charge)) => (id, charge, scanner),
             None => return Ok(Reply::new(&ended(response), Vec::new())),
         },
-        (None, Some(region), Some(scan)) => (scanners.new_id(), Scanner::open(&shared.directory, &region, scan).await?),
+        (None, Some(region), Some(scan)) => {
+            let (id, charge) = scanners.begin();
+            (id, charge, Scanner::open(&shared.directory, &region, scan, call.frame_bytes, room).await?)
+        }
         _ => return Err(Exception::refusal("a scan needs a scanner id, or a region and what to scan")),
     };
     response.scanner_id = Some(id);
@@ -47,14 +52,19 @@ pub async fn scan(shared: &Shared, call: Call) -> Result<Reply> {
         takes_partial_rows: request.takes_partial_rows,
         heartbeat_at: (request.takes_partial_rows && request.takes_heartbeats).then(|| Instant::now() + patience / 2),
     };
-    let advanced = scanner.advance(&shared.directory, &demand).await.and_then(|batch| {
+    let advanced: Result<Batch> = async {
+        let batch = scanner.advance(&shared.directory, &demand, room).await?;
         if request.close || !batch.more_in_region || !batch.more_in_scan {
             scanners.close(id);
+        } else if memory::hold_for_scanner(&charge, room.compute(|| scanner.detach())).await {
+            scanners.keep(id, scanner, charge)?;
         } else {
-            scanners.keep(id, scanner)?;
+            // The client gets these results, and then opens a new scanner after them.
+            scanners.discard(id);
         }
         Ok(batch)
-    });
+    }
+    .await;
     let batch = advanced.map_err(|exception| {
         scanners.discard(id);
         // The scanner is gone, so a retry of this call is of no use; Java opens a new one after its last row.
@@ -64,7 +74,7 @@ pub async fn scan(shared: &Shared, call: Call) -> Result<Reply> {
     if request.renew {
         return Ok(Reply::new(&response, Vec::new()));
     }
-    Ok(reply(response, batch, request.wants_metrics, call.takes_blocks))
+    Ok(room.compute(|| reply(response, batch, request.wants_metrics, room.in_block)))
 }
 
 fn ended(response: wire::ScanResponse) -> wire::ScanResponse {

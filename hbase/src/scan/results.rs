@@ -4,6 +4,7 @@ use crate::cells;
 use crate::exception::{Class, Exception, Result};
 use rangebase_client::internal::proto::{Cell, Row};
 use std::collections::VecDeque;
+use std::mem::take;
 
 /// A row that may be split is cut once a result has this many bytes.
 const PART_BYTES: usize = 8 << 20;
@@ -18,6 +19,10 @@ pub struct Results {
     unfinished: Option<Row>,
     /// The client has some of the unfinished row.
     partly_sent: bool,
+    /// Cells of the first row that were given out. They are removed together, as removing each part would move the rest.
+    taken: usize,
+    /// What the rows took when they were last detached, or `None` if a page has come since.
+    detached_bytes: Option<usize>,
 }
 
 impl Results {
@@ -33,21 +38,44 @@ impl Results {
         self.cells_per_result > 0
     }
 
-    pub fn held_bytes(&self) -> usize {
-        self.complete.iter().chain(&self.unfinished).map(memory).sum()
+    /// Lets go of the pages that the remaining rows came in, and returns the memory that those rows take.
+    pub fn detach(&mut self) -> usize {
+        if self.is_empty() {
+            *self = Self::new(self.cells_per_result);
+            return 0;
+        }
+        self.detached_bytes.unwrap_or_else(|| {
+            self.remove_taken();
+            self.complete.shrink_to_fit();
+            let detach = |row: &mut Row| {
+                cells::detach(row);
+                cells::row_memory(&row.key, &row.cells)
+            };
+            *self.detached_bytes.insert(self.complete.iter_mut().chain(&mut self.unfinished).map(detach).sum())
+        })
     }
 
-    /// Takes back the unfinished row. If the client has some of it, only a new scanner can mend that.
-    pub fn drop_unfinished(&mut self) -> Result<()> {
-        self.unfinished = None;
+    fn remove_taken(&mut self) {
+        if let Some(row) = self.complete.front_mut().or(self.unfinished.as_mut()) {
+            row.cells.drain(..take(&mut self.taken));
+        }
+    }
+
+    /// Takes back the unfinished row, and returns its memory. If the client has some of it, only a new scanner can
+    /// mend that.
+    pub fn drop_unfinished(&mut self) -> Result<usize> {
+        self.remove_taken();
+        let dropped = self.unfinished.take().map_or(0, |row| cells::row_memory(&row.key, &row.cells));
         if self.partly_sent {
             return Err(Exception::new(Class::ScannerReset, "the row in progress has to be read again"));
         }
-        Ok(())
+        Ok(dropped)
     }
 
     /// A row that a page leaves partial is closed by a later piece, which may have no cells.
     pub fn add_page(&mut self, rows: Vec<Row>) {
+        self.remove_taken();
+        self.detached_bytes = None;
         if self.is_empty() && rows.iter().all(|row| !row.partial && !row.cells.is_empty()) {
             self.complete = rows.into();
             return;
@@ -78,36 +106,31 @@ impl Results {
         let most = if self.cells_per_result == 0 { usize::MAX } else { self.cells_per_result };
         let is_complete = !self.complete.is_empty();
         let Some(row) = self.complete.front_mut().or(self.unfinished.as_mut()) else { return Ok(None) };
-        let spare = row.cells.len().saturating_sub(usize::from(!is_complete));
-        let count = if split_rows { cells_in_a_part(row).min(spare) } else { spare }.min(most);
-        cells::check_size(&row.key, &row.cells[..count])?;
-        Ok(if is_complete && count == row.cells.len() {
+        let rest = &mut row.cells[self.taken..];
+        let spare = rest.len().saturating_sub(usize::from(!is_complete)).min(most);
+        let count = if split_rows { cells_in_a_part(&row.key, &rest[..spare]) } else { spare };
+        cells::check_size(&row.key, &rest[..count])?;
+        Ok(if is_complete && count == rest.len() {
+            self.remove_taken();
             self.complete.pop_front()
         } else if count == most || (split_rows && count > 0) {
             self.partly_sent |= !is_complete;
-            Some(cut(row, count))
+            self.taken += count;
+            Some(Row { key: row.key.clone(), cells: rest[..count].iter_mut().map(take).collect(), partial: true })
         } else {
             None
         })
     }
 }
 
-fn cells_in_a_part(row: &Row) -> usize {
+fn cells_in_a_part(key: &[u8], cells: &[Cell]) -> usize {
     let mut bytes = 0;
     let fits = |cell: &&Cell| {
         let has_room = bytes < PART_BYTES;
-        bytes += cells::cell_bytes(&row.key, cell);
+        bytes += cells::cell_bytes(key, cell);
         has_room
     };
-    row.cells.iter().take_while(fits).count()
-}
-
-fn cut(row: &mut Row, cells: usize) -> Row {
-    Row { key: row.key.clone(), cells: row.cells.drain(..cells).collect(), partial: true }
-}
-
-fn memory(row: &Row) -> usize {
-    cells::encoded_bytes(row) + row.cells.len() * size_of::<Cell>()
+    cells.iter().take_while(fits).count()
 }
 
 #[cfg(test)]
@@ -150,6 +173,21 @@ mod tests {
         assert_eq!(drain(&mut results, false), [(4, true)]);
         results.add_page(vec![row("a", 6, false), row("b", 1, false)]);
         assert_eq!(drain(&mut results, false), [(4, true), (4, false), (1, false)]);
+    }
+
+    #[test]
+    fn what_remains_of_a_page_does_not_keep_it_alive() {
+        let page = bytes::Bytes::from((0..=255).collect::<Vec<u8>>());
+        let cell = |at: usize| Cell { value: page.slice(at..at + 1), ..Cell::default() };
+        let mut results = Results::new(2);
+        results.add_page(vec![Row { cells: (0..5).map(cell).collect(), ..row("a", 0, false) }]);
+        results.next(false).unwrap();
+        assert!(!page.is_unique());
+        assert!(results.detach() > 3 * size_of::<Cell>());
+        assert!(page.is_unique());
+        let rest = std::iter::from_fn(|| results.next(false).unwrap()).flat_map(|row| row.cells);
+        assert_eq!(rest.map(|cell| cell.value[0]).collect::<Vec<_>>(), [2, 3, 4]);
+        assert_eq!(results.detach(), 0);
     }
 
     #[test]

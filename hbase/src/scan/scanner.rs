@@ -3,12 +3,14 @@
 use super::results::Results;
 use crate::directory::Directory;
 use crate::exception::{Exception, Result};
+use crate::memory::compute;
 use crate::meta::MetaScan;
-use crate::translate::{filter, read};
+use crate::paging::Pager;
+use crate::rpc::Room;
+use crate::translate::{filter, read, weight};
+use crate::wire::shape::REGION_NAME_BYTES;
 use crate::{cells, data, regions, wire};
 use bytes::Bytes;
-use prost::Message;
-use rangebase_client::internal::RawTable;
 use rangebase_client::internal::proto::{Code, Row, Scan, limits};
 use std::time::Instant;
 
@@ -16,6 +18,8 @@ use std::time::Instant;
 const DEFAULT_BYTES_PER_CALL: usize = 2 << 20;
 /// A page smaller than this is not worth its overhead; the call ends early or runs over instead.
 const LEAST_PAGE_BYTES: usize = 1024;
+/// What a page counts for each cell beside its strings.
+const PAGE_BYTES_PER_CELL: usize = 32;
 
 pub struct Scanner {
     source: Source,
@@ -26,11 +30,17 @@ pub struct Scanner {
     wants_cursor: bool,
     /// What the scan's arguments keep in memory.
     request_bytes: usize,
+    /// What the copies of them take while a page is read.
+    request_weight: usize,
+    /// The page bytes that make a byte of results, as far as known. Long row keys make it small.
+    density: f64,
+    /// Of the rows that remained after the last call.
+    carried_bytes: usize,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every scanner is of the large kind")]
 enum Source {
-    Table(RawTable, Scan),
+    Table(Pager),
     Meta(Box<MetaScan>),
     Ended { by_filter: bool },
 }
@@ -58,7 +68,14 @@ pub struct Batch {
 }
 
 impl Scanner {
-    pub async fn open(directory: &Directory, region: &wire::RegionRef, mut scan: wire::Scan) -> Result<Box<Self>> {
+    /// Its arguments share a frame of `frame_bytes`.
+    pub async fn open(
+        directory: &Directory,
+        region: &wire::RegionRef,
+        mut scan: wire::Scan,
+        frame_bytes: usize,
+        room: Room<'_>,
+    ) -> Result<Box<Self>> {
         let served = if regions::is_meta(region) { None } else { Some(directory.serve(region).await?) };
         if let Some(served) = &served {
             if served.table.schema().hash.is_some() {
@@ -68,8 +85,12 @@ impl Scanner {
                 scan.columns = Box::pin(data::current_families(&served.table)).await?;
             }
         }
-        let request_bytes = scan.encoded_len();
-        let selection = read::scan_selection(&mut scan)?;
+        if served.is_none() {
+            limits::check("a key of hbase:meta", scan.start.len().max(scan.stop.len()), "bytes", REGION_NAME_BYTES)?;
+        }
+        let request_weight = weight::scan(&scan)?;
+        room.add(request_weight + scan.start.len() + scan.stop.len()).await?;
+        let selection = compute(request_weight, || read::scan_selection(&mut scan))?;
         let whole_rows_only = selection.filter.as_deref().is_some_and(filter::judges_whole_rows);
         if whole_rows_only && scan.cells_per_result > 0 {
             return Err(Exception::refusal("a scan cannot have both a batch size and a filter that judges whole rows"));
@@ -77,7 +98,7 @@ impl Scanner {
         let source = match served.map(|served| (read::scan_range(&scan, &served.range), served)) {
             None => Source::Meta(Box::new(MetaScan::new(read::scan_bounds(&scan), scan.reversed, selection))),
             Some((None, _)) => Source::Ended { by_filter: false },
-            Some((Some(range), served)) => Source::Table(
+            Some((Some(range), served)) => Source::Table(Pager::new(
                 served.table.pinned_to(served.table.schema()),
                 Scan {
                     ranges: vec![range],
@@ -86,7 +107,7 @@ impl Scanner {
                     max_staleness_ms: read::max_staleness_ms(scan.timeline),
                     ..Scan::default()
                 },
-            ),
+            )),
         };
         Ok(Box::new(Self {
             source,
@@ -97,21 +118,29 @@ impl Scanner {
             },
             whole_rows_only,
             wants_cursor: scan.wants_cursor,
-            request_bytes,
+            request_bytes: frame_bytes + request_weight / 2,
+            request_weight,
+            density: 1.0,
+            carried_bytes: 0,
         }))
     }
 
-    pub fn held_bytes(&self) -> usize {
-        self.request_bytes + self.results.held_bytes()
+    /// The memory that it needs between calls.
+    pub fn detach(&mut self) -> usize {
+        self.carried_bytes = self.results.detach();
+        self.request_bytes + self.carried_bytes
     }
 
-    pub async fn advance(&mut self, directory: &Directory, demand: &Demand) -> Result<Batch> {
+    /// Adds the pages that it reads to `room`, and the encoding of the batch.
+    pub async fn advance(&mut self, directory: &Directory, demand: &Demand, room: Room<'_>) -> Result<Batch> {
+        room.add(self.request_weight).await?;
         let split_rows = demand.takes_partial_rows && !self.whole_rows_only;
         let mut batch = Batch::default();
-        let (mut rows, mut bytes, mut pages) = (0, 0, 0);
+        let (mut rows, mut cells, mut bytes, mut pages) = (0, 0, 0, 0);
         while batch.results.len() < demand.results && rows < demand.rows {
             if let Some(result) = self.results.next(split_rows)? {
                 rows += usize::from(!result.partial);
+                cells += result.cells.len();
                 bytes += cells::encoded_bytes(&result);
                 // Unless it asked for batches, Java joins the parts of a row only across replies.
                 let must_be_last = result.partial && !self.results.are_batched();
@@ -128,10 +157,19 @@ impl Scanner {
                 break;
             }
             let page_rows = (demand.results - batch.results.len()).min(demand.rows - rows);
-            let page_bytes = (self.bytes_per_call - bytes).max(LEAST_PAGE_BYTES);
-            self.read_page(directory, page_rows, page_bytes, &mut batch).await?;
+            // What a page has beyond the call's results stays in memory until the next call.
+            let page_bytes = (((self.bytes_per_call - bytes) as f64 * self.density) as usize).max(LEAST_PAGE_BYTES);
+            self.read_page(directory, page_rows, page_bytes, &mut batch, room).await?;
             pages += 1;
         }
+        if let Source::Table(_) = self.source
+            && bytes >= self.bytes_per_call
+        {
+            let content: usize = batch.results.iter().map(|result| cells::content_bytes(&result.cells)).sum();
+            // A little more, so that one page usually fills a call.
+            self.density = (1.05 * (content + cells * PAGE_BYTES_PER_CELL) as f64 / bytes as f64).min(1.0);
+        }
+        room.add(cells::encoding_memory(cells, bytes, room.in_block)).await?;
         let ended = if let Source::Ended { by_filter } = self.source { Some(by_filter) } else { None };
         batch.more_in_region = demand.results == 0 || ended.is_none() || !self.results.is_empty();
         // As in HBase, a filter that is done ends the scan of later regions only in a reply without rows.
@@ -141,33 +179,44 @@ impl Scanner {
     }
 
     fn cursor_row(&self) -> Option<Bytes> {
-        let Source::Table(_, Scan { cursor: Some(cursor), .. }) = &self.source else { return None };
+        let Source::Table(Pager { scan: Scan { cursor: Some(cursor), .. }, .. }) = &self.source else { return None };
         self.wants_cursor.then(|| cursor.position.clone())
     }
 
-    async fn read_page(&mut self, directory: &Directory, rows: usize, bytes: usize, batch: &mut Batch) -> Result<()> {
+    async fn read_page(
+        &mut self,
+        directory: &Directory,
+        rows: usize,
+        bytes: usize,
+        batch: &mut Batch,
+        room: Room<'_>,
+    ) -> Result<()> {
         match &mut self.source {
-            Source::Table(table, scan) => {
-                (scan.page_rows, scan.page_bytes) = (rows as u32, bytes as u32);
-                let page = table.scan_page(scan).await.map_err(|error| match error.code() {
+            Source::Table(pager) => {
+                (pager.scan.page_rows, pager.scan.page_bytes) = (rows as u32, bytes as u32);
+                let page = pager.next_page(room.charge).await.map_err(|error| match error.code() {
                     // Sent back to meta, the client would go on in whichever table gets the name next.
-                    Code::TableNotFound if scan.cursor.is_some() => error.into(),
+                    Code::TableNotFound if pager.scan.cursor.is_some() => error.into(),
                     _ => Exception::in_region(error),
                 })?;
                 if page.row_restarted || page.row_withdrawn {
-                    self.results.drop_unfinished()?;
+                    // The call may have been charged less: some of the row may be from earlier calls.
+                    let dropped = self.results.drop_unfinished()?;
+                    room.charge.release(dropped.saturating_sub(std::mem::take(&mut self.carried_bytes)));
                 }
                 self.results.add_page(page.rows);
                 batch.stale |= page.stale;
                 batch.rows_scanned += page.rows_examined;
                 batch.rows_filtered += page.rows_filtered;
-                scan.cursor = page.next;
-                if scan.cursor.is_none() {
+                if page.next.is_none() {
                     self.source = Source::Ended { by_filter: page.ended_by_filter };
                 }
             }
             Source::Meta(scan) => match Box::pin(scan.next_page(directory, rows)).await? {
-                Some(rows) => self.results.add_page(rows),
+                Some(rows) => {
+                    room.add(rows.iter().map(|row| cells::row_memory(&row.key, &row.cells)).sum()).await?;
+                    self.results.add_page(rows);
+                }
                 None => self.source = Source::Ended { by_filter: false },
             },
             Source::Ended { .. } => {}

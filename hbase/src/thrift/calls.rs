@@ -2,7 +2,7 @@
 
 use super::value::{Fields, FromValue, Value};
 use super::{Service, columns, reads, scanners, tables, writes};
-use crate::budget::Charge;
+use crate::memory::Charge;
 use rangebase_client::internal::proto::{Code, Error, Result, text};
 use thrift::ApplicationErrorKind;
 use thrift::protocol::TMessageType;
@@ -21,7 +21,14 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn unreadable(error: &Error) -> Self {
+    pub fn failure(method: &str, error: &Error) -> Self {
+        Self::result(Some(declared_exception(method, error)))
+    }
+
+    pub fn unreadable(method: &str, error: &Error) -> Self {
+        if error.code() == Code::Overloaded {
+            return Self::failure(method, error);
+        }
         Self::exception(ApplicationErrorKind::ProtocolError, error.message.clone())
     }
 
@@ -35,8 +42,8 @@ impl Reply {
     }
 }
 
-/// `charge` pays for the reply.
-pub async fn answer(service: &Service, method: &str, arguments: Fields, charge: &mut Charge) -> Reply {
+/// `charge` holds the arguments, and grows by all that the call makes of them.
+pub async fn answer(service: &Service, method: &str, arguments: Fields, charge: &Charge) -> Reply {
     metrics::counter!("rangebase_thrift_calls_total").increment(1);
     match call(service, method, arguments, charge).await {
         Ok(Outcome::Value(value)) => Reply::result(Some((SUCCESS, value))),
@@ -45,7 +52,7 @@ pub async fn answer(service: &Service, method: &str, arguments: Fields, charge: 
             let message = format!("Rangebase does not offer the Thrift method '{}'", text::excerpt(method.as_bytes()));
             Reply::exception(ApplicationErrorKind::UnknownMethod, message)
         }
-        Err(error) => Reply::result(Some(declared_exception(method, &error))),
+        Err(error) => Reply::failure(method, &error),
     }
 }
 
@@ -133,7 +140,7 @@ impl Parameter {
     }
 }
 
-async fn call(service: &Service, method: &str, fields: Fields, charge: &mut Charge) -> Result<Outcome> {
+async fn call(service: &Service, method: &str, fields: Fields, charge: &Charge) -> Result<Outcome> {
     use Parameter::*;
     enum Kind {
         Cells,
@@ -174,24 +181,26 @@ async fn call(service: &Service, method: &str, fields: Fields, charge: &mut Char
     Ok(match kind {
         Kind::Cells => reads::cells(service, arguments, charge).await?.into(),
         Kind::Rows => reads::rows(service, arguments, charge).await?.into(),
-        Kind::Mutate => writes::mutate(service, arguments).await?.into(),
+        Kind::Mutate => writes::mutate(service, arguments, charge).await?.into(),
         Kind::Delete => writes::delete(service, arguments).await?.into(),
-        Kind::Open => scanners::open(service, arguments).await?.into(),
+        Kind::Open => scanners::open(service, arguments, charge).await?.into(),
     })
 }
 
 /// The methods whose arguments follow no pattern.
-async fn call_singular(service: &Service, method: &str, mut fields: Fields, charge: &mut Charge) -> Result<Outcome> {
+async fn call_singular(service: &Service, method: &str, mut fields: Fields, charge: &Charge) -> Result<Outcome> {
     Ok(match method {
-        "scannerGet" => service.scanners.next(fields.required(1, "id")?, 1, charge).await?.into(),
-        "scannerGetList" => {
-            service.scanners.next(fields.required(1, "id")?, fields.required(2, "nbRows")?, charge).await?.into()
+        "scannerGet" | "scannerGetList" => {
+            let id = fields.required(1, "id")?;
+            let count = if method == "scannerGet" { 1 } else { fields.required(2, "nbRows")? };
+            drop(fields);
+            service.scanners.next(id, count, charge).await?.into()
         }
         "scannerClose" => service.scanners.close(fields.required(1, "id")?)?.into(),
         "atomicIncrement" => Value::I64(writes::increment(service, fields).await?).into(),
         "increment" => writes::increment_all(service, vec![fields.required(1, "increment")?]).await?.into(),
         "incrementRows" => writes::increment_all(service, fields.required(1, "increments")?).await?.into(),
-        "append" => writes::append(service, fields.required(1, "append")?).await?.into(),
+        "append" => writes::append(service, fields.required(1, "append")?, charge).await?.into(),
         "checkAndPut" => writes::check_and_put(service, fields).await?.into(),
         "getTableNames" => tables::names(service).await?.into(),
         "getTableNamesWithIsTableEnabled" => tables::states(service).await?.into(),

@@ -1,13 +1,13 @@
 //! Columns, attributes and rows as Thrift spells them.
 
-use super::value::{Attributes, Fields, Value};
+use super::value::{Attributes, Fields};
+use crate::cells;
 use bytes::Bytes;
-use rangebase_client::internal::proto::{Cell, Error, FamilySelection, Result, Row, Selection, TimeRange, text};
+use rangebase_client::internal::proto::{Cell, Error, FamilySelection, Result, Selection, TimeRange, text};
 use std::collections::BTreeMap;
-use thrift::protocol::TType;
 
-/// What a cell costs in memory beside its bytes, on its way from a row into a reply.
-const CELL_OVERHEAD_BYTES: usize = 400;
+/// The most that a cell or a row takes in a reply beside its strings.
+const FRAMING_BYTES: usize = 40;
 
 /// `f` is a family, and `f:` its column with the empty qualifier.
 pub fn split(column: &Bytes) -> (Bytes, Option<Bytes>) {
@@ -68,24 +68,18 @@ pub fn attributes(fields: &mut Fields, id: i16) -> Result<Option<u64>> {
     Ok(ttl_ms)
 }
 
-/// The memory that a row takes until it has been sent: its bytes, and their copy in the reply.
-pub fn weight(row: &Row) -> usize {
-    let cell = |cell: &Cell| CELL_OVERHEAD_BYTES + 2 * (cell.family.len() + cell.qualifier.len() + cell.value.len());
-    CELL_OVERHEAD_BYTES + 2 * row.key.len() + row.cells.iter().map(cell).sum::<usize>()
+/// The most that a result takes in a reply.
+pub fn encoded_bytes(key: &[u8], cells: &[Cell]) -> usize {
+    key.len() + (1 + cells.len()) * FRAMING_BYTES + cells::content_bytes(cells)
 }
 
-/// A `TCell`.
-pub fn cell(cell: Cell) -> Value {
-    Value::structure([(1, Value::Binary(cell.value)), (2, Value::I64(cell.timestamp))])
+/// The memory that a row takes until it has been sent.
+pub fn reply_memory(key: &[u8], cells: &[Cell]) -> usize {
+    cells::row_memory(key, cells) + encoded_bytes(key, cells)
 }
 
-/// A `TRowResult`.
-pub fn row(row: Row, sorted: bool) -> Value {
-    let named = |found: Cell| (Value::binary([&found.family[..], b":", &found.qualifier].concat()), cell(found));
-    let columns = row.cells.into_iter().map(named);
-    let columns = match sorted {
-        true => (3, Value::structs(columns.map(|(name, cell)| Value::structure([(1, name), (2, cell)])))),
-        false => (2, Value::Map(TType::String, TType::Struct, columns.collect())),
-    };
-    Value::structure([(1, Value::Binary(row.key)), columns])
+/// What the copies of a selection take while a read is under way.
+pub fn selection_weight(selection: &Selection) -> usize {
+    let family = |family: &FamilySelection| size_of_val(family) + size_of_val(&family.qualifiers[..]);
+    3 * selection.families.iter().map(family).sum::<usize>()
 }

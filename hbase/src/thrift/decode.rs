@@ -2,11 +2,11 @@
 //!
 //! The `thrift` crate decodes from a blocking reader and allocates whatever a length claims. So it sees only the
 //! bytes that have arrived, one token at a time, and strings never pass through it. Memory follows the bytes
-//! received, never a claimed size.
+//! received, never a claimed size alone.
 
 use super::value::{Fields, Value};
-use super::{Dialect, Header, MESSAGE_BYTES, MESSAGE_VALUES, NESTING_DEPTH, STALL};
-use crate::budget::Charge;
+use super::{Dialect, Header, MESSAGE_BYTES, MESSAGE_VALUES, NESTING_DEPTH};
+use crate::memory::{Charge, Pace, TICK};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -17,6 +17,8 @@ use std::sync::Arc;
 use thrift::TransportErrorKind::EndOfFile;
 use thrift::protocol::{TBinaryInputProtocol, TCompactInputProtocol, TInputProtocol, TMessageType, TType};
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::task::coop::consume_budget;
+use tokio::time::{Instant, timeout_at};
 
 const BINARY_MARK: u8 = 0x80;
 const COMPACT_MARK: u8 = 0x82;
@@ -24,6 +26,10 @@ const METHOD_NAME_BYTES: usize = 256;
 /// Far above any of HBase's, and far below where the crate's field counter overflows.
 const LARGEST_FIELD_ID: i16 = 10_000;
 const READ_BYTES: usize = 16 * 1024;
+/// Twice its size, as a growing list may be half empty.
+const VALUE_BYTES: usize = 2 * size_of::<(i16, Value)>();
+/// Values are charged so many at a time, ahead of their decoding. The first charge also covers a short reply.
+const VALUES_PER_CHARGE: usize = 64;
 
 /// The bytes that have arrived and are not yet decoded.
 #[derive(Default)]
@@ -45,7 +51,7 @@ impl io::Read for Window {
     }
 }
 
-pub struct Decoder<R> {
+pub struct Decoder<'a, R> {
     socket: R,
     window: Window,
     protocol: Box<dyn TInputProtocol + Send>,
@@ -54,15 +60,29 @@ pub struct Decoder<R> {
     bytes_read: usize,
     values_read: usize,
     frame_bytes: Option<usize>,
-    charge: Charge,
+    pace: Pace,
+    next_tick: Option<Instant>,
+    charge: &'a Charge,
 }
 
-impl<R: AsyncRead + Unpin + Send> Decoder<R> {
-    pub fn new(socket: R, charge: Charge) -> Self {
+impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
+    pub fn new(socket: R, charge: &'a Charge) -> Self {
         let window = Window::default();
         let protocol = Box::new(TBinaryInputProtocol::new(window.clone(), true));
         let dialect = Dialect::default();
-        Self { socket, window, protocol, dialect, bytes_read: 0, values_read: 0, frame_bytes: None, charge }
+        let (pace, next_tick) = Default::default();
+        Self {
+            socket,
+            window,
+            protocol,
+            dialect,
+            bytes_read: 0,
+            values_read: 0,
+            frame_bytes: None,
+            pace,
+            next_tick,
+            charge,
+        }
     }
 
     /// How the latest call was written, as far as it was read.
@@ -70,14 +90,15 @@ impl<R: AsyncRead + Unpin + Send> Decoder<R> {
         self.dialect
     }
 
-    /// Lets go of the last call and waits for another. False once the peer has gone.
+    /// Waits for another call. False once the peer has gone.
     pub async fn has_call(&mut self) -> bool {
-        let released = self.charge.set(0).is_ok();
-        released && (self.buffered() > 0 || self.receive().await.is_ok())
+        self.buffered() > 0 || self.receive().await.is_ok()
     }
 
     pub async fn header(&mut self) -> Result<Header> {
         (self.bytes_read, self.values_read, self.frame_bytes) = (0, 0, None);
+        (self.pace, self.next_tick) = Default::default();
+        self.charge.add(VALUES_PER_CHARGE * VALUE_BYTES).await?;
         // A frame's length is positive, and both protocols start with a high bit.
         self.dialect.framed = self.peek(0).await? < BINARY_MARK;
         if self.dialect.framed {
@@ -118,6 +139,10 @@ impl<R: AsyncRead + Unpin + Send> Decoder<R> {
             let field = self.token(|protocol| protocol.read_field_begin()).await?;
             if field.field_type == TType::Stop {
                 self.token(|protocol| protocol.read_struct_end()).await?;
+                if fields.len() == 1 {
+                    // A list starts with room for four, which is more than its one value has paid for.
+                    fields.shrink_to_fit();
+                }
                 return Ok(Fields(fields));
             }
             let id = field.id.filter(|id| (0..=LARGEST_FIELD_ID).contains(id));
@@ -129,8 +154,10 @@ impl<R: AsyncRead + Unpin + Send> Decoder<R> {
     async fn value(&mut self, kind: TType, depth: usize) -> Result<Value> {
         self.values_read += 1;
         check("the call", self.values_read, "values or more", MESSAGE_VALUES)?;
-        // Twice, as a growing vector may be half empty.
-        self.charge.add(2 * size_of::<(i16, Value)>())?;
+        if self.values_read.is_multiple_of(VALUES_PER_CHARGE) {
+            self.charge.add(VALUES_PER_CHARGE * VALUE_BYTES).await?;
+            consume_budget().await;
+        }
         Ok(match kind {
             TType::Bool => Value::Bool(self.token(|protocol| protocol.read_bool()).await?),
             TType::I08 => Value::I8(self.token(|protocol| protocol.read_i8()).await?),
@@ -140,7 +167,9 @@ impl<R: AsyncRead + Unpin + Send> Decoder<R> {
             TType::Double => Value::Double(self.token(|protocol| protocol.read_double()).await?),
             TType::String => {
                 let (length, prefix) = self.peek_length(0).await?;
-                Value::Binary(self.take(prefix + length).await?.slice(prefix..))
+                let mut string = self.take(prefix + length).await?;
+                string.advance(prefix);
+                Value::Binary(string)
             }
             _ => self.container(kind, depth + 1).await?,
         })
@@ -188,7 +217,6 @@ impl<R: AsyncRead + Unpin + Send> Decoder<R> {
                     self.expect(length)?;
                     self.window.0.lock().bytes.advance(length);
                     self.bytes_read += length;
-                    self.charge.add(length)?;
                     return Ok(token);
                 }
                 Err(thrift::Error::Transport(error)) if error.kind == EndOfFile && length == self.buffered() => {
@@ -202,16 +230,18 @@ impl<R: AsyncRead + Unpin + Send> Decoder<R> {
 
     async fn take(&mut self, length: usize) -> Result<Bytes> {
         self.expect(length)?;
-        let mut taken = BytesMut::new();
+        // A long string takes all of its room at once, but only when its bytes have begun to come.
+        self.fill(length.min(READ_BYTES)).await?;
+        self.charge.add(length).await?;
+        let mut taken = Vec::with_capacity(length);
         while taken.len() < length {
             self.fill(1).await?;
             let mut arrived = self.window.0.lock();
             let piece = arrived.bytes.len().min(length - taken.len());
-            self.charge.add(piece)?;
             taken.put((&mut arrived.bytes).take(piece));
         }
         self.bytes_read += length;
-        Ok(taken.freeze())
+        Ok(taken.into())
     }
 
     /// The length of the string that starts at `at`, and the size of that prefix.
@@ -249,8 +279,14 @@ impl<R: AsyncRead + Unpin + Send> Decoder<R> {
     async fn fill(&mut self, length: usize) -> Result<()> {
         self.expect(length)?;
         while self.buffered() < length {
-            let stalled = |_| Error::invalid(format!("the rest of the call did not come for {} s", STALL.as_secs()));
-            tokio::time::timeout(STALL, self.receive()).await.map_err(stalled)??;
+            let next_tick = *self.next_tick.get_or_insert_with(|| Instant::now() + TICK);
+            if let Ok(received) = timeout_at(next_tick, self.receive()).await {
+                self.pace.moved(received?);
+            } else if self.pace.is_stalled(self.charge.is_in_the_way()) {
+                return Err(Error::invalid("the rest of the call did not come in time"));
+            } else {
+                self.next_tick = None;
+            }
         }
         Ok(())
     }
@@ -259,15 +295,26 @@ impl<R: AsyncRead + Unpin + Send> Decoder<R> {
         self.window.0.lock().bytes.len()
     }
 
-    async fn receive(&mut self) -> Result<()> {
-        let mut bytes = std::mem::take(&mut self.window.0.lock().bytes);
-        bytes.reserve(READ_BYTES);
-        let received = self.socket.read_buf(&mut bytes).await;
-        self.window.0.lock().bytes = bytes;
-        match received {
-            Ok(1..) => Ok(()),
+    /// Loses nothing if it is dropped.
+    async fn receive(&mut self) -> Result<usize> {
+        let mut lent = Lent { bytes: std::mem::take(&mut self.window.0.lock().bytes), window: &self.window };
+        lent.bytes.reserve(READ_BYTES);
+        match self.socket.read_buf(&mut lent.bytes).await {
+            Ok(count @ 1..) => Ok(count),
             _ => Err(Error::invalid("the connection closed inside a call")),
         }
+    }
+}
+
+/// A window's bytes, outside its lock while the socket is read into them.
+struct Lent<'a> {
+    bytes: BytesMut,
+    window: &'a Window,
+}
+
+impl Drop for Lent<'_> {
+    fn drop(&mut self) {
+        self.window.0.lock().bytes = std::mem::take(&mut self.bytes);
     }
 }
 
@@ -279,7 +326,7 @@ fn garbled(cause: &str) -> Error {
 mod tests {
     use super::super::encode::encode;
     use super::*;
-    use crate::budget::Budget;
+    use crate::memory::Budget;
     use tokio::io::AsyncWriteExt;
 
     const DIALECTS: [Dialect; 4] = [
@@ -291,11 +338,12 @@ mod tests {
 
     fn call(dialect: Dialect, arguments: &Fields) -> Vec<u8> {
         let header = Header { method: "getRow".into(), sequence: 70_000 };
-        encode(dialect, &header, TMessageType::Call, arguments).unwrap()
+        encode(dialect, &header, TMessageType::Call, arguments.clone()).unwrap().concat()
     }
 
-    async fn refusal(bytes: &[u8], budget: usize) -> String {
-        let mut decoder = Decoder::new(bytes, Budget::new(budget).charge());
+    async fn refusal(bytes: &[u8]) -> String {
+        let charge = Budget::new(1 << 20).account().charge();
+        let mut decoder = Decoder::new(bytes, &charge);
         match decoder.header().await {
             Ok(_) => decoder.arguments().await.unwrap_err().message,
             Err(error) => error.message,
@@ -314,7 +362,8 @@ mod tests {
         let stream = DIALECTS.map(|dialect| call(dialect, &arguments)).concat();
         let (mut writer, reader) = tokio::io::duplex(1);
         tokio::spawn(async move { writer.write_all(&stream).await });
-        let mut decoder = Decoder::new(reader, Budget::new(1 << 20).charge());
+        let charge = Budget::new(1 << 20).account().charge();
+        let mut decoder = Decoder::new(reader, &charge);
         for dialect in DIALECTS {
             assert!(decoder.has_call().await);
             let header = decoder.header().await.unwrap();
@@ -339,7 +388,7 @@ mod tests {
             ([&b"\0\0\0\x0f"[..], start, b"\0\0"].concat(), "longer than"),
             (b"GET / HTTP/1.1\r\n".to_vec(), "this port speaks"),
         ] {
-            let message = refusal(&bytes, 1 << 20).await;
+            let message = refusal(&bytes).await;
             assert!(message.contains(cause), "{message}");
         }
     }
@@ -347,6 +396,18 @@ mod tests {
     #[tokio::test]
     async fn many_small_values_count_against_the_budget() {
         let arguments = Fields(vec![(1, Value::List(TType::I08, vec![Value::I8(0); 10_000]))]);
-        assert!(refusal(&call(DIALECTS[1], &arguments), 100_000).await.contains("no memory left"));
+        let (bytes, budget) = (call(DIALECTS[1], &arguments), Budget::new(100_000));
+        let (overdraft, charge) = (budget.account().charge(), budget.account().charge());
+        assert!(overdraft.try_add(1 << 20));
+        let mut decoder = Decoder::new(&bytes[..], &charge);
+        decoder.header().await.unwrap();
+        let mut decoding = std::pin::pin!(decoder.arguments());
+        while !budget.is_pressed() {
+            assert!(futures::poll!(&mut decoding).is_pending());
+            tokio::task::yield_now().await;
+        }
+        drop(overdraft);
+        assert_eq!(decoding.await.unwrap(), arguments);
+        assert!(charge.bytes() > 10_000 * size_of::<Value>());
     }
 }

@@ -11,31 +11,32 @@ mod tables;
 mod value;
 mod writes;
 
-use crate::budget::Budget;
-use crate::listener::{self, Listener};
+use crate::listener::{self, Departure, Listener};
+use crate::memory::{Account, Charge, Memory, Pace, TICK, compute};
 use calls::Reply;
 use decode::Decoder;
 use rangebase_client::Client;
-use rangebase_client::internal::proto::Result;
+use rangebase_client::internal::proto::{Code, Error, Result};
 use rangebase_client::internal::{self, RawAdmin, RawTable};
 use scanners::Scanners;
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use value::Fields;
 
-/// One call, or the rows of one reply.
+/// One call.
 const MESSAGE_BYTES: usize = 64 << 20;
 const MESSAGE_VALUES: usize = 2_000_000;
 const NESTING_DEPTH: usize = 16;
-/// What all calls, replies and scanners hold together.
-const MEMORY_BYTES: usize = 512 << 20;
-/// How long a peer may pause inside a call or a reply.
-const STALL: Duration = Duration::from_secs(60);
+/// The memory of the rows of one reply, and of one row that a scanner puts together.
+const ROWS_MEMORY_BYTES: usize = 256 << 20;
+/// The memory of the copies that one call's requests make while they are under way. A larger one goes alone.
+const RUNNING_BYTES: usize = 4 << 20;
 /// The rows of one call that are read or written at once.
 const ROWS_IN_FLIGHT: usize = 64;
 const CLOSING_TIME: Duration = Duration::from_secs(2);
@@ -54,7 +55,7 @@ struct Header {
 
 struct Service {
     client: Client,
-    budget: Budget,
+    memory: Memory,
     scanners: Scanners,
 }
 
@@ -74,9 +75,13 @@ impl Service {
     }
 }
 
-/// Serves until `stop`.
+/// Serves until `stop`, with a default share of memory, all its own.
 pub async fn serve(client: Client, listener: impl Listener, stop: CancellationToken) {
-    let service = Arc::new(Service { client, budget: Budget::new(MEMORY_BYTES), scanners: Scanners::default() });
+    serve_with_memory(client, listener, Memory::default(), stop).await;
+}
+
+pub async fn serve_with_memory(client: Client, listener: impl Listener, memory: Memory, stop: CancellationToken) {
+    let service = Arc::new(Service { client, scanners: Scanners::new(&memory.scanners), memory });
     tokio::select! {
         () = listener::accept(listener, "thrift", |socket| converse(service.clone(), socket)) => {}
         () = service.scanners.expire_idle() => {}
@@ -87,18 +92,25 @@ pub async fn serve(client: Client, listener: impl Listener, stop: CancellationTo
 /// An error means only that the peer has gone.
 async fn converse(service: Arc<Service>, mut socket: TcpStream) -> io::Result<()> {
     let (reader, mut writer) = socket.split();
-    let mut decoder = Decoder::new(reader, service.budget.charge());
+    let account = service.memory.calls.account();
+    // It is empty between calls.
+    let charge = account.charge();
+    let mut decoder = Decoder::new(reader, &charge);
     while decoder.has_call().await {
         let mut header = Header::default();
         match read_call(&mut decoder, &mut header).await {
             Ok(arguments) => {
-                let mut charge = service.budget.charge();
-                let reply = calls::answer(&service, &header.method, arguments, &mut charge).await;
-                send(&mut writer, decoder.dialect(), &header, reply).await?;
+                let reply = tokio::select! {
+                    biased;
+                    reply = calls::answer(&service, &header.method, arguments, &charge) => reply,
+                    never = abandon_when_gone(writer.as_ref(), &account) => match never {},
+                };
+                send(&mut writer, decoder.dialect(), &header, reply, &charge).await?;
             }
             Err(error) => {
                 metrics::counter!("rangebase_thrift_unreadable_calls_total").increment(1);
-                send(&mut writer, decoder.dialect(), &header, Reply::unreadable(&error)).await?;
+                send(&mut writer, decoder.dialect(), &header, Reply::unreadable(&header.method, &error), &charge)
+                    .await?;
                 break;
             }
         }
@@ -111,21 +123,58 @@ async fn converse(service: Arc<Service>, mut socket: TcpStream) -> io::Result<()
 }
 
 /// Fills in `header` first, so that a refusal of the arguments reaches the caller as its answer.
-async fn read_call(decoder: &mut Decoder<impl AsyncRead + Unpin + Send>, header: &mut Header) -> Result<Fields> {
+async fn read_call(decoder: &mut Decoder<'_, impl AsyncRead + Unpin + Send>, header: &mut Header) -> Result<Fields> {
     *header = decoder.header().await?;
     decoder.arguments().await
 }
 
+async fn abandon_when_gone(socket: &TcpStream, account: &Account) -> Infallible {
+    let mut departure = Departure::default();
+    loop {
+        tokio::time::sleep(TICK).await;
+        if departure.has_left(socket, false) {
+            account.abandon();
+        }
+    }
+}
+
+/// Empties `charge` as the socket takes the reply.
 async fn send(
     writer: &mut (impl AsyncWrite + Unpin),
     dialect: Dialect,
     header: &Header,
     reply: Reply,
+    charge: &Charge,
 ) -> io::Result<()> {
-    let bytes = encode::encode(dialect, header, reply.kind, &reply.body).map_err(io::Error::other)?;
-    drop(reply);
-    for piece in bytes.chunks(1 << 20) {
-        timeout(STALL, writer.write_all(piece)).await??;
+    let encode = |reply: Reply| encode::encode(dialect, header, reply.kind, reply.body).map_err(io::Error::other);
+    let length = |chunks: &[Vec<u8>]| chunks.iter().map(Vec::len).sum::<usize>();
+    let mut chunks = compute(charge.bytes(), || encode(reply))?;
+    // Only a list of tables or regions can be larger than its call has foreseen.
+    if !charge.add_spent(length(&chunks).saturating_sub(charge.bytes())) {
+        let no_room = Error::new(Code::Overloaded, "the server has no memory left for the reply");
+        chunks = encode(Reply::failure(&header.method, &no_room))?;
     }
+    let (mut unsent, mut pace) = (length(&chunks), Pace::default());
+    for chunk in chunks {
+        charge.settle(unsent);
+        let mut rest = &chunk[..];
+        let mut next_tick = Instant::now() + TICK;
+        while !rest.is_empty() {
+            if let Ok(written) = timeout_at(next_tick, writer.write_buf(&mut rest)).await {
+                pace.moved(written?);
+            } else if pace.is_stalled(charge.is_in_the_way()) {
+                return Err(io::ErrorKind::TimedOut.into());
+            } else {
+                next_tick = Instant::now() + TICK;
+            }
+        }
+        unsent -= chunk.len();
+    }
+    charge.settle(0);
     Ok(())
+}
+
+/// How many requests of one call may be under way, if the heaviest has copies of so many bytes.
+fn rows_in_flight(heaviest_bytes: usize) -> usize {
+    (RUNNING_BYTES / heaviest_bytes.max(1)).clamp(1, ROWS_IN_FLIGHT)
 }

@@ -2,15 +2,19 @@
 
 use super::calls::{Arguments, Parameter};
 use super::value::Value;
-use super::{ROWS_IN_FLIGHT, Service, columns};
-use crate::budget::Charge;
+use super::{ROWS_MEMORY_BYTES, Service, columns, rows_in_flight};
+use crate::cells;
+use crate::memory::{Charge, ReadWindow, compute};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
+use futures::stream::FuturesOrdered;
 use rangebase_client::internal::RawTable;
-use rangebase_client::internal::proto::{Error, Get, Result, Row, Selection, limits};
+use rangebase_client::internal::proto::{Error, Get, GetResult, Result, Row, Selection, limits};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use tokio::task::coop::consume_budget;
 
 /// `get` and its kin: the versions of one column or family.
-pub async fn cells(service: &Service, mut arguments: Arguments, charge: &mut Charge) -> Result<Value> {
+pub async fn cells(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut arguments.fields).await?;
     let key = arguments.declared(Parameter::Row)?.unwrap_or_default();
     let column = arguments.declared::<Bytes>(Parameter::Column)?;
@@ -20,33 +24,51 @@ pub async fn cells(service: &Service, mut arguments: Arguments, charge: &mut Cha
         versions => return Err(Error::invalid(format!("numVersions is {versions}; the least is 1"))),
     };
     arguments.finish()?;
-    let row = get(&table, key, selection).await?;
-    charge.add(columns::weight(&row))?;
-    Ok(Value::structs(row.cells.into_iter().map(columns::cell)))
+    Ok(Value::Cells(get(&table, key, &selection, charge).await?.cells))
 }
 
 /// `getRow`, `getRows` and their kin: the rows that exist, in the order asked.
-pub async fn rows(service: &Service, mut arguments: Arguments, charge: &mut Charge) -> Result<Value> {
+pub async fn rows(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut arguments.fields).await?;
     let mut keys: Vec<Bytes> = arguments.declared(Parameter::Rows)?.unwrap_or_default();
     keys.extend(arguments.declared::<Bytes>(Parameter::Row)?);
     limits::check("the call", keys.len(), "rows", limits::BATCH_ITEMS)?;
     let named: Vec<Bytes> = arguments.optional(Parameter::Columns)?.unwrap_or_default();
     limits::check("the read", named.len(), "columns", limits::SELECTED_COLUMNS)?;
-    let selection = columns::selection(&named, arguments.declared(Parameter::Timestamp)?);
+    let before = arguments.declared(Parameter::Timestamp)?;
+    let selection = compute(charge.bytes(), || columns::selection(&named, before));
     arguments.finish()?;
-    let mut found = stream::iter(keys).map(|key| get(&table, key, selection.clone())).buffered(ROWS_IN_FLIGHT);
+    let weight = columns::selection_weight(&selection);
+    let most_running = rows_in_flight(weight).min(keys.len());
+    charge.add(most_running * weight).await?;
+
+    // Rows count as they come, and not in their order: many may wait for an earlier one.
+    let rows_memory = AtomicUsize::new(0);
+    let (table, selection, rows_memory) = (&table, &selection, &rows_memory);
+    let counted_get = |key| async move {
+        let row = get(table, key, selection, charge).await?;
+        let memory = if row.cells.is_empty() { 0 } else { cells::row_memory(&row.key, &row.cells) };
+        let total = rows_memory.fetch_add(memory, Relaxed) + memory;
+        limits::check("the reply", total, "bytes or more in memory", ROWS_MEMORY_BYTES).map(|()| (row, memory))
+    };
+    let (mut keys, mut running, mut window) = (keys.into_iter(), FuturesOrdered::new(), ReadWindow::default());
     let mut results = Vec::new();
-    while let Some(row) = found.try_next().await? {
+    loop {
+        let free = window.size(ReadWindow::FOR_READS).min(most_running).saturating_sub(running.len());
+        running.extend(keys.by_ref().take(free).map(counted_get));
+        let Some((row, memory)) = running.try_next().await? else { return Ok(Value::structs(results)) };
+        window.saw(memory);
         if !row.cells.is_empty() {
-            charge.add(columns::weight(&row))?;
-            results.push(columns::row(row, false));
+            results.push(Value::Row(row.into(), false));
         }
     }
-    Ok(Value::structs(results))
 }
 
-async fn get(table: &RawTable, key: Bytes, selection: Selection) -> Result<Row> {
-    let found = table.get(Get { row: key.clone(), selection: Some(selection), ..Get::default() }).await?;
-    Ok(Row { key, cells: found.cells, partial: false })
+async fn get(table: &RawTable, key: Bytes, selection: &Selection, charge: &Charge) -> Result<Row> {
+    // Reads from memory never wait, so a long list of them would keep the thread.
+    consume_budget().await;
+    let read = || table.get(Get { row: key.clone(), selection: Some(selection.clone()), ..Get::default() });
+    let weigh = |found: &GetResult| if found.cells.is_empty() { 0 } else { columns::reply_memory(&key, &found.cells) };
+    let cells = charge.read(0, read, weigh).await?.cells;
+    Ok(Row { key, cells, partial: false })
 }

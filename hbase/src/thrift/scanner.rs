@@ -1,12 +1,17 @@
 //! One scan: what it reads, and the rows that it has read ahead.
 
 use super::value::Value;
-use super::{MESSAGE_BYTES, columns};
-use crate::budget::Charge;
+use super::{ROWS_MEMORY_BYTES, columns};
+use crate::cells;
+use crate::memory::{Charge, compute};
+use crate::paging::Pager;
 use bytes::Bytes;
-use rangebase_client::internal::RawTable;
-use rangebase_client::internal::proto::{KeyRange, Result, Row, Scan, ScanPage, key_after};
+use rangebase_client::internal::proto::{KeyRange, Result, Row, ScanPage, key_after, limits};
 use std::collections::VecDeque;
+use std::mem::take;
+
+/// A call returns fewer results than it was asked for once they take this much.
+const REPLY_BYTES: usize = 32 << 20;
 
 /// The rows between a scan's two keys. A reversed scan starts at the high key.
 pub fn row_range(start: Bytes, stop: Bytes, reverse: bool) -> KeyRange {
@@ -31,91 +36,144 @@ pub struct Shape {
 }
 
 /// Joins pages into results. A row is given out only once it is whole, as a later page may take it back.
-#[derive(Default)]
 struct Assembly {
-    ready: VecDeque<Row>,
-    ready_weight: usize,
-    unfinished: Option<Row>,
+    cells_per_result: usize,
+    /// Each with its memory.
+    ready: VecDeque<(Row, usize)>,
+    /// Cells of the first row that were given out.
+    taken: usize,
+    ready_results: usize,
+    ready_memory: usize,
+    unfinished: Option<(Row, usize)>,
+    /// Rows at the end of `ready` that still share their pages' buffers.
+    attached: usize,
 }
 
 impl Assembly {
-    fn absorb(&mut self, page: ScanPage, cells_per_result: usize) {
-        if page.row_restarted || page.row_withdrawn {
-            self.unfinished = None;
-        }
+    fn new(cells_per_result: usize) -> Self {
+        let (ready, unfinished) = Default::default();
+        Self { cells_per_result, ready, taken: 0, ready_results: 0, ready_memory: 0, unfinished, attached: 0 }
+    }
+
+    /// Returns the memory of a row that the page took back.
+    fn absorb(&mut self, page: ScanPage) -> usize {
+        let dropped = self.unfinished.take_if(|_| page.row_restarted || page.row_withdrawn);
         for mut row in page.rows {
+            let mut memory = cells::row_memory(&row.key, &row.cells);
             match self.unfinished.take() {
-                Some(mut begun) if begun.key == row.key => {
+                Some((mut begun, begun_memory)) if begun.key == row.key => {
                     begun.cells.append(&mut row.cells);
-                    row.cells = begun.cells;
+                    (row.cells, memory) = (begun.cells, memory + begun_memory);
                 }
-                Some(begun) => self.finish(begun, cells_per_result),
-                None => {}
+                begun => self.finish(begun),
             }
-            if row.partial {
-                self.unfinished = Some(row);
-            } else {
-                self.finish(row, cells_per_result);
-            }
+            if row.partial { self.unfinished = Some((row, memory)) } else { self.finish(Some((row, memory))) }
         }
-        if page.next.is_none()
-            && let Some(last) = self.unfinished.take()
-        {
-            self.finish(last, cells_per_result);
+        let last = self.unfinished.take_if(|_| page.next.is_none());
+        self.finish(last);
+        dropped.map_or(0, |(_, memory)| memory)
+    }
+
+    fn finish(&mut self, row: Option<(Row, usize)>) {
+        if let Some((row, memory)) = row.filter(|(row, _)| !row.cells.is_empty()) {
+            self.ready_results += row.cells.len().div_ceil(self.cells_per_result);
+            self.ready_memory += memory;
+            self.attached += 1;
+            self.ready.push_back((Row { partial: false, ..row }, memory));
         }
     }
 
-    fn finish(&mut self, row: Row, cells_per_result: usize) {
-        let mut cells = row.cells.into_iter();
-        while cells.len() > 0 {
-            let cells = cells.by_ref().take(cells_per_result).collect();
-            let result = Row { key: row.key.clone(), cells, partial: false };
-            self.ready_weight += columns::weight(&result);
-            self.ready.push_back(result);
-        }
+    fn unfinished_memory(&self) -> usize {
+        self.unfinished.as_ref().map_or(0, |(_, memory)| *memory)
     }
 
-    fn weight(&self) -> usize {
-        self.ready_weight + self.unfinished.as_ref().map_or(0, columns::weight)
+    /// How many of the next `wanted` results make a reply, and their bytes in it.
+    fn next_reply(&self, wanted: usize) -> (usize, usize) {
+        let results = self.ready.iter().enumerate().flat_map(|(index, (row, _))| {
+            let cells = &row.cells[if index == 0 { self.taken } else { 0 }..];
+            cells.chunks(self.cells_per_result).map(|cells| columns::encoded_bytes(&row.key, cells))
+        });
+        let (mut count, mut total) = (0, 0);
+        for bytes in results.take(wanted) {
+            (count, total) = (count + 1, total + bytes + size_of::<Row>());
+            if total >= REPLY_BYTES {
+                break;
+            }
+        }
+        (count, total)
+    }
+
+    fn pop(&mut self) -> Option<Row> {
+        let (row, _) = self.ready.front_mut()?;
+        self.ready_results -= 1;
+        let rest = &mut row.cells[self.taken..];
+        if rest.len() > self.cells_per_result {
+            self.taken += self.cells_per_result;
+            let cells = rest[..self.cells_per_result].iter_mut().map(take).collect();
+            return Some(Row { key: row.key.clone(), cells, partial: false });
+        }
+        let (mut row, memory) = self.ready.pop_front()?;
+        row.cells.drain(..take(&mut self.taken));
+        self.ready_memory -= memory;
+        Some(row)
+    }
+
+    /// Lets go of the pages that the remaining rows came in, and returns the memory that those rows take.
+    fn detach(&mut self) -> usize {
+        let attached = self.ready.iter_mut().rev().take(take(&mut self.attached));
+        // A row of several pages keeps at most two alive for nothing, and a copy of it would cost more.
+        let is_short = |(_, memory): &&mut (Row, usize)| *memory < 4 * limits::DEFAULT_PAGE_BYTES;
+        attached.chain(&mut self.unfinished).filter(is_short).for_each(|(row, _)| cells::detach(row));
+        self.ready.shrink_to(2 * self.ready.len());
+        self.ready_memory + self.unfinished_memory()
     }
 }
 
 pub struct Scanner {
-    table: RawTable,
-    /// The request for the next page, or None after the last.
-    scan: Option<Scan>,
+    /// None after the last page.
+    pager: Option<Pager>,
     shape: Shape,
     assembly: Assembly,
-    charge: Charge,
+    /// What the scan's arguments keep in memory.
+    request_bytes: usize,
 }
 
 impl Scanner {
-    pub fn new(table: RawTable, scan: Option<Scan>, shape: Shape, charge: Charge) -> Self {
-        Self { table, scan, shape, assembly: Assembly::default(), charge }
+    pub fn new(pager: Option<Pager>, shape: Shape, request_bytes: usize) -> Self {
+        Self { pager, shape, assembly: Assembly::new(shape.cells_per_result), request_bytes }
+    }
+
+    /// The memory that it needs between calls.
+    pub fn detach(&mut self) -> usize {
+        self.request_bytes + self.assembly.detach()
     }
 
     /// Up to `count` results, and none only at the end. A failed call loses no row, so it can be repeated.
-    pub async fn next(&mut self, count: usize, reply: &mut Charge) -> Result<Value> {
+    pub async fn next(&mut self, count: usize, may_read_ahead: bool, charge: &Charge) -> Result<Value> {
         let assembly = &mut self.assembly;
-        while assembly.ready.len() < count
-            && assembly.ready_weight < MESSAGE_BYTES
-            && let Some(scan) = &mut self.scan
+        charge.add(self.request_bytes).await?;
+        // The call was not charged for this, so it cannot release it.
+        let mut carried = assembly.unfinished_memory();
+        while assembly.ready_results < count
+            && assembly.ready_memory < REPLY_BYTES
+            && let Some(pager) = &mut self.pager
         {
-            scan.page_rows = (count - assembly.ready.len()).max(self.shape.caching).try_into().unwrap_or(u32::MAX);
-            let page = self.table.scan_page(scan).await?;
-            self.charge.add(page.rows.iter().map(columns::weight).sum())?;
-            scan.cursor.clone_from(&page.next);
+            limits::check("the row", assembly.unfinished_memory(), "bytes or more in memory", ROWS_MEMORY_BYTES)?;
+            let rows = (count - assembly.ready_results).max(if may_read_ahead { self.shape.caching } else { 1 });
+            pager.scan.page_rows = rows.try_into().unwrap_or(u32::MAX);
+            let page = pager.next_page(charge).await?;
             if page.next.is_none() {
-                self.scan = None;
+                self.pager = None;
             }
-            assembly.absorb(page, self.shape.cells_per_result);
+            let dropped = assembly.absorb(page);
+            if dropped > 0 {
+                charge.release(dropped.saturating_sub(take(&mut carried)));
+            }
         }
-        let count = count.min(assembly.ready.len());
-        let weight = assembly.ready.iter().take(count).map(columns::weight).sum();
-        self.charge.set(assembly.weight() - weight)?;
-        reply.add(weight)?;
-        assembly.ready_weight -= weight;
-        Ok(Value::structs(assembly.ready.drain(..count).map(|row| columns::row(row, self.shape.sorted_columns))))
+        let (count, bytes) = assembly.next_reply(count);
+        charge.add(bytes).await?;
+        let results = std::iter::from_fn(|| assembly.pop()).take(count);
+        Ok(compute(bytes, || Value::structs(results.map(|row| Value::Row(row.into(), self.shape.sorted_columns)))))
     }
 }
 
@@ -135,7 +193,7 @@ mod tests {
 
     #[test]
     fn rows_that_span_pages_are_joined_restarted_or_withdrawn() {
-        let mut assembly = Assembly::default();
+        let mut assembly = Assembly::new(4);
         for page in [
             page(&[("a", 2, true)]),
             page(&[("a", 3, false), ("b", 2, true)]),
@@ -143,9 +201,11 @@ mod tests {
             ScanPage { row_withdrawn: true, ..page(&[("d", 1, true)]) },
             ScanPage::default(),
         ] {
-            assembly.absorb(page, 4);
+            assembly.absorb(page);
         }
-        let results: Vec<_> = assembly.ready.iter().map(|row| (row.key[0], row.cells.len())).collect();
+        assert_eq!((assembly.ready_results, assembly.next_reply(9).0), (4, 4));
+        let results: Vec<_> = std::iter::from_fn(|| assembly.pop()).map(|row| (row.key[0], row.cells.len())).collect();
+        assert_eq!(assembly.detach(), 0);
         assert_eq!(results, [(b'a', 4), (b'a', 1), (b'b', 1), (b'd', 1)]);
     }
 

@@ -4,75 +4,105 @@ use super::calls::{Arguments, Parameter};
 use super::scanner::{Scanner, Shape, row_range};
 use super::value::{Fields, Value};
 use super::{Service, columns};
-use crate::budget::Charge;
+use crate::memory::{self, Account, Budget, Charge, TICK, compute};
+use crate::paging::Pager;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
-use rangebase_client::internal::proto::{Error, KeyRange, Result, Scan, Selection, limits, validate};
+use rangebase_client::internal::proto::{Code, Error, KeyRange, Result, Scan, Selection, limits, validate};
 use rangebase_client::internal::{RawTable, parse_filter, placement_range};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const SWEEP_PERIOD: Duration = Duration::from_secs(10);
 const IDLE_TIME: Duration = Duration::from_secs(600);
 const OPEN_SCANNERS: usize = 10_000;
 const DEFAULT_SHAPE: Shape = Shape { caching: 100, cells_per_result: usize::MAX, sorted_columns: false };
-/// A decoded request takes about this many times its encoded size.
-const REQUEST_WEIGHT: usize = 8;
+/// A decoded request takes up to this many times its encoded size.
+const REQUEST_WEIGHT: usize = 16;
+/// The same for a filter string, while it is parsed.
+const FILTER_WEIGHT: usize = 32;
+/// Scanners fetch no more rows than they are asked for unless their budget has this much free.
+const READ_AHEAD_BYTES: usize = 2 * limits::DEFAULT_PAGE_BYTES;
+
+/// A call takes the scanner out, so one that is cut off midway leaves none that has skipped rows.
+type Slot = Arc<tokio::sync::Mutex<Option<(Scanner, Charge)>>>;
 
 struct Open {
-    scanner: Arc<tokio::sync::Mutex<Scanner>>,
+    slot: Slot,
     used: Instant,
-    _request: Charge,
 }
 
-#[derive(Default)]
-pub struct Scanners(Mutex<HashMap<i32, Open>>);
+pub struct Scanners {
+    open: Mutex<HashMap<i32, Open>>,
+    budget: Budget,
+    account: Account,
+}
 
 impl Scanners {
-    pub async fn next(&self, id: i32, count: i32, reply: &mut Charge) -> Result<Value> {
+    pub fn new(budget: &Budget) -> Self {
+        Self { open: Mutex::default(), budget: budget.clone(), account: budget.account() }
+    }
+
+    pub async fn next(&self, id: i32, count: i32, call: &Charge) -> Result<Value> {
         let count = count.try_into().map_err(|_| Error::invalid(format!("nbRows is {count}, which is negative")))?;
-        let scanner = self.touch(id)?;
-        scanner.lock().await.next(count, reply).await
+        let slot = self.touch(id)?;
+        // The call ahead may wait for memory, so this one keeps none from it.
+        call.settle(call.bytes().min(memory::SMALL_BYTES));
+        let mut slot = slot.lock().await;
+        let (mut scanner, charge) = slot.take().ok_or_else(|| unknown(id))?;
+        let results = scanner.next(count, self.budget.free() >= READ_AHEAD_BYTES, call).await;
+        let can_go_on = results.as_ref().err().is_none_or(|error| error.code() != Code::LimitExceeded);
+        if can_go_on && memory::hold_for_scanner(&charge, compute(call.bytes(), || scanner.detach())).await {
+            *slot = Some((scanner, charge));
+        } else {
+            self.open.lock().remove(&id);
+        }
+        results
     }
 
     pub fn close(&self, id: i32) -> Result<()> {
-        self.0.lock().remove(&id).map(drop).ok_or_else(|| unknown(id))
+        self.open.lock().remove(&id).map(drop).ok_or_else(|| unknown(id))
     }
 
     pub async fn expire_idle(&self) {
         loop {
-            tokio::time::sleep(SWEEP_PERIOD).await;
+            tokio::time::sleep(TICK).await;
             self.close_idle(Instant::now());
         }
     }
 
     fn close_idle(&self, now: Instant) {
-        self.0.lock().retain(|_, open| {
-            if Arc::strong_count(&open.scanner) > 1 {
+        self.open.lock().retain(|_, open| {
+            let Some(slot) = Arc::get_mut(&mut open.slot) else {
                 open.used = now;
-            }
-            now.duration_since(open.used) < IDLE_TIME
+                return true;
+            };
+            let charge = slot.get_mut().as_ref().map(|(_, charge)| charge);
+            !memory::is_expired(now.duration_since(open.used), IDLE_TIME, charge)
         });
     }
 
-    fn touch(&self, id: i32) -> Result<Arc<tokio::sync::Mutex<Scanner>>> {
-        let mut scanners = self.0.lock();
+    fn touch(&self, id: i32) -> Result<Slot> {
+        let mut scanners = self.open.lock();
         let open = scanners.get_mut(&id).ok_or_else(|| unknown(id))?;
         open.used = Instant::now();
-        Ok(open.scanner.clone())
+        Ok(open.slot.clone())
     }
 
-    fn insert(&self, scanner: Scanner, request: Charge) -> Result<i32> {
-        let mut scanners = self.0.lock();
+    async fn insert(&self, mut scanner: Scanner) -> Result<i32> {
+        let charge = self.account.charge();
+        if !memory::hold_for_scanner(&charge, scanner.detach()).await {
+            return Err(Error::new(Code::Overloaded, "the server has no memory left for another scanner"));
+        }
+        let mut scanners = self.open.lock();
         limits::check("the Thrift port", scanners.len() + 1, "open scanners with this one", OPEN_SCANNERS)?;
         loop {
             // Random, so that an id from before a restart does not read somebody else's scan.
             let id = rand::random_range(0..i32::MAX);
             if let Entry::Vacant(entry) = scanners.entry(id) {
-                entry.insert(Open { scanner: Arc::new(scanner.into()), used: Instant::now(), _request: request });
+                entry.insert(Open { slot: Arc::new(Some((scanner, charge)).into()), used: Instant::now() });
                 return Ok(id);
             }
         }
@@ -82,7 +112,7 @@ impl Scanners {
 fn unknown(id: i32) -> Error {
     let minutes = IDLE_TIME.as_secs() / 60;
     Error::invalid(format!(
-        "scanner ID is invalid: {id} was never opened, is closed, or was idle for {minutes} minutes"
+        "scanner ID is invalid: {id} was never opened, is closed, was idle for {minutes} minutes, or held memory that ran short"
     ))
 }
 
@@ -94,27 +124,31 @@ struct Request {
 }
 
 impl Request {
-    fn from_arguments(arguments: &mut Arguments) -> Result<Self> {
+    async fn from_arguments(arguments: &mut Arguments, charge: &Charge) -> Result<Self> {
         if let Some(scan) = arguments.declared(Parameter::Scan)? {
-            return Self::from_scan(scan);
+            return Self::from_scan(scan, charge).await;
         }
         let start = arguments.optional(Parameter::Row)?.unwrap_or_default();
         let stop = arguments.optional(Parameter::StopRow)?.unwrap_or_default();
         let prefix = arguments.declared::<Bytes>(Parameter::Prefix)?;
         let rows = prefix.map_or_else(|| row_range(start, stop, false), |prefix| KeyRange::prefix(&prefix));
         let named: Vec<Bytes> = arguments.optional(Parameter::Columns)?.unwrap_or_default();
-        let selection = columns::selection(&named, arguments.declared(Parameter::Timestamp)?);
+        let before = arguments.declared(Parameter::Timestamp)?;
+        let selection = compute(charge.bytes(), || columns::selection(&named, before));
         Ok(Self { rows, reverse: false, selection, shape: DEFAULT_SHAPE })
     }
 
     /// Takes a `TScan`.
-    fn from_scan(mut scan: Fields) -> Result<Self> {
+    async fn from_scan(mut scan: Fields, charge: &Charge) -> Result<Self> {
         let reverse = scan.or_default(9, "reversed")?;
         let rows = row_range(scan.or_default(1, "startRow")?, scan.or_default(2, "stopRow")?, reverse);
         let named: Vec<Bytes> = scan.or_default(4, "columns")?;
-        let mut selection = columns::selection(&named, scan.optional(3, "timestamp")?);
+        let before = scan.optional(3, "timestamp")?;
+        let mut selection = compute(charge.bytes(), || columns::selection(&named, before));
         if let Some(filter) = scan.optional::<Bytes>(6, "filterString")? {
-            selection.filter = Some(parse_filter(&filter, false)?.into());
+            let weight = FILTER_WEIGHT * filter.len().min(limits::FILTER_BYTES);
+            charge.add(weight).await?;
+            selection.filter = Some(compute(weight, || parse_filter(&filter, false))?.into());
         }
         let positive = |number: Option<i32>| number.filter(|&number| number > 0).map(|number| number as usize);
         let shape = Shape {
@@ -139,15 +173,14 @@ impl Request {
 }
 
 /// `scannerOpen` and its kin.
-pub async fn open(service: &Service, mut arguments: Arguments) -> Result<Value> {
+pub async fn open(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut arguments.fields).await?;
     let table = table.pinned_to(table.schema());
-    let request = Request::from_arguments(&mut arguments)?;
+    let request = Request::from_arguments(&mut arguments, charge).await?;
     arguments.finish()?;
     let shape = request.shape;
     let scan = request.into_scan(&table)?;
-    let mut charge = service.budget.charge();
-    charge.add(REQUEST_WEIGHT * scan.as_ref().map_or(0, Message::encoded_len))?;
-    let scanner = Scanner::new(table, scan, shape, service.budget.charge());
-    service.scanners.insert(scanner, charge).map(Value::I32)
+    let request_bytes = REQUEST_WEIGHT * scan.as_ref().map_or(0, Message::encoded_len);
+    let scanner = Scanner::new(scan.map(|scan| Pager::new(table, scan)), shape, request_bytes);
+    service.scanners.insert(scanner).await.map(Value::I32)
 }

@@ -1,8 +1,11 @@
 //! Thrift's values as a tree, and a struct's fields by number.
 
 use bytes::Bytes;
-use rangebase_client::internal::proto::{Error, Result};
+use rangebase_client::internal::proto::{Cell, Error, Result, Row};
+use std::string::FromUtf8Error;
 use thrift::protocol::TType;
+
+const MENDED_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -18,6 +21,10 @@ pub enum Value {
     List(TType, Vec<Value>),
     /// The types are those of the keys and of the values.
     Map(TType, TType, Vec<(Value, Value)>),
+    /// A `TRowResult`, and whether its columns are a sorted list. As a tree it would take several times the memory.
+    Row(Box<Row>, bool),
+    /// A list of `TCell`, likewise.
+    Cells(Vec<Cell>),
 }
 
 impl Value {
@@ -42,8 +49,8 @@ impl Value {
             Self::I64(_) => TType::I64,
             Self::Double(_) => TType::Double,
             Self::Binary(_) => TType::String,
-            Self::Struct(_) => TType::Struct,
-            Self::List(..) => TType::List,
+            Self::Struct(_) | Self::Row(..) => TType::Struct,
+            Self::List(..) | Self::Cells(_) => TType::List,
             Self::Map(..) => TType::Map,
         }
     }
@@ -96,7 +103,12 @@ from_variant!(Bool => bool, I32 => i32, I64 => i64, Binary => Bytes, Struct => F
 
 impl FromValue for String {
     fn from_value(value: Value) -> Option<Self> {
-        Some(String::from_utf8_lossy(&Bytes::from_value(value)?).into_owned())
+        // Strings are names, which are short. Mending a long one could triple it.
+        let mended = |error: FromUtf8Error| {
+            let bytes = error.as_bytes();
+            String::from_utf8_lossy(&bytes[..bytes.len().min(MENDED_BYTES)]).into_owned()
+        };
+        Some(String::from_utf8(Bytes::from_value(value)?.into()).unwrap_or_else(mended))
     }
 }
 

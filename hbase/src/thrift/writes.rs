@@ -2,7 +2,8 @@
 
 use super::calls::{Arguments, Parameter};
 use super::value::{Fields, Value};
-use super::{ROWS_IN_FLIGHT, Service, columns};
+use super::{ROWS_IN_FLIGHT, Service, columns, rows_in_flight};
+use crate::memory::{Charge, RESULT_DROPPED, compute};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use rangebase_client::internal::proto::column_check::Test;
@@ -47,6 +48,7 @@ impl RowChange {
     fn into_write(self, row: Bytes, deletes_first: bool) -> (Mutation, Option<Durability>) {
         let (mut edits, rest) = if deletes_first { (self.deletes, self.puts) } else { (self.puts, self.deletes) };
         edits.extend(rest);
+        edits.shrink_to_fit();
         (Mutation { row, edits, condition: None }, (!self.wants_log).then_some(Durability::Os))
     }
 }
@@ -66,7 +68,7 @@ fn deletion(column: Option<&Bytes>, timestamp: i64) -> Edit {
 }
 
 /// `mutateRow`, `mutateRows` and their kin. Each row changes atomically.
-pub async fn mutate(service: &Service, mut arguments: Arguments) -> Result<()> {
+pub async fn mutate(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<()> {
     let table = service.table(&mut arguments.fields).await?;
     // HBase's mutateRow deletes and then puts; its mutateRows puts and then deletes.
     let deletes_first = !arguments.has(Parameter::Batches);
@@ -80,15 +82,34 @@ pub async fn mutate(service: &Service, mut arguments: Arguments) -> Result<()> {
     let timestamp = arguments.declared(Parameter::Timestamp)?.unwrap_or(REGION_TIME);
     let stamp = Stamp { timestamp, ttl_ms: arguments.finish()? };
 
+    // The edits take the place of the values that they are made of.
+    let writes = compute(charge.bytes(), || translate(batches, stamp, deletes_first))?;
+    let heaviest = writes.iter().map(|(mutation, _)| copies_of(mutation)).max().unwrap_or(0);
+    let at_once = rows_in_flight(heaviest);
+    charge.add(heaviest * at_once.min(writes.len())).await?;
+    let table = &table;
+    all(writes, at_once, |(mutation, durability)| table.mutate(mutation, None, durability)).await
+}
+
+fn translate(
+    batches: Vec<(Bytes, Vec<Fields>)>,
+    stamp: Stamp,
+    deletes_first: bool,
+) -> Result<Vec<(Mutation, Option<Durability>)>> {
     let mut changes = BTreeMap::<Bytes, RowChange>::new();
     for (row, mutations) in batches.into_iter().filter(|(_, mutations)| !mutations.is_empty()) {
         let change = changes.entry(row).or_default();
+        let edits = change.puts.len() + change.deletes.len() + mutations.len();
+        limits::check("the mutation", edits, "edits", limits::MUTATION_EDITS)?;
         mutations.into_iter().try_for_each(|mutation| change.add(mutation, stamp))?;
     }
     let writes: Vec<_> = changes.into_iter().map(|(row, change)| change.into_write(row, deletes_first)).collect();
-    writes.iter().try_for_each(|(mutation, _)| validate::mutation(mutation))?;
-    let table = &table;
-    all(writes, |(mutation, durability)| table.mutate(mutation, None, durability)).await
+    writes.iter().try_for_each(|(mutation, _)| validate::mutation(mutation)).map(|()| writes)
+}
+
+/// What a write takes beside itself while it is under way.
+fn copies_of(mutation: &Mutation) -> usize {
+    2 * size_of_val(&mutation.edits[..])
 }
 
 /// `deleteAll` and its kin.
@@ -116,11 +137,11 @@ pub async fn increment(service: &Service, mut fields: Fields) -> Result<i64> {
 
 pub async fn increment_all(service: &Service, increments: Vec<Fields>) -> Result<()> {
     limits::check("the call", increments.len(), "increments", limits::BATCH_ITEMS)?;
-    all(increments, |fields| increment(service, fields)).await
+    all(increments, ROWS_IN_FLIGHT, |fields| increment(service, fields)).await
 }
 
 /// Takes a `TAppend`, and returns the new cells in column order.
-pub async fn append(service: &Service, mut fields: Fields) -> Result<Value> {
+pub async fn append(service: &Service, mut fields: Fields, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut fields).await?;
     let row = fields.required(2, "row")?;
     let (names, values): (Vec<Bytes>, Vec<Bytes>) = (fields.required(3, "columns")?, fields.required(4, "values")?);
@@ -128,11 +149,16 @@ pub async fn append(service: &Service, mut fields: Fields) -> Result<Value> {
     if names.len() != values.len() {
         return Err(Error::invalid(format!("the append has {} columns and {} values", names.len(), values.len())));
     }
+    limits::check("the mutation", names.len(), "edits", limits::MUTATION_EDITS)?;
     let edits = names.iter().zip(values).map(|(name, value)| Ok(Edit { value, ..edit(Kind::Append, name)? }));
     let mutation = Mutation { row, edits: edits.collect::<Result<_>>()?, condition: None };
+    charge.add(copies_of(&mutation)).await?;
     let mut cells = table.mutate(mutation, None, None).await?.cells;
+    if !charge.add_spent(columns::reply_memory(&[], &cells)) {
+        return Err(Error::precondition(RESULT_DROPPED));
+    }
     cells.sort_by(|left, right| (&left.family, &left.qualifier).cmp(&(&right.family, &right.qualifier)));
-    Ok(Value::structs(cells.into_iter().map(columns::cell)))
+    Ok(Value::Cells(cells))
 }
 
 pub async fn check_and_put(service: &Service, mut fields: Fields) -> Result<Value> {
@@ -156,9 +182,9 @@ pub async fn check_and_put(service: &Service, mut fields: Fields) -> Result<Valu
 }
 
 /// Starts no write after one has failed, and waits for those under way, so that none lands after the answer.
-async fn all<I, T, F: Future<Output = Result<T>>>(items: Vec<I>, write: impl Fn(I) -> F) -> Result<()> {
+async fn all<I, T, F: Future<Output = Result<T>>>(items: Vec<I>, at_once: usize, write: impl Fn(I) -> F) -> Result<()> {
     let mut waiting = items.into_iter();
-    let mut running: stream::FuturesUnordered<F> = waiting.by_ref().take(ROWS_IN_FLIGHT).map(&write).collect();
+    let mut running: stream::FuturesUnordered<F> = waiting.by_ref().take(at_once).map(&write).collect();
     let mut outcome = Ok(());
     while let Some(result) = running.next().await {
         outcome = outcome.and(result.map(drop));

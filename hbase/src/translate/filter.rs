@@ -1,38 +1,28 @@
 //! Filters and comparators, which arrive as a Java class name and its arguments.
 
 use crate::exception::{Exception, Result};
-use crate::wire::{self, JavaObject, decode, known};
+use crate::wire::{self, JavaObject, decode_measured as decode, known};
 use bytes::Bytes;
 use rangebase_client::internal::proto::comparison::{Comparator, Op};
 use rangebase_client::internal::proto::filter::Kind;
-use rangebase_client::internal::proto::{
-    self, ByteStrings, Comparison, Empty, Filter, KeyRange, key_after, limits, text,
-};
+use rangebase_client::internal::proto::{self, ByteStrings, Comparison, Empty, Filter, KeyRange, key_after, text};
 
-const PACKAGE: &str = "org.apache.hadoop.hbase.filter.";
+pub const PACKAGE: &str = "org.apache.hadoop.hbase.filter.";
 
-pub fn filter(object: JavaObject) -> Result<Filter> {
-    limits::check("the filter", object.arguments.len(), "bytes", limits::FILTER_BYTES)?;
-    node(object, 1, &mut 0)
-}
-
-fn node(JavaObject { class, arguments }: JavaObject, depth: usize, nodes: &mut usize) -> Result<Filter> {
-    *nodes += 1;
-    limits::check("the filter", depth, "levels of nesting or more", limits::FILTER_DEPTH)?;
-    limits::check("the filter", *nodes, "parts or more", limits::FILTER_NODES)?;
-    let mut child = |object| node(object, depth + 1, nodes);
+/// `object` has passed [`weight::filter`](super::weight::filter), which bounds its depth and its lists.
+pub fn filter(JavaObject { class, arguments }: JavaObject) -> Result<Filter> {
     let kind = match class.strip_prefix(PACKAGE).unwrap_or_default() {
         "FilterList" => {
             let wire::FilterList { join, filters } = decode(arguments)?;
-            let list = proto::FilterList { filters: filters.into_iter().map(child).collect::<Result<_>>()? };
+            let list = proto::FilterList { filters: filters.into_iter().map(filter).collect::<Result<_>>()? };
             match known(join, "way to join filters")? {
                 wire::filter_list::Join::All => Kind::All(list),
                 wire::filter_list::Join::Any => Kind::Any(list),
             }
         }
-        "FilterWrapper" => return child(unwrap(arguments)?),
-        "SkipFilter" => Kind::Skip(child(unwrap(arguments)?)?.into()),
-        "WhileMatchFilter" => Kind::WhileMatch(child(unwrap(arguments)?)?.into()),
+        "FilterWrapper" => return filter(unwrap(arguments)?),
+        "SkipFilter" => Kind::Skip(filter(unwrap(arguments)?)?.into()),
+        "WhileMatchFilter" => Kind::WhileMatch(filter(unwrap(arguments)?)?.into()),
         "RowFilter" => Kind::Row(compare(arguments)?),
         "FamilyFilter" => Kind::Family(compare(arguments)?),
         "QualifierFilter" => Kind::Qualifier(compare(arguments)?),
@@ -229,22 +219,11 @@ pub fn judges_whole_rows(filter: &Filter) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use prost::Message;
 
     #[test]
     fn every_clients_fuzzy_mask_means_the_same() {
         for mask in [&[0, 1, 0][..], &[0xff, 2, 0xff], &[0xff, 0, 0xff]] {
             assert_eq!(fuzzy_key(wire::Pair::new("a?c", mask)).unwrap().mask, &[0, 1, 0][..]);
         }
-    }
-
-    #[test]
-    fn deep_nesting_is_refused() {
-        let mut object = JavaObject { class: format!("{PACKAGE}FirstKeyOnlyFilter"), arguments: Bytes::new() };
-        for _ in 0..1000 {
-            let arguments = wire::Blob { value: object.encode_to_vec().into() }.encode_to_vec().into();
-            object = JavaObject { class: format!("{PACKAGE}FilterWrapper"), arguments };
-        }
-        assert!(filter(object).unwrap_err().text.contains("levels of nesting"));
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod filter;
 pub mod read;
+pub mod weight;
 pub mod write;
 
 use crate::exception::{Class, Exception, Result};

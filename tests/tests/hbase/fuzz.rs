@@ -189,12 +189,16 @@ async fn oversized_requests_are_refused_in_bounded_memory() {
     assert!(greeting.header.thrown.unwrap().text.contains("the limit is"));
     assert!(node.peak_memory() < memory + 50 * MIB as u64);
 
-    // Together these would hold 900 MiB.
+    // Together these would hold 900 MiB. Each waits for its turn, and is then cut off, or is refused at last.
     let mut stalled: Vec<_> = (0..30).map(|_| announce(60 * MIB)).collect();
-    stalled.iter_mut().for_each(|rpc| rpc.socket.write_all(&vec![0; 30 * MIB]).unwrap());
-    assert!(stalled[29].receive().unwrap().header.thrown.unwrap().text.contains("CallQueueTooBigException"));
+    std::thread::scope(|scope| {
+        stalled.iter_mut().for_each(|rpc| drop(scope.spawn(|| rpc.socket.write_all(&vec![0; 30 * MIB]))));
+        assert_serving(&node, &table);
+    });
+    let refusal = stalled.iter_mut().rev().find_map(Rpc::receive).unwrap().header.thrown.unwrap();
+    assert!(refusal.text.contains("CallQueueTooBigException"));
     assert_serving(&node, &table);
-    assert!(node.peak_memory() < memory + 600 * MIB as u64);
+    assert!(node.peak_memory() < memory + 150 * MIB as u64);
 }
 
 #[tokio::test]

@@ -1,8 +1,12 @@
 //! HBase's messages, generated from `proto/`. Public for Rangebase's own tests only.
 
-use crate::exception::{Class, Exception, Result};
+pub(crate) mod shape;
+
+use crate::exception::{Exception, Result};
+use crate::memory::{Charge, compute};
 use bytes::{Buf, Bytes};
 use prost::Message;
+use shape::Shape;
 
 pub use generated::*;
 
@@ -11,23 +15,46 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/hbase.rs"));
 }
 
-/// Two bytes on the wire can become a hundred in memory, so a message's size alone does not bound it.
-const FIELDS_PER_MESSAGE: usize = 1_000_000;
+/// Walking so many bytes may take several milliseconds.
+const LONG_WALK_BYTES: usize = 4 << 20;
+/// For messages that have no [`Shape`]: those of `Admin`.
+const ADMIN_FIELDS: usize = 250_000;
+/// A field of such a message: decoded, in a list that may be half empty, and translated.
+const ADMIN_FIELD_BYTES: usize = 400;
 
-/// Decodes without copying: byte fields share `bytes`.
+/// Decodes a request of the data path once `charge` has room for that. Byte fields share `bytes`.
+pub(crate) async fn decode_request<M: Message + Default>(shape: &Shape, bytes: Bytes, charge: &Charge) -> Result<M> {
+    let walked = if bytes.len() < LONG_WALK_BYTES { 0 } else { usize::MAX };
+    let decoded = compute(walked, || shape::measure(shape, &bytes))?;
+    charge.add(decoded).await.map_err(Exception::no_room)?;
+    compute(decoded.max(walked), || decode_measured(bytes))
+}
+
+/// For a message whose lists have been counted.
+pub(crate) fn decode_measured<M: Message + Default>(bytes: Bytes) -> Result<M> {
+    M::decode(bytes).map_err(garbled)
+}
+
+/// The most that [`decode`] and the translation of its result take for a message of so many bytes.
+pub(crate) fn most_decoded_bytes(message_bytes: usize) -> usize {
+    2 * message_bytes + (message_bytes / 2).min(ADMIN_FIELDS) * ADMIN_FIELD_BYTES
+}
+
+/// Decodes any message, and counts its fields meanwhile.
 pub(crate) fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
-    let decoded = if bytes.len() <= 2 * FIELDS_PER_MESSAGE {
-        M::decode(bytes)
-    } else {
-        let mut metered = Metered { bytes, reads_left: 2 * FIELDS_PER_MESSAGE };
-        let decoded = M::decode(&mut metered);
-        if metered.reads_left == 0 {
-            let text = format!("the request has more than {FIELDS_PER_MESSAGE} fields, which is the limit");
-            return Err(Exception::new(Class::RequestTooBig, text));
-        }
-        decoded
-    };
-    decoded.map_err(|error| Exception::refusal(format!("the request is garbled: {error}")))
+    if bytes.len() <= 2 * ADMIN_FIELDS {
+        return decode_measured(bytes);
+    }
+    let mut metered = Metered { bytes, reads_left: 2 * ADMIN_FIELDS };
+    let decoded = M::decode(&mut metered);
+    if metered.reads_left == 0 {
+        return Err(shape::too_many_fields(ADMIN_FIELDS));
+    }
+    decoded.map_err(garbled)
+}
+
+fn garbled(cause: impl std::fmt::Display) -> Exception {
+    Exception::refusal(format!("the request is garbled: {cause}"))
 }
 
 /// A field takes two reads: its key, and its value or length. When none are left the input turns to zeros, and
@@ -91,10 +118,11 @@ impl TableName {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::exception::Class;
 
     #[test]
     fn a_flood_of_empty_fields_is_refused_and_a_large_value_is_not() {
-        let flood = Bytes::from([0x0a, 0].repeat(FIELDS_PER_MESSAGE + 1));
+        let flood = Bytes::from([0x0a, 0].repeat(ADMIN_FIELDS + 1));
         assert_eq!(decode::<MultiRequest>(flood.clone()).unwrap_err().class, Class::RequestTooBig);
         let large = Blob { value: flood };
         assert_eq!(decode::<Blob>(large.encode_to_vec().into()).unwrap(), large);

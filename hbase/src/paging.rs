@@ -1,0 +1,41 @@
+//! Reading a scan's pages within a call's memory.
+
+use crate::cells;
+use crate::memory::Charge;
+use bytes::Bytes;
+use rangebase_client::internal::RawTable;
+use rangebase_client::internal::proto::{Result, Scan, ScanPage};
+
+/// The request for a scan's next page.
+pub struct Pager {
+    table: RawTable,
+    pub scan: Scan,
+    last_page_memory: usize,
+}
+
+impl Pager {
+    pub fn new(table: RawTable, scan: Scan) -> Self {
+        Self { table, scan, last_page_memory: 0 }
+    }
+
+    /// Adds the page's rows to `charge`, and moves on unless it fails. The last page has no `next`.
+    pub async fn next_page(&mut self, charge: &Charge) -> Result<ScanPage> {
+        // A page inside a row cannot be read twice: the row would start again. So its room is taken first.
+        let is_inside_row = self.scan.cursor.as_ref().is_some_and(|cursor| cursor.lease != 0);
+        let expected = if is_inside_row { self.last_page_memory + self.last_page_memory / 8 + 1 } else { 0 };
+        let page = charge.read(expected, || self.table.scan_page(&self.scan), memory).await?;
+        self.scan.cursor.clone_from(&page.next);
+        if let Some(cursor) = &mut self.scan.cursor {
+            // They would keep the page's buffer alive.
+            for string in [&mut cursor.position, &mut cursor.state] {
+                *string = Bytes::copy_from_slice(string);
+            }
+            self.last_page_memory = if cursor.lease == 0 { 0 } else { memory(&page) };
+        }
+        Ok(page)
+    }
+}
+
+fn memory(page: &ScanPage) -> usize {
+    page.rows.iter().map(|row| cells::row_memory(&row.key, &row.cells)).sum()
+}
