@@ -6,13 +6,13 @@
 use super::access::Access;
 use super::connections::{self, Caller};
 use super::node::Node;
-use super::versions;
+use super::{calls, versions};
 use anyhow::Result;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use rangebase_proto::net::Rights;
+use rangebase_proto::net::{Hangup, Rights};
 use rangebase_proto::{Code, Error, FILE_DESCRIPTOR_SET, admin_server, data_server};
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,6 +53,7 @@ pub async fn router(node: &Node, access: Arc<Access>) -> Result<Router> {
     Ok(routes
         .routes()
         .into_axum_router()
+        .layer(middleware::from_fn(calls::guard_grpc))
         .layer(middleware::from_fn_with_state(node.clone(), versions::guard))
         .layer(middleware::from_fn_with_state(access, guard)))
 }
@@ -78,6 +79,8 @@ async fn report_health(reporter: &HealthReporter, services: &[&str], ready: bool
 async fn guard(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Response {
     match admit(&access, &request).and_then(|rights| keep_connection(&request).map(|()| rights)) {
         Ok(rights) => {
+            let caller = Caller::of(&request).clone();
+            request.extensions_mut().insert(Hangup(Arc::new(move || caller.hang_up())));
             request.extensions_mut().insert(rights);
             next.run(request).await
         }
@@ -88,14 +91,10 @@ async fn guard(State(access): State<Arc<Access>>, mut request: Request, next: Ne
     }
 }
 
-fn caller(request: &Request) -> &Caller {
-    request.extensions().get().expect("every connection comes from the listener")
-}
-
 /// Counts the connection of an admitted call as a server's or a client's. Probes are answered on any connection.
 fn keep_connection(request: &Request) -> Result<(), Error> {
     let path = request.uri().path();
-    let Some(slot) = caller(request).slot.upgrade().filter(|_| !path.starts_with("/grpc.health.")) else {
+    let Some(slot) = Caller::of(request).slot.upgrade().filter(|_| !path.starts_with("/grpc.health.")) else {
         return Ok(());
     };
     if !is_for_clients(path) {
@@ -117,7 +116,7 @@ fn admit(access: &Access, request: &Request) -> Result<Rights, Error> {
     }
     let for_clients = is_for_clients(path);
     let rights = access.admit(request.headers(), if for_clients { Rights::Read } else { Rights::Admin })?;
-    if !for_clients && caller(request).lacks_certificate {
+    if !for_clients && Caller::of(request).lacks_certificate {
         metrics::counter!("rangebase_access_refused_total", "reason" => "no_certificate").increment(1);
         return Err(Error::new(Code::Unauthenticated, "this service is for servers, which show a TLS certificate"));
     }

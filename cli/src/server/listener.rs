@@ -1,10 +1,11 @@
 //! Serves HTTP on a port's connections, with TLS if it is set up.
 
-use super::connections::{Acceptor, Slot, Watched};
+use super::connections::{Acceptor, Rules, Slot, Watched};
 use axum::Router;
 use axum::response::IntoResponse;
 use futures::{Stream, StreamExt};
 use http::StatusCode;
+use rangebase_hbase::memory::Budget;
 use rangebase_proto::net::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, STREAM_WINDOW_BYTES};
 use rangebase_proto::{Code, Error};
 use std::convert::Infallible;
@@ -25,6 +26,10 @@ use tonic::transport::Server;
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const CALLS_PER_CONNECTION: u32 = 4096;
+/// The HTTP port takes no bodies to speak of, so its headers, windows and frames are all small.
+const HTTP_REQUEST_BYTES: u32 = 64 << 10;
+const HTTP_FRAME_BYTES: u32 = 16 << 10;
+const HTTP_CALLS_PER_CONNECTION: u32 = 32;
 /// A vanished client's streams are freed after about two of these.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -35,15 +40,23 @@ pub enum Protocol {
 }
 
 /// Serves `router` for as long as the process lives.
-pub fn spawn(mut port: Acceptor, protocol: Protocol, tls: Option<TlsAcceptor>, router: Router) {
-    let server = Server::builder()
-        .accept_http1(protocol == Protocol::Http)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES)
-        .max_concurrent_streams(CALLS_PER_CONNECTION)
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_INTERVAL));
+pub fn spawn(mut port: Acceptor, protocol: Protocol, tls: Option<TlsAcceptor>, router: Router, memory: Budget) {
+    let server = match protocol {
+        Protocol::Grpc => Server::builder()
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES)
+            .max_concurrent_streams(CALLS_PER_CONNECTION),
+        Protocol::Http => Server::builder()
+            .accept_http1(true)
+            .initial_stream_window_size(HTTP_REQUEST_BYTES)
+            .initial_connection_window_size(HTTP_REQUEST_BYTES)
+            .max_frame_size(HTTP_FRAME_BYTES)
+            .max_concurrent_streams(HTTP_CALLS_PER_CONNECTION),
+    };
+    let unanswered_bytes = if protocol == Protocol::Http { HTTP_REQUEST_BYTES as usize } else { usize::MAX };
+    let rules = Rules { memory, unanswered_bytes };
+    let server = server.http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_INTERVAL));
     let routes = Routes::from(router).prepare();
     let (plain, plain_connections) = queue();
     let Some(tls) = tls else {
@@ -51,7 +64,7 @@ pub fn spawn(mut port: Acceptor, protocol: Protocol, tls: Option<TlsAcceptor>, r
         tokio::spawn(async move {
             loop {
                 let (socket, slot) = port.next_pending().await;
-                let _ = plain.send(Watched::new(socket, slot, false));
+                let _ = plain.send(Watched::new(socket, slot, false, &rules));
             }
         });
         return;
@@ -62,7 +75,7 @@ pub fn spawn(mut port: Acceptor, protocol: Protocol, tls: Option<TlsAcceptor>, r
     tokio::spawn(async move {
         loop {
             let (socket, slot) = port.next_pending().await;
-            tokio::spawn(handshake(socket, slot, tls.clone(), plain.clone(), encrypted.clone()));
+            tokio::spawn(handshake(socket, slot, tls.clone(), rules.clone(), plain.clone(), encrypted.clone()));
         }
     });
 }
@@ -80,6 +93,7 @@ async fn handshake(
     socket: TcpStream,
     slot: Arc<Slot>,
     tls: TlsAcceptor,
+    rules: Rules,
     plain: Queue<TcpStream>,
     encrypted: Queue<TlsStream<TcpStream>>,
 ) {
@@ -87,12 +101,12 @@ async fn handshake(
     let shake = async {
         let mut first = [0];
         if socket.peek(&mut first).await? == 1 && first != [TLS_HANDSHAKE_RECORD] {
-            let _ = plain.send(Watched::new(socket, slot.clone(), true));
+            let _ = plain.send(Watched::new(socket, slot.clone(), true, &rules));
             return Err(io::Error::other("the caller speaks plain text"));
         }
         let stream = tls.accept(socket).await?;
         let lacks_certificate = stream.get_ref().1.peer_certificates().is_none();
-        let _ = encrypted.send(Watched::new(stream, slot.clone(), lacks_certificate));
+        let _ = encrypted.send(Watched::new(stream, slot.clone(), lacks_certificate, &rules));
         Ok(())
     };
     let outcome = tokio::select! {

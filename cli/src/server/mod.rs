@@ -4,6 +4,8 @@
 //! before the data folder is opened.
 
 mod access;
+mod allocators;
+mod calls;
 mod config;
 mod connections;
 mod console;
@@ -97,7 +99,7 @@ pub struct Options {
     /// The address by which others reach this server [default: that of --listen]
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Option<String>,
-    /// The budget for caches and write buffers
+    /// The budget for caches, write buffers and calls under way
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_memory)]
     memory: ByteSize,
     /// A TOML file with TLS, tokens, logging and tuning

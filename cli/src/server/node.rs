@@ -8,14 +8,14 @@ use super::listener::{self, Protocol};
 use super::ports::{Address, Port, Ports};
 use super::telemetry::{self, Metrics};
 use super::tls::Tls;
-use super::{Options, Role, console, grpc, process, web};
+use super::{Options, Role, calls, console, grpc, process, web};
 use anyhow::{Result, ensure};
 use rangebase_client::{Client, internal};
-use rangebase_hbase::{Availability, Gateway};
+use rangebase_hbase::{Availability, Gateway, Memory};
 use rangebase_master::Master;
 use rangebase_proto::Server;
 use rangebase_proto::net::{Dialer, Rights};
-use rangebase_regionserver::{Exit, RegionServer};
+use rangebase_regionserver::{Exit, MemoryShares, RegionServer};
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 const GATEWAY_TIMEOUT: Duration = Duration::from_secs(30);
 const CONSOLE_TIMEOUT: Duration = Duration::from_secs(5);
 const AVAILABILITY_INTERVAL: Duration = Duration::from_millis(100);
+const GAUGE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The roles that this process runs.
 #[derive(Clone)]
@@ -73,15 +74,36 @@ pub async fn run(role: Role, listen: Address, options: Options) -> Result<Result
 
     let (grpc_tls, http_tls) = tls.map(|tls| (tls.grpc, tls.http)).unzip();
     let budget = Budget::new(process::file_limit()?, node.regions.is_some());
+    let call_memory = calls::budget(options.memory.as_u64(), node.regions.is_some());
     let acceptor = Acceptor::new(ports.grpc.listener, "grpc", &budget);
-    listener::spawn(acceptor, Protocol::Grpc, grpc_tls, grpc::router(&node, access.clone()).await?);
+    listener::spawn(
+        acceptor,
+        Protocol::Grpc,
+        grpc_tls,
+        grpc::router(&node, access.clone()).await?,
+        call_memory.clone(),
+    );
     if let Some((port, metrics)) = ports.http.zip(metrics) {
         let client = internal::client(node.masters.clone(), node.dialer.clone(), CONSOLE_TIMEOUT)?;
         let console = console::router(internal::admin(&client), node.master.is_some());
         let acceptor = Acceptor::new(port.listener, "http", &budget);
-        listener::spawn(acceptor, Protocol::Http, http_tls, web::router(&node, access, metrics, console));
+        listener::spawn(
+            acceptor,
+            Protocol::Http,
+            http_tls,
+            web::router(&node, access, metrics, console),
+            call_memory.clone(),
+        );
     }
-    node.serve_gateways(ports.hbase, ports.zookeeper, ports.thrift, &budget, &config)?;
+    let gateway_memory = Memory::new(MemoryShares::of(options.memory.as_u64()).gateways);
+    node.serve_gateways(ports.hbase, ports.zookeeper, ports.thrift, &budget, &gateway_memory, &config)?;
+    tokio::spawn(async move {
+        loop {
+            gateway_memory.publish();
+            rangebase_hbase::memory::publish("admin", &[&call_memory]);
+            tokio::time::sleep(GAUGE_INTERVAL).await;
+        }
+    });
     Ok(node.run().await)
 }
 
@@ -220,15 +242,17 @@ impl Node {
         zookeeper: Option<Port>,
         thrift: Option<Port>,
         budget: &Arc<Budget>,
+        memory: &Memory,
         config: &Config,
     ) -> Result<()> {
         if let Some(port) = hbase {
-            let gateway = Gateway::new(rangebase_hbase::Config {
+            let settings = rangebase_hbase::Config {
                 client: self.gateway_client(config.gateway.hbase_rights)?,
                 rpc_address: Some(port.advertised.to_string()),
                 standalone: self.master.is_some() && self.regions.is_some(),
                 scanner_lease: config.gateway.scanner_lease(),
-            });
+            };
+            let gateway = Gateway::with_memory(settings, memory.clone());
             gateway.set_availability(self.availability());
             tokio::spawn(self.clone().report_availability(gateway.clone()));
             if let Some(port) = zookeeper {
@@ -241,7 +265,12 @@ impl Node {
         if let Some(port) = thrift {
             let client = self.gateway_client(config.gateway.thrift_rights)?;
             let acceptor = Acceptor::new(port.listener, "thrift", budget);
-            tokio::spawn(rangebase_hbase::thrift::serve(client, acceptor, CancellationToken::new()));
+            tokio::spawn(rangebase_hbase::thrift::serve_with_memory(
+                client,
+                acceptor,
+                memory.clone(),
+                CancellationToken::new(),
+            ));
         }
         Ok(())
     }

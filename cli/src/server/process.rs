@@ -30,6 +30,7 @@ pub fn run(server: impl Future<Output = Result<Result<Exit>>>) -> Result<()> {
     if has_restarted {
         thread::sleep(RESTART_PAUSE);
     }
+    super::allocators::tune();
     raise_file_limit();
     abort_on_panic();
     // Dropping the scenario would clear the failpoints.

@@ -1,6 +1,7 @@
 //! The HTTP port: the console, metrics and probes, behind one guard.
 
 use super::access::Access;
+use super::calls;
 use super::node::Node;
 use super::telemetry::Metrics;
 use axum::Router;
@@ -28,7 +29,11 @@ pub fn router(node: &Node, access: Arc<Access>, metrics: Metrics, console: Route
     if cfg!(debug_assertions) {
         router = router.route("/failpoints/{name}", put(set_failpoint));
     }
-    router.with_state(node.clone()).merge(console).layer(middleware::from_fn_with_state(access, guard))
+    router
+        .with_state(node.clone())
+        .merge(console)
+        .layer(middleware::from_fn(calls::guard_http))
+        .layer(middleware::from_fn_with_state(access, guard))
 }
 
 async fn ready(State(node): State<Node>) -> (StatusCode, &'static str) {

@@ -134,9 +134,13 @@ impl State {
 }
 
 impl Slot {
-    /// Ends when the connection must close, to make room for another.
+    /// Ends when the connection must close: to make room for another, or because its caller takes no replies.
     pub fn evicted(&self) -> WaitForCancellationFutureOwned {
         self.evicted.clone().cancelled_owned()
+    }
+
+    pub fn close(&self) {
+        self.evicted.cancel();
     }
 
     pub fn keep_for_server(&self) {

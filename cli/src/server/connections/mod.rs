@@ -4,7 +4,7 @@ mod budget;
 mod watched;
 
 pub use budget::{Budget, Slot};
-pub use watched::{Caller, Watched};
+pub use watched::{Caller, Rules, Watched};
 
 use socket2::{SockRef, TcpKeepalive};
 use std::io::{self, ErrorKind};

@@ -1,6 +1,7 @@
 //! A connection as the HTTP server gets it: one that breaks if it is evicted, or if its caller never begins.
 
 use super::Slot;
+use rangebase_hbase::memory::Account;
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
@@ -23,6 +24,28 @@ pub struct Caller {
     pub slot: Weak<Slot>,
     /// The connection has TLS, and the caller showed no certificate.
     pub lacks_certificate: bool,
+    /// For the memory of its calls.
+    pub account: Account,
+}
+
+impl Caller {
+    pub fn of<B>(request: &http::Request<B>) -> &Self {
+        request.extensions().get().expect("every connection comes from the listener")
+    }
+
+    pub fn hang_up(&self) {
+        if let Some(slot) = self.slot.upgrade() {
+            slot.close();
+        }
+    }
+}
+
+/// What holds for all connections of one port.
+#[derive(Clone)]
+pub struct Rules {
+    pub memory: rangebase_hbase::memory::Budget,
+    /// How much a caller may send before it is next written to. This bounds what hyper buffers of HTTP/1 headers.
+    pub unanswered_bytes: usize,
 }
 
 pub struct Watched<S> {
@@ -30,15 +53,31 @@ pub struct Watched<S> {
     /// After `stream`, so that the descriptor is closed before another connection gets the slot.
     slot: Arc<Slot>,
     lacks_certificate: bool,
+    rules: Rules,
+    unanswered_bytes: usize,
     evicted: Pin<Box<WaitForCancellationFutureOwned>>,
     preface_bytes_left: usize,
     preface_deadline: Pin<Box<Sleep>>,
 }
 
 impl<S> Watched<S> {
-    pub fn new(stream: S, slot: Arc<Slot>, lacks_certificate: bool) -> Self {
+    pub fn new(stream: S, slot: Arc<Slot>, lacks_certificate: bool, rules: &Rules) -> Self {
         let (evicted, preface_deadline) = (Box::pin(slot.evicted()), Box::pin(sleep(PREFACE_TIMEOUT)));
-        Self { stream, slot, lacks_certificate, evicted, preface_bytes_left: PREFACE_BYTES, preface_deadline }
+        Self {
+            stream,
+            slot,
+            lacks_certificate,
+            rules: rules.clone(),
+            unanswered_bytes: 0,
+            evicted,
+            preface_bytes_left: PREFACE_BYTES,
+            preface_deadline,
+        }
+    }
+
+    fn answered(&mut self, count: usize) -> usize {
+        self.unanswered_bytes = 0;
+        count
     }
 
     /// Has the task woken by an eviction, whichever operation it waits for.
@@ -47,7 +86,9 @@ impl<S> Watched<S> {
         S: Unpin,
     {
         match self.evicted.as_mut().poll(context) {
-            Poll::Ready(()) => Err(io::Error::new(ErrorKind::ConnectionAborted, "a newer connection needs the slot")),
+            Poll::Ready(()) => {
+                Err(io::Error::new(ErrorKind::ConnectionAborted, "the server has closed the connection"))
+            }
             Poll::Pending => Ok(Pin::new(&mut self.stream)),
         }
     }
@@ -57,7 +98,11 @@ impl<S> Connected for Watched<S> {
     type ConnectInfo = Caller;
 
     fn connect_info(&self) -> Caller {
-        Caller { slot: Arc::downgrade(&self.slot), lacks_certificate: self.lacks_certificate }
+        Caller {
+            slot: Arc::downgrade(&self.slot),
+            lacks_certificate: self.lacks_certificate,
+            account: self.rules.memory.account(),
+        }
     }
 }
 
@@ -65,7 +110,13 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let (this, before) = (self.get_mut(), buffer.filled().len());
         let read = this.stream(context)?.poll_read(context, buffer);
-        this.preface_bytes_left = this.preface_bytes_left.saturating_sub(buffer.filled().len() - before);
+        let count = buffer.filled().len() - before;
+        this.preface_bytes_left = this.preface_bytes_left.saturating_sub(count);
+        this.unanswered_bytes = this.unanswered_bytes.saturating_add(count);
+        if this.unanswered_bytes > this.rules.unanswered_bytes {
+            buffer.set_filled(before);
+            return Poll::Ready(Err(io::Error::new(ErrorKind::InvalidData, "the request is too long")));
+        }
         if read.is_pending() && this.preface_bytes_left > 0 {
             ready!(this.preface_deadline.as_mut().poll(context));
             return Poll::Ready(Err(io::Error::new(ErrorKind::TimedOut, "the caller sent no request")));
@@ -76,7 +127,8 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.get_mut().stream(context)?.poll_write(context, bytes)
+        let this = self.get_mut();
+        this.stream(context)?.poll_write(context, bytes).map_ok(|count| this.answered(count))
     }
 
     fn poll_write_vectored(
@@ -84,7 +136,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.get_mut().stream(context)?.poll_write_vectored(context, slices)
+        let this = self.get_mut();
+        this.stream(context)?.poll_write_vectored(context, slices).map_ok(|count| this.answered(count))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,0 +1,54 @@
+//! Has the two allocators give freed memory back: mimalloc for Rust, and the C library's for RocksDB.
+//!
+//! Each keeps what is freed for its own later use, which the other cannot share. Large calls pass through both, so at
+//! their defaults the process would hold the sum of their peaks. A setting in the environment goes first.
+
+use std::ffi::{c_int, c_long};
+
+/// `mi_option_purge_delay`, which the bindings do not name.
+const PURGE_DELAY: c_int = 15;
+/// In place of a second. Buffers that are used over and over still stay.
+const PURGE_DELAY_MS: c_long = 50;
+
+unsafe extern "C" {
+    fn mi_option_set_default(option: c_int, value: c_long);
+}
+
+/// To be called before any thread starts.
+pub fn tune() {
+    // SAFETY: mimalloc is linked as the global allocator, and no other thread reads its options yet.
+    unsafe { mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MS) };
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    tune_glibc();
+}
+
+/// glibc raises these two thresholds whenever a large block is freed, up to 32 and 64 MiB for each thread's arena.
+/// Setting them stops that.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn tune_glibc() {
+    use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
+    const OWN_MAPPING_BYTES: c_int = 2 << 20;
+    if std::env::var_os("MALLOC_MMAP_THRESHOLD_").is_none() {
+        // SAFETY: no other thread allocates yet.
+        unsafe {
+            mallopt(M_MMAP_THRESHOLD, OWN_MAPPING_BYTES);
+            mallopt(M_TRIM_THRESHOLD, 2 * OWN_MAPPING_BYTES);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    unsafe extern "C" {
+        fn mi_option_get(option: c_int) -> c_long;
+    }
+
+    /// No other option has this default, so the test fails if a new mimalloc renumbers them.
+    #[test]
+    fn the_option_is_the_purge_delay() {
+        // SAFETY: it only reads.
+        assert_eq!(unsafe { mi_option_get(PURGE_DELAY) }, 1000);
+    }
+}
