@@ -9,6 +9,7 @@ use std::net::TcpStream;
 
 pub const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 pub const META: &str = "hbase:meta,,1";
+pub const CLOSED: &str = "the server closed the connection";
 
 pub struct Rpc {
     pub socket: TcpStream,
@@ -45,7 +46,7 @@ pub fn read_counted(socket: &mut TcpStream) -> Option<Bytes> {
     let mut length = [0; 4];
     socket.read_exact(&mut length).ok()?;
     let mut bytes = vec![0; u32::from_be_bytes(length) as usize];
-    socket.read_exact(&mut bytes).unwrap();
+    socket.read_exact(&mut bytes).ok()?;
     Some(bytes.into())
 }
 
@@ -88,15 +89,23 @@ impl Rpc {
     pub fn exchange(&mut self, method: &str, message: &[u8], cell_block: &[u8]) -> Frame {
         self.calls += 1;
         self.socket.write_all(&request(self.calls, self.timeout_ms, method, message, cell_block)).unwrap();
-        let frame = self.receive().expect("the server closed the connection");
+        let frame = self.receive().expect(CLOSED);
         assert_eq!(frame.header.call_id, self.calls);
         frame
     }
 
-    /// An error is the exception's class and text.
+    /// Returns the message and the cell block. An error is the exception's class and text, or [`CLOSED`].
+    pub fn attempt(&mut self, method: &str, message: &[u8], cell_block: &[u8]) -> Result<Bytes, String> {
+        self.calls += 1;
+        let sent = self.socket.write_all(&request(self.calls, self.timeout_ms, method, message, cell_block));
+        let Frame { header, rest } = sent.ok().and_then(|()| self.receive()).ok_or(CLOSED)?;
+        assert_eq!(header.call_id, self.calls);
+        header.thrown.map_or(Ok(rest), |thrown| Err(thrown.text))
+    }
+
+    /// An error is as in [`attempt`](Self::attempt).
     pub fn call<A: Message + Default>(&mut self, method: &str, message: &impl Message) -> Result<A, String> {
-        let Frame { header, rest } = self.exchange(method, &message.encode_to_vec(), &[]);
-        header.thrown.map_or_else(|| Ok(A::decode_length_delimited(rest).unwrap()), |thrown| Err(thrown.text))
+        self.attempt(method, &message.encode_to_vec(), &[]).map(|rest| A::decode_length_delimited(rest).unwrap())
     }
 
     pub fn get(&mut self, region: &wire::RegionRef, get: wire::Get) -> Result<wire::RowResult, String> {
@@ -118,24 +127,33 @@ impl Rpc {
 
     /// Every result of one region's scan, `per_call` at a time.
     pub fn scan_all(&mut self, region: &wire::RegionRef, scan: wire::Scan, per_call: u32) -> Vec<wire::RowResult> {
-        let mut response = self.scan(open(region, scan, per_call)).unwrap();
+        self.try_scan_all(open(region, scan, per_call)).unwrap()
+    }
+
+    fn try_scan_all(&mut self, open: wire::ScanRequest) -> Result<Vec<wire::RowResult>, String> {
+        let per_call = open.results_wanted();
+        let mut response = self.scan(open)?;
         let mut results = std::mem::take(&mut response.results);
         while response.more_in_region() {
-            response = self.scan(next(response.scanner_id(), per_call, None)).unwrap();
+            response = self.scan(next(response.scanner_id(), per_call, None))?;
             results.append(&mut response.results);
         }
-        results
+        Ok(results)
     }
 
     /// The table's regions in order, each with the address of its server.
     pub fn regions(&mut self, table: &str) -> Vec<(wire::RegionRef, String)> {
+        self.try_regions(table).unwrap()
+    }
+
+    pub fn try_regions(&mut self, table: &str) -> Result<Vec<(wire::RegionRef, String)>, String> {
         let scan =
             wire::Scan { start: format!("{table},,").into(), stop: format!("{table} ").into(), ..Default::default() };
         let located = |row: wire::RowResult| {
             let server = row.cells.iter().find(|cell| cell.qualifier == "server").unwrap();
             (region(server.row.clone()), String::from_utf8(server.value.to_vec()).unwrap())
         };
-        self.scan_all(&region(META), scan, 100).into_iter().map(located).collect()
+        Ok(self.try_scan_all(open(&region(META), scan, 100))?.into_iter().map(located).collect())
     }
 
     pub fn first_region(&mut self, table: &str) -> wire::RegionRef {
@@ -175,6 +193,32 @@ pub fn filter(name: &str, arguments: &impl Message) -> wire::JavaObject {
     wire::JavaObject {
         class: format!("org.apache.hadoop.hbase.filter.{name}"),
         arguments: arguments.encode_to_vec().into(),
+    }
+}
+
+/// A protobuf field with a length, for messages that are too large or too odd to build.
+pub fn field(number: u32, content: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    prost::encoding::encode_key(number, prost::encoding::WireType::LengthDelimited, &mut bytes);
+    prost::encode_length_delimiter(content.len(), &mut bytes).unwrap();
+    bytes.extend_from_slice(content);
+    bytes
+}
+
+/// `content` as the field at the end of a path of field numbers.
+pub fn nested(path: &[u32], content: Vec<u8>) -> Vec<u8> {
+    path.iter().rev().fold(content, |inner, &number| field(number, &inner))
+}
+
+/// Tries again for as long as the server says that it is short of memory, as a released client would.
+pub fn with_retries<T>(mut attempt: impl FnMut() -> Result<T, String>) -> Result<T, String> {
+    const BUSY: [&str; 3] = ["CallQueueTooBigException", "RegionTooBusyException", "Overloaded"];
+    let started = std::time::Instant::now();
+    loop {
+        match attempt() {
+            Err(text) if BUSY.iter().any(|busy| text.contains(busy)) && started.elapsed() < PATIENCE => {}
+            outcome => return outcome,
+        }
     }
 }
 

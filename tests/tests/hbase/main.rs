@@ -3,6 +3,11 @@
 mod client;
 mod cut_off;
 mod fuzz;
+#[cfg(target_os = "linux")]
+mod grpc_client;
+#[cfg(target_os = "linux")]
+mod memory;
 mod rpc;
 mod thrift;
+mod thrift_client;
 mod vanished;

@@ -1,79 +1,16 @@
 //! The Thrift port under bad input. `tests/compat` drives it with happybase.
 
+use crate::thrift_client::{Flag, Int, List, Long, Struct, Text, Value, call};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rangebase_tests::Cluster;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
-use thrift::protocol::{
-    TBinaryOutputProtocol, TCompactOutputProtocol, TFieldIdentifier, TListIdentifier, TMessageIdentifier, TMessageType,
-    TOutputProtocol, TStructIdentifier, TType,
-};
 
 const MIB: u64 = 1 << 20;
 /// Framed, and compact.
 const DIALECTS: [(bool, bool); 4] = [(false, false), (false, true), (true, false), (true, true)];
-
-#[derive(Clone)]
-enum Value {
-    Text(&'static str),
-    Int(i32),
-    Long(i64),
-    Flag(bool),
-    /// Its fields are numbered from 1.
-    Struct(Vec<Value>),
-    List(Vec<Value>),
-}
-use Value::{Flag, Int, List, Long, Struct, Text};
-
-impl Value {
-    fn kind(&self) -> TType {
-        match self {
-            Text(_) => TType::String,
-            Int(_) => TType::I32,
-            Long(_) => TType::I64,
-            Flag(_) => TType::Bool,
-            Struct(_) => TType::Struct,
-            List(_) => TType::List,
-        }
-    }
-
-    fn write(&self, out: &mut dyn TOutputProtocol) -> thrift::Result<()> {
-        match self {
-            Text(text) => out.write_string(text),
-            Int(number) => out.write_i32(*number),
-            Long(number) => out.write_i64(*number),
-            Flag(flag) => out.write_bool(*flag),
-            Struct(fields) => {
-                out.write_struct_begin(&TStructIdentifier::new(""))?;
-                for (id, field) in (1..).zip(fields) {
-                    out.write_field_begin(&TFieldIdentifier { name: None, field_type: field.kind(), id: Some(id) })?;
-                    field.write(out)?;
-                    out.write_field_end()?;
-                }
-                out.write_field_stop()?;
-                out.write_struct_end()
-            }
-            List(items) => {
-                out.write_list_begin(&TListIdentifier::new(items[0].kind(), items.len() as i32))?;
-                items.iter().try_for_each(|item| item.write(out))
-            }
-        }
-    }
-}
-
-fn call((framed, compact): (bool, bool), method: &str, arguments: &[Value]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let mut out: Box<dyn TOutputProtocol> = match compact {
-        true => Box::new(TCompactOutputProtocol::new(&mut bytes)),
-        false => Box::new(TBinaryOutputProtocol::new(&mut bytes, true)),
-    };
-    out.write_message_begin(&TMessageIdentifier::new(method, TMessageType::Call, 7)).unwrap();
-    Struct(arguments.to_vec()).write(out.as_mut()).unwrap();
-    drop(out);
-    if framed { [&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat() } else { bytes }
-}
 
 fn connect(address: &str) -> TcpStream {
     let socket = TcpStream::connect(address).unwrap();
