@@ -71,6 +71,7 @@ impl World {
                 if group.leader == 0 && order.leader_server_id == server {
                     group.leader = server;
                 }
+                // The next periodic heartbeat tells of it. One for each new replica would only slow the set-up.
                 self.refresh(id, server);
             }
             Kind::DestroyReplica(replica_id) => self.destroy(server, |held| held.replica_id == replica_id),
@@ -82,6 +83,7 @@ impl World {
                 group.obey(kind)?;
                 for member in group.region.replicas.clone() {
                     self.refresh(id, member.server_id);
+                    self.news(member.server_id).notify_one();
                 }
             }
         }
@@ -95,7 +97,6 @@ impl World {
         let held = HeldReplica { region_id, replica_id: own.id, table_id: region.table_id, epoch: region.epoch };
         replicas.by_region.insert(region_id, held);
         replicas.changed.insert(region_id);
-        replicas.news.notify_one();
     }
 
     fn destroy(&mut self, server: u64, is_meant: impl Fn(&HeldReplica) -> bool) {
