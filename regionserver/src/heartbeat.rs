@@ -48,7 +48,7 @@ pub async fn run(node: &Node, masters: &mut Masters) -> Result<Exit> {
     loop {
         let report = node.ask(|driver| Ok(driver.report())).await?;
         let regions = (report.led.len() + report.held.len()) as u32;
-        publish(node, &report);
+        publish(&report);
         let report = HeartbeatRequest { counters: Some(node.counters()), ..report };
         let beat = baseline.difference(report, Instant::now());
         let Some(answer) = send(&node.config, node.identity, masters, beat.clone()).await? else {
@@ -92,14 +92,13 @@ async fn peers_in_touch(node: &Node) -> Result<Vec<bool>> {
     node.ask(move |driver| Ok(peers.iter().map(|&id| driver.host.is_in_touch(id)).collect())).await
 }
 
-fn publish(node: &Node, report: &HeartbeatRequest) {
+fn publish(report: &HeartbeatRequest) {
     let led_bytes: u64 = report.led.iter().filter_map(|region| Some(region.load.as_ref()?.bytes)).sum();
     metrics::gauge!("rangebase_replicas").set((report.led.len() + report.held.len()) as f64);
     metrics::gauge!("rangebase_damaged_replicas").set(report.damaged_replicas.len() as f64);
     metrics::gauge!("rangebase_damaged_files").set(report.bad_files.len() as f64);
     metrics::gauge!("rangebase_leaders").set(report.led.len() as f64);
     metrics::gauge!("rangebase_led_bytes").set(led_bytes as f64);
-    metrics::gauge!("rangebase_write_stalled").set(u8::from(node.is_stalled.load(Relaxed)));
 }
 
 /// Returns when the master says that the data is not needed.

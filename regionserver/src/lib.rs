@@ -5,6 +5,7 @@
 //! [`directory`] and go straight to the store.
 
 mod addresses;
+#[allow(clippy::vec_box, reason = "an applier is large, and changes hands twice in each turn")]
 mod apply;
 mod boot;
 mod checksum;
@@ -14,6 +15,7 @@ mod control;
 mod data;
 mod directory;
 mod disk;
+#[allow(clippy::vec_box, reason = "as above")]
 mod driver;
 mod failpoints;
 mod folder;
@@ -24,7 +26,6 @@ mod memory;
 mod merge;
 mod node;
 mod peer;
-#[allow(dead_code, reason = "reads do not consult it yet")]
 mod pin;
 mod recover;
 mod region;

@@ -44,8 +44,6 @@ pub struct Node {
     pub garbage: Notify,
     /// A master of this server's own cluster has answered since it started.
     pub is_enrolled: AtomicBool,
-    /// RocksDB holds back the commits of all tables, in spite of the throttle.
-    pub is_stalled: AtomicBool,
     pub clock_is_sound: AtomicBool,
     pub elections: AtomicU64,
     /// A replica or a file has been found damaged.
@@ -108,7 +106,6 @@ impl Node {
             shared_damage: Mutex::default(),
             giving_up: Mutex::default(),
             is_enrolled: false.into(),
-            is_stalled: false.into(),
             clock_is_sound: true.into(),
             elections: 0.into(),
             fault: watch::Sender::default(),

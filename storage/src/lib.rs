@@ -40,4 +40,5 @@ pub use survey::Survey;
 pub use sweep::Expired;
 pub use table::Table;
 pub use transfer::Parts;
+pub use tuning::MemoryUse;
 pub use write::{Batch, ColdRow, Mutated, Stepped};

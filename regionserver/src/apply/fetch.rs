@@ -56,7 +56,8 @@ impl Fetcher {
         applier.is_fetched = true;
         rows.reverse();
         let places = rows.len().clamp(1, READS_PER_REGION);
-        vec![Arc::new(Parked { applier: applier.into(), rows: rows.into(), bytes }); places]
+        let parked = Arc::new(Parked { applier: applier.into(), rows: rows.into(), bytes });
+        vec![parked; places]
     }
 
     /// Reads one row. Returns whether more are left.

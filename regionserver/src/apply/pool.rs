@@ -73,6 +73,9 @@ struct Shared {
     committing_bytes: AtomicUsize,
 }
 
+/// Their name, their number and their work.
+type Threads = (&'static str, usize, fn(&Shared));
+
 #[derive(Clone, Copy, PartialEq)]
 enum Lane {
     Quick,
@@ -90,12 +93,12 @@ impl Pool {
         let (quick, slow, cold, fetcher) = (Queue::new(), Queue::new(), Queue::new(), Fetcher::new(memory / 4));
         let shared =
             Arc::new(Shared { node, log, quick, slow, cold, fetcher, batch_bytes, committing_bytes: 0.into() });
-        let kinds: [(&str, usize, fn(&Shared)); 3] = [
+        let kinds: [Threads; 3] = [
             ("apply", threads, |shared| shared.work(Lane::Quick)),
             ("apply-slow", slow_threads, |shared| shared.work(Lane::Slow)),
             ("apply-fetch", fetch::THREADS, Shared::fetch),
         ];
-        let spawn = |(name, _, run): (&str, usize, fn(&Shared))| {
+        let spawn = |(name, _, run): Threads| {
             let shared = shared.clone();
             thread::Builder::new().name(name.into()).spawn(move || run(&shared)).expect("a thread can be started")
         };
@@ -128,11 +131,11 @@ impl Shared {
         let seconds: Histogram = metrics::histogram!("rangebase_apply_seconds", "lane" => label);
         loop {
             let mut bytes = 0;
-            let leaves_room = |applier: &Box<Applier>| {
+            let mut leaves_room = |applier: &Applier| {
                 bytes += applier.entries.iter().map(|entry| entry.payload_bytes).sum::<usize>();
                 lane == Lane::Quick && bytes < ROUND_BYTES
             };
-            let Some(appliers) = queue.take(leaves_room) else { return };
+            let Some(appliers) = queue.take(|applier| leaves_room(applier)) else { return };
             let (started, mut appliers) = (Instant::now(), appliers.into_iter());
             while appliers.len() > 0 {
                 if let Err(fault) = self.run_batch(&mut appliers, lane) {
@@ -153,7 +156,7 @@ impl Shared {
         }
     }
 
-    fn to_slow_lane(&self, mut applier: Box<Applier>) {
+    fn send_to_slow_lane(&self, mut applier: Box<Applier>) {
         applier.entries.iter_mut().for_each(Entry::unload);
         self.slow.push([applier]);
     }
@@ -198,7 +201,7 @@ impl Shared {
                     alone.report.damage = Some(damage);
                 } else {
                     // One of them cannot be read. Each goes on alone, so that only that one suffers.
-                    members.drain(..).for_each(|applier| self.to_slow_lane(applier));
+                    members.drain(..).for_each(|applier| self.send_to_slow_lane(applier));
                 }
             }
             Err(fault) => return Err(fault),
@@ -211,7 +214,7 @@ impl Shared {
     /// Runs its errands and decodes its entries. `None` if it has gone elsewhere.
     fn prepare(&self, mut applier: Box<Applier>, lane: Lane) -> Result<Option<Box<Applier>>> {
         if lane == Lane::Quick && applier.is_known_slow(Instant::now()) {
-            self.to_slow_lane(applier);
+            self.send_to_slow_lane(applier);
             return Ok(None);
         }
         if applier.machine.unfinished.is_some() {
@@ -227,7 +230,7 @@ impl Shared {
         let replica_id = applier.machine.replica_id;
         applier.entries.iter_mut().try_for_each(|entry| entry.decode(&self.log, replica_id))?;
         if lane == Lane::Quick && applier.entries.iter().any(Entry::is_costly) {
-            self.to_slow_lane(applier);
+            self.send_to_slow_lane(applier);
             return Ok(None);
         }
         Ok(Some(applier))

@@ -35,7 +35,7 @@ impl Limits {
     pub(super) fn open(self, store: &Store) -> Batch<'_> {
         let mut batch = store.batch();
         if self.may_step {
-            batch.allow_steps(self.batch_bytes);
+            batch.allow_steps(if failpoint("small_steps") { 1 } else { self.batch_bytes });
         }
         batch
     }
@@ -141,8 +141,8 @@ impl Applier {
 
     /// The next step of its unfinished mutation, in a batch of its own.
     pub(super) fn step(&mut self, batch: &mut Batch<'_>) -> Result<()> {
-        failpoint("apply_step");
         metrics::counter!("rangebase_apply_steps_total").increment(1);
+        failpoint("apply_step");
         match std::mem::take(&mut self.has_failed_step) && self.defers_writes {
             true => self.machine.defer_unfinished(batch),
             false => self.machine.step(batch)?,

@@ -175,9 +175,7 @@ impl<'a> Intake<'a> {
             _ => limits::check("the range", bytes, "bytes", limits::FILTER_BYTES).map(|()| false)?,
         };
         let (view, key) = locate_write(self.node, table_id, &write)?;
-        let stalled = || Error::new(Code::Overloaded, "the server's compactions are behind its writes");
-        let full = takes_space.then(|| self.node.disk.refusal_for(&view.region)).flatten();
-        if let Some(refusal) = full.or_else(|| self.node.is_stalled.load(Relaxed).then(stalled)) {
+        if let Some(refusal) = takes_space.then(|| self.node.disk.refusal_for(&view.region)).flatten() {
             // The state of a table that has lost the name is nothing to the caller.
             name::check(view.table.schema(), table_name)?;
             let leadership = *view.live.leadership.borrow();

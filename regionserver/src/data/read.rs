@@ -207,14 +207,25 @@ impl Read {
         clock: &ReadClock,
         allowance: Allowance<'_>,
     ) -> Option<Result<Answer>> {
-        let snapshot = || node.store.snapshot();
+        let pin = &view.live.pin;
+        let get_at =
+            |snapshot, get| Some(view.table.get_within(snapshot, get, clock.time(), allowance)?.map(Answer::Get));
+        // A get of the latest cells takes a snapshot of its own, if it needs one.
+        if let Self::Get(get) = self
+            && let Some(read) = pin.unless_set(|| get_at(None, get))
+        {
+            return read;
+        }
+        let snapshot = match pin.snapshot(&node.store) {
+            Ok(snapshot) => snapshot,
+            Err(refusal) => return Some(Err(refusal)),
+        };
         Some(match self {
-            // A get takes a snapshot of its own, if it needs one.
-            Self::Get(get) => view.table.get_within(None, get, clock.time(), allowance)?.map(Answer::Get),
+            Self::Get(get) => get_at(Some(&snapshot), get)?,
             Self::Scan(scan) => page(node, view, snapshot, scan, clock, allowance)?.map(Answer::Scan),
             Self::KeyFilter(_) if allowance.pace == Pace::Quick => return None,
             Self::KeyFilter(order) => {
-                key_filter::build(view, &snapshot(), order, clock.time(), allowance.caller)?.map(Answer::KeyFilter)
+                key_filter::build(view, &snapshot, order, clock.time(), allowance.caller)?.map(Answer::KeyFilter)
             }
         })
     }
@@ -238,7 +249,7 @@ fn check_table(view: &View, table_name: &str) -> Result<()> {
 fn page(
     node: &Node,
     view: &Arc<View>,
-    snapshot: impl FnOnce() -> Snapshot,
+    snapshot: Snapshot,
     scan: &Scan,
     clock: &ReadClock,
     allowance: Allowance<'_>,
@@ -250,7 +261,7 @@ fn page(
     }
     let leased = (lease != 0).then(|| leases.take(lease, view)).flatten();
     let is_leased = leased.is_some();
-    let snapshot = leased.unwrap_or_else(snapshot);
+    let snapshot = leased.unwrap_or(snapshot);
     let mut read = view.table.scan_within(&snapshot, view.range(), scan, is_leased, clock.time(), allowance);
     if read.is_none() || clock.time_to_log().is_some() {
         // This page is read again, and must find the snapshot of its row.

@@ -12,7 +12,6 @@ use crate::driver::{Command, Driver};
 use crate::node::Node;
 use rangebase_proto::Result;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::time::sleep;
 
@@ -81,7 +80,7 @@ async fn pace_writes(node: &Arc<Node>) {
     loop {
         let look = |node: &Node| {
             postpone_compactions_for_a_test(node)?;
-            node.is_stalled.store(node.store.is_stalled(), Relaxed);
+            metrics::gauge!("rangebase_write_stalled").set(u8::from(node.store.is_stalled()));
             let in_use = node.store.memory_use();
             metrics::gauge!("rangebase_memory_bytes", "use" => "block_cache").set(in_use.block_cache as f64);
             metrics::gauge!("rangebase_memory_bytes", "use" => "memtables").set(in_use.memtables as f64);

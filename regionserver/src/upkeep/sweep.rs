@@ -6,7 +6,7 @@ use crate::driver::{Driver, Replica};
 use crate::node::Node;
 use crate::region::NEVER;
 use crate::wire::command::Task;
-use rangebase_proto::{Empty, Result, limits};
+use rangebase_proto::{Empty, Error, Result, limits};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -80,7 +80,13 @@ async fn sweep_range(node: &Arc<Node>, view: &Arc<View>, on_live_cells: &mut Dur
     loop {
         let (searched, started) = (view.clone(), Instant::now());
         let find = move |node: &Node| {
-            searched.vouch_for(searched.table.find_expired(searched.range(), resume, node.now(&searched)))
+            let found = searched
+                .live
+                .pin
+                .unless_set(|| searched.table.find_expired(searched.range(), resume, node.now(&searched)));
+            searched.vouch_for(
+                found.unwrap_or_else(|| Err(Error::unavailable("the region is in the middle of a long write"))),
+            )
         };
         let found = node.blocking(find).await?;
         *on_live_cells += started.elapsed().mul_f64(1.0 - found.dead_share);

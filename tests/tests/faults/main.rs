@@ -3,6 +3,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod apply;
 mod chaos;
 mod clocks;
 mod damage;
@@ -12,6 +13,7 @@ mod entries;
 mod expiry;
 mod leaders;
 mod logs;
+mod long_deletes;
 mod members;
 mod merges;
 mod names;

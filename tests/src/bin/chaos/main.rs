@@ -34,6 +34,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tls::Tls;
 
+/// For every other server. It stores some writes edit by edit, and some entries write by write, as it would huge ones.
+const SMALL_STEPS: &str = "small_steps=30%return;end_turn=30%return";
 /// Short enough that replicas are rebuilt, and sent snapshots, within a round.
 const TUNING: &str = "[master]\ndead_after = '6s'\n[regionserver]\nretained_log_entries = 100";
 /// Continues `[regionserver]`. A small reserve makes a small ballast file.
@@ -147,6 +149,9 @@ fn prepare(flags: &Flags) -> Result<Cluster> {
 async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -> Result<()> {
     let checker = Checker::build(cluster.folder()).await;
     cluster.install_shim().await;
+    for server in cluster.servers.iter().step_by(2) {
+        server.configure(|spec| drop(spec.env.insert("FAILPOINTS".into(), SMALL_STEPS.into())));
+    }
     cluster.start().await;
     rows::create_table(cluster).await?;
     if let Some(bug) = flags.bug {
