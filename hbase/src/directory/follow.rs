@@ -5,6 +5,7 @@
 
 use super::{Directory, Located, Served};
 use bytes::Bytes;
+use rangebase_client::internal::proto::listing::PAGE_REGIONS;
 use rangebase_client::internal::proto::{Code, LocateRequest, RegionLoad, Result, RouteChanges};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -16,7 +17,9 @@ const WATCH_WAIT: Duration = Duration::from_secs(60);
 /// Changes that come sooner after an answer travel together.
 const WATCH_PAUSE: Duration = Duration::from_millis(250);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-const ROUTES_PER_LOOKUP: usize = 16;
+/// With more of a table's names in doubt than this, look-ups grow to span the other gateways' regions between them.
+const FEW_NAMES: usize = 16;
+const ROUTES_PER_NAME: usize = 16;
 /// With a master that cannot be watched, names in use are checked this often, and others once in this many rounds.
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
 const IDLE_ROUNDS: u64 = 100;
@@ -60,18 +63,16 @@ impl Directory {
         loop {
             self.doubt_raised.notified().await;
             // The marks go first, so that a change during the look-up leaves a new one.
-            let mut doubted = Doubted::new();
+            let mut tables = BTreeMap::<String, Doubted>::new();
             for (name, served) in self.served.read().iter().filter(|(_, served)| served.in_doubt.swap(false, Relaxed)) {
-                let place = (served.table.name().to_owned(), served.range.start.clone(), name.clone());
-                doubted.insert(place, served.clone());
+                let doubted = tables.entry(served.table.name().to_owned()).or_default();
+                doubted.insert((served.range.start.clone(), name.clone()), served.clone());
             }
             let mut has_failed = false;
-            while let Some(((table, start, _), _)) = doubted.first_key_value() {
-                let (table, start) = (table.clone(), start.clone());
-                if self.settle_from(&table, start, &mut doubted).await.is_err() {
+            for (table, mut doubted) in tables {
+                if self.settle_table(&table, &mut doubted).await.is_err() {
                     // Other tables may fare better: this one may be in the making.
-                    let unsettled = doubted.extract_if(.., |(other, ..), _| *other == table);
-                    unsettled.for_each(|(_, served)| served.in_doubt.store(true, Relaxed));
+                    doubted.values().for_each(|served| served.in_doubt.store(true, Relaxed));
                     has_failed = true;
                 }
             }
@@ -82,9 +83,17 @@ impl Directory {
         }
     }
 
+    async fn settle_table(&self, table: &str, doubted: &mut Doubted) -> Result<()> {
+        let routes = if doubted.len() <= FEW_NAMES { doubted.len() } else { doubted.len() * ROUTES_PER_NAME };
+        let limit = routes.min(PAGE_REGIONS as usize) as u32;
+        while let Some(start) = doubted.keys().next().map(|(start, _)| start.clone()) {
+            self.settle_from(table, start, limit, doubted).await?;
+        }
+        Ok(())
+    }
+
     /// Settles the first of the names, which is at `start`, and those that the same look-up covers.
-    async fn settle_from(&self, table: &str, start: Bytes, doubted: &mut Doubted) -> Result<()> {
-        let limit = doubted.len().min(ROUTES_PER_LOOKUP) as u32;
+    async fn settle_from(&self, table: &str, start: Bytes, limit: u32, doubted: &mut Doubted) -> Result<()> {
         let question = LocateRequest { table: table.to_owned(), key: start.clone(), before: false, limit };
         let answer = match self.admin.locate(question).await {
             Err(error) if error.code() == Code::TableNotFound => Default::default(),
@@ -98,10 +107,8 @@ impl Directory {
         let here =
             regions.iter().filter(|region| schema.hash.is_none() && self.host_of(&region.route) == self.own_address);
         let current: HashSet<&Bytes> = here.map(|region| &region.name.name).collect();
-        while let Some(first) =
-            doubted.first_entry().filter(|first| first.key().0 == table && is_covered(&first.key().1))
-        {
-            let ((.., name), _) = first.remove_entry();
+        while let Some(first) = doubted.first_entry().filter(|first| is_covered(&first.key().0)) {
+            let ((_, name), _) = first.remove_entry();
             if !current.contains(&name) {
                 self.served.write().remove(&name);
             }
@@ -110,8 +117,8 @@ impl Directory {
     }
 }
 
-/// By table, start and name.
-type Doubted = BTreeMap<(String, Bytes, Bytes), Arc<Served>>;
+/// A table's names, by start and name.
+type Doubted = BTreeMap<(Bytes, Bytes), Arc<Served>>;
 
 fn is_affected(served: &Served, changes: &RouteChanges) -> bool {
     let mut ranges = changes.ranges.iter().filter(|changed| changed.table_id == served.table_id);

@@ -9,7 +9,7 @@ use rangebase_proto::{
     ListRegionsRequest, Position, Region, RegionList, RegionStatus, Result, RouteChanges, Version, WatchRequest,
 };
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
@@ -20,12 +20,14 @@ const LONGEST_WATCH: Duration = Duration::from_secs(60);
 
 pub async fn list_regions(term: Arc<Term>, request: ListRegionsRequest) -> Result<RegionList> {
     let ListRegionsRequest { table, start, limit } = request;
+    with_open_table(&term, &table, |_, _| ()).await?;
+    let deadline = Instant::now() + REPORT_WAIT;
     if limit > 0 {
-        return Ok(RegionList { regions: page(&term, &table, &start, limit.min(PAGE_REGIONS)).await? });
+        return Ok(RegionList { regions: page(&term, &table, &start, limit.min(PAGE_REGIONS), deadline).await? });
     }
     let mut listing = Listing::default();
     while let Some(next) = listing.next_start() {
-        listing.add(page(&term, &table, &next, PAGE_REGIONS).await?)?;
+        listing.add(page(&term, &table, &next, PAGE_REGIONS, deadline).await?)?;
         yield_now().await;
     }
     let mut regions = listing.into_regions();
@@ -34,15 +36,15 @@ pub async fn list_regions(term: Arc<Term>, request: ListRegionsRequest) -> Resul
 }
 
 /// It waits for the reports of a handover, or those to a new master, so that neither shows as a lack of leaders.
-async fn page(term: &Term, name: &str, start: &[u8], limit: u32) -> Result<Vec<RegionStatus>> {
-    with_open_table(term, name, |_, _| ()).await?;
+async fn page(term: &Term, name: &str, start: &[u8], limit: u32, deadline: Instant) -> Result<Vec<RegionStatus>> {
     let is_at_rest = |scene: &Scene| {
         let table = scene.catalog.table_named(name).into_iter();
         let mut regions = table.flat_map(|table| table.regions_from(Position::At(start))).take(limit as usize);
         scene.is_informed() && !regions.any(|region| scene.is_changing_hands(region))
     };
     let look = |scene: &Scene| read_page(scene, name, start, limit);
-    let found = term.expect(REPORT_WAIT, |scene| is_at_rest(scene).then(|| look(scene))).await;
+    let patience = deadline.saturating_duration_since(Instant::now());
+    let found = term.expect(patience, |scene| is_at_rest(scene).then(|| look(scene))).await;
     let regions = found.unwrap_or_else(|| term.look(|scene| look(scene)))?;
     metrics::counter!("rangebase_master_listed_regions_total").increment(regions.len() as u64);
     Ok(regions)

@@ -6,6 +6,7 @@
 use super::Catalog;
 use crate::wire::server_record::Mode;
 use crate::wire::{ForgetRegions, GoneRegions, ServerRecord};
+use rangebase_proto::level;
 use std::collections::{BTreeSet, HashSet};
 
 impl Catalog {
@@ -35,15 +36,22 @@ impl Catalog {
         if self.present_servers().any(|server| !cleared.contains(&server.id)) {
             return;
         }
-        for record in self.servers.values_mut().filter(|record| may_return(record) && record.absent_since_id == 0) {
-            record.absent_since_id = self.last_id;
-        }
         let (first, split_off) = (self.first_forgettable_id(), self.ids_in_answers());
         for GoneRegions { table_id, region_ids } in command.tables {
             let Some(table) = self.tables.get_mut(&table_id) else { continue };
             for id in region_ids.iter().filter(|id| **id >= first && !split_off.contains(id)) {
                 table.gone_regions.remove(id);
             }
+        }
+    }
+
+    /// Notes since when the newly displaced servers are absent. Level 1 cannot store that, so its end makes up for it.
+    pub(super) fn stamp_absences(&mut self) {
+        if self.level() < level::INCREMENTAL_MASTER {
+            return;
+        }
+        for record in self.servers.values_mut().filter(|record| may_return(record) && record.absent_since_id == 0) {
+            record.absent_since_id = self.last_id;
         }
     }
 

@@ -143,7 +143,10 @@ impl Catalog {
                 answer.id = change.server_id;
             }
             Kind::PauseBalancer(paused) => self.balancer_paused = paused,
-            Kind::RaiseLevel(level) => self.level = self.level.max(level),
+            Kind::RaiseLevel(level) => {
+                self.level = self.level.max(level);
+                self.stamp_absences();
+            }
             Kind::Founded(_) => self.founded = true,
             Kind::RemoveMaster(id) => {
                 self.removed_masters.insert(id);
@@ -204,6 +207,13 @@ impl Document for Catalog {
         };
         stored.tables.into_iter().for_each(|table| catalog.insert_table(Table::from_stored(table)));
         Ok(catalog)
+    }
+
+    /// A recovery makes up for these three: the servers report their regions again, ids skip `RECOVERY_GAP`, and gone
+    /// regions are forgotten anew.
+    fn is_urgent(command: &[u8]) -> bool {
+        let kind = Command::decode(command).ok().and_then(|command| command.kind);
+        !matches!(kind, Some(Kind::RecordRegions(_) | Kind::ReserveIds(_) | Kind::ForgetRegions(_)))
     }
 
     fn level(&self) -> u32 {

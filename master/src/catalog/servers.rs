@@ -82,6 +82,7 @@ impl Catalog {
         same_address.for_each(|other| other.displaced = true);
         let record = self.servers.entry(server.id).or_default();
         (record.server, record.displaced, record.absent_since_id) = (Some(server), false, 0);
+        self.stamp_absences();
         self.note_servers_changed();
     }
 

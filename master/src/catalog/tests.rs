@@ -36,6 +36,12 @@ fn record(catalog: &mut Catalog, regions: &[Region]) {
     send(catalog, 0, Kind::RecordRegions(Regions { regions: regions.to_vec() })).unwrap();
 }
 
+/// Each server displaces the one before.
+fn register(catalog: &mut Catalog) -> u64 {
+    let server = Some(Server { address: "a:1".into(), ..Default::default() });
+    send(catalog, 0, Kind::Register(Register { server, replaces: 0 })).unwrap().id
+}
+
 /// Each region's id and epoch, in key order.
 fn map(catalog: &Catalog) -> Vec<(u64, u64)> {
     catalog.table(TABLE).unwrap().regions().map(|region| (region.id, region.epoch)).collect()
@@ -118,10 +124,7 @@ fn only_a_recorded_fact_makes_a_replica_garbage() {
 #[test]
 fn gone_regions_are_forgotten_unless_a_server_or_a_repeated_split_may_need_them() {
     let mut catalog = with_table();
-    let register = |catalog: &mut Catalog| {
-        let server = Some(Server { address: "a:1".into(), ..Default::default() });
-        send(catalog, 0, Kind::Register(Register { server, replaces: 0 })).unwrap().id
-    };
+    send(&mut catalog, 0, Kind::RaiseLevel(level::INCREMENTAL_MASTER)).unwrap();
     let mut epoch = 1;
     let mut split_and_merge = |catalog: &mut Catalog, request_id| {
         let id = send(catalog, request_id, Kind::ReserveIds(1)).unwrap().id;
@@ -142,11 +145,42 @@ fn gone_regions_are_forgotten_unless_a_server_or_a_repeated_split_may_need_them(
 
     let before_displacement = split_and_merge(&mut catalog, 0);
     let second = register(&mut catalog);
-    assert_eq!(forget(&mut catalog, &[second]), [by_operator, before_displacement]);
     split_and_merge(&mut catalog, 0);
     assert_eq!(forget(&mut catalog, &[second]), [by_operator, before_displacement]);
     assert!(catalog.forgettable_regions(100).is_empty());
     assert_eq!(encode_command(0, Kind::ForgetRegions(ForgetRegions::default())), &b"\x08\x02\xba\x01\0"[..]);
+}
+
+#[test]
+fn an_absence_is_stamped_once_and_not_before_level_two() {
+    let mut catalog = Catalog::default();
+    let stamps = |catalog: &Catalog| Vec::from_iter(catalog.servers().map(|record| record.absent_since_id));
+    let (first, second) = (register(&mut catalog), register(&mut catalog));
+    assert_eq!(stamps(&catalog), [0, 0]);
+    send(&mut catalog, 0, Kind::RaiseLevel(level::INCREMENTAL_MASTER)).unwrap();
+    assert_eq!(stamps(&catalog), [second, 0]);
+    let third = register(&mut catalog);
+    assert_eq!(stamps(&catalog), [second, third, 0]);
+
+    let returned = catalog.server(first).unwrap().server().clone();
+    send(&mut catalog, 0, Kind::UpdateServer(returned)).unwrap();
+    assert_eq!(stamps(&catalog), [0, third, third]);
+}
+
+#[test]
+fn only_what_a_recovery_makes_up_for_may_wait_to_be_saved() {
+    let is_urgent = |kind| Catalog::is_urgent(&encode_command(0, kind));
+    let routine =
+        [Kind::RecordRegions(Regions::default()), Kind::ReserveIds(1), Kind::ForgetRegions(ForgetRegions::default())];
+    assert_eq!(routine.map(is_urgent), [false; 3]);
+    let urgent = [new_table("t"), Kind::DropTable("t".into()), Kind::Recovered(Default::default())];
+    assert_eq!(urgent.map(is_urgent), [true; 3]);
+
+    let mut catalog = with_table();
+    let mut recovered = Catalog::load(catalog.save()).unwrap();
+    let lost = send(&mut catalog, 0, Kind::ReserveIds(1000)).unwrap().id;
+    send(&mut recovered, 0, Kind::Recovered(Default::default())).unwrap();
+    assert!(send(&mut recovered, 0, Kind::ReserveIds(1)).unwrap().id >= lost + 1000);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use crate::Config;
 use crate::masters::Masters;
 use rangebase_proto::admin_client::AdminClient;
 use rangebase_proto::limits::MESSAGE_BYTES;
+use rangebase_proto::listing::{Listing, PAGE_REGIONS};
 use rangebase_proto::{Empty, Error, ListRegionsRequest, Region, Result, TableSchema};
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,10 +37,14 @@ async fn try_fetch(masters: &mut Masters, cluster_id: u64) -> Result<Option<Regi
     let Some(list) = listed else { return Ok(None) };
     let mut map = RegionMap::new();
     for schema in list.tables {
-        let request = ListRegionsRequest { table: schema.name.clone(), ..ListRegionsRequest::default() };
-        let listed = masters.call_on(async |link| admin(link).list_regions(request).await).await?;
-        let Some(list) = listed else { return Ok(None) };
-        map.push((schema, list.regions.into_iter().filter_map(|status| status.route?.region).collect()));
+        let mut listing = Listing::default();
+        while let Some(start) = listing.next_start() {
+            let request = ListRegionsRequest { table: schema.name.clone(), start, limit: PAGE_REGIONS };
+            let listed = masters.call_on(async |link| admin(link).list_regions(request).await).await?;
+            let Some(page) = listed else { return Ok(None) };
+            listing.add(page.regions)?;
+        }
+        map.push((schema, listing.into_regions().into_iter().filter_map(|status| status.route?.region).collect()));
     }
     Ok(Some(map))
 }

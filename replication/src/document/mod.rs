@@ -28,6 +28,10 @@ pub trait Document: Default + Send + Sync + 'static {
     fn apply(&mut self, command: Bytes) -> Result<Bytes>;
     fn save(&self) -> Bytes;
     fn load(state: Bytes) -> Result<Self>;
+    /// Whether a save should soon follow the command, however large the document is, in case the log is damaged.
+    fn is_urgent(_command: &[u8]) -> bool {
+        true
+    }
     /// The feature level that it records. This node stores a higher one before the document shows it.
     fn level(&self) -> u32 {
         rangebase_proto::level::FIRST

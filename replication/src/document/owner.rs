@@ -296,6 +296,9 @@ impl<D: Document> Owner<D> {
                 self.publish();
             }
         } else if !entry.payload.is_empty() {
+            if D::is_urgent(&entry.payload) {
+                self.schedule.note_urgent();
+            }
             let mut document = self.document.write();
             answer = document.apply(entry.payload)?;
             self.level.raise(document.level())?;

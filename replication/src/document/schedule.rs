@@ -1,7 +1,8 @@
 //! When a document is worth saving. No I/O.
 //!
-//! A save writes the whole document. A small one is saved soon after any change, so that little depends on the log
-//! alone. A large one waits until the log has grown by a share of its size, which keeps the cost in step with the changes.
+//! A save writes the whole document. It comes soon after an urgent change, or any change to a small document, so that
+//! little depends on the log alone. Otherwise it waits until the log has grown by a share of the document's size, which
+//! keeps the cost in step with the changes.
 
 use std::time::{Duration, Instant};
 
@@ -19,20 +20,25 @@ pub(super) struct SaveSchedule {
     saved_bytes: u64,
     saved_at: Instant,
     logged_bytes: u64,
+    has_urgent: bool,
     paused_until: Instant,
 }
 
 impl SaveSchedule {
     pub fn new(now: Instant) -> Self {
-        Self { saved_bytes: 0, saved_at: now, logged_bytes: 0, paused_until: now }
+        Self { saved_bytes: 0, saved_at: now, logged_bytes: 0, has_urgent: false, paused_until: now }
     }
 
     pub fn note_entry(&mut self, payload_bytes: usize) {
         self.logged_bytes += payload_bytes as u64 + ENTRY_OVERHEAD_BYTES;
     }
 
+    pub fn note_urgent(&mut self) {
+        self.has_urgent = true;
+    }
+
     pub fn note_save(&mut self, bytes: usize, now: Instant) {
-        (self.saved_bytes, self.saved_at, self.logged_bytes) = (bytes as u64, now, 0);
+        (self.saved_bytes, self.saved_at, self.logged_bytes, self.has_urgent) = (bytes as u64, now, 0, false);
     }
 
     /// Follows an attempt that was due, whether it succeeded or not.
@@ -46,7 +52,7 @@ impl SaveSchedule {
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
-        let is_wanted = self.is_worthwhile() || now - self.saved_at >= LONGEST_WAIT;
+        let is_wanted = self.has_urgent || self.is_worthwhile() || now - self.saved_at >= LONGEST_WAIT;
         self.logged_bytes > 0 && now >= self.paused_until && is_wanted
     }
 }
@@ -66,5 +72,22 @@ mod tests {
         };
         assert_eq!([after(1000, 0), after(1000, 1)], [[false, false], [true, true]]);
         assert_eq!([after(16 << 20, 2047), after(16 << 20, 2048)], [[false, true], [true, true]]);
+    }
+
+    #[test]
+    fn an_urgent_change_to_a_large_document_waits_only_for_the_pause() {
+        let (now, took) = (Instant::now(), Duration::from_millis(50));
+        let rested = now + took * (1 + PAUSE_FACTOR);
+        let mut schedule = SaveSchedule::new(now);
+        schedule.note_save(16 << 20, now + took);
+        schedule.pause(now, now + took);
+        schedule.note_entry(10);
+        schedule.note_urgent();
+        schedule.note_entry(10);
+        assert_eq!([schedule.is_due(rested - took), schedule.is_due(rested)], [false, true]);
+
+        schedule.note_save(16 << 20, rested);
+        schedule.note_entry(10);
+        assert!(!schedule.is_due(rested));
     }
 }

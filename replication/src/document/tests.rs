@@ -118,6 +118,19 @@ impl Document for Ballast {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_large_document_is_saved_after_an_urgent_command() {
+    let dir = tempfile::tempdir().unwrap();
+    let node = open::<Ballast>(&dir, 1, Start::Found).await;
+    until(async || node.journal.status().borrow().leading.then_some(())).await;
+    let saved_bytes = || Some(peek::<Ballast>(&dir.path().join("1")).ok()??.1.0);
+    // Only the first finds the saved document small.
+    for mebibytes in 1..=2 {
+        _ = node.journal.propose("more".into()).await;
+        until(async || saved_bytes().filter(|bytes| *bytes == mebibytes << 20)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_document_larger_than_any_message_reaches_a_new_member() {
     let dir = tempfile::tempdir().unwrap();
     let (first, second) = (open::<Ballast>(&dir, 1, Start::Found).await, open::<Ballast>(&dir, 2, Start::Join).await);
