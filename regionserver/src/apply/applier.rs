@@ -37,7 +37,7 @@ pub struct Applier {
     /// Its turns take the slow lane until then.
     pub(super) slow_until: Option<Instant>,
     /// The last step of its unfinished mutation met damage.
-    pub(super) has_failed_step: bool,
+    pub has_failed_step: bool,
     /// How many of `entries` are applied. They stay until readers can see them, and then are answered.
     pub(super) done: usize,
     /// For the callers who wait, each with the place of its entry and of its write.

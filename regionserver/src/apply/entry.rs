@@ -50,12 +50,15 @@ impl Entry {
         Self { position, payload_bytes, body: Body::Command(command), is_own: true, replies, waiter }
     }
 
+    /// Whether it is known to change the region itself.
+    pub fn is_change(&self) -> bool {
+        self.command().is_some_and(|command| matches!(command.task, Some(Task::Change(_))))
+    }
+
     /// Frees its memory while it waits, unless its callers' requests hold that anyway.
     pub fn unload(&mut self) {
-        // The driver looks at these two.
-        let is_change = self.command().is_some_and(|command| matches!(command.task, Some(Task::Change(_))));
-        let is_unknown = matches!(self.body, Body::Unknown(_));
-        if !self.is_own && self.payload_bytes > SMALL_BYTES && !is_change && !is_unknown {
+        let is_for_driver = self.is_change() || matches!(self.body, Body::Unknown(_));
+        if !self.is_own && self.payload_bytes > SMALL_BYTES && !is_for_driver {
             self.body = Body::InLog;
         }
     }
@@ -63,7 +66,7 @@ impl Entry {
     /// An error is a failure of the log.
     pub(super) fn decode(&mut self, log: &LogReader, replica_id: u64) -> Result<()> {
         let payload = match &mut self.body {
-            Body::InLog => log.payload(replica_id, self.position.index)?,
+            Body::InLog => log.payload(replica_id, self.position)?,
             Body::Payload(payload) => std::mem::take(payload),
             Body::Command(_) | Body::Unknown(_) => return Ok(()),
         };

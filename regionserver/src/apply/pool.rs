@@ -244,7 +244,7 @@ impl Shared {
         limits: Limits,
     ) -> Result<Vec<rangebase_storage::ColdRow>> {
         // One that defers must meet each unreadable row by itself.
-        if applier.is_fetched || applier.defers_writes || !applier.machine.damage.deferred.is_empty() {
+        if applier.is_fetched || applier.defers() {
             return Ok(Vec::new());
         }
         let mut cold = applier.prefetch(batch, limits.batch_bytes / 2)?;

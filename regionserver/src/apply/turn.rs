@@ -2,7 +2,7 @@
 
 use super::Applier;
 use crate::node::Node;
-use crate::region::mutation_of;
+use crate::region::{REHEARSED_STEP_BYTES, mutation_of};
 use crate::wire::PartialEntry;
 use crate::wire::command::Task;
 use rangebase_proto::{Result, level};
@@ -46,13 +46,18 @@ impl Applier {
     pub(super) fn is_known_slow(&self, now: Instant) -> bool {
         self.machine.unfinished.is_some()
             || self.has_errands()
-            || self.defers_writes
+            || self.defers()
             || self.machine.receipts.may_walk_long()
             || self.slow_until.is_some_and(|until| now < until)
             || self.entries.iter().any(|entry| entry.payload_bytes > LARGE_ENTRY_BYTES)
     }
 
-    pub(super) fn keep_to_slow_lane(&mut self) {
+    /// Whether each write is rehearsed first. Those that are deferred already must not be overtaken.
+    pub(super) fn defers(&self) -> bool {
+        self.defers_writes || !self.machine.damage.deferred.is_empty()
+    }
+
+    fn keep_to_slow_lane(&mut self) {
         self.slow_until = Some(Instant::now() + SLOW_LANE_PERIOD);
     }
 
@@ -70,6 +75,9 @@ impl Applier {
     /// Applies entries until they or the limits run out. After an error, [`Self::take_back`] must follow.
     pub(super) fn fill(&mut self, store: &Store, batch: &mut Batch<'_>, limits: Limits) -> Result<()> {
         assert!(self.done == 0 && self.outcomes.is_empty(), "the turn before was settled");
+        if limits.may_step && self.defers() {
+            batch.allow_steps(REHEARSED_STEP_BYTES);
+        }
         let (started, bytes_before, mut writes) = (Instant::now(), batch.bytes(), 0);
         let is_over = |batch: &Batch<'_>| {
             batch.bytes() > limits.batch_bytes || started.elapsed() > TURN_TIME || failpoint("end_turn")
@@ -96,6 +104,7 @@ impl Applier {
         count: &mut u32,
         must_stop: impl Fn(&Batch<'_>) -> bool,
     ) -> Result<bool> {
+        let defers = self.defers();
         let (machine, entry) = (&mut self.machine, &self.entries[self.done]);
         let Some(command) = entry.command() else { return Ok(false) };
         let mut refusal = None;
@@ -108,8 +117,6 @@ impl Applier {
         let (first, work) = machine.writes_done(entry.position, command.time_ms);
         machine.advance_time(command.time_ms)?;
         batch.begin_entry(command.level().max(level::FIRST), work);
-        // Writes that are deferred already must not be overtaken.
-        let defers = self.defers_writes || !machine.damage.deferred.is_empty();
         for (place, write) in command.writes.iter().enumerate().skip(first) {
             let outcome =
                 if defers { machine.apply_or_defer(store, batch, write) } else { machine.apply_once(batch, write) }?;

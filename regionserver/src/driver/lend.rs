@@ -9,6 +9,8 @@ use std::time::Instant;
 
 /// A loan takes no further entry past this size, or this number.
 const LOAN_BYTES: usize = 512 << 10;
+/// The same while the loans of all regions are past their share of memory.
+const SMALL_LOAN_BYTES: usize = 4 << 10;
 const LOAN_ENTRIES: usize = 256;
 
 impl Driver {
@@ -60,7 +62,10 @@ impl Driver {
         let next = group.committed_after(applier.machine.progress.index).next();
         let mut has_turn = applier.machine.unfinished.is_some() || next.is_some();
         // A new leader must not wait to open its term, and a change writes no cell.
-        let is_free = next.is_some_and(|next| next.payload_bytes == 0) || applier.next_change().is_some();
+        let own_change = replica.proposed.front().map(|proposed| &proposed.entry).filter(|entry| entry.is_change());
+        let is_free = next.is_some_and(|next| {
+            next.payload_bytes == 0 || own_change.is_some_and(|own| own.position == next.position())
+        }) || applier.next_change().is_some();
         if has_turn && (is_held || !(is_free || self.throttle.allows(replica.summary.table_id()))) {
             (has_turn, replica.is_woken) = (false, true);
             self.postponed.push(id);
@@ -82,14 +87,17 @@ impl Driver {
         let applier = replica.applier.take_if(|_| has_turn || has_errands)?;
         replica.lent_bytes = applier.entries.iter().map(|entry| entry.payload_bytes).sum();
         self.lent_bytes += replica.lent_bytes;
+        // An advance, or all of a table's regions would begin their turns on the same credit.
+        self.throttle.spend(replica.summary.table_id(), replica.lent_bytes as f64);
         Some(applier)
     }
 
     pub(super) fn end_turn(&mut self, mut applier: Box<Applier>) {
         let (id, report) = (applier.machine.id(), std::mem::take(&mut applier.report));
         let replica = self.replicas.get_mut(&id).expect("a replica stays while its applier is lent");
-        self.lent_bytes -= std::mem::take(&mut replica.lent_bytes);
-        self.throttle.spend(replica.summary.table_id(), report.batch_bytes);
+        let advance = std::mem::take(&mut replica.lent_bytes);
+        self.lent_bytes -= advance;
+        self.throttle.spend(replica.summary.table_id(), report.batch_bytes as f64 - advance as f64);
         replica.own_entries_lent = applier.entries.iter().filter(|entry| entry.is_own).count();
         replica.summary.receipt_bytes = applier.machine.receipts.bytes();
         // Readers see none of what went into the store with an unfinished mutation.
@@ -97,7 +105,8 @@ impl Driver {
             replica.summary.progress = applier.machine.progress;
             self.host.applied(id, replica.summary.progress.index);
         }
-        let has_deferred = applier.defers_writes;
+        // After a failed step the next turn defers the rest.
+        let has_deferred = applier.defers_writes && !applier.has_failed_step;
         replica.applier = Some(applier);
         replica.accept_screened(report.screened);
         replica.note_queue(&mut self.to_propose);
@@ -151,13 +160,13 @@ impl Driver {
 }
 
 impl Replica {
-    /// Without room, large entries go without their payloads, and are read from the log in their turn.
+    /// Without room it takes few, and a large one goes without its payload, which is read from the log in its turn.
     fn take_entries(&mut self, group: &Group, has_room: bool) {
         let applier = self.applier.as_mut().expect("the applier is here");
         let mut bytes = 0;
         for committed in group.committed_after(applier.machine.progress.index).take(LOAN_ENTRIES) {
             bytes += committed.payload_bytes;
-            if bytes > LOAN_BYTES && !applier.entries.is_empty() {
+            if bytes > (if has_room { LOAN_BYTES } else { SMALL_LOAN_BYTES }) && !applier.entries.is_empty() {
                 break;
             }
             let own = self.proposed.pop_front_if(|proposed| proposed.entry.position.index <= committed.index);

@@ -100,7 +100,7 @@ impl Driver {
                 match command {
                     Command::Writes(submissions) => submissions.into_iter().for_each(|write| self.enqueue(write)),
                     Command::Applied(appliers) => appliers.into_iter().for_each(|applier| self.end_turn(applier)),
-                    Command::WriteLimits(limits) => self.throttle.set_limits(&limits, Instant::now()),
+                    Command::WriteLimits(limits) => self.throttle.set_limits(&limits),
                     Command::Run(action) => self.questions.push(Question::plain(action)),
                     Command::Ask(question) => self.questions.push(question),
                     Command::Stored(then) => self.end_storing(then)?,
@@ -179,7 +179,8 @@ impl Driver {
             self.wake(id);
         }
         self.throttle.refill(now);
-        self.to_lend.append(&mut self.postponed);
+        // Those that have waited longest get the new credit.
+        self.to_lend.splice(..0, self.postponed.drain(..));
         if period.is_some() {
             self.publish_gauges();
         }

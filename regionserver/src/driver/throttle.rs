@@ -16,7 +16,7 @@ pub(super) struct Throttle {
 
 struct Bucket {
     bytes_per_sec: f64,
-    /// A turn may begin while this is positive, and is paid for at its end.
+    /// A turn may begin while this is positive.
     credit: f64,
 }
 
@@ -25,8 +25,7 @@ impl Throttle {
         Self { tables: BTreeMap::new(), refilled_at: now }
     }
 
-    pub(super) fn set_limits(&mut self, limits: &BTreeMap<u64, u64>, now: Instant) {
-        self.refill(now);
+    pub(super) fn set_limits(&mut self, limits: &BTreeMap<u64, u64>) {
         self.tables.retain(|table_id, _| limits.contains_key(table_id));
         for (&table_id, &limit) in limits {
             let bytes_per_sec = limit as f64;
@@ -47,8 +46,8 @@ impl Throttle {
         self.tables.get(&table_id).is_none_or(|bucket| bucket.credit > 0.0)
     }
 
-    pub(super) fn spend(&mut self, table_id: u64, bytes: usize) {
-        self.tables.entry(table_id).and_modify(|bucket| bucket.credit -= bytes as f64);
+    pub(super) fn spend(&mut self, table_id: u64, bytes: f64) {
+        self.tables.entry(table_id).and_modify(|bucket| bucket.credit -= bytes);
     }
 
     pub(super) fn limited_tables(&self) -> usize {
@@ -64,14 +63,14 @@ mod tests {
     fn only_a_limited_table_waits_and_for_as_long_as_it_has_overdrawn() {
         let start = Instant::now();
         let mut throttle = Throttle::new(start);
-        throttle.set_limits(&[(1, 1000), (2, 0)].into(), start);
+        throttle.set_limits(&[(1, 1000), (2, 0)].into());
         assert_eq!([1, 2, 3].map(|table| throttle.allows(table)), [true, false, true]);
-        throttle.spend(1, 1200);
+        throttle.spend(1, 1200.0);
         throttle.refill(start + Duration::from_millis(900));
         assert!(!throttle.allows(1));
         throttle.refill(start + Duration::from_millis(1100));
         assert!(throttle.allows(1) && !throttle.allows(2));
-        throttle.set_limits(&BTreeMap::new(), start + Duration::from_secs(2));
+        throttle.set_limits(&BTreeMap::new());
         assert!(throttle.allows(2));
     }
 }

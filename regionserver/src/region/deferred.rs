@@ -15,6 +15,8 @@ use rangebase_storage::{Batch, Store};
 
 /// How much of a mutation is rehearsed, and how much a step of a deferred one takes.
 const STEP_BYTES: usize = 4 << 20;
+/// A first step of this size reads nothing that its rehearsal has not.
+pub const REHEARSED_STEP_BYTES: usize = STEP_BYTES / 4;
 
 impl Machine {
     /// The placement keys of the rows with a deferred write.

@@ -9,7 +9,7 @@ mod steps;
 mod summary;
 mod writes;
 
-pub use deferred::waits_for_a_write;
+pub use deferred::{REHEARSED_STEP_BYTES, waits_for_a_write};
 pub use receipts::{ReceiptCharge, ReceiptMemory, Receipts};
 pub use records::{ANY_REGION, Record, damaged};
 pub use summary::Summary;

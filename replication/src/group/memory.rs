@@ -44,7 +44,8 @@ impl Group {
     pub(crate) fn spill(&mut self, all: bool, also_unapplied: bool) {
         let (applied, log) = (self.applied(), &self.node.raft.raft_log);
         let old = std::mem::replace(&mut self.last_at_spill, log.last_index());
-        let written = if also_unapplied { log.persisted } else { applied };
+        // Until that sync, a successor takes its predecessor's unwritten entries for written.
+        let written = if also_unapplied && !self.awaits_vote_sync() { log.persisted } else { applied };
         self.node.mut_store().spill(if all { written } else { written.min(old) }, applied);
     }
 

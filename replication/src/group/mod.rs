@@ -271,6 +271,8 @@ impl Group {
 
     /// Deletes entries up to `durable` that every replica holds, and more if the log is past its limits.
     pub(crate) fn cut_log(&mut self, durable: u64, retained_entries: u64, now: Instant, batch: &mut LogBatch) {
+        // `raft` reads all that it does not know to be applied.
+        let durable = durable.min(self.applied());
         let floor = if self.leads() { self.least_matched() } else { self.log_floor };
         let log = self.node.store();
         let mut cut = floor.max(durable.saturating_sub(retained_entries));

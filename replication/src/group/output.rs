@@ -83,7 +83,7 @@ impl Group {
             self.unwritten.push_back(Unwritten { batch_number, ready_number, holds_vote, messages: Vec::new() });
             output.writers.push(self.id);
         }
-        if self.unwritten.iter().any(|unwritten| unwritten.holds_vote) {
+        if self.awaits_vote_sync() {
             held.append(&mut prompt);
         }
         match self.unwritten.back_mut() {
@@ -102,6 +102,10 @@ impl Group {
             output.notices.push(Notice::Committed { group: self.id, replica: self.replica(), entries });
         }
         self.note_read_answers(answers);
+    }
+
+    pub(super) fn awaits_vote_sync(&self) -> bool {
+        self.unwritten.iter().any(|unwritten| unwritten.holds_vote)
     }
 
     /// A successor knows a term and vote that may not be written yet.

@@ -1,6 +1,7 @@
 //! Reads of the log that its host leaves to other threads.
 
 use super::{LogStore, ReplicaLog, corrupt};
+use crate::LogPosition;
 use crate::wire::LogEntry;
 use bytes::Bytes;
 use rangebase_proto::Result;
@@ -24,8 +25,10 @@ impl LogReader {
     }
 
     /// Of a committed entry that is not yet applied.
-    pub fn payload(&self, replica: u64, index: u64) -> Result<Bytes> {
-        Ok(self.entries(replica, index..index + 1, 0)?.swap_remove(0).payload)
+    pub fn payload(&self, replica: u64, LogPosition { index, term }: LogPosition) -> Result<Bytes> {
+        let entry = self.entries(replica, index..index + 1, 0)?.swap_remove(0);
+        assert_eq!(entry.term, term, "only an entry that is written is spilled");
+        Ok(entry.payload)
     }
 
     /// The first of these entries, and those after it that fit in `most_bytes`.

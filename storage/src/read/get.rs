@@ -1,5 +1,6 @@
 //! Reads of one row.
 
+use super::row::Bookmark;
 use super::{Allowance, Meter, Pace, Plan, RowReader, Want};
 use crate::cursor::{PackedCells, WideCells};
 use crate::engine::View;
@@ -106,9 +107,13 @@ fn read_wide<'a>(
     cells: impl Fn() -> WideCells<'a>,
     mut packed: Option<&mut Vec<u8>>,
 ) -> Result<()> {
-    let mut from = None;
+    let (mut from, mut piece_bytes) = (None::<Bookmark>, PIECE_BYTES);
+    let can_leap = reader.plan.families[index].family.policy.judges_singly(0);
     loop {
-        let piece_end = if packed.is_some() { reader.bytes + PIECE_BYTES } else { usize::MAX };
+        // Without leaps each piece walks its column from the start. Doubling keeps that linear.
+        let walks_again = !can_leap && from.as_ref().is_some_and(Bookmark::is_inside_column);
+        piece_bytes = if walks_again { 2 * piece_bytes } else { PIECE_BYTES };
+        let piece_end = if packed.is_some() { reader.bytes + piece_bytes } else { usize::MAX };
         reader.byte_limit = piece_end.min(limits::GET_RESULT_BYTES);
         from = reader.read_family(index, row, &mut cells(), from)?;
         if from.is_none() {

@@ -10,6 +10,8 @@ use std::cell::Cell;
 pub const STEPS_PER_UNIT: u64 = 300;
 /// With a filter of one part, a small cell comes to one unit.
 const CELL_STEPS: u64 = 280;
+/// Bytes count in whole pieces of this size, as at the first feature level, so that what passed there still does.
+const SMALL_CELL_BYTES: usize = 256;
 /// The caller is asked this often whether it still waits.
 const POLL_STEPS: u64 = 1_000_000;
 
@@ -94,7 +96,7 @@ impl<'a> Meter<'a> {
     /// For coming to a cell or a row with so many bytes.
     #[inline]
     pub fn look_at(&self, bytes: usize) -> bool {
-        self.add(CELL_STEPS + bytes as u64, Cause::Cells);
+        self.add(CELL_STEPS + (bytes - bytes % SMALL_CELL_BYTES) as u64, Cause::Cells);
         self.burst_began.set(self.spent.get());
         self.may_go_on()
     }

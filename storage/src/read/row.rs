@@ -35,6 +35,12 @@ pub struct Bookmark {
     passed: u64,
 }
 
+impl Bookmark {
+    pub fn is_inside_column(&self) -> bool {
+        self.timestamp != i64::MAX
+    }
+}
+
 pub struct RowReader<'a> {
     pub plan: &'a Plan<'a>,
     pub filter: Option<Matcher<'a>>,

@@ -30,8 +30,8 @@ pub fn decide(batch: &mut Batch<'_>, task: &Task<'_>, put_time: i64, budget: &mu
         let (positions, first) = (&positions[..=last], &plan.edits[positions[0]]);
         let family = task.table.family(&first.family)?;
         let only_reads = last == 0 && plan.covered(family, 0..positions[0]).is_empty();
-        if work::keeps_long_histories(family) && (!only_reads || first.time_range.is_some()) {
-            trial.work += work::WALK;
+        if !only_reads || first.time_range.is_some() {
+            trial.work += work::of_search(family);
         }
         let row = batch.row(family, &task.key, task.now)?;
         let run = |column: &mut Editor<'_>| trial.run(column, plan, positions, put_time);

@@ -75,7 +75,7 @@ pub fn first(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
     }
     let mut put_time = now;
     if let Some(test) = &mutation.condition {
-        batch.work += work::of_time_range(table, test);
+        batch.work += work::of_condition(table, test);
         match condition::check(batch, table, test, &mutation.row, &task.key, now)? {
             condition::Outcome::Refused(error) => return unchanged(Err(error)),
             condition::Outcome::Fails => {

@@ -6,7 +6,7 @@
 use super::edit::{extends, spans_columns};
 use crate::Table;
 use crate::table::Family;
-use rangebase_proto::{Code, Condition, Edit, Error, Mutation};
+use rangebase_proto::{Code, Condition, Edit, Error, Mutation, condition};
 
 /// Once an entry has done this much, its further mutations run only if they are cheap whatever the row holds.
 const ALLOWANCE: u64 = 1 << 20;
@@ -29,10 +29,24 @@ pub fn of_history(versions: u64) -> u64 {
     if versions > SHORT_HISTORY { versions } else { 0 }
 }
 
-/// A time range may make a condition pass over a long history.
-pub fn of_time_range(table: &Table, condition: &Condition) -> u64 {
-    let is_long = || table.families().iter().any(|family| keeps_long_histories(family));
-    if condition.time_range.is_some() && is_long() { WALK } else { 0 }
+/// For looking up a time range in one column. Where a version's life may depend on the newer ones, all are read.
+pub fn of_search(family: &Family) -> u64 {
+    match (keeps_long_histories(family), family.policy.judges_singly(0)) {
+        (false, _) => 0,
+        (true, true) => WALK,
+        (true, false) => u64::from(family.policy.rule.max_versions).clamp(WALK, ALLOWANCE / 16),
+    }
+}
+
+/// For what a condition may pass over and its meter does not count.
+pub fn of_condition(table: &Table, condition: &Condition) -> u64 {
+    match &condition.kind {
+        Some(condition::Kind::Column(check)) if condition.time_range.is_some() => {
+            table.family(&check.family).map_or(0, |family| of_search(family))
+        }
+        Some(condition::Kind::Filter(_)) => WALK,
+        _ => 0,
+    }
 }
 
 pub fn keeps_long_histories(family: &Family) -> bool {

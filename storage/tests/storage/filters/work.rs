@@ -64,7 +64,7 @@ fn a_condition_with_an_explosive_expression_is_refused() {
     for condition in [on_filter(F::Value(regex(EXPLOSIVE))), on_column(regex(EXPLOSIVE))] {
         let (verdict, work) = judge(&replica, level::BOUNDED_APPLY, condition, 1);
         assert_overdrawn(verdict, "matching a regular expression; the limit is 1000000");
-        assert!((1_000_000..1_000_100).contains(&work), "{work}");
+        assert!((1_000_000..1_001_100).contains(&work), "{work}");
     }
 }
 
@@ -120,7 +120,7 @@ fn the_costs_of_conditions_are_pinned_whatever_the_row_form_the_caches_and_the_d
             verdict.map(|_| work).unwrap()
         }));
     }
-    assert_eq!(costs, [[543, 19_868, 74, 62, 28, 46]; 4]);
+    assert_eq!(costs, [[1538, 20_863, 74, 1056, 1028, 1040]; 4]);
 }
 
 #[test]
