@@ -12,7 +12,7 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use rangebase_proto::net::{Hangup, Rights};
+use rangebase_proto::net::Rights;
 use rangebase_proto::{Code, Error, FILE_DESCRIPTOR_SET, admin_server, data_server};
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,8 +79,9 @@ async fn report_health(reporter: &HealthReporter, services: &[&str], ready: bool
 async fn guard(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Response {
     match admit(&access, &request).and_then(|rights| keep_connection(&request).map(|()| rights)) {
         Ok(rights) => {
-            let caller = Caller::of(&request).clone();
-            request.extensions_mut().insert(Hangup(Arc::new(move || caller.hang_up())));
+            if let Some(slot) = Caller::of(&request).slot.upgrade() {
+                request.extensions_mut().insert(slot.hangup());
+            }
             request.extensions_mut().insert(rights);
             next.run(request).await
         }

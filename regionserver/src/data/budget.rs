@@ -2,11 +2,15 @@
 //!
 //! It has three pools, so that no amount of large requests and results keeps a small one waiting.
 
+use super::share::Portion;
 use rangebase_proto::{Code, Error, limits};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::task::{Context, Poll};
 use std::time::Duration;
 use tokio::sync::{Mutex, Notify};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 /// A request or a result up to this size is handled first, and charged only if it then has to wait.
@@ -44,6 +48,24 @@ pub struct Charge {
     budget: Arc<Budget>,
     pool: Pool,
     bytes: usize,
+    portion: Option<Portion>,
+}
+
+/// A wait for room that goes on whether or not it is polled, and ends when it is dropped.
+pub struct Claim(JoinHandle<Option<Charge>>);
+
+impl Future for Claim {
+    type Output = Option<Charge>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Charge>> {
+        Pin::new(&mut self.0).poll(context).map(|ended| ended.ok().flatten())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
 }
 
 impl Budget {
@@ -97,7 +119,7 @@ impl Budget {
     }
 
     fn take_if(self: &Arc<Self>, pool: Pool, bytes: usize, admits: impl Fn(usize) -> bool) -> Option<Charge> {
-        self.add_if(pool, bytes, admits).then(|| Charge { budget: self.clone(), pool, bytes })
+        self.add_if(pool, bytes, admits).then(|| Charge { budget: self.clone(), pool, bytes, portion: None })
     }
 
     /// Whether `bytes` may join `others` in the small pool.
@@ -125,7 +147,13 @@ impl Budget {
     }
 
     /// Waits for room, but no longer than `patience`. `held` is the caller's [`Charge::large_bytes`].
-    pub async fn charge(self: Arc<Self>, bytes: usize, held: usize, patience: Duration) -> Option<Charge> {
+    ///
+    /// It is a task, as the first in line keeps all others waiting for as long as it is not polled.
+    pub fn claim(self: &Arc<Self>, bytes: usize, held: usize, patience: Duration) -> Claim {
+        Claim(tokio::spawn(self.clone().charge(bytes, held, patience)))
+    }
+
+    async fn charge(self: Arc<Self>, bytes: usize, held: usize, patience: Duration) -> Option<Charge> {
         if let Some(charge) = self.try_charge(bytes) {
             return Some(charge);
         }
@@ -162,13 +190,19 @@ impl Budget {
     /// For what is on its way out, and too small to refuse.
     pub fn outgoing(self: &Arc<Self>, bytes: usize) -> Charge {
         self.used[Pool::Outgoing as usize].fetch_add(bytes, SeqCst);
-        Charge { budget: self.clone(), pool: Pool::Outgoing, bytes }
+        Charge { budget: self.clone(), pool: Pool::Outgoing, bytes, portion: None }
     }
 
-    /// For the result of a write.
-    pub fn overdraw(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
-        let ceiling = self.size(Pool::Large) + OVERDRAFT_BYTES;
-        self.try_charge(bytes).or_else(|| self.take_if(Pool::Large, bytes, |used| used + bytes <= ceiling))
+    /// For the result of a write. `held` is its request's [`Charge::large_bytes`], which are about to come free.
+    pub fn overdraw(self: &Arc<Self>, bytes: usize, held: usize) -> Option<Charge> {
+        let ceiling = self.size(Pool::Large) + OVERDRAFT_BYTES + held;
+        let fits = |used| used <= held || used + bytes <= ceiling;
+        self.try_charge(bytes).or_else(|| self.take_if(Pool::Large, bytes, fits))
+    }
+
+    /// What is still free in the small pool.
+    pub fn small_room(&self) -> usize {
+        self.size(Pool::Small).saturating_sub(self.used[Pool::Small as usize].load(Relaxed))
     }
 
     pub fn refusal(&self) -> Error {
@@ -212,9 +246,14 @@ impl Charge {
         if self.pool == Pool::Large { self.bytes } else { 0 }
     }
 
-    /// What is still free in its pool.
-    pub fn room_beside(&self) -> usize {
-        self.budget.size(self.pool).saturating_sub(self.budget.used[self.pool as usize].load(Relaxed))
+    pub fn small_bytes(&self) -> usize {
+        if self.pool == Pool::Small { self.bytes } else { 0 }
+    }
+
+    /// Keeps a portion of the caller's share for as long as the memory.
+    pub fn with(mut self, portion: Option<Portion>) -> Self {
+        self.portion = portion;
+        self
     }
 
     /// Tells whether it has grown to `bytes`. It may move to another pool.
@@ -285,6 +324,16 @@ mod tests {
         assert_eq!(tokio::join!(grow(first), grow(second)), (true, true));
     }
 
+    #[tokio::test]
+    async fn a_claim_that_is_not_polled_does_not_keep_the_turn() {
+        let budget = Budget::new(16 * MIB);
+        let earlier = budget.try_charge(8 * MIB).unwrap();
+        let mut neglected = budget.claim(3 * MIB, 0, LONG);
+        assert!((&mut neglected).now_or_never().is_none());
+        drop(earlier);
+        assert!(budget.claim(3 * MIB, 0, Duration::from_secs(10)).await.is_some());
+    }
+
     #[test]
     fn tiny_charges_find_room_when_all_others_are_refused() {
         let budget = Budget::new(16 * MIB);
@@ -307,6 +356,6 @@ mod tests {
     #[test]
     fn the_results_of_writes_overdraw_by_one_mutation() {
         let budget = Budget::new(16 * MIB);
-        assert_eq!(std::iter::from_fn(|| budget.overdraw(10 * MIB)).collect::<Vec<_>>().len(), 4);
+        assert_eq!(std::iter::from_fn(|| budget.overdraw(10 * MIB, 0)).collect::<Vec<_>>().len(), 4);
     }
 }

@@ -27,7 +27,7 @@ impl LocalServer for DataService {
         let node = node.clone();
         Box::pin(async move {
             let budget = &node.serving.budget;
-            match budget.clone().charge(bytes, 0, REQUEST_PATIENCE).await {
+            match budget.claim(bytes, 0, REQUEST_PATIENCE).await {
                 Some(charge) => start(&node, request, table_name, rights, Funds::Paid(charge, None)).await,
                 None => refusal(id, budget.refusal()),
             }
@@ -54,7 +54,7 @@ fn start(
         on_drop = Some(gone.clone().drop_guard());
         gone
     };
-    let now = Intake::new(node, rights).take(request, table_name.into(), funds, outlet, gone);
+    let now = Intake::new(node, rights, None).take(request, table_name.into(), funds, outlet, gone);
     async move {
         let _on_drop = on_drop;
         let answer = match later {

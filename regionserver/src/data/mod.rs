@@ -14,6 +14,7 @@ mod quota;
 mod read;
 mod reply;
 mod room;
+mod share;
 
 pub use name::{answer_if_misnamed, is_misnamed};
 pub use reply::Reply;
@@ -38,6 +39,7 @@ use rangebase_proto::{
 use rangebase_storage::{check_condition, is_costly_to_prepare};
 use read::Read;
 use reply::{Funds, Meters, Outgoing, Outlet, Ticket};
+use share::Share;
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -101,12 +103,13 @@ enum Work {
 struct Intake<'a> {
     node: &'a Arc<Node>,
     rights: Rights,
+    share: Option<&'a Arc<Share>>,
     writes: Vec<Submission>,
 }
 
 impl<'a> Intake<'a> {
-    fn new(node: &'a Arc<Node>, rights: Rights) -> Self {
-        Self { node, rights, writes: Vec::new() }
+    fn new(node: &'a Arc<Node>, rights: Rights, share: Option<&'a Arc<Share>>) -> Self {
+        Self { node, rights, share, writes: Vec::new() }
     }
 
     /// Returns the response, unless it will come through the outlet. `gone` gives a token that calls off a read.
@@ -128,9 +131,8 @@ impl<'a> Intake<'a> {
             Ok(Work::Write(view, write, bytes)) => {
                 reply(table_name, bytes).map(|reply| self.submit(&view, write, reply))
             }
-            Ok(Work::Read(read)) => {
-                reply(table_name, 0).map(|reply| drop(tokio::spawn(read.serve(node.clone(), reply, gone()))))
-            }
+            Ok(Work::Read(read)) => reply(table_name, 0)
+                .map(|reply| drop(tokio::spawn(read.serve(node.clone(), reply, self.share.cloned(), gone())))),
         };
         started.err().map(|error| (ticket.close(node, response::Kind::Error(error)), None))
     }
@@ -159,7 +161,7 @@ impl<'a> Intake<'a> {
             None => return Err(Error::invalid("the request is of no known kind")),
         };
         read.validate()?;
-        let quick = read.serve_if_quick(self.node, request.table_id, table_name)?;
+        let quick = read.serve_if_quick(self.node, request.table_id, table_name, self.share)?;
         Ok(quick.map_or(Work::Read(read), |(answer, charge)| Work::Done(answer, charge)))
     }
 

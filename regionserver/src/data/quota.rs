@@ -1,4 +1,4 @@
-//! Keeps one table's waiting requests from taking all the memory for calls.
+//! Keeps one table's waiting requests from taking all of the small pool. The large pool is shared by taking turns.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -16,10 +16,10 @@ impl Quotas {
         &self.0[table_id as usize % SLOTS]
     }
 
-    /// A table may hold twice what is still `free`, and always one request. So a lone table gets two thirds of the
-    /// memory, and any number of them leave some for the next.
+    /// A table may add a request while it holds at most twice what is still `free`. So a lone table gets two thirds of
+    /// the pool, and any number of them leave some for the next.
     pub fn admit(&self, table_id: u64, bytes: usize, free: usize) -> bool {
-        let fits = |held| (held == 0 || held + bytes <= 2 * free).then_some(held + bytes);
+        let fits = |held| (bytes == 0 || held <= 2 * free).then_some(held + bytes);
         self.held(table_id).fetch_update(Relaxed, Relaxed, fits).is_ok()
     }
 
@@ -42,6 +42,6 @@ mod tests {
             }
             before - free
         });
-        assert_eq!(taken, [600, 200, 66]);
+        assert_eq!(taken, [600, 200, 67]);
     }
 }

@@ -4,6 +4,7 @@ use super::budget::Charge;
 use super::expiry::{self, ReadClock};
 use super::fair_queue::Rank;
 use super::room::Room;
+use super::share::Share;
 use super::{Reply, damage, key_filter, name, wrong_server};
 use crate::directory::View;
 use crate::failpoints;
@@ -100,13 +101,19 @@ impl Read {
     }
 
     /// `None` if the read must wait for something.
-    pub fn serve_if_quick(&self, node: &Node, table_id: u64, table_name: &str) -> Result<Option<Charged>> {
+    pub fn serve_if_quick(
+        &self,
+        node: &Node,
+        table_id: u64,
+        table_name: &str,
+        share: Option<&Arc<Share>>,
+    ) -> Result<Option<Charged>> {
         let (view, key) = self.locate(node, table_id)?;
         let Some(standing) = self.standing(node, &view).filter(|_| !failpoints::is_armed("read_admitted")) else {
             return Ok(None);
         };
         let clock = ReadClock::wall(node, &view, self.allowed_staleness().is_none());
-        let room = Room::default();
+        let room = Room::new(share);
         let read = match check_table(&view, table_name) {
             Err(refusal) => Some(Err(refusal)),
             Ok(()) => {
@@ -120,8 +127,8 @@ impl Read {
     }
 
     /// Ends early once `gone` is cancelled.
-    pub async fn serve(self, node: Arc<Node>, mut reply: Reply, gone: CancellationToken) {
-        let attempts = Arc::new(self).attempt_all(&node, &reply, &gone);
+    pub async fn serve(self, node: Arc<Node>, mut reply: Reply, share: Option<Arc<Share>>, gone: CancellationToken) {
+        let attempts = Arc::new(self).attempt_all(&node, &reply, share.as_ref(), &gone);
         match gone.run_until_cancelled(attempts).await.unwrap_or_else(|| Err(called_off())) {
             Ok((answer, charge)) => reply.send_charged(answer, charge),
             Err(error) => reply.refuse(error),
@@ -132,6 +139,7 @@ impl Read {
         self: Arc<Self>,
         node: &Arc<Node>,
         reply: &Reply,
+        share: Option<&Arc<Share>>,
         gone: &CancellationToken,
     ) -> Result<Charged> {
         let mut time_to_log = None;
@@ -149,7 +157,7 @@ impl Read {
                 None => ReadClock::wall(node, &view, self.allowed_staleness().is_none()),
                 Some(goal_ms) => expiry::log_time(node, &view, goal_ms).await.map(|()| ReadClock::logged(&view))?,
             };
-            let (read, clock, room) = self.read_in_lanes(node, &view, clock, reply, gone).await?;
+            let (read, clock, room) = self.read_in_lanes(node, &view, clock, reply, share, gone).await?;
             if let Some(goal_ms) = clock.time_to_log() {
                 time_to_log = Some(goal_ms);
             } else if view.is_current() {
@@ -166,9 +174,10 @@ impl Read {
         view: &Arc<View>,
         mut clock: ReadClock,
         reply: &Reply,
+        share: Option<&Arc<Share>>,
         gone: &CancellationToken,
     ) -> Result<(Result<Answer>, ReadClock, Room)> {
-        let (lanes, mut room, mut pace) = (&node.serving.lanes, Room::default(), Pace::Brief);
+        let (lanes, mut room, mut pace) = (&node.serving.lanes, Room::new(share), Pace::Brief);
         loop {
             let lane = match &**self {
                 _ if pace == Pace::LONG => &lanes.costly,
@@ -193,7 +202,7 @@ impl Read {
                 None => {
                     assert!(pace == Pace::Brief, "a long read gives up only for its caller");
                     // It may wait long for its turn, and must not keep memory from others meanwhile.
-                    (pace, room) = (Pace::LONG, Room::default());
+                    (pace, room) = (Pace::LONG, Room::new(share));
                 }
             }
         }

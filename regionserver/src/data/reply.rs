@@ -129,8 +129,8 @@ impl Reply {
     ) -> Result<Self> {
         let is_write = ticket.kind == WRITE;
         let charges = funds.pay(if is_write { 0 } else { TASK_BYTES }, &node.serving.budget)?;
-        let larger = charges.1.as_ref().filter(|other| other.bytes() > charges.0.bytes()).unwrap_or(&charges.0);
-        if !ticket.quotas(node).admit(ticket.table_id, total(&charges, Charge::bytes), larger.room_beside()) {
+        let free = node.serving.budget.small_room();
+        if !ticket.quotas(node).admit(ticket.table_id, total(&charges, Charge::small_bytes), free) {
             let (subject, limit) = (if is_write { "writes" } else { "reads" }, node.serving.budget.limit());
             return Err(overloaded(format!(
                 "the table's waiting {subject} are at their share of the server's limit of {limit} bytes"
@@ -173,7 +173,7 @@ impl Reply {
         if charge.is_none() {
             let (budget, bytes) = (&self.node.serving.budget, memory_of(&answer));
             let is_small = bytes <= TINY_BYTES || !matches!(answer, response::Kind::Write(_));
-            charge = if is_small { Some(budget.outgoing(bytes)) } else { budget.overdraw(bytes) };
+            charge = if is_small { Some(budget.outgoing(bytes)) } else { budget.overdraw(bytes, self.large_bytes()) };
             if charge.is_none() {
                 let code = if self.is_repeatable { Code::Unavailable } else { Code::OutcomeUnknown };
                 let message =
@@ -195,7 +195,7 @@ impl Reply {
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        self.ticket.quotas(&self.node).release(self.ticket.table_id, total(&self.charges, Charge::bytes));
+        self.ticket.quotas(&self.node).release(self.ticket.table_id, total(&self.charges, Charge::small_bytes));
         if self.outlet.is_some() {
             self.refuse(Error::unavailable("the region's leader changed, or its server is stopping"));
         }

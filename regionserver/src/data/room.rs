@@ -1,6 +1,7 @@
 //! The memory of one read's result while it is built, and whether it is still wanted.
 
 use super::budget::{Budget, Charge, TINY_BYTES};
+use super::share::{Portion, Share};
 use rangebase_proto::Result;
 use rangebase_storage::Caller;
 use std::cell::{Cell, RefCell};
@@ -12,14 +13,20 @@ use tokio_util::sync::CancellationToken;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A thread never waits for memory. A read that finds none gives up all that it holds, waits, and starts again.
-#[derive(Default)]
 pub struct Room {
     charge: RefCell<Option<Charge>>,
+    /// Absent for a caller in this process, which takes a result as soon as it is there.
+    share: Option<Arc<Share>>,
+    portion: RefCell<Option<Portion>>,
     /// What was asked for and refused, or zero.
     lacking: Cell<usize>,
 }
 
 impl Room {
+    pub fn new(share: Option<&Arc<Share>>) -> Self {
+        Self { charge: None.into(), share: share.cloned(), portion: None.into(), lacking: 0.into() }
+    }
+
     /// `gone` tells when the caller has left, and is absent where a read is too short for that to matter.
     pub fn lend<'a>(&'a self, budget: &'a Arc<Budget>, gone: Option<&'a CancellationToken>) -> impl Caller + 'a {
         Lent { room: self, budget, gone }
@@ -33,17 +40,26 @@ impl Room {
         self.lacking.get() > 0
     }
 
-    /// Waits for enough to get at least twice as far as the last attempt. `held` is as for [`Budget::charge`].
+    /// Waits for enough to get at least twice as far as the last attempt. `held` is as for [`Budget::claim`].
     pub async fn enlarge(self, budget: &Arc<Budget>, held: usize) -> Result<Self> {
         let had = self.charge.into_inner().map_or(TINY_BYTES, |charge| charge.bytes());
         let bytes = with_headroom(self.lacking.get()).max(2 * had);
-        let charge = budget.clone().charge(bytes, held, PATIENCE).await.ok_or_else(|| budget.refusal())?;
-        Ok(Self { charge: Some(charge).into(), lacking: 0.into() })
+        drop(self.portion);
+        let portion = match &self.share {
+            Some(share) => Some(share.wait_for(bytes).await),
+            None => None,
+        };
+        let charge = budget.claim(bytes, held, PATIENCE).await.ok_or_else(|| budget.refusal())?;
+        Ok(Self { charge: Some(charge).into(), share: self.share, portion: portion.into(), lacking: 0.into() })
     }
 
     /// `None` for a tiny result.
     pub fn into_charge(self) -> Option<Charge> {
-        self.charge.into_inner()
+        Some(self.charge.into_inner()?.with(self.portion.into_inner()))
+    }
+
+    fn is_within_share(&self, bytes: usize) -> bool {
+        self.share.as_ref().is_none_or(|share| share.try_cover(&mut self.portion.borrow_mut(), bytes))
     }
 }
 
@@ -66,7 +82,7 @@ impl Caller for Lent<'_> {
     fn make_room(&self, bytes: usize) -> usize {
         let granted = |charge: &Option<Charge>| charge.as_ref().map_or(TINY_BYTES, Charge::bytes);
         let mut charge = self.room.charge.borrow_mut();
-        if bytes > granted(&charge) {
+        if bytes > granted(&charge) && self.room.is_within_share(with_headroom(bytes)) {
             match &mut *charge {
                 Some(charge) => _ = charge.try_grow(with_headroom(bytes)),
                 None => *charge = self.budget.try_charge(with_headroom(bytes)),

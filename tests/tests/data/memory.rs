@@ -4,10 +4,13 @@ use crate::raw::{RawPipe, batch, framed, get_of, header, nested};
 use crate::support::*;
 use futures::future::join_all;
 use rangebase_client::{Mutation, Schema, Table};
+use rangebase_proto::data_client::DataClient;
 use rangebase_proto::net::Dialer;
-use rangebase_proto::{self as wire, Code, edit, request, write};
+use rangebase_proto::{self as wire, Code, edit, request, response, write};
 use rangebase_tests::{Cluster, Node, wait_until};
 use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 const MIB: usize = 1 << 20;
 const MEMORY: usize = 128 * MIB;
@@ -22,7 +25,11 @@ struct Rig {
 impl Rig {
     /// With a row `small`.
     async fn start() -> Self {
-        let cluster = Cluster::builder().flags(&["--memory", "128MiB"]).prepare();
+        Self::with_memory("128MiB").await
+    }
+
+    async fn with_memory(memory: &str) -> Self {
+        let cluster = Cluster::builder().flags(&["--memory", memory]).prepare();
         cluster.install_shim().await;
         cluster.start().await;
         let table = create(&cluster, Schema::new("t").family("f"), &[]).await;
@@ -44,6 +51,19 @@ impl Rig {
 
     async fn wait_for_metric(&self, name: &str, holds: impl Fn(usize) -> bool) {
         wait_until(name, async || holds(self.metric(name).await)).await;
+    }
+
+    /// As `Call`s on one connection, all at once. None may end without a response.
+    async fn call_together(&self, address: &str, requests: Vec<request::Kind>) -> Vec<Result<(), Code>> {
+        let data = DataClient::new(Dialer::default().dial(address).unwrap());
+        let call = async |kind| {
+            let request = wire::Request { id: 1, table_id: self.table_id, kind: Some(kind) };
+            match data.clone().call(request).await.unwrap().into_inner().kind.unwrap() {
+                response::Kind::Error(error) => Err(error.code()),
+                _ => Ok(()),
+            }
+        };
+        join_all(requests.into_iter().map(call)).await
     }
 
     /// Single attempts, so that a refusal is not hidden by a retry.
@@ -219,4 +239,104 @@ async fn one_tables_waiting_writes_leave_room_for_anothers() {
     assert!(refusal.code() == Code::Overloaded && refusal.message.contains("the table's waiting writes"), "{refusal}");
     rig.assert_small_calls_are_served().await;
     rig.server().delay_syncs(Duration::ZERO);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn large_calls_that_wait_leave_their_connection_to_those_admitted() {
+    let rig = Rig::with_memory("512MiB").await;
+    let puts = vec![write_of("large", edit::Kind::Put, vec![0; 10 * MIB]); 16];
+    let outcomes = rig.call_together(&rig.server().address(), puts).await;
+    assert!(outcomes.contains(&Ok(())), "{outcomes:?}");
+    assert!(outcomes.iter().all(|outcome| matches!(outcome, Ok(()) | Err(Code::Overloaded))), "{outcomes:?}");
+    assert_eq!(rig.metric("rangebase_calls_cut_off_total").await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_write_is_admitted_beside_its_tables_small_ones() {
+    let rig = Rig::start().await;
+    let mut pipe = RawPipe::open(rig.server()).await;
+    rig.server().delay_syncs(Duration::from_millis(200));
+    pipe.send(rig.table_id, [1, 9 * MIB].map(|bytes| write_of("row", edit::Kind::Put, vec![0; bytes])));
+    for _ in 0..2 {
+        pipe.answer().await.unwrap().1.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_writes_own_request_leaves_room_for_its_result() {
+    let rig = Rig::start().await;
+    let append = |qualifier: &'static str| wire::Edit {
+        kind: edit::Kind::Append.into(),
+        family: "f".into(),
+        qualifier: qualifier.into(),
+        value: vec![0; 8 * MIB].into(),
+        ..Default::default()
+    };
+    let mutation = wire::Mutation { row: "row".into(), edits: ["a", "b", "c"].map(append).into(), condition: None };
+    let write = wire::Write { kind: Some(write::Kind::Mutation(mutation)), ..Default::default() };
+    let mut pipe = RawPipe::open(rig.server()).await;
+    pipe.send(rig.table_id, [request::Kind::Write(write)]);
+    assert!(pipe.answer().await.unwrap().1.unwrap().encoded_len() > 24 * MIB);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_slow_reader_holds_only_its_share_and_gets_every_result() {
+    const GETS: usize = 300;
+    let rig = Rig::start().await;
+    rig.table.put("wide", "f", "q", noise(1, 100_000)).await.unwrap();
+    // Each read gets a task, as one from the disk does.
+    rig.server().failpoint("read_admitted", "pause").await;
+    let mut pipe = RawPipe::open(rig.server()).await;
+    pipe.send(rig.table_id, vec![get_of("wide"); GETS]);
+    rig.wait_for_metric("rangebase_failpoint_reached_total{name=\"read_admitted\"}", |reads| reads >= GETS).await;
+    rig.server().failpoint("read_admitted", "off").await;
+    rig.wait_for_metric(USED, |used| used >= 2 * MIB).await;
+    rig.server().call(rig.table_id, write_of("other", edit::Kind::Put, vec![0; 3 * MIB])).await.unwrap();
+    for taken in 0..GETS {
+        if taken % 30 == 0 {
+            let used = rig.metric(USED).await;
+            assert!(used < 10 * MIB, "calls hold {used} bytes");
+        }
+        pipe.answer().await.unwrap().1.unwrap();
+    }
+}
+
+/// The address of a relay for one connection, which passes on at most 3 MB of replies a second.
+async fn slow_link_to(server: &Node) -> String {
+    let (listener, target) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), server.address());
+    let address = listener.local_addr().unwrap().to_string();
+    tokio::spawn(async move {
+        let (mut requests, mut to_caller) = listener.accept().await.unwrap().0.into_split();
+        let (mut replies, mut to_server) = TcpStream::connect(target).await.unwrap().into_split();
+        tokio::spawn(async move { tokio::io::copy(&mut requests, &mut to_server).await });
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(bytes @ 1..) = replies.read(&mut buffer).await
+            && to_caller.write_all(&buffer[..bytes]).await.is_ok()
+        {
+            tokio::time::sleep(Duration::from_micros(bytes as u64 / 3)).await;
+        }
+    });
+    address
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn calls_that_share_a_slow_connection_are_not_cut_off() {
+    let rig = Rig::with_memory("1GiB").await;
+    rig.table.put("wide", "f", "q", noise(1, 400_000)).await.unwrap();
+    let outcomes = rig.call_together(&slow_link_to(rig.server()).await, vec![get_of("wide"); 70]).await;
+    assert_eq!(outcomes, [Ok(()); 70]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_to_a_starting_server_gets_a_response() {
+    // Without its master, it never gets further.
+    let cluster = Cluster::builder().servers(1).prepare();
+    let server = &cluster.servers[0];
+    server.spawn();
+    wait_until("the port to open", async || TcpStream::connect(server.address()).await.is_ok()).await;
+    let mut data = DataClient::new(Dialer::default().dial(&server.address()).unwrap());
+    let request = wire::Request { id: 7, table_id: 1, kind: Some(write_of("row", edit::Kind::Put, vec![0; MIB])) };
+    let wire::Response { id, kind } = data.call(request).await.unwrap().into_inner();
+    let Some(response::Kind::Error(error)) = kind else { panic!("{kind:?}") };
+    assert!(id == 7 && error.code() == Code::WrongServer && error.message.contains("starting"), "{id}: {error}");
 }

@@ -5,8 +5,9 @@
 //! So servers get in however many clients there are, and so do probes and metrics, whose connections stay pending.
 
 use parking_lot::Mutex;
+use rangebase_proto::net::Hangup;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -63,6 +64,7 @@ pub struct Slot {
     /// Locked after the budget's state.
     is_client: Mutex<bool>,
     _permit: OwnedSemaphorePermit,
+    hangup: OnceLock<Hangup>,
 }
 
 impl Budget {
@@ -116,7 +118,7 @@ impl Budget {
         state.open += 1;
         state.publish();
         let (budget, id, evicted) = (self.clone(), state.last_id, CancellationToken::new());
-        Some(Arc::new(Slot { budget, id, evicted, is_client: false.into(), _permit: permit }))
+        Some(Arc::new(Slot { budget, id, evicted, is_client: false.into(), _permit: permit, hangup: OnceLock::new() }))
     }
 }
 
@@ -141,6 +143,12 @@ impl Slot {
 
     pub fn close(&self) {
         self.evicted.cancel();
+    }
+
+    /// The same for every call, as the data service tells connections apart by it.
+    pub fn hangup(&self) -> Hangup {
+        let evicted = self.evicted.clone();
+        self.hangup.get_or_init(|| Hangup(Arc::new(move || evicted.cancel()))).clone()
     }
 
     pub fn keep_for_server(&self) {

@@ -4,10 +4,9 @@ use super::skim::Skimmer;
 use super::stalls::{Account, Window};
 use super::{HEADER_BYTES, Method};
 use crate::data::Serving;
-use crate::data::budget::{Charge, TINY_BYTES};
+use crate::data::budget::{Charge, Claim, TINY_BYTES};
 use crate::data::reply::REQUEST_PATIENCE;
 use bytes::{Buf, Bytes};
-use futures::future::BoxFuture;
 use http_body::Body as _;
 use rangebase_proto::{Error, limits};
 use std::pin::Pin;
@@ -29,7 +28,7 @@ enum Phase {
     /// The caller is slowed: its message waits in HTTP/2's window.
     Waiting {
         length: usize,
-        charge: BoxFuture<'static, Option<Charge>>,
+        charge: Claim,
         _window: Window,
     },
     Gathering {
@@ -71,7 +70,7 @@ impl Inbox {
         account: &Account,
     ) -> Poll<Result<Arrival, Status>> {
         if let Phase::Waiting { length, charge, .. } = &mut self.phase {
-            let (length, charge) = (*length, ready!(charge.as_mut().poll(context)));
+            let (length, charge) = (*length, ready!(Pin::new(charge).poll(context)));
             return Poll::Ready(Ok(self.begin(length, charge, account)));
         }
         while self.frame.is_empty() {
@@ -118,7 +117,9 @@ impl Inbox {
             Phase::Skimming(skimmer) => {
                 let mut rest = &self.frame[..];
                 let id = skimmer.skim(&mut rest)?;
-                self.frame.advance(self.frame.len() - rest.len());
+                let taken = self.frame.len() - rest.len();
+                self.frame.advance(taken);
+                account.note_received(taken, false);
                 if skimmer.is_done() {
                     self.phase = Phase::start();
                 }
@@ -136,9 +137,9 @@ impl Inbox {
         let bytes = length.max(TINY_BYTES + 1);
         let charge = serving.budget.try_charge(bytes);
         if charge.is_none()
-            && let Some(window) = serving.streams.spare_window(self.method, bytes)
+            && let Some(window) = serving.streams.spare_window(account, self.method, bytes)
         {
-            let charge = Box::pin(serving.budget.clone().charge(bytes, 0, REQUEST_PATIENCE));
+            let charge = serving.budget.claim(bytes, 0, REQUEST_PATIENCE);
             self.phase = Phase::Waiting { length, charge, _window: window };
             return Arrival::Nothing;
         }
@@ -169,7 +170,7 @@ impl Phase {
     }
 }
 
-fn length_in([flag, length @ ..]: [u8; HEADER_BYTES]) -> Result<usize, Error> {
+pub fn length_in([flag, length @ ..]: [u8; HEADER_BYTES]) -> Result<usize, Error> {
     if flag != 0 {
         return Err(Error::invalid("the server takes no compressed messages"));
     }

@@ -5,10 +5,13 @@
 
 mod batch;
 mod inbox;
+mod link;
 mod outbox;
+mod pace;
 mod pipe;
 mod skim;
 mod stalls;
+mod starting;
 
 pub use stalls::Streams;
 
@@ -67,13 +70,17 @@ impl DataService {
             return Err(refusal);
         }
         let rights = request.extensions().get().copied().unwrap_or(Rights::Admin);
-        let hangup = request.extensions().get().cloned();
-        let node = self.0.get().map_err(|starting| match method {
-            Method::Call => Error::new(Code::WrongServer, starting.message),
-            Method::Pipe => starting,
-        })?;
-        let pipe = Pipe::new(node.clone(), rights, method, request.into_body());
-        let body = Body::new(node.serving.streams.watch(pipe, hangup));
+        let body = match self.0.get() {
+            Ok(node) => {
+                let link = node.serving.streams.links.find(request.extensions().get());
+                let pipe = Pipe::new(node.clone(), rights, method, link, request.into_body());
+                Body::new(node.serving.streams.watch(pipe))
+            }
+            Err(starting) if method == Method::Call => {
+                starting::refuse(request.into_body(), Error::new(Code::WrongServer, starting.message))
+            }
+            Err(starting) => return Err(starting.into()),
+        };
         let mut response = http::Response::new(body);
         response.headers_mut().insert(http::header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
         Ok(response)

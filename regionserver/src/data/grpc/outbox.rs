@@ -58,7 +58,7 @@ impl Gathered {
     }
 }
 
-fn framed(message: &impl Message) -> Vec<u8> {
+pub fn framed(message: &impl Message) -> Vec<u8> {
     let length = message.encoded_len();
     let mut bytes = Vec::with_capacity(HEADER_BYTES + length);
     bytes.put_u8(0);
@@ -77,7 +77,8 @@ pub struct Unsent {
 impl Unsent {
     /// The next piece, and the message if there is more of it.
     pub fn next_piece(mut self, budget: &Arc<Budget>, account: &Arc<Account>) -> (Bytes, Option<Self>) {
-        let (length, most) = (self.bytes.len(), if budget.is_backed_up() { TINY_BYTES } else { PIECE_BYTES });
+        let is_jammed = budget.is_backed_up() || account.is_connection_crowded();
+        let (length, most) = (self.bytes.len(), if is_jammed { TINY_BYTES } else { PIECE_BYTES });
         if self.sent == 0 {
             if length <= most {
                 return (account.hand_over(self.bytes), None);

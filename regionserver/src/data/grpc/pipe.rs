@@ -5,18 +5,19 @@
 use super::Method;
 use super::batch::Batch;
 use super::inbox::{Arrival, Inbox};
+use super::link::Link;
 use super::outbox::{Gathered, Unsent};
 use super::stalls::{Account, Window};
 use crate::data::Intake;
-use crate::data::budget::{Charge, TINY_BYTES};
+use crate::data::budget::{Claim, TINY_BYTES};
 use crate::data::reply::{Funds, Outgoing, Outlet, REQUEST_PATIENCE};
+use crate::data::share::Share;
 use crate::node::Node;
 use bytes::Bytes;
-use futures::future::BoxFuture;
 use rangebase_proto::net::Rights;
 use rangebase_proto::{Error, Response, response};
 use std::collections::HashMap;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -33,6 +34,7 @@ pub struct Pipe {
     rights: Rights,
     method: Method,
     account: Arc<Account>,
+    share: Arc<Share>,
     /// `None` once the caller has sent its last request.
     incoming: Option<Incoming>,
     reads: Reads,
@@ -45,7 +47,7 @@ struct Incoming {
     inbox: Inbox,
     batch: Option<Batch>,
     /// The room that the batch's next request waits for.
-    room: Option<(BoxFuture<'static, Option<Charge>>, Window)>,
+    room: Option<(Claim, Window)>,
     sender: mpsc::UnboundedSender<Outgoing>,
     has_had_request: bool,
 }
@@ -64,12 +66,13 @@ impl Drop for Reads {
 }
 
 impl Pipe {
-    pub fn new(node: Arc<Node>, rights: Rights, method: Method, body: Body) -> Self {
+    pub fn new(node: Arc<Node>, rights: Rights, method: Method, link: Arc<Link>, body: Body) -> Self {
         let (sender, answers) = mpsc::unbounded_channel();
         let inbox = Inbox::new(method, body);
         let incoming = Some(Incoming { inbox, batch: None, room: None, sender, has_had_request: false });
-        let (account, reads) = (Account::new(&node.serving.budget), Reads::default());
-        Self { node, rights, method, account, incoming, reads, answers, unsent: None, turn_ends: None }
+        let share = Share::new(node.serving.budget.limit(), link.results.clone());
+        let (account, reads) = (Account::new(&node.serving.budget, link), Reads::default());
+        Self { node, rights, method, account, share, incoming, reads, answers, unsent: None, turn_ends: None }
     }
 
     pub fn account(&self) -> &Arc<Account> {
@@ -132,13 +135,16 @@ impl Pipe {
         gathered: &mut Gathered,
         turn_ends: Instant,
     ) -> Result<bool, Status> {
-        let (serving, mut intake) = (&self.node.serving, Intake::new(&self.node, self.rights));
+        let (serving, mut intake) = (&self.node.serving, Intake::new(&self.node, self.rights, Some(&self.share)));
         while let Some(incoming) = &mut self.incoming {
             if !gathered.has_room() {
                 return Ok(true);
             }
             if incoming.batch.is_some() {
-                let Poll::Ready(answer) = incoming.poll_request(context, &mut intake, &mut self.reads) else { break };
+                let Poll::Ready(answer) = incoming.poll_request(context, &mut intake, &self.account, &mut self.reads)
+                else {
+                    break;
+                };
                 answer.into_iter().for_each(|answer| gathered.add(answer));
             } else {
                 let Poll::Ready(arrival) = incoming.inbox.poll_next(context, serving, &self.account)? else { break };
@@ -170,9 +176,10 @@ impl Incoming {
         &mut self,
         context: &mut Context<'_>,
         intake: &mut Intake<'_>,
+        account: &Account,
         reads: &mut Reads,
     ) -> Poll<Option<Outgoing>> {
-        let funds = ready!(self.poll_funds(context, intake.node));
+        let funds = ready!(self.poll_funds(context, intake.node, account));
         let mut batch = self.batch.take().expect("there is a request to start");
         let started = funds.and_then(|funds| {
             let (request, inherited) = batch.decode()?;
@@ -186,7 +193,7 @@ impl Incoming {
     }
 
     /// Finds the memory for decoding the batch's next request.
-    fn poll_funds(&mut self, context: &mut Context<'_>, node: &Node) -> Poll<Result<Funds, Error>> {
+    fn poll_funds(&mut self, context: &mut Context<'_>, node: &Node, account: &Account) -> Poll<Result<Funds, Error>> {
         let (budget, batch) = (&node.serving.budget, self.batch.as_ref().expect("there is a request to start"));
         let paid = |charge: Option<_>| charge.map(|charge| Funds::Paid(charge, None)).ok_or_else(|| budget.refusal());
         let (room, _) = match &mut self.room {
@@ -199,13 +206,13 @@ impl Incoming {
                 // Only a large request is worth holding up the rest of the stream.
                 let charge = budget.try_charge(bytes);
                 let must_wait = charge.is_none() && budget.is_large(bytes);
-                let window = must_wait.then(|| node.serving.streams.spare_window(Method::Pipe, bytes)).flatten();
+                let window =
+                    must_wait.then(|| node.serving.streams.spare_window(account, Method::Pipe, bytes)).flatten();
                 let Some(window) = window else { return Poll::Ready(paid(charge)) };
-                self.room
-                    .insert((Box::pin(budget.clone().charge(bytes, batch.large_bytes(), REQUEST_PATIENCE)), window))
+                self.room.insert((budget.claim(bytes, batch.large_bytes(), REQUEST_PATIENCE), window))
             }
         };
-        let charge = ready!(room.as_mut().poll(context));
+        let charge = ready!(Pin::new(room).poll(context));
         self.room = None;
         Poll::Ready(paid(charge))
     }

@@ -1,15 +1,19 @@
 //! Cuts off the callers that hold memory and do not move: those that stop inside a request, or take no replies.
 
 use super::Method;
+use super::link::{Link, Links};
+use super::pace::{Pace, Stall};
 use super::pipe::Pipe;
 use crate::data::budget::{Budget, Charge};
 use bytes::Bytes;
 use futures::task::AtomicWaker;
 use http_body::Frame;
 use parking_lot::Mutex;
-use rangebase_proto::net::{Hangup, STREAM_WINDOW_BYTES};
+use rangebase_proto::net::STREAM_WINDOW_BYTES;
 use rangebase_proto::{Code, Error};
+use std::collections::HashMap;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
@@ -17,44 +21,17 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 use tonic::codegen::http::HeaderMap;
 
-/// While memory is short, a caller must move a stride within so many ticks, or finish. At other times it need only
-/// move at all. Time is counted in ticks, so that a pause of the server is not held against its callers.
-const STRIDE_BYTES: usize = 512 << 10;
-const TICKS_FOR_A_STRIDE: u32 = 8;
-const TICKS_FOR_A_BYTE: u32 = 240;
 const WINDOW_BYTES: usize = STREAM_WINDOW_BYTES as usize;
-
-/// How a caller has moved since the server began to wait for it.
-#[derive(Default)]
-struct Pace {
-    stride_bytes: usize,
-    ticks_in_stride: u32,
-    ticks_still: u32,
-}
-
-impl Pace {
-    fn moved(&mut self, bytes: usize) {
-        (self.stride_bytes, self.ticks_still) = (self.stride_bytes + bytes, 0);
-        if self.stride_bytes >= STRIDE_BYTES {
-            *self = Self::default();
-        }
-    }
-
-    /// Tells whether the caller has had its time.
-    fn tick(&mut self, is_memory_short: bool) -> bool {
-        (self.ticks_in_stride, self.ticks_still) = (self.ticks_in_stride.saturating_add(1), self.ticks_still + 1);
-        self.ticks_still > TICKS_FOR_A_BYTE || (is_memory_short && self.ticks_in_stride > TICKS_FOR_A_STRIDE)
-    }
-}
 
 /// What the server waits for from one stream's caller.
 pub struct Account {
     debts: Mutex<Debts>,
     waker: AtomicWaker,
+    link: Arc<Link>,
 }
 
 struct Debts {
-    /// For the pieces that HTTP/2 holds. `None` once the stream is cut off.
+    /// For the pieces that HTTP/2 holds. `None` once the connection is closed.
     untaken: Option<Charge>,
     is_inside_request: bool,
     pace: Pace,
@@ -75,12 +52,13 @@ impl Debts {
 }
 
 impl Account {
-    pub fn new(budget: &Arc<Budget>) -> Arc<Self> {
+    pub fn new(budget: &Arc<Budget>, link: Arc<Link>) -> Arc<Self> {
         let debts = Debts { untaken: Some(budget.outgoing(0)), is_inside_request: false, pace: Pace::default() };
-        Arc::new(Self { debts: debts.into(), waker: AtomicWaker::new() })
+        Arc::new(Self { debts: debts.into(), waker: AtomicWaker::new(), link })
     }
 
     pub fn note_received(&self, bytes: usize, is_inside_request: bool) {
+        self.link.pace.lock().moved(bytes);
         let mut debts = self.debts.lock();
         debts.is_inside_request = is_inside_request;
         debts.moved(bytes);
@@ -91,7 +69,13 @@ impl Account {
         if let Some(untaken) = &mut self.debts.lock().untaken {
             untaken.set(untaken.bytes() + bytes.len());
         }
+        self.link.untaken.fetch_add(bytes.len(), Relaxed);
         Bytes::from_owner(Piece { bytes, account: self.clone() })
+    }
+
+    /// HTTP/2 sends the pieces of many streams by turns. If all were large, none would be seen to move for long.
+    pub fn is_connection_crowded(&self) -> bool {
+        self.link.untaken.load(Relaxed) > WINDOW_BYTES
     }
 
     /// If the caller has not taken all, `waker` is woken when it takes more.
@@ -114,6 +98,8 @@ impl AsRef<[u8]> for Piece {
 
 impl Drop for Piece {
     fn drop(&mut self) {
+        self.account.link.untaken.fetch_sub(self.bytes.len(), Relaxed);
+        self.account.link.pace.lock().moved(self.bytes.len());
         let mut debts = self.account.debts.lock();
         if let Some(untaken) = &mut debts.untaken {
             untaken.set(untaken.bytes() - self.bytes.len());
@@ -124,12 +110,14 @@ impl Drop for Piece {
     }
 }
 
-/// Room for what a caller may send while its stream is not read.
-pub type Window = OwnedSemaphorePermit;
+/// Room for what a caller may send while its stream is not read: on the server, and on its connection.
+pub type Window = [OwnedSemaphorePermit; 2];
 
 /// The open streams of the data service.
 pub struct Streams {
-    open: Mutex<Vec<Weak<Stream>>>,
+    /// An account outlasts its stream while HTTP/2 holds its last pieces.
+    open: Mutex<Vec<(Weak<Account>, Weak<Stream>)>>,
+    pub(super) links: Links,
     /// HTTP/2 buffers up to a window for each stream that is not read. Those may add up to this.
     window_bytes: usize,
     windows: Arc<Semaphore>,
@@ -138,62 +126,81 @@ pub struct Streams {
 struct Stream {
     /// hyper does not poll a stream whose caller takes nothing, so cutting it off must be done from outside.
     pipe: Mutex<Option<Box<Pipe>>>,
-    account: Arc<Account>,
     /// Woken by a cut.
     task: AtomicWaker,
-    hangup: Option<Hangup>,
 }
 
 impl Streams {
     pub const TICK: Duration = Duration::from_millis(250);
 
-    pub fn new(window_bytes: usize) -> Self {
-        Self { open: Mutex::default(), window_bytes, windows: Arc::new(Semaphore::new(window_bytes)) }
+    /// `limit` is that of the memory for calls.
+    pub fn new(limit: usize) -> Self {
+        let windows = Arc::new(Semaphore::new(limit));
+        Self { open: Mutex::default(), links: Links::new(limit), window_bytes: limit, windows }
     }
 
-    pub(super) fn watch(&self, pipe: Pipe, hangup: Option<Hangup>) -> Replies {
-        let (account, pipe) = (pipe.account().clone(), Some(Box::new(pipe)).into());
-        let stream = Arc::new(Stream { pipe, account, task: AtomicWaker::new(), hangup });
-        self.open.lock().push(Arc::downgrade(&stream));
+    pub(super) fn watch(&self, pipe: Pipe) -> Replies {
+        let account = Arc::downgrade(pipe.account());
+        let stream = Arc::new(Stream { pipe: Some(Box::new(pipe)).into(), task: AtomicWaker::new() });
+        self.open.lock().push((account, Arc::downgrade(&stream)));
         Replies(Some(stream))
     }
 
     /// For a stream that is to wait before a message of this length. `None` if too many do.
-    pub(super) fn spare_window(&self, method: Method, length: usize) -> Option<Window> {
+    pub(super) fn spare_window(&self, account: &Account, method: Method, length: usize) -> Option<Window> {
         let bytes = if method == Method::Call { length.min(WINDOW_BYTES) } else { WINDOW_BYTES };
-        self.windows.clone().try_acquire_many_owned(bytes as u32).ok()
+        let take = |windows: &Arc<Semaphore>| windows.clone().try_acquire_many_owned(bytes as u32).ok();
+        Some([take(&account.link.windows)?, take(&self.windows)?])
     }
 
     /// To be called every [`Self::TICK`].
     pub fn cut_off_stalled(&self, is_memory_short: bool) {
-        let mut streams = Vec::new();
-        self.open.lock().retain(|stream| stream.upgrade().map(|stream| streams.push(stream)).is_some());
-        // A stream that takes no replies is not read either, so its window may be full.
-        let is_unread = |stream: &&Arc<Stream>| {
-            let debts = stream.account.debts.lock();
-            debts.untaken_bytes() > 0 && debts.pace.ticks_in_stride > TICKS_FOR_A_STRIDE
-        };
-        let is_short = is_memory_short || streams.iter().filter(is_unread).count() * WINDOW_BYTES > self.window_bytes;
-        for stream in streams {
-            let mut debts = stream.account.debts.lock();
-            if !debts.is_settled() && debts.pace.tick(is_short) {
-                let has_untaken = debts.untaken_bytes() > 0;
-                (debts.untaken, debts.is_inside_request) = (None, false);
-                drop(debts);
-                stream.cut_off(has_untaken);
+        self.links.tick();
+        let mut owing = Vec::new();
+        self.open.lock().retain(|(account, stream)| {
+            account.upgrade().map(|account| owing.push((account, stream.clone()))).is_some()
+        });
+        owing.retain(|(account, _)| !account.debts.lock().is_settled());
+        let (mut crowds, mut unread) = (HashMap::new(), 0);
+        for (account, _) in &owing {
+            *crowds.entry(Arc::as_ptr(&account.link)).or_insert(0) += 1;
+            // A stream that takes no replies is not read either, so its window may be full.
+            let debts = account.debts.lock();
+            unread += usize::from(debts.untaken_bytes() > 0 && debts.pace.is_late());
+        }
+        let is_short = is_memory_short || unread * WINDOW_BYTES > self.window_bytes;
+        for (account, stream) in owing {
+            let connection = *account.link.pace.lock();
+            let mut debts = account.debts.lock();
+            if debts.is_settled() {
+                continue;
+            }
+            debts.pace.tick(crowds[&Arc::as_ptr(&account.link)]);
+            let Some(stall) = debts.pace.stall(&connection, is_short) else { continue };
+            debts.is_inside_request = false;
+            // On a connection that moves, the pieces stay charged, and are judged again.
+            let must_hang_up = stall == Stall::Connection && debts.untaken_bytes() > 0;
+            if must_hang_up {
+                debts.untaken = None;
+            }
+            drop(debts);
+            let was_open = stream.upgrade().is_some_and(|stream| stream.cut_off());
+            if was_open || must_hang_up {
+                metrics::counter!("rangebase_calls_cut_off_total").increment(1);
+            }
+            if must_hang_up {
+                account.link.hang_up();
             }
         }
     }
 }
 
 impl Stream {
-    fn cut_off(&self, has_untaken: bool) {
-        metrics::counter!("rangebase_calls_cut_off_total").increment(1);
-        self.pipe.lock().take();
+    /// Tells whether it was still open.
+    fn cut_off(&self) -> bool {
+        let pipe = self.pipe.lock().take();
         self.task.wake();
-        if let Some(Hangup(hang_up)) = self.hangup.as_ref().filter(|_| has_untaken) {
-            hang_up();
-        }
+        pipe.is_some()
     }
 }
 
@@ -228,23 +235,3 @@ impl http_body::Body for Replies {
 }
 
 const CUT_OFF: &str = "the caller held the server's memory for too long, sending its request or taking its replies";
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The tick at which a caller that moves so many bytes in each is cut off, within an hour.
-    fn cut_at(bytes: usize, is_memory_short: bool) -> Option<u32> {
-        let mut pace = Pace::default();
-        (1..14_400).find(|_| {
-            (bytes > 0).then(|| pace.moved(bytes));
-            pace.tick(is_memory_short)
-        })
-    }
-
-    #[test]
-    fn a_trickle_is_enough_only_while_memory_is_not_short() {
-        assert_eq!([cut_at(0, false), cut_at(1, false)], [Some(241), None]);
-        assert_eq!([cut_at(0, true), cut_at(1000, true), cut_at(100_000, true)], [Some(9), Some(9), None]);
-    }
-}
