@@ -41,6 +41,10 @@ impl Memory {
         Self { calls: Budget::new(3 * quarter), scanners: Budget::new(quarter) }
     }
 
+    pub(crate) fn limit(&self) -> usize {
+        self.calls.limit() + self.scanners.limit()
+    }
+
     /// Sets the gauges.
     pub fn publish(&self) {
         publish("gateways", &[&self.calls, &self.scanners]);

@@ -64,6 +64,11 @@ impl Service {
         internal::admin(&self.client)
     }
 
+    /// The limit on the cells of one reply: four times the ports' share of memory, within bounds.
+    fn reply_bytes(&self) -> usize {
+        self.memory.limit().saturating_mul(4).clamp(MESSAGE_BYTES, ROWS_MEMORY_BYTES)
+    }
+
     /// The table that a call or a struct names in its first field.
     async fn table(&self, arguments: &mut Fields) -> Result<RawTable> {
         let table = internal::table(&self.client, &arguments.required::<String>(1, "tableName")?).await?;

@@ -43,11 +43,18 @@ pub async fn rows(service: &Service, mut arguments: Arguments, charge: &Charge) 
     charge.add(most_running * weight).await?;
 
     // Rows count as they come, and not in their order: many may wait for an earlier one.
-    let rows_memory = AtomicUsize::new(0);
-    let (table, selection, rows_memory) = (&table, &selection, &rows_memory);
+    let (rows_bytes, rows_memory) = (&AtomicUsize::new(0), &AtomicUsize::new(0));
+    let (table, selection) = (&table, &selection);
     let counted_get = |key| async move {
         let row = get(table, key, selection, charge).await?;
         let memory = if row.cells.is_empty() { 0 } else { cells::row_memory(&row.key, &row.cells) };
+        let bytes = cells::content_bytes(&row.cells);
+        limits::check(
+            "the reply",
+            rows_bytes.fetch_add(bytes, Relaxed) + bytes,
+            "bytes or more",
+            service.reply_bytes(),
+        )?;
         let total = rows_memory.fetch_add(memory, Relaxed) + memory;
         limits::check("the reply", total, "bytes or more in memory", ROWS_MEMORY_BYTES).map(|()| (row, memory))
     };
