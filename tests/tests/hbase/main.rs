@@ -6,6 +6,8 @@ mod fuzz;
 #[cfg(target_os = "linux")]
 mod grpc_client;
 #[cfg(target_os = "linux")]
+mod limits;
+#[cfg(target_os = "linux")]
 mod memory;
 mod rpc;
 mod thrift;
