@@ -5,13 +5,24 @@ use crate::apply::{Applier, Entry, Errand};
 use crate::region::Summary;
 use rangebase_proto::{Error, Result};
 use rangebase_replication::{Group, failpoint};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A loan takes no further entry past this size, or this number.
 const LOAN_BYTES: usize = 512 << 10;
 /// The same while the loans of all regions are past their share of memory.
 const SMALL_LOAN_BYTES: usize = 4 << 10;
 const LOAN_ENTRIES: usize = 256;
+/// No caller waits for a follower to apply. So followers with less than this to do have their turns together, this
+/// often, which saves most of their hand-overs and batches.
+const GATHERED_BYTES: usize = 256 << 10;
+const GATHER_PERIOD: Duration = Duration::from_millis(10);
+
+/// What holds for all regions in one round.
+#[derive(Clone, Copy)]
+struct Round {
+    is_held: bool,
+    are_followers_due: bool,
+}
 
 impl Driver {
     /// Has the region looked at in this round, or the next.
@@ -32,11 +43,23 @@ impl Driver {
     }
 
     pub(super) fn lend_appliers(&mut self, loans: &mut Vec<Box<Applier>>) {
-        if self.to_lend.is_empty() {
+        if self.to_lend.is_empty() && self.gathered.is_empty() {
             return;
         }
-        let (is_held, mut woken) = (failpoint("hold_apply"), std::mem::take(&mut self.to_lend));
-        loans.extend(woken.drain(..).filter_map(|id| self.lend(id, is_held)));
+        let now = self.host.woke_at();
+        let round = Round { is_held: failpoint("hold_apply"), are_followers_due: now >= self.followers_due };
+        if round.are_followers_due {
+            self.to_lend.append(&mut self.gathered);
+        }
+        let mut woken = std::mem::take(&mut self.to_lend);
+        loans.extend(woken.drain(..).filter_map(|id| self.lend(id, round)));
+        let follows = |applier: &Applier| !self.host.group(applier.machine.id()).is_some_and(Group::leads);
+        if round.are_followers_due && loans.iter().any(|applier| follows(applier)) {
+            self.followers_due = now + GATHER_PERIOD;
+        }
+        if !self.gathered.is_empty() {
+            self.host.wake_by(self.followers_due);
+        }
         if self.to_lend.is_empty() {
             self.to_lend = woken;
         }
@@ -45,7 +68,7 @@ impl Driver {
         }
     }
 
-    fn lend(&mut self, id: u64, is_held: bool) -> Option<Box<Applier>> {
+    fn lend(&mut self, id: u64, round: Round) -> Option<Box<Applier>> {
         let replica = self.replicas.get_mut(&id)?;
         replica.is_woken = false;
         if !replica.applies() || replica.summary.is_installing {
@@ -66,7 +89,7 @@ impl Driver {
         let is_free = next.is_some_and(|next| {
             next.payload_bytes == 0 || own_change.is_some_and(|own| own.position == next.position())
         }) || applier.next_change().is_some();
-        if has_turn && (is_held || !(is_free || self.throttle.allows(replica.summary.table_id()))) {
+        if has_turn && (round.is_held || !(is_free || self.throttle.allows(replica.summary.table_id()))) {
             (has_turn, replica.is_woken) = (false, true);
             self.postponed.push(id);
         } else if let Some(what) = applier.next_unknown() {
@@ -79,6 +102,13 @@ impl Driver {
                 let needs = move |driver: &Self| driver.regions_of_change(id);
                 self.questions.push(Question::needing(needs, Box::new(move |driver| driver.apply_change(id))));
             }
+        }
+        let can_wait =
+            !group.leads() && !has_errands && applier.entries.is_empty() && applier.machine.is_between_entries();
+        if has_turn && can_wait && !round.are_followers_due && group.backlog().1 < GATHERED_BYTES {
+            replica.is_woken = true;
+            self.gathered.push(id);
+            return None;
         }
         if has_turn && applier.entries.is_empty() {
             let has_room = self.lent_bytes < self.node.config.memory().apply as usize / 4;

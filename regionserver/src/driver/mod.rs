@@ -74,6 +74,9 @@ pub struct Driver {
     to_lend: Vec<u64>,
     /// Those that may not do it now, and are looked at again in the next tick.
     postponed: Vec<u64>,
+    /// Followers that wait for `followers_due`, to have their turns together.
+    gathered: Vec<u64>,
+    followers_due: Instant,
     /// The payloads of the entries that are lent.
     lent_bytes: usize,
     throttle: Throttle,

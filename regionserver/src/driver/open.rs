@@ -27,6 +27,8 @@ impl Driver {
             to_propose: Vec::new(),
             to_lend: Vec::new(),
             postponed: Vec::new(),
+            gathered: Vec::new(),
+            followers_due: Instant::now(),
             lent_bytes: 0,
             throttle: Throttle::new(Instant::now()),
             questions: Questions::default(),

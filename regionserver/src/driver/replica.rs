@@ -35,7 +35,7 @@ pub struct Replica {
     /// These two wait for the applier's next turn.
     pub(super) errands: Vec<Errand>,
     pub(super) to_screen: Vec<Submission>,
-    /// Whether it is in the driver's lists: `to_propose`; `to_lend` or `postponed`; the questions.
+    /// Whether it is in the driver's lists: `to_propose`; `to_lend`, `postponed` or `gathered`; the questions.
     pub(super) awaits_proposal: bool,
     pub(super) is_woken: bool,
     pub(super) awaits_change: bool,

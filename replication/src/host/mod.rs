@@ -94,6 +94,7 @@ pub struct Host<C> {
     spills_unapplied: bool,
     inlet: Inlet,
     woke_at: Instant,
+    wake_by: Option<Instant>,
     ticks_since_written: u32,
     /// Requests, with their nodes, for the groups that a split is about to start here.
     early_vote_requests: VecDeque<(u64, Envelope)>,
@@ -139,6 +140,7 @@ impl<C: Send + 'static> Host<C> {
             spills_unapplied,
             inlet: config.inlet,
             woke_at: Instant::now(),
+            wake_by: None,
             ticks_since_written: 0,
             early_vote_requests: VecDeque::new(),
             next_tick: Instant::now(),
@@ -154,8 +156,8 @@ impl<C: Send + 'static> Host<C> {
     /// Waits for work, but no longer than a tick and not at all if the owner `is_busy`. Adds commands to `commands`.
     pub fn wait(&mut self, is_busy: bool, commands: &mut Vec<C>) {
         let is_idle = !is_busy && self.dirty.is_empty() && self.output.batch.is_empty();
-        let mut next =
-            if is_idle { self.events.recv_deadline(self.next_tick).ok() } else { self.events.try_recv().ok() };
+        let deadline = self.wake_by.take().map_or(self.next_tick, |asked| asked.min(self.next_tick));
+        let mut next = if is_idle { self.events.recv_deadline(deadline).ok() } else { self.events.try_recv().ok() };
         let mut room = EVENTS_PER_ROUND;
         self.woke_at = Instant::now();
         while let Some(event) = next {
@@ -186,6 +188,11 @@ impl<C: Send + 'static> Host<C> {
         self.network.send(&mut self.output.envelopes, &self.peers);
         self.start_fetch();
         notices.append(&mut self.output.notices);
+    }
+
+    /// The next [`Self::wait`] ends by then.
+    pub fn wake_by(&mut self, deadline: Instant) {
+        self.wake_by = Some(deadline);
     }
 
     /// When [`Self::wait`] last stopped waiting.
