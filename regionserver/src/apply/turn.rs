@@ -75,8 +75,12 @@ impl Applier {
     /// Applies entries until they or the limits run out. After an error, [`Self::take_back`] must follow.
     pub(super) fn fill(&mut self, store: &Store, batch: &mut Batch<'_>, limits: Limits) -> Result<()> {
         assert!(self.done == 0 && self.outcomes.is_empty(), "the turn before was settled");
+        let largest = self.entries.iter().map(|entry| entry.payload_bytes).max().unwrap_or(0);
         if limits.may_step && self.defers() {
             batch.allow_steps(REHEARSED_STEP_BYTES);
+        } else if limits.may_step && largest > LARGE_ENTRY_BYTES {
+            // Steps would store the whole mutation beside its cells, which costs more than making it in one go.
+            batch.allow_steps(limits.batch_bytes + 3 * largest);
         }
         let (started, bytes_before, mut writes) = (Instant::now(), batch.bytes(), 0);
         let is_over = |batch: &Batch<'_>| {

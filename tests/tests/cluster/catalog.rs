@@ -13,16 +13,24 @@ async fn a_large_catalog_is_not_saved_for_a_few_changes_and_reaches_new_masters_
     let (first, saved) = (cluster.masters[0].clone(), "rangebase_master_checkpoint_bytes_total");
     let long_keys = Splits::at((1..=200).map(|index| format!("{index:04000}")));
     cluster.client().create_table_with_splits(schema(), long_keys).await.unwrap();
-    wait_until("the table to be saved", async || counter(&first, saved).await > 1.6e6).await;
+    cluster.client().create_namespace("saved_promptly").await.unwrap();
+    let has_it = |path: &std::path::PathBuf| {
+        let is_checkpoint = path.file_name().unwrap().to_string_lossy().starts_with("checkpoint");
+        is_checkpoint && std::fs::read(path).is_ok_and(|bytes| bytes.windows(14).any(|name| name == b"saved_promptly"))
+    };
+    wait_until("the namespace to be saved", async || first.files().iter().any(has_it)).await;
+    rise_during_heartbeats(&first, 1, []).await;
 
+    // Running servers report their regions again, so such changes can wait in the log.
     let before = counter(&first, saved).await;
-    for index in 0..5 {
-        cluster.client().create_namespace(&format!("n{index}")).await.unwrap();
+    assert!(before > 1.6e6);
+    for key in ["a", "b", "c", "d", "e"] {
+        cluster.cli(&["split", TABLE, "--at", key]).await.ok();
         rise_during_heartbeats(&first, 1, []).await;
     }
     assert_eq!(counter(&first, saved).await, before);
     first.restart().await;
-    assert_eq!(cluster.client().list_namespaces().await.unwrap().len(), 6);
+    assert_eq!(starts(&cluster).await.len(), 206);
 
     for name in ["second", "third"] {
         cluster.prepare_master(name).start().await;
@@ -35,8 +43,8 @@ async fn a_large_catalog_is_not_saved_for_a_few_changes_and_reaches_new_masters_
     }
     assert!(counter(&first, "rangebase_master_catalog_pieces_sent_total").await >= 4.0);
     first.kill();
-    cluster.client().create_table(Schema::new("n4:later").family("f")).await.unwrap();
-    assert_eq!(starts(&cluster).await.len(), 201);
+    cluster.client().create_table(Schema::new("saved_promptly:later").family("f")).await.unwrap();
+    assert_eq!(starts(&cluster).await.len(), 206);
 }
 
 #[tokio::test(flavor = "multi_thread")]
