@@ -25,7 +25,7 @@ async fn a_large_catalog_is_not_saved_for_a_few_changes_and_reaches_new_masters_
     let before = counter(&first, saved).await;
     assert!(before > 1.6e6);
     for key in ["a", "b", "c", "d", "e"] {
-        cluster.cli(&["split", TABLE, "--at", key]).await.ok();
+        cluster.cli(&["split", TABLE, key]).await.ok();
         rise_during_heartbeats(&first, 1, []).await;
     }
     assert_eq!(counter(&first, saved).await, before);

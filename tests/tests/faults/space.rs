@@ -112,7 +112,11 @@ impl SmallDisk {
 }
 
 async fn on_small_disks(servers: usize, table_flags: &[&str]) -> (Rig, Vec<SmallDisk>) {
-    let cluster = builder(servers).config(&format!("disk_reserve_bytes = {RESERVE_BYTES}")).prepare();
+    build_on_small_disks(builder(servers), table_flags).await
+}
+
+async fn build_on_small_disks(builder: rangebase_tests::Builder, table_flags: &[&str]) -> (Rig, Vec<SmallDisk>) {
+    let cluster = builder.config(&format!("disk_reserve_bytes = {RESERVE_BYTES}")).prepare();
     let disks = futures::future::join_all(cluster.servers.iter().map(SmallDisk::under)).await;
     (Rig::on(cluster, table_flags).await, disks)
 }
@@ -355,7 +359,10 @@ async fn compact_says_when_it_has_no_room() {
 
 #[tokio::test]
 async fn flush_says_when_it_has_no_room_and_the_server_goes_on() {
-    let (rig, disks) = on_small_disks(1, &["--replicas", "1"]).await;
+    // Enough for a memtable to hold all of the noise.
+    let builder =
+        rangebase_tests::Cluster::builder().servers(1).flags(&["--memory", "128MiB"]).config("[regionserver]");
+    let (rig, disks) = build_on_small_disks(builder, &["--replicas", "1"]).await;
     let (noise, free_bytes) = (Noise::of(MIB * 7 / 2, MIB / 4), MIB * 3 / 2);
     // The server may flush unasked for as long as it has room.
     wait_until("more in memory than is free", async || {

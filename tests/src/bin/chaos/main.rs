@@ -172,7 +172,9 @@ async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -
         let history = Arc::new(History::default());
         let mut nemesis = Nemesis::new(cluster, &operator, flags, rng.random());
         let mut callers = Callers::start(cluster, round, &history, &operator.harm, &mut rng).await;
-        let reshaper = Reshaper::start(cluster, &operator.reshaping, &mut rng);
+        // A split that this bug loses on a majority would leave its region without a leader, and no history to judge.
+        let reshapes = !matches!(flags.bug, Some(Bug::AckBeforeSync));
+        let reshaper = reshapes.then(|| Reshaper::start(cluster, &operator.reshaping, &mut rng));
         let strike_all = async {
             for strike in strikes {
                 nemesis.strike(strike).await?;
@@ -186,7 +188,9 @@ async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -
         counts.absorb(std::mem::take(&mut nemesis.counts));
         counts.absorb(operator.take_counts());
         outcome?;
-        counts.absorb(reshaper.stop().await);
+        if let Some(reshaper) = reshaper {
+            counts.absorb(reshaper.stop().await);
+        }
         counts.absorb(callers.stop().await?);
 
         let table = callers::read_everything(cluster, round, &history).await.context("the last scan failed")?;
