@@ -357,7 +357,7 @@ mod tests {
 
     #[test]
     fn the_end_of_a_superseded_stream_is_no_disconnection() {
-        let (inlet, (arrived, arrivals)) = (Inlet::default(), crossbeam_channel::unbounded());
+        let (inlet, (arrived, arrivals)) = (Inlet::default(), std::sync::mpsc::channel());
         inlet.connect(1, 1, 100, move |arrival| drop(arrived.send(arrival)));
         let [half_open, current] = [(); 2].map(|()| {
             let mut sender = Sender::new(inlet.receiver.get().unwrap());
@@ -365,7 +365,7 @@ mod tests {
             sender
         });
         drop(half_open);
-        assert!(arrivals.is_empty());
+        assert!(arrivals.try_recv().is_err());
         drop(current);
         assert!(matches!(arrivals.try_recv(), Ok(Arrival::Disconnected { node: 2 })));
     }

@@ -34,6 +34,8 @@ pub struct Applier {
     pub report: Report,
     /// From its first turn on.
     receipt_charge: Option<ReceiptCharge>,
+    /// Its last turn held much for each write.
+    pub(super) has_large_cells: bool,
     /// Its turns take the slow lane until then.
     pub(super) slow_until: Option<Instant>,
     /// The last step of its unfinished mutation met damage.
@@ -72,6 +74,7 @@ impl Applier {
             is_fetched: false,
             report: Report::default(),
             receipt_charge: None,
+            has_large_cells: false,
             slow_until: None,
             has_failed_step: false,
             done: 0,

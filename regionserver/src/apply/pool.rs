@@ -243,8 +243,8 @@ impl Shared {
         batch: &mut Batch<'_>,
         limits: Limits,
     ) -> Result<Vec<rangebase_storage::ColdRow>> {
-        // One that defers must meet each unreadable row by itself.
-        if applier.is_fetched || applier.defers() {
+        // One that defers must meet each unreadable row by itself. Large cells are never cached, so would be read twice.
+        if applier.is_fetched || applier.defers() || applier.has_large_cells {
             return Ok(Vec::new());
         }
         let mut cold = applier.prefetch(batch, limits.batch_bytes / 2)?;

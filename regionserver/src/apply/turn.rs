@@ -16,6 +16,7 @@ const TURN_TIME: Duration = Duration::from_millis(25);
 const QUICK_TIME: Duration = Duration::from_millis(10);
 const QUICK_TIME_PER_WRITE: Duration = Duration::from_micros(50);
 const SLOW_LANE_PERIOD: Duration = Duration::from_secs(1);
+const LARGE_WRITE_BYTES: usize = 256 << 10;
 /// No entry of many small writes is this large.
 const LARGE_ENTRY_BYTES: usize = 2 << 20;
 
@@ -47,6 +48,7 @@ impl Applier {
         self.machine.unfinished.is_some()
             || self.has_errands()
             || self.defers()
+            || self.has_large_cells
             || self.machine.receipts.may_walk_long()
             || self.slow_until.is_some_and(|until| now < until)
             || self.entries.iter().any(|entry| entry.payload_bytes > LARGE_ENTRY_BYTES)
@@ -93,7 +95,9 @@ impl Applier {
         {}
         self.machine.save_progress(batch);
         self.report.has_written |= writes > 0;
-        self.report.batch_bytes += batch.bytes().saturating_sub(bytes_before);
+        let bytes = batch.bytes().saturating_sub(bytes_before);
+        self.report.batch_bytes += bytes;
+        self.has_large_cells = writes > 0 && bytes / writes as usize > LARGE_WRITE_BYTES;
         if started.elapsed() > QUICK_TIME + QUICK_TIME_PER_WRITE * writes {
             self.keep_to_slow_lane();
         }

@@ -189,7 +189,9 @@ impl Read {
             let work = move || {
                 let caller = room.lend(&own_node.serving.budget, Some(&own_gone));
                 let allowance = Allowance { pace, caller: &caller };
-                let read = caller.is_waiting().then(|| this.read(&own_node, &view, &clock, allowance)).flatten();
+                let read = (caller.is_waiting() && room.may_begin())
+                    .then(|| this.read(&own_node, &view, &clock, allowance))
+                    .flatten();
                 drop(caller);
                 (read, clock, room)
             };

@@ -36,6 +36,14 @@ impl Room {
         self.charge.borrow().is_some()
     }
 
+    /// A value's size is known only once it is read. So while the caller is behind with its results, a read from the
+    /// disk waits its turn first, or each of many would read a large value only to drop it.
+    pub fn may_begin(&self) -> bool {
+        let is_behind = !self.is_set_aside() && self.share.as_ref().is_some_and(|share| share.is_full());
+        self.lacking.set(is_behind.into());
+        !is_behind
+    }
+
     pub fn is_too_small(&self) -> bool {
         self.lacking.get() > 0
     }

@@ -25,6 +25,11 @@ impl Share {
         Arc::new(Self { stream_bytes, rooms: [Arc::new(Semaphore::new(stream_bytes)), connection] })
     }
 
+    /// Whether a large result would have to wait.
+    pub fn is_full(&self) -> bool {
+        self.rooms.iter().any(|room| room.available_permits() == 0)
+    }
+
     /// Tells whether `portion` now covers `bytes`.
     pub fn try_cover(&self, portion: &mut Option<Portion>, bytes: usize) -> bool {
         let held = portion.as_ref().map_or(0, |Portion([own, _])| own.num_permits());

@@ -6,9 +6,9 @@ use super::{Handle, Host};
 use crate::group::{Fetch, MESSAGE_BYTES};
 use crate::log::LogReader;
 use crate::{LogEntry, Member};
-use crossbeam_channel::Sender;
 use rangebase_proto::Result;
 use std::collections::{HashSet, VecDeque};
+use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
 pub(super) struct CatchUp {
@@ -22,7 +22,7 @@ pub(super) struct CatchUp {
 
 impl CatchUp {
     pub(super) fn start<C: Send + 'static>(log: LogReader, host: Handle<C>) -> Self {
-        let (sender, fetches) = crossbeam_channel::unbounded::<Fetch>();
+        let (sender, fetches) = mpsc::channel::<Fetch>();
         let read = move || {
             for fetch in fetches {
                 let entries = log.entries(fetch.replica, fetch.indexes.clone(), MESSAGE_BYTES);

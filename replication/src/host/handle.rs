@@ -4,8 +4,8 @@ use crate::group::{Fetch, Reader};
 use crate::lease::LEASE;
 use crate::transport::Arrival;
 use crate::{Lease, LogEntry};
-use crossbeam_channel::Sender;
 use rangebase_proto::Result;
+use std::sync::mpsc::Sender;
 use tokio::sync::oneshot;
 
 pub(super) enum Event<C> {

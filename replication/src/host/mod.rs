@@ -15,7 +15,6 @@ use crate::wire::{Envelope, Frame, Kind, LogEntry};
 use crate::{Group, Identity, Inlet, Member, wall_clock_ms};
 use bytes::Bytes;
 use catch_up::CatchUp;
-use crossbeam_channel::Receiver;
 use handle::Event;
 use network::Network;
 use rangebase_proto::net::Dialer;
@@ -23,6 +22,7 @@ use rangebase_proto::{Error, Result};
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::time::Instant;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -74,6 +74,7 @@ struct InFlight {
 /// `C` is the owner's own kind of command.
 pub struct Host<C> {
     handle: Handle<C>,
+    /// Not a channel that yields before it waits: on busy cores that puts the thread behind all others.
     events: Receiver<Event<C>>,
     groups: HashMap<u64, Group>,
     /// The groups that may have output.
@@ -117,7 +118,7 @@ impl<C: Send + 'static> Host<C> {
 
     fn start(config: HostConfig, memory_bytes: usize, spills_unapplied: bool) -> Result<Self> {
         let store = Arc::new(LogStore::open(&config.log_dir, config.memory_bytes, config.create_log)?);
-        let (sender, events) = crossbeam_channel::unbounded();
+        let (sender, events) = mpsc::channel();
         let (written, arrived) = (sender.clone(), sender.clone());
         let Identity { cluster_id, node_id } = config.identity;
         let deliver = move |arrival| drop(arrived.send(Event::Arrival(arrival)));
@@ -157,7 +158,11 @@ impl<C: Send + 'static> Host<C> {
     pub fn wait(&mut self, is_busy: bool, commands: &mut Vec<C>) {
         let is_idle = !is_busy && self.dirty.is_empty() && self.output.batch.is_empty();
         let deadline = self.wake_by.take().map_or(self.next_tick, |asked| asked.min(self.next_tick));
-        let mut next = if is_idle { self.events.recv_deadline(deadline).ok() } else { self.events.try_recv().ok() };
+        let mut next = if is_idle {
+            self.events.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+        } else {
+            self.events.try_recv().ok()
+        };
         let mut room = EVENTS_PER_ROUND;
         self.woke_at = Instant::now();
         while let Some(event) = next {

@@ -2,9 +2,9 @@
 
 use super::{LogBatch, LogStore};
 use crate::failpoint;
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use rangebase_proto::Result;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -21,7 +21,7 @@ pub(crate) struct LogWriter {
 impl LogWriter {
     /// `report` gets the number of the last batch that is as durable as it asked to be.
     pub(crate) fn start(store: Arc<LogStore>, report: impl Fn(Result<u64>) + Send + 'static) -> Self {
-        let (sender, batches) = crossbeam_channel::unbounded();
+        let (sender, batches) = mpsc::channel();
         let thread = thread::Builder::new()
             .name("raft-log".into())
             .spawn(move || {
@@ -71,7 +71,9 @@ fn run(store: &Arc<LogStore>, batches: &Receiver<Numbered>, report: &impl Fn(Res
             }
         };
         let (mut last, mut needs_sync) = (0, false);
-        for (number, batch) in std::iter::once(first).chain(batches.try_iter().take(batches.len())) {
+        // Those that come meanwhile wait for the next sync, or this one might never begin.
+        let waiting: Vec<_> = batches.try_iter().collect();
+        for (number, batch) in std::iter::once(first).chain(waiting) {
             last = number;
             needs_sync |= batch.needs_sync;
             deleted |= batch.deletes;
