@@ -22,6 +22,10 @@ impl Pager {
     pub async fn next_page(&mut self, charge: &Charge) -> Result<ScanPage> {
         // A page inside a row cannot be read twice: the row would start again. So its room is taken first.
         let is_inside_row = self.scan.cursor.as_ref().is_some_and(|cursor| cursor.lease != 0);
+        if !is_inside_row {
+            // With a selective filter, one call may read pages for minutes.
+            charge.pass_overdraft_on();
+        }
         let expected = if is_inside_row { self.last_page_memory + self.last_page_memory / 8 + 1 } else { 0 };
         let page = charge.read(expected, || self.table.scan_page(&self.scan), memory).await?;
         self.scan.cursor.clone_from(&page.next);

@@ -39,6 +39,8 @@ struct Sources {
     overdrawn: AtomicUsize,
     debt: AtomicUsize,
     waiting: AtomicUsize,
+    /// Those of `waiting` that the pool could hold.
+    waiting_for_pool: AtomicUsize,
 }
 
 impl Budget {
@@ -54,6 +56,7 @@ impl Budget {
             overdrawn: 0.into(),
             debt: 0.into(),
             waiting: 0.into(),
+            waiting_for_pool: 0.into(),
         }))
     }
 
@@ -154,10 +157,11 @@ impl Charge {
         self.held.lock().total()
     }
 
-    /// Whether calls wait for room, and this one holds enough to matter to them.
+    /// Whether calls wait for room, and this one holds what they could use.
     pub fn is_in_the_way(&self) -> bool {
-        let held = self.held.lock();
-        self.sources().waiting.load(Relaxed) > 0 && (held.total() > held.reserve || held.overdraft.is_some())
+        let (held, Sources { waiting, waiting_for_pool, .. }) = (self.held.lock(), self.sources());
+        (held.overdraft.is_some() || held.debt > 0) && waiting.load(Relaxed) > 0
+            || held.pool > 0 && waiting_for_pool.load(Relaxed) > 0
     }
 
     /// Never takes the overdraft, so it suits a holder that may last long.
@@ -221,6 +225,7 @@ impl Charge {
             }
             // A call that the pool can never hold must not keep it from others.
             let may_fit = !needs_overdraft && total <= sources.pool_bytes;
+            let _waiting = may_fit.then(|| Waiting::new(&sources.waiting_for_pool));
             tokio::select! {
                 biased;
                 Ok(permits) = sources.pool.acquire_many(bytes as u32), if may_fit => {
@@ -230,7 +235,8 @@ impl Charge {
                 Ok(permit) = sources.overdraft.acquire() => self.overdraw(&mut self.held.lock(), permit, bytes),
             }
         };
-        self.unless_abandoned(timeout(LONGEST_WAIT, wait)).await?.map_err(|_| {
+        // Made to yield before it has queued, it could come to wait for an overdraft that its own call has just taken.
+        self.unless_abandoned(timeout(LONGEST_WAIT, tokio::task::unconstrained(wait))).await?.map_err(|_| {
             metrics::counter!("rangebase_overloaded_total").increment(1);
             Error::new(Code::Overloaded, "the server has no memory left for this call: retry, or ask for less")
         })
@@ -307,8 +313,13 @@ impl Charge {
 
     /// The call will grow no more. Keeps at most `bytes`, and passes the overdraft on if the rest fits the budget.
     pub fn settle(&self, bytes: usize) {
+        self.release(self.bytes().saturating_sub(bytes));
+        self.pass_overdraft_on();
+    }
+
+    /// If it has the overdraft, and the budget now has room for its bytes.
+    pub fn pass_overdraft_on(&self) {
         let held = &mut *self.held.lock();
-        self.give_back(held, held.total().saturating_sub(bytes));
         if let Some(overdrawn) = held.overdraft.take() {
             if self.add_within_budget(held, overdrawn) {
                 self.sources().overdrawn.fetch_sub(overdrawn, Relaxed);

@@ -31,7 +31,7 @@ pub struct Memory {
     /// Calls, from their first bytes until the socket has taken their replies.
     pub(crate) calls: Budget,
     /// What scanners hold between calls. It is apart because an idle scanner holds its part for minutes. A call may
-    /// wait for room here, and a scanner waits for nothing.
+    /// wait for room here. Of two scanners that are each larger than all of it, one is closed when that wait ends.
     pub(crate) scanners: Budget,
 }
 

@@ -57,6 +57,30 @@ async fn calls_larger_than_the_budget_go_one_at_a_time_in_order_and_leave_the_po
 }
 
 #[tokio::test]
+async fn a_holder_of_the_pool_is_in_the_way_only_of_calls_that_the_pool_could_hold() {
+    let budget = Budget::new(8 * MIB);
+    let [pooled, overdrawn] = spend(&budget);
+    let (huge, modest) = (budget.account().charge(), budget.account().charge());
+    let (mut huge_waits, mut modest_waits) = (pin!(huge.add(50 * MIB)), pin!(modest.add(MIB)));
+    assert!(poll!(&mut huge_waits).is_pending());
+    assert!(overdrawn.is_in_the_way() && !pooled.is_in_the_way());
+    assert!(poll!(&mut modest_waits).is_pending());
+    assert!(pooled.is_in_the_way());
+}
+
+#[test]
+fn an_overdraft_from_a_burst_is_passed_on_once_the_pool_has_room() {
+    let budget = Budget::new(8 * MIB);
+    let (burst, long, huge) = (holding(&budget, budget.free()), holding(&budget, MIB), budget.account().charge());
+    long.pass_overdraft_on();
+    drop(burst);
+    assert!(!huge.try_add(50 * MIB));
+    long.pass_overdraft_on();
+    assert!(huge.try_add(50 * MIB));
+    assert_eq!((long.bytes(), budget.used()), (MIB, 51 * MIB));
+}
+
+#[tokio::test]
 async fn a_result_without_room_is_dropped_and_read_again() {
     let budget = Budget::new(8 * MIB);
     let large = spend(&budget);
