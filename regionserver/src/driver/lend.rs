@@ -103,8 +103,10 @@ impl Driver {
                 self.questions.push(Question::needing(needs, Box::new(move |driver| driver.apply_change(id))));
             }
         }
-        let can_wait =
-            !group.leads() && !has_errands && applier.entries.is_empty() && applier.machine.is_between_entries();
+        // The leaders of a throttled table would spend its credit meanwhile.
+        let can_wait = !(group.leads() || has_errands || self.throttle.limits(replica.summary.table_id()))
+            && applier.entries.is_empty()
+            && applier.machine.is_between_entries();
         if has_turn && can_wait && !round.are_followers_due && group.backlog().1 < GATHERED_BYTES {
             replica.is_woken = true;
             self.gathered.push(id);

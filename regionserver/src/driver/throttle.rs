@@ -42,6 +42,10 @@ impl Throttle {
         }
     }
 
+    pub(super) fn limits(&self, table_id: u64) -> bool {
+        self.tables.contains_key(&table_id)
+    }
+
     pub(super) fn allows(&self, table_id: u64) -> bool {
         self.tables.get(&table_id).is_none_or(|bucket| bucket.credit > 0.0)
     }
