@@ -9,6 +9,7 @@ mod link;
 mod outbox;
 mod pace;
 mod pipe;
+mod rope;
 mod skim;
 mod stalls;
 mod starting;

@@ -3,11 +3,12 @@
 //! What HTTP/2 has been given stays in memory until it is sent or the stream ends. So it is given little at a time, and
 //! the rest of a large reply stays here, where it can be dropped if the caller stalls.
 
+use super::Method;
+use super::rope::Rope;
 use super::stalls::Account;
-use super::{HEADER_BYTES, Method};
 use crate::data::budget::{Budget, Charge, TINY_BYTES};
 use crate::data::reply::Outgoing;
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use prost::Message;
 use rangebase_proto::{Response, ResponseBatch};
 use std::sync::Arc;
@@ -47,30 +48,21 @@ impl Gathered {
 
     pub fn encode(self, method: Method) -> Unsent {
         let Self { responses, charges, .. } = self;
-        let bytes = match method {
-            Method::Pipe => framed(&ResponseBatch { responses }),
+        let rest = match method {
+            Method::Pipe => Rope::framing(&ResponseBatch { responses }),
             Method::Call => {
                 let [response] = <[_; 1]>::try_from(responses).expect("a call has one request");
-                framed(&response)
+                Rope::framing(&response)
             }
         };
-        Unsent { bytes, sent: 0, charge: charges.into_iter().max_by_key(Charge::bytes) }
+        Unsent { rest, has_begun: false, charge: charges.into_iter().max_by_key(Charge::bytes) }
     }
-}
-
-pub fn framed(message: &impl Message) -> Vec<u8> {
-    let length = message.encoded_len();
-    let mut bytes = Vec::with_capacity(HEADER_BYTES + length);
-    bytes.put_u8(0);
-    bytes.put_u32(u32::try_from(length).expect("results are far below 4 GiB"));
-    message.encode(&mut bytes).expect("a Vec has room");
-    bytes
 }
 
 /// A message of which HTTP/2 has not been given all.
 pub struct Unsent {
-    bytes: Vec<u8>,
-    sent: usize,
+    rest: Rope,
+    has_begun: bool,
     charge: Option<Charge>,
 }
 
@@ -78,15 +70,14 @@ impl Unsent {
     /// The next piece, and the message if there is more of it.
     pub fn next_piece(mut self, budget: &Arc<Budget>, account: &Arc<Account>) -> (Bytes, Option<Self>) {
         let is_jammed = budget.is_backed_up() || account.is_connection_crowded();
-        let (length, most) = (self.bytes.len(), if is_jammed { TINY_BYTES } else { PIECE_BYTES });
-        if self.sent == 0 {
+        let (length, most) = (self.rest.len(), if is_jammed { TINY_BYTES } else { PIECE_BYTES });
+        if !self.has_begun {
             if length <= most {
-                return (account.hand_over(self.bytes), None);
+                return (account.hand_over(self.rest.into_vec()), None);
             }
             self.charge.get_or_insert_with(|| budget.outgoing(0)).set(length);
         }
-        let end = length.min(self.sent + most.min(BATCH_BYTES));
-        let piece = account.hand_over(self.bytes[self.sent..end].to_vec());
-        (piece, (end < length).then_some(Self { sent: end, ..self }))
+        let piece = account.hand_over(self.rest.take(most.min(BATCH_BYTES)));
+        (piece, (self.rest.len() > 0).then_some(Self { has_begun: true, ..self }))
     }
 }

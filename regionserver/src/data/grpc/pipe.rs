@@ -27,7 +27,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 /// A busy stream lets the other tasks of its thread run after this long.
-const TURN: Duration = Duration::from_millis(2);
+const TURN: Duration = Duration::from_millis(1);
 
 pub struct Pipe {
     node: Arc<Node>,

@@ -1,7 +1,7 @@
 //! Answers a `Call` to a server that does not serve yet, and so has no memory to keep the request in.
 
 use super::inbox::length_in;
-use super::outbox::framed;
+use super::rope::Rope;
 use super::skim::Skimmer;
 use super::{HEADER_BYTES, Method};
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use tonic::codegen::http::HeaderMap;
 
 pub fn refuse(request: Body, error: Error) -> Body {
     let frames = id_of(request).map(|id| {
-        let message = id.map(|id| framed(&Response { id, kind: Some(response::Kind::Error(error)) }));
+        let message = id.map(|id| Rope::framing(&Response { id, kind: Some(response::Kind::Error(error)) }).into_vec());
         let (data, status) = match message {
             Ok(message) => (Some(Ok(Frame::data(message.into()))), Status::ok("")),
             Err(status) => (None, status),
