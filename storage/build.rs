@@ -12,6 +12,7 @@ fn main() {
         .define("NDEBUG", "1")
         .flag("-fno-rtti")
         .flag(format!("-isystem{binding}/rocksdb/include"))
+        .warnings_into_errors(cfg!(clippy))
         .file(SOURCE)
         .compile("options_file");
 }

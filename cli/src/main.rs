@@ -58,18 +58,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// RocksDB allocates through the C library. With an arena for each thread, the block cache would leave its full size
-/// behind in every arena that it passes through, and the process would outgrow `--memory`.
-fn share_one_c_heap() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `mallopt` has no preconditions.
-    unsafe {
-        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
-    }
-}
-
 fn main() -> ExitCode {
-    share_one_c_heap();
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     output::conclude(run(cli, &matches))

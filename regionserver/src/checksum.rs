@@ -14,7 +14,7 @@ pub async fn compute(node: Arc<Node>, view: Arc<View>, id: u64, snapshot: Snapsh
     let _thread = node.checksum_threads.acquire().await;
     let live = view.live.clone();
     let hash = move |_: &Node| view.vouch_for(view.table.checksum(&snapshot, view.range(), now));
-    if let Ok(checksum) = node.blocking(hash).await {
+    if let Ok(checksum) = node.in_background(hash).await {
         live.checksums.send_modify(|checksums| {
             checksums.truncate(KEPT - 1);
             checksums.push_front((id, checksum));

@@ -14,6 +14,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 use tokio::sync::watch;
 
+/// Reading and checking so much takes milliseconds.
+pub const LARGE_GET_BYTES: usize = 1 << 20;
+
 /// What changes in a replica from moment to moment, for any thread to see.
 #[derive(Default)]
 pub struct Live {
@@ -32,6 +35,10 @@ pub struct Live {
     /// The placement keys of the rows with a deferred write. They answer nothing.
     pub deferred_rows: RwLock<Vec<Bytes>>,
     pub pin: Pin,
+    /// Whether the latest get in a lane, or a write since, was large, and the latest filtered read costly. That is the
+    /// best guess for the next, whose own size and cost show only as it runs.
+    pub has_large_gets: AtomicBool,
+    pub has_costly_filters: AtomicBool,
     pub traffic: Traffic,
     /// The latest checksums, each with its id.
     pub checksums: watch::Sender<VecDeque<(u64, u64)>>,

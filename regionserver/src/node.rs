@@ -190,6 +190,14 @@ impl Node {
         tokio::task::spawn_blocking(move || work(&node)).await.map_err(|_| stopping())?
     }
 
+    /// The same for work that computes for long, and so must not delay calls.
+    pub async fn in_background<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.blocking(|node| rangebase_storage::priority::in_background(|| work(node))).await
+    }
+
     pub fn fail(&self, error: Error) {
         self.fault.send_if_modified(|fault| fault.is_none() && fault.replace(error).is_none());
         self.directory.withdraw_all();

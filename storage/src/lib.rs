@@ -11,9 +11,12 @@ mod error;
 mod expiry;
 mod files;
 mod filter;
+#[cfg(target_os = "linux")]
+mod heap;
 mod key;
 mod meta;
 mod open;
+pub mod priority;
 mod read;
 mod reclaim;
 mod retention;

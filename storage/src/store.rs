@@ -2,8 +2,6 @@
 
 mod families;
 mod footprint;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod heap;
 mod pressure;
 mod throttle;
 
@@ -74,8 +72,6 @@ pub(crate) struct Shared {
     changing_families: Mutex<()>,
     syncer: Mutex<Syncer>,
     throttle: Mutex<throttle::Throttle>,
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    _heap_trimmer: heap::HeapTrimmer,
 }
 
 impl Store {
@@ -111,8 +107,6 @@ impl Store {
             .map(|ids| Ok((ids, ColumnFamily::find(&engine, ids.0, ids.1, Layout::DEFAULT, filter_bytes)?)))
             .collect::<Result<_>>()?;
         let store = Self(Arc::new(Shared {
-            #[cfg(all(target_os = "linux", target_env = "gnu"))]
-            _heap_trimmer: heap::HeapTrimmer::start(options.memory_bytes as usize)?,
             engine,
             options,
             memory,

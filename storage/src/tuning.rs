@@ -35,6 +35,11 @@ pub const STALLING_COMPACTION_DEBT: u64 = 64 << 30;
 /// Level 0 is compacted when it has so many files.
 pub const LEVEL0_TRIGGER: u64 = 4;
 
+/// Flushes and compactions that may run at once.
+pub fn background_jobs() -> i32 {
+    std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8) as i32
+}
+
 /// Bytes in use. The two do not overlap.
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryUse {
@@ -84,7 +89,7 @@ impl Memory {
         // Each new file would at once take the most that it could grow to, however little is free.
         // SAFETY: the options outlive the call.
         unsafe { librocksdb_sys::rocksdb_options_set_allow_fallocate(rocksdb::AsRawPtr::as_raw_ptr(&options), 0) };
-        options.set_max_background_jobs(std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8) as i32);
+        options.set_max_background_jobs(background_jobs());
         options.set_bytes_per_sync(MIB as u64);
         options.set_avoid_unnecessary_blocking_io(true);
         options.set_manifest_preallocation_size(64 * KIB);

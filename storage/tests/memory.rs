@@ -1,5 +1,5 @@
 //! The store stays within its memory. The measure is the whole process's, so this program holds one test.
-#![cfg(all(target_os = "linux", target_env = "gnu"))]
+#![cfg(target_os = "linux")]
 
 #[allow(dead_code, reason = "shared with the other test programs")]
 #[path = "storage/support.rs"]
@@ -7,14 +7,12 @@ mod support;
 
 use rangebase_proto::{Get, TableSchema};
 use rangebase_storage::{Options, Retention, Store, Table};
-use std::process::Command;
 use std::time::{Duration, Instant};
 use support::*;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const BUDGET: usize = 128 * MIB;
-const ARENAS: &str = "MALLOC_ARENA_MAX";
 
 /// A size from `/proc/self/status`.
 fn status(name: &str) -> usize {
@@ -50,11 +48,6 @@ fn churn(store: &Store, table: &Table, value_bytes: usize, total_bytes: usize) {
 
 #[test]
 fn heavy_writes_large_cells_and_many_families_stay_within_a_quarter_more_than_the_budget() {
-    // A server has one arena. This process made more before the test began, so the test runs in a new one.
-    if std::env::var_os(ARENAS).is_none() {
-        let again = Command::new(std::env::current_exe().unwrap()).env(ARENAS, "1").status();
-        return assert!(again.unwrap().success());
-    }
     let (dir, before) = (tempfile::tempdir().unwrap(), status("RssAnon:"));
     let store = Store::open(dir.path(), Options::new(BUDGET as u64)).unwrap();
     let table = |id: u64, families: u64| {

@@ -4,7 +4,7 @@
 //! before the data folder is opened.
 
 mod access;
-mod allocators;
+mod allocator;
 mod calls;
 mod config;
 mod connections;

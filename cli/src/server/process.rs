@@ -30,9 +30,10 @@ pub fn run(server: impl Future<Output = Result<Result<Exit>>>) -> Result<()> {
     if has_restarted {
         thread::sleep(RESTART_PAUSE);
     }
-    super::allocators::tune();
+    super::allocator::tune();
     raise_file_limit();
     abort_on_panic();
+    rangebase_storage::priority::start_rocksdb_threads()?;
     // Dropping the scenario would clear the failpoints.
     let _failpoints = cfg!(debug_assertions).then(fail::FailScenario::setup);
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;

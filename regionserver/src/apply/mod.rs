@@ -12,6 +12,7 @@ mod applier;
 mod entry;
 mod fetch;
 mod pool;
+mod stopwatch;
 mod turn;
 
 pub use applier::{Applier, Errand};

@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use rangebase_proto::{Code, Result};
 use rangebase_replication::LogReader;
 use rangebase_storage::Batch;
+use rangebase_storage::priority::Priority;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -128,6 +129,9 @@ impl Drop for Pool {
 impl Shared {
     fn work(&self, lane: Lane) {
         let (queue, label) = if lane == Lane::Quick { (&self.quick, "quick") } else { (&self.slow, "slow") };
+        if lane == Lane::Slow {
+            Priority::Background.adopt();
+        }
         let seconds: Histogram = metrics::histogram!("rangebase_apply_seconds", "lane" => label);
         loop {
             let mut bytes = 0;

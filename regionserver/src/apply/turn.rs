@@ -1,6 +1,8 @@
 //! What one region puts into one batch.
 
 use super::Applier;
+use super::stopwatch::Stopwatch;
+use crate::directory::LARGE_GET_BYTES;
 use crate::node::Node;
 use crate::region::{REHEARSED_STEP_BYTES, mutation_of};
 use crate::wire::PartialEntry;
@@ -8,6 +10,7 @@ use crate::wire::command::Task;
 use rangebase_proto::{Result, level};
 use rangebase_replication::{LogPosition, failpoint};
 use rangebase_storage::{Batch, ColdRow, Store};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// A turn begins no further write after this time.
@@ -84,7 +87,7 @@ impl Applier {
             // Steps would store the whole mutation beside its cells, which costs more than making it in one go.
             batch.allow_steps(limits.batch_bytes + 3 * largest);
         }
-        let (started, bytes_before, mut writes) = (Instant::now(), batch.bytes(), 0);
+        let (started, bytes_before, mut writes) = (Stopwatch::start(), batch.bytes(), 0);
         let is_over = |batch: &Batch<'_>| {
             batch.bytes() > limits.batch_bytes || started.elapsed() > TURN_TIME || failpoint("end_turn")
         };
@@ -98,7 +101,10 @@ impl Applier {
         let bytes = batch.bytes().saturating_sub(bytes_before);
         self.report.batch_bytes += bytes;
         self.has_large_cells = writes > 0 && bytes / writes as usize > LARGE_WRITE_BYTES;
-        if started.elapsed() > QUICK_TIME + QUICK_TIME_PER_WRITE * writes {
+        if writes > 0 && bytes / writes as usize >= LARGE_GET_BYTES {
+            self.live.has_large_gets.store(true, Relaxed);
+        }
+        if started.has_worked_for(QUICK_TIME + QUICK_TIME_PER_WRITE * writes) {
             self.keep_to_slow_lane();
         }
         Ok(())

@@ -5,6 +5,7 @@ use crate::node::stopping;
 use metrics::{Gauge, Histogram};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rangebase_proto::{Error, Result};
+use rangebase_storage::priority::Priority;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -12,13 +13,23 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-pub struct Lanes {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
     /// Gets that need the disk.
-    pub gets: Lane,
+    Gets,
     /// Pages, and all that has a large filter or a regular expression.
-    pub scans: Lane,
-    /// What has turned out to take more work than those two allow.
-    pub costly: Lane,
+    Scans,
+    /// Either, in a region where the read before it was large or costly.
+    Heavy,
+    /// What has turned out to take more work than the others allow.
+    Costly,
+}
+
+pub struct Lanes {
+    gets: Lane,
+    scans: Lane,
+    heavy: Lane,
+    costly: Lane,
 }
 
 impl Lanes {
@@ -29,14 +40,24 @@ impl Lanes {
         // These only compute, so one table gets half of the cores.
         let costly = (cores / 2).max(1);
         Self {
-            gets: Lane::new("gets", gets, gets / 4 * 3, 0),
-            scans: Lane::new("scans", scans, scans / 2, 4),
-            costly: Lane::new("costly", (2 * costly).max(4), costly, 10),
+            gets: Lane::new("gets", gets, gets / 4 * 3, Priority::Usual),
+            scans: Lane::new("scans", scans, scans / 2, Priority::Lower),
+            heavy: Lane::new("heavy", scans, scans / 4, Priority::Background),
+            costly: Lane::new("costly", (2 * costly).max(4), costly, Priority::Lowest),
         }
     }
 
-    fn all(&self) -> [&Shared; 3] {
-        [&self.gets.0, &self.scans.0, &self.costly.0]
+    pub fn of(&self, kind: Kind) -> &Lane {
+        match kind {
+            Kind::Gets => &self.gets,
+            Kind::Scans => &self.scans,
+            Kind::Heavy => &self.heavy,
+            Kind::Costly => &self.costly,
+        }
+    }
+
+    fn all(&self) -> [&Shared; 4] {
+        [&self.gets.0, &self.scans.0, &self.heavy.0, &self.costly.0]
     }
 
     pub fn publish(&self) {
@@ -68,9 +89,12 @@ pub struct Lane(Arc<Shared>);
 struct Shared {
     name: &'static str,
     most_threads: usize,
-    /// How far the threads' priority is lowered.
-    niceness: i32,
+    priority: Priority,
+    /// Tokio's threads take this lock, and must not queue for it behind a thread that waits for a busy core. So no
+    /// thread is woken or started while it is held.
     state: Mutex<State>,
+    /// Started as they are needed.
+    threads: Mutex<Vec<JoinHandle<()>>>,
     work: Condvar,
     waiting: Gauge,
     running: Gauge,
@@ -79,8 +103,8 @@ struct Shared {
 
 struct State {
     queue: FairQueue<Job>,
-    /// Started as they are needed, each with the token of its latest job.
-    threads: Vec<(JoinHandle<()>, Option<CancellationToken>)>,
+    /// The token of each thread's latest job.
+    latest: Vec<Option<CancellationToken>>,
     is_closed: bool,
 }
 
@@ -104,12 +128,14 @@ impl Drop for Queued<'_> {
 }
 
 impl Lane {
-    fn new(name: &'static str, most_threads: usize, per_table: usize, niceness: i32) -> Self {
+    fn new(name: &'static str, most_threads: usize, per_table: usize, priority: Priority) -> Self {
         Self(Arc::new(Shared {
             name,
             most_threads,
-            niceness,
-            state: State { queue: FairQueue::new(per_table), threads: Vec::new(), is_closed: false }.into(),
+            priority,
+            state: State { queue: FairQueue::new(per_table), latest: vec![None; most_threads], is_closed: false }
+                .into(),
+            threads: Mutex::default(),
             work: Condvar::new(),
             waiting: metrics::gauge!("rangebase_reads_waiting", "lane" => name),
             running: metrics::gauge!("rangebase_reads_running", "lane" => name),
@@ -137,26 +163,41 @@ impl Lane {
             return Err(stopping());
         }
         let (ticket, may_start) = state.queue.push(table_id, rank, job);
-        let index = state.threads.len();
-        if may_start && !lane.work.notify_one() && index < lane.most_threads {
-            let own = lane.clone();
-            match thread::Builder::new().name(format!("read-{}", lane.name)).spawn(move || own.serve(index)) {
-                Ok(thread) => state.threads.push((thread, None)),
-                Err(cause) if index == 0 => {
-                    state.queue.withdraw(table_id, ticket);
-                    return Err(Error::unavailable(format!("the server cannot start a thread: {cause}")));
-                }
-                // The job waits for one of the threads that there are.
-                Err(_) => {}
-            }
+        // A job that waits for another's turn needs a thread too, if none could be started for that one.
+        let is_unserved = state.latest.iter().all(Option::is_none);
+        drop(state);
+        let queued = Queued { lane, table_id, ticket };
+        if (may_start || is_unserved) && !lane.work.notify_one() {
+            self.add_thread()?;
         }
-        Ok(Queued { lane, table_id, ticket })
+        Ok(queued)
+    }
+
+    fn add_thread(&self) -> Result<()> {
+        let (lane, mut threads) = (self.0.clone(), self.0.threads.lock());
+        let index = threads.len();
+        if index == lane.most_threads {
+            return Ok(());
+        }
+        // `close` has joined the others, and would miss this one.
+        if lane.state.lock().is_closed {
+            return Err(stopping());
+        }
+        match thread::Builder::new().name(format!("read-{}", lane.name)).spawn(move || lane.serve(index)) {
+            Ok(thread) => threads.push(thread),
+            Err(cause) if index == 0 => {
+                return Err(Error::unavailable(format!("the server cannot start a thread: {cause}")));
+            }
+            // The job waits for one of the threads that there are.
+            Err(_) => {}
+        }
+        Ok(())
     }
 }
 
 impl Shared {
     fn serve(&self, index: usize) {
-        lower_priority(self.niceness);
+        self.priority.adopt();
         let mut state = self.state.lock();
         loop {
             let Some((table_id, Job { work, gone })) = state.queue.start() else {
@@ -166,10 +207,10 @@ impl Shared {
                 self.work.wait(&mut state);
                 continue;
             };
-            match state.threads.get_mut(index) {
-                Some((_, latest)) => *latest = Some(gone),
-                None => gone.cancel(),
+            if state.is_closed {
+                gone.cancel();
             }
+            state.latest[index] = Some(gone);
             MutexGuard::unlocked(&mut state, || {
                 let started = Instant::now();
                 let _ = catch_unwind(AssertUnwindSafe(work));
@@ -184,15 +225,8 @@ impl Shared {
         let mut state = self.state.lock();
         state.is_closed = true;
         self.work.notify_all();
-        state.threads.iter().filter_map(|(_, latest)| latest.as_ref()).for_each(CancellationToken::cancel);
-        state.threads.drain(..).map(|(thread, _)| thread).collect()
-    }
-}
-
-/// Only Linux has a niceness for each thread. Elsewhere this would lower the whole process.
-fn lower_priority(niceness: i32) {
-    if cfg!(target_os = "linux") {
-        // SAFETY: it takes a number and touches no memory. If it fails, the thread keeps its priority.
-        unsafe { nix::libc::nice(niceness) };
+        state.latest.iter().flatten().for_each(CancellationToken::cancel);
+        drop(state);
+        std::mem::take(&mut self.threads.lock())
     }
 }

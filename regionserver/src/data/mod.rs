@@ -203,7 +203,7 @@ async fn submit_if_sound(node: Arc<Node>, condition: Box<Condition>, mut submiss
     match node
         .serving
         .lanes
-        .scans
+        .of(lanes::Kind::Scans)
         .run(table_id, Rank::Usual, &never, move || check_condition(&condition))
         .await
         .flatten()

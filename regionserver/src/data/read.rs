@@ -3,10 +3,11 @@
 use super::budget::Charge;
 use super::expiry::{self, ReadClock};
 use super::fair_queue::Rank;
+use super::lanes::Kind;
 use super::room::Room;
 use super::share::Share;
 use super::{Reply, damage, key_filter, name, wrong_server};
-use crate::directory::View;
+use crate::directory::{LARGE_GET_BYTES, View};
 use crate::failpoints;
 use crate::node::Node;
 use bytes::Bytes;
@@ -167,6 +168,34 @@ impl Read {
         Err(Error::new(Code::NotLeader, "the region keeps changing"))
     }
 
+    fn is_filtered(&self) -> bool {
+        match self {
+            Self::Get(Get { selection, .. }) | Self::Scan(Scan { selection, .. }) => !is_simple(selection.as_ref()),
+            Self::KeyFilter(_) => false,
+        }
+    }
+
+    fn lane(&self, view: &View, pace: Pace) -> Kind {
+        let is_filtered = self.is_filtered();
+        match self {
+            _ if pace == Pace::LONG => Kind::Costly,
+            _ if is_filtered && view.live.has_costly_filters.load(Relaxed) => Kind::Heavy,
+            Self::Get(_) if view.live.has_large_gets.load(Relaxed) => Kind::Heavy,
+            Self::Get(_) if !is_filtered => Kind::Gets,
+            _ => Kind::Scans,
+        }
+    }
+
+    /// After a brief attempt.
+    fn note_weight(&self, view: &View, room: &Room, has_ended: bool) {
+        if let Self::Get(_) = self {
+            view.live.has_large_gets.store(room.needed_bytes() >= LARGE_GET_BYTES, Relaxed);
+        }
+        if self.is_filtered() && !room.is_too_small() {
+            view.live.has_costly_filters.store(!has_ended, Relaxed);
+        }
+    }
+
     /// Starts again with more memory, or in the lane for costly reads, if it gives up for want of either.
     async fn read_in_lanes(
         self: &Arc<Self>,
@@ -178,27 +207,29 @@ impl Read {
         gone: &CancellationToken,
     ) -> Result<(Result<Answer>, ReadClock, Room)> {
         let (lanes, mut room, mut pace) = (&node.serving.lanes, Room::new(share), Pace::Brief);
+        let mut is_misplaced = false;
         loop {
-            let lane = match &**self {
-                _ if pace == Pace::LONG => &lanes.costly,
-                Self::Get(get) if is_simple(get.selection.as_ref()) => &lanes.gets,
-                _ => &lanes.scans,
-            };
+            let lane = if is_misplaced { Kind::Heavy } else { self.lane(view, pace) };
             let (this, own_node, view, own_gone) = (self.clone(), node.clone(), view.clone(), gone.clone());
             let rank = if room.is_set_aside() { Rank::Urgent } else { Rank::Usual };
             let work = move || {
+                // Those ahead of it in the queue may have shown that it belongs elsewhere.
+                let is_misplaced = lane != Kind::Heavy && this.lane(&view, pace) == Kind::Heavy;
                 let caller = room.lend(&own_node.serving.budget, Some(&own_gone));
                 let allowance = Allowance { pace, caller: &caller };
-                let read = (caller.is_waiting() && room.may_begin())
-                    .then(|| this.read(&own_node, &view, &clock, allowance))
-                    .flatten();
+                let begins = !is_misplaced && caller.is_waiting() && room.may_begin();
+                let read = begins.then(|| this.read(&own_node, &view, &clock, allowance)).flatten();
+                if begins && caller.is_waiting() && pace == Pace::Brief {
+                    this.note_weight(&view, &room, read.is_some());
+                }
                 drop(caller);
-                (read, clock, room)
+                (read, clock, room, is_misplaced)
             };
             let read;
-            (read, clock, room) = lane.run(reply.table_id(), rank, gone, work).await?;
+            (read, clock, room, is_misplaced) = lanes.of(lane).run(reply.table_id(), rank, gone, work).await?;
             match read {
                 Some(read) => return Ok((read, clock, room)),
+                None if is_misplaced => {}
                 None if gone.is_cancelled() => return Err(called_off()),
                 None if room.is_too_small() => room = room.enlarge(&node.serving.budget, reply.large_bytes()).await?,
                 None => {

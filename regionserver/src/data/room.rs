@@ -44,6 +44,10 @@ impl Room {
         !is_behind
     }
 
+    pub fn needed_bytes(&self) -> usize {
+        self.charge.borrow().as_ref().map_or(0, Charge::bytes).max(self.lacking.get())
+    }
+
     pub fn is_too_small(&self) -> bool {
         self.lacking.get() > 0
     }

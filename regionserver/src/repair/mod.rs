@@ -226,7 +226,7 @@ async fn examine(node: &Arc<Node>) -> Result<Vec<SsTable>> {
 
 /// Reads every cell of a replica. Damage is noted on the way.
 async fn read_through(node: &Arc<Node>, view: Arc<View>) -> Result<()> {
-    node.blocking(move |node| view.vouch_for(view.table.read_through(&node.store.snapshot(), view.range()))).await
+    node.in_background(move |node| view.vouch_for(view.table.read_through(&node.store.snapshot(), view.range()))).await
 }
 
 pub fn is_damage(error: &Error) -> bool {

@@ -32,7 +32,7 @@ async fn pass(node: &Arc<Node>) -> Result<()> {
     scrub_logs(node).await?;
     for file in node.blocking(|node| node.store.sstables()).await? {
         let (bytes, checked) = (file.bytes, file.clone());
-        if !node.blocking(move |node| node.store.verify(&checked)).await? {
+        if !node.in_background(move |node| node.store.verify(&checked)).await? {
             tracing::error!(file = file.name, "the scrub has found a bad file");
             node.damage_found.notify_one();
         }

@@ -73,7 +73,7 @@ async fn ship(node: &Arc<Node>, region_id: u64, to: Member) -> Result<(Verdict, 
     let (manifest, receipts, view, snapshot) = node.between_entries(region_id, is_sound, capture).await?;
     let folder = Arc::new(node.blocking(|node| node.layout.new_transit_folder()).await?);
     let ((finished, parts), target, index) = (mpsc::unbounded_channel(), folder.clone(), manifest.progress.index);
-    let exporting = node.blocking(move |node| export(node, &view, &snapshot, target.path(), finished));
+    let exporting = node.in_background(move |node| export(node, &view, &snapshot, target.path(), finished));
 
     let (sender, pieces) = mpsc::channel(2);
     let mut feed = Feed { node, sender, hash: Xxh3::new() };

@@ -57,7 +57,7 @@ pub async fn measure(node: &Arc<Node>, id: u64) -> Result<Option<Bytes>> {
     let surveyed = view.clone();
     let survey =
         move |_: &Node| surveyed.vouch_for(surveyed.table.survey(&snapshot, surveyed.range(), progress.time_ms));
-    let survey = node.blocking(survey).await?;
+    let survey = node.in_background(survey).await?;
     let sizing =
         Sizing { bytes: survey.bytes, middle: survey.middle.clone(), at: Instant::now(), took: started.elapsed() };
     let correct = move |driver: &mut Driver| {

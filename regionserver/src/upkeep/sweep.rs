@@ -88,7 +88,7 @@ async fn sweep_range(node: &Arc<Node>, view: &Arc<View>, on_live_cells: &mut Dur
                 found.unwrap_or_else(|| Err(Error::unavailable("the region is in the middle of a long write"))),
             )
         };
-        let found = node.blocking(find).await?;
+        let found = node.in_background(find).await?;
         *on_live_cells += started.elapsed().mul_f64(1.0 - found.dead_share);
         if let Some(places) = found.sweep {
             node.log(view.region.id, move |_| Ok(Task::Sweep(places))).await?;

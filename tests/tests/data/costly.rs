@@ -166,3 +166,46 @@ async fn an_explosive_condition_is_refused_alike_by_every_replica() {
     assert!(!table.exists(Get::new("large").column("f", "mark")).await.unwrap());
     table.put("later", "f", "q", "v").await.unwrap();
 }
+
+/// The niceness, and the number of cores, of each of the server's threads whose name starts with `name`.
+#[cfg(target_os = "linux")]
+fn standing_of(server: &Node, name: &str) -> Vec<(i32, usize)> {
+    let standing = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("comm")).ok().filter(|own| own.starts_with(name))?;
+        let stat = std::fs::read_to_string(thread.path().join("stat")).ok()?;
+        let niceness = stat.rsplit_once(") ")?.1.split(' ').nth(16)?.parse().ok()?;
+        let id = nix::unistd::Pid::from_raw(thread.file_name().to_str()?.parse().ok()?);
+        let cores = nix::sched::sched_getaffinity(id).ok()?;
+        Some((niceness, (0..nix::sched::CpuSet::count()).filter(|&core| cores.is_set(core) == Ok(true)).count()))
+    };
+    std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten().filter_map(standing).collect()
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn large_gets_and_other_long_work_keep_off_half_of_the_cores() {
+    let cluster = Cluster::standalone().await;
+    let ([table, _], server) = (two_tables(&cluster).await, &cluster.servers[0]);
+    let heavy_reads = async || server.metric("rangebase_read_run_seconds_count{lane=\"heavy\"}").await.unwrap_or(0.0);
+    for _ in 0..2 {
+        table.get("large").await.unwrap();
+    }
+    wait_until("a heavy read", async || heavy_reads().await > 0.0).await;
+
+    let (niceness, cores) = standing_of(server, "driver")[0];
+    let in_background = ((niceness + 4).min(19), cores.div_ceil(2));
+    for name in ["read-heavy", "apply-slow", "rocksdb:low", "rocksdb:high"] {
+        let is_aside = async || {
+            let threads = standing_of(server, name);
+            !threads.is_empty() && threads.iter().all(|thread| *thread == in_background)
+        };
+        wait_until(&format!("{name} in the background"), is_aside).await;
+    }
+    for name in ["tokio", "raft-log", "apply\n"] {
+        let threads = standing_of(server, name);
+        assert!(
+            !threads.is_empty() && threads.iter().all(|thread| *thread == (niceness, cores)),
+            "{name}: {threads:?}"
+        );
+    }
+}

@@ -5,7 +5,7 @@ mod failover;
 mod steady;
 
 use clap::{Parser, Subcommand};
-use rangebase_tests::Cluster;
+use rangebase_tests::{Cluster, Targets};
 use serde_json::Value;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -52,19 +52,6 @@ enum Benchmark {
     },
 }
 
-/// Collects the verdicts of one benchmark.
-#[derive(Default)]
-struct Targets {
-    missed: bool,
-}
-
-impl Targets {
-    fn report(&mut self, figure: String, target: &str, met: bool) {
-        println!("{figure} (target: {target}): {}", if met { "met" } else { "MISSED" });
-        self.missed |= !met;
-    }
-}
-
 #[tokio::main]
 async fn main() -> ExitCode {
     let mut targets = Targets::default();
@@ -74,7 +61,7 @@ async fn main() -> ExitCode {
         Benchmark::Idle { regions, duration } => steady::idle(regions, duration, &mut targets).await,
         Benchmark::Baseline { records, memory_mib } => steady::baseline(records, memory_mib, &mut targets).await,
     }
-    if targets.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    targets.exit_code()
 }
 
 /// Runs `rangebase bench` with the client's default timeout, and returns its report. Any failed call is fatal.

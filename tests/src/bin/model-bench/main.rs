@@ -8,7 +8,7 @@ mod wide_row;
 use clap::{Parser, ValueEnum};
 use futures::{StreamExt, stream};
 use rand::{RngCore, SeedableRng, rngs::SmallRng};
-use rangebase_tests::Cluster;
+use rangebase_tests::{Cluster, Targets};
 use std::process::ExitCode;
 
 const MIB: u64 = 1 << 20;
@@ -39,19 +39,6 @@ enum Benchmark {
     KeyFilter,
 }
 
-/// Collects the verdicts.
-#[derive(Default)]
-struct Targets {
-    missed: bool,
-}
-
-impl Targets {
-    fn report(&mut self, figure: String, target: &str, met: bool) {
-        println!("{figure} (target: {target}): {}", if met { "met" } else { "MISSED" });
-        self.missed |= !met;
-    }
-}
-
 #[tokio::main]
 async fn main() -> ExitCode {
     let flags = Flags::parse();
@@ -64,7 +51,7 @@ async fn main() -> ExitCode {
             Benchmark::KeyFilter => key_filter::run(&cluster, flags.key_filter, &mut targets).await,
         }
     }
-    if targets.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    targets.exit_code()
 }
 
 /// Makes a call for each number, so many at a time.

@@ -84,12 +84,13 @@ impl<'a> Costly<'a> {
 
     /// Sends all kinds side by side, each again and again. It ends once the last request has.
     pub async fn repeat_until(&self, ended: &CancellationToken) {
+        // A new client's connections run on the caller's runtime.
+        let table = self.cluster.client().table(Self::TABLE).await.unwrap();
         let filter = Filter::value(Comparison::equal(Comparator::regex(PATTERN)));
-        let (impatient, patient) =
-            (self.table.with_timeout(PATIENCE), self.table.with_timeout(Duration::from_secs(300)));
+        let (impatient, patient) = (table.with_timeout(PATIENCE), table.with_timeout(Duration::from_secs(300)));
         let put = async || {
             let put = Mutation::new(TEXT).put("f", "other", "value").only_if(Condition::filter(filter.clone()));
-            self.note("puts with a costly condition", [self.table.mutate(put).await]);
+            self.note("puts with a costly condition", [table.mutate(put).await]);
         };
         let get = async || {
             let gets = (0..GETS).map(|_| impatient.get(Get::new(TEXT).filter(filter.clone())));
@@ -99,8 +100,8 @@ impl<'a> Costly<'a> {
             self.note("deletes in a wide row", [patient.mutate(Mutation::new(WIDE).delete_row_up_to(OLD)).await]);
         };
         let append = async || {
-            let appends = (0..LARGE_ROWS)
-                .map(async |row| self.table.append(format!("{LARGE}{row}"), "f", "q", "!").await.map(drop));
+            let appends =
+                (0..LARGE_ROWS).map(async |row| table.append(format!("{LARGE}{row}"), "f", "q", "!").await.map(drop));
             self.note("appends to large cells", join_all(appends).await);
         };
         let leave_unread = async || {

@@ -9,7 +9,7 @@ mod neighbour;
 mod raft_thread;
 
 use clap::{Parser, Subcommand};
-use rangebase_tests::{Cluster, Node};
+use rangebase_tests::{Cluster, Node, Targets};
 use serde_json::Value;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -59,19 +59,6 @@ struct Old {
     old_bin: PathBuf,
 }
 
-/// Collects the verdicts.
-#[derive(Default)]
-struct Targets {
-    missed: bool,
-}
-
-impl Targets {
-    fn report(&mut self, figure: String, target: &str, met: bool) {
-        println!("{figure} (target: {target}): {}", if met { "met" } else { "MISSED" });
-        self.missed |= !met;
-    }
-}
-
 #[tokio::main]
 async fn main() -> ExitCode {
     let targets = &mut Targets::default();
@@ -89,7 +76,7 @@ async fn main() -> ExitCode {
             large::run(defaults(), targets).await;
         }
     }
-    if targets.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    targets.exit_code()
 }
 
 fn defaults<Scale: Parser>() -> Scale {

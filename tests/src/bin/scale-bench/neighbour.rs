@@ -4,8 +4,11 @@
 use crate::costly::Costly;
 use crate::{TABLE, Targets, bench, number, settle};
 use clap::{Parser, value_parser};
+use rangebase_storage::priority::Priority;
 use rangebase_tests::Cluster;
 use serde_json::Value;
+use tokio::runtime::{Builder, Handle};
+use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
 const ROWS: u64 = 20_000;
@@ -18,7 +21,7 @@ pub struct Scale {
     /// Of each phase
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..))]
     seconds: u32,
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
     /// In the wide row, of which each busy phase deletes a third
     #[arg(long, default_value_t = 3_000_000)]
@@ -39,12 +42,7 @@ pub async fn run(scale: Scale, targets: &mut Targets) {
         costly.refill().await;
         settle(&cluster, Costly::TABLE).await;
         quiet.push(gets(&cluster, &scale).await);
-        let ended = CancellationToken::new();
-        let measure = async {
-            let _ending = ended.drop_guard_ref();
-            gets(&cluster, &scale).await
-        };
-        busy.push(tokio::join!(measure, costly.repeat_until(&ended)).0);
+        busy.push(block_in_place(|| gets_beside(&costly, &cluster, &scale)));
     }
     costly.print_outcomes();
 
@@ -57,6 +55,19 @@ pub async fn run(scale: Scale, targets: &mut Targets) {
     let figure =
         format!("p99 of {rate} gets a second: {busy:.2} ms, {ratio:.2} times the quiet {quiet:.2} ms; {failed} failed");
     targets.report(figure, "at most 3, and none", ratio <= 3.0 && failed == 0.0);
+}
+
+/// The costly client stands for another machine, so it keeps off the cores that the servers leave to calls.
+fn gets_beside(costly: &Costly, cluster: &Cluster, scale: &Scale) -> Value {
+    let ended = CancellationToken::new();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            Priority::Background.adopt();
+            Builder::new_current_thread().enable_all().build().unwrap().block_on(costly.repeat_until(&ended));
+        });
+        let _ending = ended.drop_guard_ref();
+        Handle::current().block_on(gets(cluster, scale))
+    })
 }
 
 /// Failed gets are a result here, though they fail the command.

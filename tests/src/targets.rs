@@ -1,0 +1,19 @@
+//! The verdicts of a benchmark.
+
+use std::process::ExitCode;
+
+#[derive(Default)]
+pub struct Targets {
+    missed: bool,
+}
+
+impl Targets {
+    pub fn report(&mut self, figure: String, target: &str, met: bool) {
+        println!("{figure} (target: {target}): {}", if met { "met" } else { "MISSED" });
+        self.missed |= !met;
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        if self.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    }
+}
