@@ -12,12 +12,23 @@ pub struct Contact {
     master_answered_at: Mutex<Option<Instant>>,
     /// There are other region servers, and none is in touch. Kept current only while no master answers.
     has_lost_peers: AtomicBool,
+    /// The last master that has called since one answered.
+    summoner: Mutex<Option<String>>,
 }
 
 impl Contact {
     pub fn note_master(&self) {
         *self.master_answered_at.lock() = Some(Instant::now());
         self.has_lost_peers.store(false, Relaxed);
+        self.take_summoner();
+    }
+
+    pub fn note_summons(&self, master: String) {
+        *self.summoner.lock() = Some(master);
+    }
+
+    pub fn take_summoner(&self) -> Option<String> {
+        self.summoner.lock().take()
     }
 
     /// Takes, for each of the other region servers, whether it is in touch.

@@ -1,5 +1,6 @@
 //! The service through which the master gives orders and asks about replicas.
 
+use crate::contact::Contact;
 use crate::driver::{Driver, MemberStep};
 use crate::node::{Node, Slot};
 use crate::region::FIRST_POSITION;
@@ -11,7 +12,7 @@ use crate::{checksum, repair, snapshot, upkeep};
 use rangebase_proto::cluster::order::Kind;
 use rangebase_proto::cluster::region_control_server::RegionControl;
 use rangebase_proto::cluster::{
-    CreateReplica, InspectRequest, Order, ReplicaState, StatsRequest, StatsResponse, Support,
+    CreateReplica, InspectRequest, Order, ReplicaState, StatsRequest, StatsResponse, Summons, Support,
 };
 use rangebase_proto::{Empty, Error, Result, TableSchema, level};
 use rangebase_replication::LogPosition;
@@ -22,7 +23,7 @@ use tonic::{Request, Response, Status};
 
 const CHECKSUM_WAIT: Duration = Duration::from_secs(1);
 
-pub struct ControlService(pub Slot);
+pub struct ControlService(pub Slot, pub Arc<Contact>);
 
 #[tonic::async_trait]
 impl RegionControl for ControlService {
@@ -60,6 +61,18 @@ impl RegionControl for ControlService {
             supported_level: level::SUPPORTED,
             hold_level: node.config.hold_level,
         }))
+    }
+
+    async fn summon(&self, request: Request<Summons>) -> Result<Response<Empty>, Status> {
+        let Summons { cluster_id, master } = request.into_inner();
+        let node = self.0.get()?;
+        if cluster_id != node.identity.cluster_id {
+            return Err(Error::precondition("this region server belongs to another cluster").into());
+        }
+        // An address that cannot be dialled would end the heartbeats, and with them the server.
+        node.config.dialer.dial(&master)?;
+        self.1.note_summons(master);
+        Ok(Response::new(Empty {}))
     }
 
     async fn stats(&self, request: Request<StatsRequest>) -> Result<Response<StatsResponse>, Status> {

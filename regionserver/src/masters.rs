@@ -69,9 +69,10 @@ impl Masters {
             Err(error) => return Err(error),
         };
         self.addresses.rotate_left(1);
-        if !error.leader_address.is_empty() {
-            self.addresses.retain(|address| *address != error.leader_address);
-            self.addresses.push_front(error.leader_address.clone());
+        let named = Some(error.leader_address.clone()).filter(|leader| !leader.is_empty());
+        if let Some(leader) = self.contact.take_summoner().or(named) {
+            self.addresses.retain(|address| *address != leader);
+            self.addresses.push_front(leader);
         }
         let now = Instant::now();
         let (since, warn_at) = self.silence.get_or_insert((now, now + FIRST_WARNING));

@@ -80,9 +80,10 @@ impl RegionServer {
 
     pub fn add_routes(&self, routes: &mut RoutesBuilder) {
         let slot = || self.0.slot.clone();
+        let control = ControlService(slot(), self.0.contact.clone());
         routes
             .add_service(DataService(slot()))
-            .add_service(RegionControlServer::new(ControlService(slot())).max_decoding_message_size(MESSAGE_BYTES))
+            .add_service(RegionControlServer::new(control).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(RegionPeerServer::new(PeerService(slot())).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(self.0.inlet.service());
     }

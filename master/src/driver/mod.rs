@@ -8,6 +8,7 @@ mod planner;
 mod relocate;
 mod split;
 mod step;
+mod summon;
 mod upkeep;
 
 pub use creation::{replace, replicas_on};
@@ -33,6 +34,7 @@ pub async fn run(term: &Arc<Term>) {
         forget::run(term),
         upkeep::run(term),
         upkeep::watch_clock(term),
+        summon::run(term),
         upgrade::run(term)
     );
 }

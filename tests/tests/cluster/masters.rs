@@ -1,6 +1,9 @@
 use crate::support::{TABLE, create, schema};
 use crate::traffic::Ledger;
 use rangebase_client::{Schema, internal};
+use rangebase_proto::Empty;
+use rangebase_proto::cluster::Summons;
+use rangebase_proto::cluster::region_control_client::RegionControlClient;
 use rangebase_tests::{Cluster, Node, Output, rangebase, run, wait_until};
 use std::time::Duration;
 
@@ -94,6 +97,33 @@ async fn a_new_cluster_waits_for_all_its_masters_and_each_can_be_replaced() {
     add_table(&cluster, "later").await;
     assert_eq!(tables(&cluster).await, ["later", TABLE]);
     assert_eq!(cluster.admin().status().await.unwrap().cluster_id, cluster_id);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_knows_only_masters_that_are_gone_is_told_where_the_leader_is() {
+    let mut cluster = Cluster::builder().servers(1).start().await;
+    create(&cluster, schema(), 1).await;
+    let (first, server) = (cluster.masters[0].clone(), cluster.servers[0].clone());
+    server.freeze();
+    for name in ["second", "third"] {
+        cluster.prepare_master(name).start().await;
+        let has_joined = format!("{} joined the masters", cluster.masters.last().unwrap().address());
+        wait_until("the master to vote", async || first.log().contains(&has_joined)).await;
+    }
+    first.kill();
+    server.thaw();
+    add_table(&cluster, "after_freeze").await;
+
+    // Its command line still names only the first.
+    server.restart().await;
+    add_table(&cluster, "after_restart").await;
+
+    let mut control = RegionControlClient::new(cluster.dialer().dial(&server.address()).unwrap());
+    let own = control.get_support(Empty {}).await.unwrap().into_inner().cluster_id;
+    for (cluster_id, master, cause) in [(own ^ 1, first.address(), "another cluster"), (own, "a b".into(), "a b")] {
+        let refusal = control.summon(Summons { cluster_id, master }).await.unwrap_err();
+        assert!(refusal.message().contains(cause), "{refusal}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

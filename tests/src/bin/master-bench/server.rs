@@ -5,7 +5,8 @@ use parking_lot::Mutex;
 use rangebase_proto::cluster::coordinator_client::CoordinatorClient;
 use rangebase_proto::cluster::region_control_server::{RegionControl, RegionControlServer};
 use rangebase_proto::cluster::{
-    HeartbeatRequest, InspectRequest, Order, RegisterRequest, ReplicaState, StatsRequest, StatsResponse, Support,
+    HeartbeatRequest, InspectRequest, Order, RegisterRequest, ReplicaState, StatsRequest, StatsResponse, Summons,
+    Support,
 };
 use rangebase_proto::level::{self, InForce};
 use rangebase_proto::net::{Connection, Dialer};
@@ -82,6 +83,10 @@ impl RegionControl for Simulated {
 
     async fn stats(&self, _: Request<StatsRequest>) -> Result<Response<StatsResponse>, Status> {
         Ok(Response::new(StatsResponse::default()))
+    }
+
+    async fn summon(&self, _: Request<Summons>) -> Result<Response<Empty>, Status> {
+        Ok(Response::new(Empty {}))
     }
 
     async fn get_support(&self, _: Request<Empty>) -> Result<Response<Support>, Status> {
