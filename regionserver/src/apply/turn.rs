@@ -100,8 +100,9 @@ impl Applier {
         self.report.has_written |= writes > 0;
         let bytes = batch.bytes().saturating_sub(bytes_before);
         self.report.batch_bytes += bytes;
-        self.has_large_cells = writes > 0 && bytes / writes as usize > LARGE_WRITE_BYTES;
-        if writes > 0 && bytes / writes as usize >= LARGE_GET_BYTES {
+        let bytes_per_write = bytes.checked_div(writes as usize).unwrap_or(0);
+        self.has_large_cells = bytes_per_write > LARGE_WRITE_BYTES;
+        if bytes_per_write >= LARGE_GET_BYTES {
             self.live.has_large_gets.store(true, Relaxed);
         }
         if started.has_worked_for(QUICK_TIME + QUICK_TIME_PER_WRITE * writes) {

@@ -1,8 +1,8 @@
 //! How much data a new server sets in motion.
 
-use crate::{SERVERS, Steps, TABLE, bench, report};
+use crate::{SERVERS, Steps, TABLE, bench};
 use rangebase_proto::{ClusterStatus, Event};
-use rangebase_tests::Cluster;
+use rangebase_tests::{Cluster, Targets};
 use std::time::{Duration, Instant};
 
 /// Longer than the master rests a region, and than it takes to notice that requests have stopped.
@@ -10,7 +10,7 @@ const QUIET: Duration = Duration::from_secs(15);
 const GIVE_UP: Duration = Duration::from_secs(600);
 const MIB: f64 = (1 << 20) as f64;
 
-pub async fn fifth(cluster: &mut Cluster, records: u64, split_size: &str) -> Vec<bool> {
+pub async fn fifth(cluster: &mut Cluster, records: u64, split_size: &str, targets: &mut Targets) {
     bench(cluster, &format!("load --partition hash --records {records} --split-size {split_size}")).await;
     let admin = cluster.admin();
     let mut steps = Steps::after(admin.status().await.unwrap());
@@ -36,10 +36,12 @@ pub async fn fifth(cluster: &mut Cluster, records: u64, split_size: &str) -> Vec
         fifth / MIB
     );
     let emptiest = after.servers.iter().map(|server| server.bytes).min().unwrap_or(0) as f64 / fifth;
-    vec![
-        report(format!("moved {:.2} times a fifth of the data", moved / fifth), "at most 1.25", moved <= 1.25 * fifth),
-        report(format!("the emptiest server holds {emptiest:.2} times a fifth"), "at least 0.8", emptiest >= 0.8),
-    ]
+    targets.report(
+        format!("moved {:.2} times a fifth of the data", moved / fifth),
+        "at most 1.25",
+        moved <= 1.25 * fifth,
+    );
+    targets.report(format!("the emptiest server holds {emptiest:.2} times a fifth"), "at least 0.8", emptiest >= 0.8);
 }
 
 /// Waits until the master has long done nothing. Returns what it did until then, and how long that took.

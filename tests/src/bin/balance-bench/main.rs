@@ -6,7 +6,7 @@ mod requests;
 
 use clap::{Args, Parser, Subcommand};
 use rangebase_proto::{ClusterStatus, Event};
-use rangebase_tests::Cluster;
+use rangebase_tests::{Cluster, Targets};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -55,17 +55,15 @@ struct Load {
 async fn main() -> ExitCode {
     let benchmark = Flags::parse().benchmark;
     let mut cluster = Cluster::builder().servers(SERVERS).start().await;
-    let verdicts = match benchmark {
-        Benchmark::Hashed(load) => requests::hashed(&cluster, load).await,
-        Benchmark::HotRange { load, records } => requests::hot_range(&cluster, load, records).await,
-        Benchmark::Fifth { records, split_size } => growth::fifth(&mut cluster, records, &split_size).await,
-    };
-    if verdicts.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
-}
-
-fn report(figure: String, target: &str, met: bool) -> bool {
-    println!("{figure} (target: {target}): {}", if met { "met" } else { "MISSED" });
-    met
+    let mut targets = Targets::default();
+    match benchmark {
+        Benchmark::Hashed(load) => requests::hashed(&cluster, load, &mut targets).await,
+        Benchmark::HotRange { load, records } => requests::hot_range(&cluster, load, records, &mut targets).await,
+        Benchmark::Fifth { records, split_size } => {
+            growth::fifth(&mut cluster, records, &split_size, &mut targets).await
+        }
+    }
+    targets.exit_code()
 }
 
 /// Runs `rangebase bench`. Any failed call is fatal.

@@ -1,28 +1,28 @@
 //! How evenly requests end up spread, by the servers' own counts.
 
-use crate::{Load, Steps, bench, report};
+use crate::{Load, Steps, bench};
 use rangebase_proto::{ClusterStatus, Event};
-use rangebase_tests::Cluster;
+use rangebase_tests::{Cluster, Targets};
 use std::time::{Duration, Instant};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const WINDOW: Duration = Duration::from_secs(5);
 const MOST_TIMES_THE_MEAN: f64 = 1.3;
 
-pub async fn hashed(cluster: &Cluster, load: Load) -> Vec<bool> {
-    measure(cluster, load, "load --partition hash --keys sequential --records 1000000000").await
+pub async fn hashed(cluster: &Cluster, load: Load, targets: &mut Targets) {
+    measure(cluster, load, "load --partition hash --keys sequential --records 1000000000", targets).await;
 }
 
-pub async fn hot_range(cluster: &Cluster, load: Load, records: u64) -> Vec<bool> {
+pub async fn hot_range(cluster: &Cluster, load: Load, records: u64, targets: &mut Targets) {
     // The load is no part of the measurement, so it must not get the table split in advance.
     cluster.cli(&["balancer", "pause"]).await.ok();
     bench(cluster, &format!("load --keys sequential --records {records}")).await;
     cluster.cli(&["balancer", "resume"]).await.ok();
     let hot = "--distribution hotspot --hot-fraction 0.1 --hot-share 0.9";
-    measure(cluster, load, &format!("run --workload c --keys sequential --records {records} {hot}")).await
+    measure(cluster, load, &format!("run --workload c --keys sequential --records {records} {hot}"), targets).await;
 }
 
-async fn measure(cluster: &Cluster, Load { rate, watch }: Load, workload: &str) -> Vec<bool> {
+async fn measure(cluster: &Cluster, Load { rate, watch }: Load, workload: &str, targets: &mut Targets) {
     let length = DEADLINE + watch;
     let workload = format!("{workload} --target {rate} --duration {}s", (length + WINDOW).as_secs());
     let ((), windows) = tokio::join!(bench(cluster, &workload), observe(cluster, length));
@@ -37,10 +37,8 @@ async fn measure(cluster: &Cluster, Load { rate, watch }: Load, workload: &str) 
     };
     let steps = |late| windows.iter().filter(move |window| (window.end > DEADLINE) == late).flat_map(|w| &w.steps);
     let (early, late) = (steps(false).count(), steps(true).count());
-    vec![
-        report(figure, "1.3 within 60 s", from.is_some_and(|from| from <= DEADLINE)),
-        report(format!("{early} steps in the first minute, {late} in the next {watch:?}"), "none later", late == 0),
-    ]
+    targets.report(figure, "1.3 within 60 s", from.is_some_and(|from| from <= DEADLINE));
+    targets.report(format!("{early} steps in the first minute, {late} in the next {watch:?}"), "none later", late == 0);
 }
 
 struct Window {

@@ -1,17 +1,17 @@
 //! What `check` costs for each region, as the regions multiply.
 
-use crate::{report, wait_at_rest};
-use rangebase_tests::{Cluster, Node};
+use crate::wait_at_rest;
+use rangebase_tests::{Cluster, Node, Targets};
 use std::time::{Duration, Instant};
 
 const ROWS_PER_REGION: u32 = 10;
 const RUNS: usize = 3;
 
-pub async fn run(few: u32, many: u32) -> bool {
+pub async fn run(few: u32, many: u32, targets: &mut Targets) {
     let of_few = cpu_per_region(few).await;
     let ratio = cpu_per_region(many).await.div_duration_f64(of_few);
     let figure = format!("check's CPU time for each of {many} regions is {ratio:.2} times that for each of {few}");
-    report(figure, "at most 2", ratio <= 2.0)
+    targets.report(figure, "at most 2", ratio <= 2.0);
 }
 
 /// The median, in all processes. It includes what they spend meanwhile on being idle.

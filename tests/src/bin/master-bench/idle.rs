@@ -1,10 +1,10 @@
 //! A real master with many idle servers and regions.
 
 use crate::world::World;
-use crate::{report, server, wait_at_rest};
+use crate::{server, wait_at_rest};
 use rangebase_client::{Schema, Splits};
 use rangebase_proto::level;
-use rangebase_tests::{Cluster, wait_until};
+use rangebase_tests::{Cluster, Targets, wait_until};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
@@ -13,7 +13,7 @@ const REGIONS_PER_TABLE: u32 = 10_000;
 /// For the last reports and plans that the creation causes.
 const SETTLING: Duration = Duration::from_secs(5);
 
-pub async fn run(servers: u32, regions: u32, duration: Duration) -> bool {
+pub async fn run(servers: u32, regions: u32, duration: Duration, targets: &mut Targets) {
     let cluster = Cluster::builder().masters(1).start().await;
     let (master, admin, world) = (&cluster.masters[0], cluster.admin(), Arc::new(World::default().into()));
     for _ in 0..servers {
@@ -52,5 +52,5 @@ pub async fn run(servers: u32, regions: u32, duration: Duration) -> bool {
         master.peak_memory() >> 20
     );
     let percent = 100.0 * cpu.div_duration_f64(elapsed);
-    report(format!("the idle master takes {percent:.1}% of a core"), "under 10%", percent < 10.0)
+    targets.report(format!("the idle master takes {percent:.1}% of a core"), "under 10%", percent < 10.0);
 }

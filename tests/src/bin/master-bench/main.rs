@@ -7,7 +7,7 @@ mod server;
 mod world;
 
 use clap::{Parser, Subcommand};
-use rangebase_tests::{Cluster, wait_until};
+use rangebase_tests::{Cluster, Targets, wait_until};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -40,16 +40,12 @@ enum Benchmark {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let met = match Flags::parse().benchmark {
-        Benchmark::Idle { servers, regions, duration } => idle::run(servers, regions, duration).await,
-        Benchmark::Check { few, many } => check::run(few, many).await,
-    };
-    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-fn report(figure: String, target: &str, met: bool) -> bool {
-    println!("{figure} (target: {target}): {}", if met { "met" } else { "MISSED" });
-    met
+    let mut targets = Targets::default();
+    match Flags::parse().benchmark {
+        Benchmark::Idle { servers, regions, duration } => idle::run(servers, regions, duration, &mut targets).await,
+        Benchmark::Check { few, many } => check::run(few, many, &mut targets).await,
+    }
+    targets.exit_code()
 }
 
 /// Waits until the master counts this many regions, each has a leader, and none is moving.
