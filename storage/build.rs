@@ -4,6 +4,10 @@ const SOURCE: &str = "src/open/options_file.cc";
 
 fn main() {
     println!("cargo:rerun-if-changed={SOURCE}");
+    println!("cargo:rustc-check-cfg=cfg(shared_rocksdb)");
+    if is_rocksdb_shared() {
+        println!("cargo:rustc-cfg=shared_rocksdb");
+    }
     let binding = std::env::var("DEP_ROCKSDB_CARGO_MANIFEST_DIR").expect("librocksdb-sys names its folder");
     // RocksDB's classes differ without NDEBUG, and it may have been built without type information.
     cc::Build::new()
@@ -15,4 +19,13 @@ fn main() {
         .warnings_into_errors(cfg!(clippy))
         .file(SOURCE)
         .compile("options_file");
+}
+
+/// Only then can the program replace one of its functions. These are the settings of librocksdb-sys.
+fn is_rocksdb_shared() -> bool {
+    let is_set = |name: &str| {
+        println!("cargo:rerun-if-env-changed={name}");
+        std::env::var_os(name).is_some()
+    };
+    ["ROCKSDB_LIB_DIR", "ROCKSDB_STATIC", "ROCKSDB_COMPILE"].map(is_set) == [true, false, false]
 }

@@ -5,6 +5,8 @@
 
 mod compact;
 mod compactions;
+#[cfg(all(shared_rocksdb, target_os = "linux", target_arch = "x86_64"))]
+mod crc;
 mod cursor;
 mod engine;
 mod error;
@@ -12,7 +14,7 @@ mod expiry;
 mod files;
 mod filter;
 #[cfg(target_os = "linux")]
-mod heap;
+pub mod heap;
 mod key;
 mod meta;
 mod open;

@@ -1,37 +1,50 @@
-//! Has mimalloc, which serves Rust, give freed memory back soon. A setting in the environment goes first.
+//! When the two allocators give freed memory back: mimalloc, which serves Rust, and jemalloc, which serves RocksDB.
 //!
-//! It keeps what is freed for its own later use, which RocksDB's allocator cannot share. Large calls pass through
-//! both, so at their defaults the process would hold the sum of their peaks.
+//! Each keeps what is freed for its own later use, which saves page faults. But large calls pass through both, and the
+//! process would hold the sum of their peaks. So they keep it only while the process is within its memory.
 
-use std::ffi::{c_int, c_long};
+use super::telemetry::resident_bytes;
+use rangebase_storage::heap::{self, LongDecay};
+use std::time::Duration;
+use std::{io, thread};
 
-/// `mi_option_purge_delay`, which the bindings do not name.
-const PURGE_DELAY: c_int = 15;
-/// In place of a second. Buffers that are used over and over still stay.
-const PURGE_DELAY_MS: c_long = 50;
+const INTERVAL: Duration = Duration::from_millis(100);
 
 unsafe extern "C" {
-    fn mi_option_set_default(option: c_int, value: c_long);
+    /// From mimalloc, which is linked as the global allocator. With `force` it gives back all its free pages.
+    safe fn mi_collect(force: bool);
 }
 
-/// To be called before any thread starts.
-pub fn tune() {
-    // SAFETY: mimalloc is linked as the global allocator, and no other thread reads its options yet.
-    unsafe { mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MS) };
+/// Starts a thread that lasts as long as the process.
+pub fn watch(memory_bytes: u64) -> io::Result<()> {
+    let watch = move || {
+        let mut long = None;
+        loop {
+            if resident_bytes().is_some_and(|resident| has_room(resident, memory_bytes, long.is_some())) {
+                long.get_or_insert_with(LongDecay::begin);
+            } else {
+                long = None;
+                mi_collect(true);
+            }
+            heap::decay();
+            thread::sleep(INTERVAL);
+        }
+    };
+    thread::Builder::new().name("allocator".into()).spawn(watch).map(drop)
+}
+
+/// Room is lost sooner than it is found again, so that a process near the bound does not switch to and fro.
+fn has_room(resident_bytes: u64, memory_bytes: u64, had_room: bool) -> bool {
+    resident_bytes < if had_room { memory_bytes } else { memory_bytes / 8 * 7 }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    unsafe extern "C" {
-        fn mi_option_get(option: c_int) -> c_long;
-    }
-
-    /// No other option has this default, so the test fails if a new mimalloc renumbers them.
     #[test]
-    fn the_option_is_the_purge_delay() {
-        // SAFETY: it only reads.
-        assert_eq!(unsafe { mi_option_get(PURGE_DELAY) }, 1000);
+    fn room_ends_at_the_budget_and_is_found_again_an_eighth_below() {
+        assert_eq!([799, 800].map(|resident| has_room(resident, 800, true)), [true, false]);
+        assert_eq!([699, 700].map(|resident| has_room(resident, 800, false)), [true, false]);
     }
 }

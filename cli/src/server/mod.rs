@@ -4,6 +4,7 @@
 //! before the data folder is opened.
 
 mod access;
+#[cfg(target_os = "linux")]
 mod allocator;
 mod calls;
 mod config;

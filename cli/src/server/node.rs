@@ -54,6 +54,8 @@ struct Setup {
 pub async fn run(role: Role, listen: Address, options: Options) -> Result<Result<Exit>> {
     let setup = Setup::new(role, listen, options).await?;
     let metrics = setup.ports.http.as_ref().map(|_| Metrics::start(setup.role.name())).transpose()?;
+    #[cfg(target_os = "linux")]
+    super::allocator::watch(setup.options.memory.as_u64())?;
     let node = Node::open(&setup).await?;
     let Setup { role, options, config, access, ports, tls, folder, .. } = setup;
     // It stays locked until the process is gone.

@@ -30,7 +30,6 @@ pub fn run(server: impl Future<Output = Result<Result<Exit>>>) -> Result<()> {
     if has_restarted {
         thread::sleep(RESTART_PAUSE);
     }
-    super::allocator::tune();
     raise_file_limit();
     abort_on_panic();
     rangebase_storage::priority::start_rocksdb_threads()?;

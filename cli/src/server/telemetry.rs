@@ -74,7 +74,7 @@ impl Metrics {
             gauge!("process_open_fds").set(descriptors.count() as f64);
         }
         if let Some(bytes) = resident_bytes() {
-            gauge!("process_resident_memory_bytes").set(bytes);
+            gauge!("process_resident_memory_bytes").set(bytes as f64);
         }
         let mut text = self.0.render();
         // Written here because the counters of `metrics` are whole numbers.
@@ -87,8 +87,8 @@ impl Metrics {
 }
 
 /// Linux only.
-fn resident_bytes() -> Option<f64> {
+pub fn resident_bytes() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.trim().strip_suffix(" kB")?;
-    Some(kibibytes.parse::<f64>().ok()? * 1024.0)
+    Some(kibibytes.parse::<u64>().ok()? * 1024)
 }

@@ -28,12 +28,12 @@ use crate::{Store, Table, error, key};
 use budget::Budget;
 use bytes::Bytes;
 pub(crate) use column::Column;
+use foldhash::HashMap;
 pub use prefetch::ColdRow;
 use prost::Message;
 use rangebase_proto::{KeyRange, Mutation, Result, WriteResult, level};
 use rocksdb::WriteBatch;
 use row::Row;
-use std::collections::HashMap;
 use std::sync::Arc;
 pub(crate) use versions::Versions;
 
@@ -90,7 +90,7 @@ impl<'a> Batch<'a> {
             store,
             writes: WriteBatch::default(),
             rows: Vec::new(),
-            index: HashMap::new(),
+            index: HashMap::default(),
             deleted_ranges: Vec::new(),
             bytes_cleaned: 0,
             level: level::FIRST,
