@@ -1,5 +1,7 @@
 //! Compiles the little C++ that RocksDB's C interface makes necessary, against the headers that the binding bundles.
 
+use std::path::Path;
+
 const SOURCE: &str = "src/open/options_file.cc";
 
 fn main() {
@@ -23,9 +25,10 @@ fn main() {
 
 /// Only then can the program replace one of its functions. These are the settings of librocksdb-sys.
 fn is_rocksdb_shared() -> bool {
-    let is_set = |name: &str| {
+    let [folder, is_static, is_compiled] = ["ROCKSDB_LIB_DIR", "ROCKSDB_STATIC", "ROCKSDB_COMPILE"].map(|name| {
         println!("cargo:rerun-if-env-changed={name}");
-        std::env::var_os(name).is_some()
-    };
-    ["ROCKSDB_LIB_DIR", "ROCKSDB_STATIC", "ROCKSDB_COMPILE"].map(is_set) == [true, false, false]
+        std::env::var_os(name)
+    });
+    is_static.or(is_compiled).is_none()
+        && folder.is_some_and(|folder| Path::new(&folder).join("librocksdb.so").exists())
 }

@@ -16,56 +16,51 @@ const SETTINGS: &CStr = c"narenas:1,dirty_decay_ms:50,muzzy_decay_ms:0";
 // SAFETY: it points to a string that lasts as long as the program.
 static MALLOC_CONF: &c_char = unsafe { &*SETTINGS.as_ptr() };
 
-const DECAY: &CStr = c"arena.0.dirty_decay_ms";
+const DECAY_MS: &CStr = c"arena.0.dirty_decay_ms";
+/// A run of free pages this long goes back at once, whatever the decay. A flushed memtable leaves such runs.
+const OVERSIZE_BYTES: &CStr = c"arena.0.oversize_threshold";
 /// Pages go back by degrees over this time, so it is several times what a busy server takes to fill a memtable.
-const LONG_DECAY_MS: isize = 60_000;
+const LONG_DECAY_MS: usize = 60_000;
 
 /// While this lives, freed pages stay far longer. Each memtable then gets those of the one before, where new ones would
-/// cost a page fault each, and a tenth of all the work of a write.
+/// cost a page fault each. At its end they all go back.
 pub struct LongDecay {
-    earlier_ms: isize,
+    earlier: [(&'static CStr, usize); 2],
 }
 
 impl LongDecay {
     pub fn begin() -> Self {
-        Self { earlier_ms: replace_decay(LONG_DECAY_MS) }
+        let settings = [(DECAY_MS, LONG_DECAY_MS), (OVERSIZE_BYTES, usize::MAX)];
+        Self { earlier: settings.map(|(name, value)| (name, replace(name, value))) }
     }
 }
 
 impl Drop for LongDecay {
-    /// jemalloc gives back all freed pages as its setting changes.
     fn drop(&mut self) {
-        replace_decay(self.earlier_ms);
+        for (name, value) in self.earlier {
+            replace(name, value);
+        }
+        run(c"arena.0.purge");
     }
-}
-
-fn replace_decay(mut new_ms: isize) -> isize {
-    let (mut old_ms, size) = (0_isize, size_of::<isize>());
-    // SAFETY: the setting is an `ssize_t`, and both pointers are to one.
-    let code = unsafe {
-        mallctl(DECAY.as_ptr(), from_mut(&mut old_ms).cast(), &mut { size }, from_mut(&mut new_ms).cast(), size)
-    };
-    assert_eq!(code, 0, "jemalloc knows the setting");
-    old_ms
 }
 
 /// Gives back the pages whose time is up. By itself, jemalloc does so only while it is being used.
 pub fn decay() {
-    // SAFETY: it takes and returns nothing.
-    let code = unsafe { mallctl(c"arena.0.decay".as_ptr(), null_mut(), null_mut(), null_mut(), 0) };
-    assert_eq!(code, 0, "jemalloc knows the command");
+    run(c"arena.0.decay");
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// For a setting that is a `size_t` or an `ssize_t`. Returns what it was.
+fn replace(name: &CStr, mut new: usize) -> usize {
+    let (mut old, size) = (0_usize, size_of::<usize>());
+    // SAFETY: both pointers are to a value of that size.
+    let code =
+        unsafe { mallctl(name.as_ptr(), from_mut(&mut old).cast(), &mut { size }, from_mut(&mut new).cast(), size) };
+    assert_eq!(code, 0, "jemalloc knows {name:?}");
+    old
+}
 
-    #[test]
-    fn a_long_decay_gives_way_to_the_one_before() {
-        let long = LongDecay::begin();
-        decay();
-        assert_eq!(replace_decay(LONG_DECAY_MS), LONG_DECAY_MS);
-        drop(long);
-        assert_eq!(replace_decay(50), 50);
-    }
+fn run(command: &CStr) {
+    // SAFETY: it takes and returns nothing.
+    let code = unsafe { mallctl(command.as_ptr(), null_mut(), null_mut(), null_mut(), 0) };
+    assert_eq!(code, 0, "jemalloc knows {command:?}");
 }

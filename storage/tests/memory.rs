@@ -5,8 +5,11 @@
 #[path = "storage/support.rs"]
 mod support;
 
+use nix::libc;
 use rangebase_proto::{Get, TableSchema};
+use rangebase_storage::heap::LongDecay;
 use rangebase_storage::{Options, Retention, Store, Table};
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 use support::*;
 
@@ -46,8 +49,27 @@ fn churn(store: &Store, table: &Table, value_bytes: usize, total_bytes: usize) {
     }
 }
 
+/// As a flushed memtable leaves them.
+fn free_small_blocks(total_bytes: usize) {
+    // SAFETY: each block is written within its length, and freed once.
+    unsafe {
+        let fill = |_| black_box(libc::memset(libc::malloc(8 * KIB), 1, 8 * KIB));
+        let blocks: Vec<_> = (0..total_bytes / (8 * KIB)).map(fill).collect();
+        blocks.into_iter().for_each(|block| libc::free(block));
+    }
+}
+
+fn check_that_freed_pages_stay_during_a_long_decay_and_no_longer() {
+    let (long, before) = (LongDecay::begin(), status("RssAnon:"));
+    free_small_blocks(32 * MIB);
+    assert!(status("RssAnon:") > before + 28 * MIB);
+    drop(long);
+    assert!(status("RssAnon:") < before + 4 * MIB);
+}
+
 #[test]
 fn heavy_writes_large_cells_and_many_families_stay_within_a_quarter_more_than_the_budget() {
+    check_that_freed_pages_stay_during_a_long_decay_and_no_longer();
     let (dir, before) = (tempfile::tempdir().unwrap(), status("RssAnon:"));
     let store = Store::open(dir.path(), Options::new(BUDGET as u64)).unwrap();
     let table = |id: u64, families: u64| {
