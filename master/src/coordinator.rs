@@ -116,10 +116,12 @@ async fn hear(term: &Arc<Term>, server: Server, beat: HeartbeatRequest) -> Resul
     } else if !is_damaged {
         garbage::collect(term, id, &heard.replicas);
     }
+    let generation = term.seat.catalog.read().generation;
     let answer = HeartbeatResponse {
         same_servers: heard.servers.is_none(),
         servers: heard.servers.unwrap_or_default(),
         masters: term.masters(),
+        generation: Some(generation),
         time_ms: wall_clock_ms(),
         rebuild,
         report_id: heard.report_id,

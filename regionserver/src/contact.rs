@@ -1,6 +1,8 @@
 //! Whether this server is in contact with its cluster. It decides where clients are sent; safety never rests on it.
 
 use parking_lot::Mutex;
+use rangebase_proto::cluster::Summons;
+use rangebase_proto::{Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -12,6 +14,8 @@ pub struct Contact {
     master_answered_at: Mutex<Option<Instant>>,
     /// There are other region servers, and none is in touch. Kept current only while no master answers.
     has_lost_peers: AtomicBool,
+    /// The cluster id and the generation of the last master that has answered a heartbeat.
+    lineage: Mutex<Option<(u64, u64)>>,
     /// The last master that has called since one answered.
     summoner: Mutex<Option<String>>,
 }
@@ -23,8 +27,22 @@ impl Contact {
         self.take_summoner();
     }
 
-    pub fn note_summons(&self, master: String) {
-        *self.summoner.lock() = Some(master);
+    pub fn note_lineage(&self, cluster_id: u64, generation: u64) {
+        *self.lineage.lock() = Some((cluster_id, generation));
+    }
+
+    /// Masters that a recovery has replaced may be started again, and must not win servers over.
+    pub fn note_summons(&self, Summons { cluster_id, master, generation }: Summons) -> Result<()> {
+        let refusal = match *self.lineage.lock() {
+            None => "no master has answered this region server since it started: check its --cluster",
+            Some((own, _)) if own != cluster_id => "this region server belongs to another cluster",
+            Some((_, heard)) if heard > generation => "the masters have been recovered without this one",
+            Some(_) => {
+                *self.summoner.lock() = Some(master);
+                return Ok(());
+            }
+        };
+        Err(Error::precondition(refusal))
     }
 
     pub fn take_summoner(&self) -> Option<String> {

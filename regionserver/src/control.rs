@@ -14,6 +14,7 @@ use rangebase_proto::cluster::region_control_server::RegionControl;
 use rangebase_proto::cluster::{
     CreateReplica, InspectRequest, Order, ReplicaState, StatsRequest, StatsResponse, Summons, Support,
 };
+use rangebase_proto::net::Dialer;
 use rangebase_proto::{Empty, Error, Result, TableSchema, level};
 use rangebase_replication::LogPosition;
 use std::sync::Arc;
@@ -64,14 +65,9 @@ impl RegionControl for ControlService {
     }
 
     async fn summon(&self, request: Request<Summons>) -> Result<Response<Empty>, Status> {
-        let Summons { cluster_id, master } = request.into_inner();
-        let node = self.0.get()?;
-        if cluster_id != node.identity.cluster_id {
-            return Err(Error::precondition("this region server belongs to another cluster").into());
-        }
         // An address that cannot be dialled would end the heartbeats, and with them the server.
-        node.config.dialer.dial(&master)?;
-        self.1.note_summons(master);
+        Dialer::default().dial(&request.get_ref().master)?;
+        self.1.note_summons(request.into_inner())?;
         Ok(Response::new(Empty {}))
     }
 

@@ -39,7 +39,11 @@ async fn send(
     let server = Some(Server { id: identity.node_id, ..config.server.clone() });
     let beat =
         HeartbeatRequest { protocol_version: PROTOCOL_VERSION, cluster_id: identity.cluster_id, server, ..report };
-    masters.call(async |mut master| master.heartbeat(beat).await).await
+    let answer = masters.call(async |mut master| master.heartbeat(beat).await).await?;
+    if let Some(generation) = answer.as_ref().and_then(|answer| answer.generation) {
+        masters.contact.note_lineage(identity.cluster_id, generation);
+    }
+    Ok(answer)
 }
 
 /// Returns when the master has retired this server.

@@ -70,7 +70,7 @@ impl Masters {
         };
         self.addresses.rotate_left(1);
         let named = Some(error.leader_address.clone()).filter(|leader| !leader.is_empty());
-        if let Some(leader) = self.contact.take_summoner().or(named) {
+        if let Some(leader) = named.or_else(|| self.contact.take_summoner()) {
             self.addresses.retain(|address| *address != leader);
             self.addresses.push_front(leader);
         }

@@ -17,7 +17,8 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub async fn run(term: &Term) {
-    let summons = Summons { cluster_id: term.seat.identity.cluster_id, master: term.shared.config.address.clone() };
+    let (cluster_id, generation) = (term.seat.identity.cluster_id, term.seat.catalog.read().generation);
+    let summons = Summons { cluster_id, master: term.shared.config.address.clone(), generation };
     let send = async |link| RegionControlClient::new(link).summon(summons.clone()).await;
     loop {
         sleep(INTERVAL).await;

@@ -1,7 +1,6 @@
 use crate::support::{TABLE, create, schema};
 use crate::traffic::Ledger;
 use rangebase_client::{Schema, internal};
-use rangebase_proto::Empty;
 use rangebase_proto::cluster::Summons;
 use rangebase_proto::cluster::region_control_client::RegionControlClient;
 use rangebase_tests::{Cluster, Node, Output, rangebase, run, wait_until};
@@ -28,6 +27,11 @@ async fn recover(master: &Node, peers: &str, flags: &[&str]) -> Output {
     let mut command = rangebase(&["master", "--recover", "--listen", &address, "--peers", peers]);
     command.arg("--data").arg(data).args(flags);
     run(command, b"").await
+}
+
+async fn refusal(cluster: &Cluster, summons: Summons) -> String {
+    let mut control = RegionControlClient::new(cluster.dialer().dial(&cluster.servers[0].address()).unwrap());
+    control.summon(summons).await.unwrap_err().message().to_owned()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -112,18 +116,17 @@ async fn a_server_that_knows_only_masters_that_are_gone_is_told_where_the_leader
     }
     first.kill();
     server.thaw();
-    add_table(&cluster, "after_freeze").await;
+    add_table(&cluster, "later").await;
 
-    // Its command line still names only the first.
+    let cluster_id = cluster.admin().status().await.unwrap().cluster_id;
+    let sound = Summons { cluster_id, master: first.address(), generation: 0 };
+    assert!(
+        refusal(&cluster, Summons { cluster_id: cluster_id ^ 1, ..sound.clone() }).await.contains("another cluster")
+    );
+    assert!(refusal(&cluster, Summons { master: "a b".into(), ..sound.clone() }).await.contains("is not an address"));
+    // Its command line still names only the first, and it no longer knows which masters have been replaced.
     server.restart().await;
-    add_table(&cluster, "after_restart").await;
-
-    let mut control = RegionControlClient::new(cluster.dialer().dial(&server.address()).unwrap());
-    let own = control.get_support(Empty {}).await.unwrap().into_inner().cluster_id;
-    for (cluster_id, master, cause) in [(own ^ 1, first.address(), "another cluster"), (own, "a b".into(), "a b")] {
-        let refusal = control.summon(Summons { cluster_id, master }).await.unwrap_err();
-        assert!(refusal.message().contains(cause), "{refusal}");
-    }
+    assert!(refusal(&cluster, sound).await.contains("check its --cluster"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -144,6 +147,10 @@ async fn the_masters_are_recovered_from_one_only_when_asked_and_the_others_stay_
     cluster.wait_ready().await;
     add_table(&cluster, "later").await;
     ledger.verify(&cluster.client().table(TABLE).await.unwrap()).await;
+
+    let cluster_id = cluster.admin().status().await.unwrap().cluster_id;
+    let stale = Summons { cluster_id, master: lost[0].address(), generation: 0 };
+    assert!(refusal(&cluster, stale).await.contains("recovered without this one"));
 
     // Together they would be a majority of the old group.
     lost.iter().for_each(|master| master.spawn());
