@@ -27,8 +27,11 @@ impl Contact {
         self.take_summoner();
     }
 
-    pub fn note_lineage(&self, cluster_id: u64, generation: u64) {
-        *self.lineage.lock() = Some((cluster_id, generation));
+    /// A master of the first release names no generation.
+    pub fn note_lineage(&self, cluster_id: u64, generation: Option<u64>) {
+        let mut lineage = self.lineage.lock();
+        let heard = lineage.map(|(_, heard)| heard);
+        *lineage = Some((cluster_id, generation.or(heard).unwrap_or(0)));
     }
 
     /// Masters that a recovery has replaced may be started again, and must not win servers over.

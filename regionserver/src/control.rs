@@ -24,12 +24,17 @@ use tonic::{Request, Response, Status};
 
 const CHECKSUM_WAIT: Duration = Duration::from_secs(1);
 
-pub struct ControlService(pub Slot, pub Arc<Contact>);
+pub struct ControlService {
+    pub slot: Slot,
+    pub contact: Arc<Contact>,
+    /// The one that the heartbeats use.
+    pub dialer: Dialer,
+}
 
 #[tonic::async_trait]
 impl RegionControl for ControlService {
     async fn execute(&self, request: Request<Order>) -> Result<Response<Empty>, Status> {
-        let node = self.0.get()?;
+        let node = self.slot.get()?;
         if !node.is_enrolled.load(Relaxed) {
             return Err(Error::unavailable("the region server has not reached a master of its cluster yet").into());
         }
@@ -39,7 +44,7 @@ impl RegionControl for ControlService {
 
     async fn inspect(&self, request: Request<InspectRequest>) -> Result<Response<ReplicaState>, Status> {
         let (node, InspectRequest { region_id, start_checksum, await_checksum, read_through }) =
-            (self.0.get()?, request.into_inner());
+            (self.slot.get()?, request.into_inner());
         if start_checksum != 0 {
             node.log(region_id, move |_| Ok(Task::Checksum(start_checksum))).await?;
         }
@@ -54,7 +59,7 @@ impl RegionControl for ControlService {
     }
 
     async fn get_support(&self, _: Request<Empty>) -> Result<Response<Support>, Status> {
-        let node = self.0.get()?;
+        let node = self.slot.get()?;
         Ok(Response::new(Support {
             cluster_id: node.identity.cluster_id,
             node_id: node.id(),
@@ -66,14 +71,14 @@ impl RegionControl for ControlService {
 
     async fn summon(&self, request: Request<Summons>) -> Result<Response<Empty>, Status> {
         // An address that cannot be dialled would end the heartbeats, and with them the server.
-        Dialer::default().dial(&request.get_ref().master)?;
-        self.1.note_summons(request.into_inner())?;
+        self.dialer.dial(&request.get_ref().master)?;
+        self.contact.note_summons(request.into_inner())?;
         Ok(Response::new(Empty {}))
     }
 
     async fn stats(&self, request: Request<StatsRequest>) -> Result<Response<StatsResponse>, Status> {
         let table_id = request.into_inner().table_id;
-        let families = self.0.get()?.blocking(move |node| Ok(node.store.stats(table_id))).await?;
+        let families = self.slot.get()?.blocking(move |node| Ok(node.store.stats(table_id))).await?;
         Ok(Response::new(StatsResponse { families }))
     }
 }

@@ -40,8 +40,8 @@ async fn send(
     let beat =
         HeartbeatRequest { protocol_version: PROTOCOL_VERSION, cluster_id: identity.cluster_id, server, ..report };
     let answer = masters.call(async |mut master| master.heartbeat(beat).await).await?;
-    if let Some(generation) = answer.as_ref().and_then(|answer| answer.generation) {
-        masters.contact.note_lineage(identity.cluster_id, generation);
+    if let Some(answer) = &answer {
+        masters.contact.note_lineage(identity.cluster_id, answer.generation);
     }
     Ok(answer)
 }

@@ -80,7 +80,8 @@ impl RegionServer {
 
     pub fn add_routes(&self, routes: &mut RoutesBuilder) {
         let slot = || self.0.slot.clone();
-        let control = ControlService(slot(), self.0.contact.clone());
+        let control =
+            ControlService { slot: slot(), contact: self.0.contact.clone(), dialer: self.0.config.dialer.clone() };
         routes
             .add_service(DataService(slot()))
             .add_service(RegionControlServer::new(control).max_decoding_message_size(MESSAGE_BYTES))

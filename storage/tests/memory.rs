@@ -49,22 +49,24 @@ fn churn(store: &Store, table: &Table, value_bytes: usize, total_bytes: usize) {
     }
 }
 
-/// As a flushed memtable leaves them.
-fn free_small_blocks(total_bytes: usize) {
+fn allocate_and_free(block_bytes: usize, total_bytes: usize) {
     // SAFETY: each block is written within its length, and freed once.
     unsafe {
-        let fill = |_| black_box(libc::memset(libc::malloc(8 * KIB), 1, 8 * KIB));
-        let blocks: Vec<_> = (0..total_bytes / (8 * KIB)).map(fill).collect();
+        let fill = |_| black_box(libc::memset(libc::malloc(block_bytes), 1, block_bytes));
+        let blocks: Vec<_> = (0..total_bytes / block_bytes).map(fill).collect();
         blocks.into_iter().for_each(|block| libc::free(block));
     }
 }
 
 fn check_that_freed_pages_stay_during_a_long_decay_and_no_longer() {
-    let (long, before) = (LongDecay::begin(), status("RssAnon:"));
-    free_small_blocks(32 * MIB);
-    assert!(status("RssAnon:") > before + 28 * MIB);
-    drop(long);
-    assert!(status("RssAnon:") < before + 4 * MIB);
+    // A memtable's blocks, and some that jemalloc joins into one long run as they are freed.
+    for block_bytes in [8 * KIB, 64 * KIB] {
+        let (long, before) = (LongDecay::begin(), status("RssAnon:"));
+        allocate_and_free(block_bytes, 32 * MIB);
+        assert!(status("RssAnon:") > before + 28 * MIB);
+        drop(long);
+        assert!(status("RssAnon:") < before + 4 * MIB);
+    }
 }
 
 #[test]

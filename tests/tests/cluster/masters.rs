@@ -111,8 +111,13 @@ async fn a_server_that_knows_only_masters_that_are_gone_is_told_where_the_leader
     server.freeze();
     for name in ["second", "third"] {
         cluster.prepare_master(name).start().await;
-        let has_joined = format!("{} joined the masters", cluster.masters.last().unwrap().address());
-        wait_until("the master to vote", async || first.log().contains(&has_joined)).await;
+        wait_until("the master to vote", async || {
+            let status = cluster.admin().status().await.unwrap();
+            // The frozen server has notes of its own.
+            let is_absent = status.notes.iter().any(|note| note.starts_with("the master at"));
+            status.masters.len() == cluster.masters.len() && !is_absent
+        })
+        .await;
     }
     first.kill();
     server.thaw();
@@ -126,7 +131,7 @@ async fn a_server_that_knows_only_masters_that_are_gone_is_told_where_the_leader
     assert!(refusal(&cluster, Summons { master: "a b".into(), ..sound.clone() }).await.contains("is not an address"));
     // Its command line still names only the first, and it no longer knows which masters have been replaced.
     server.restart().await;
-    assert!(refusal(&cluster, sound).await.contains("check its --cluster"));
+    wait_until("it to refuse", async || refusal(&cluster, sound.clone()).await.contains("check its --cluster")).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
