@@ -5,6 +5,7 @@
 
 use super::telemetry::resident_bytes;
 use rangebase_storage::heap::{self, LongDecay};
+use rangebase_storage::priority::Priority;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -18,6 +19,8 @@ unsafe extern "C" {
 /// Starts a thread that lasts as long as the process.
 pub fn watch(memory_bytes: u64) -> io::Result<()> {
     let watch = move || {
+        // Giving pages back takes milliseconds at a time.
+        Priority::Background.adopt();
         let mut long = None;
         loop {
             if resident_bytes().is_some_and(|resident| has_room(resident, memory_bytes, long.is_some())) {

@@ -34,7 +34,7 @@ pub struct Applier {
     pub report: Report,
     /// From its first turn on.
     receipt_charge: Option<ReceiptCharge>,
-    /// Its last turn held much for each write.
+    /// Its last turn with writes held much for each, or a fetch has met a large cell since.
     pub(super) has_large_cells: bool,
     /// Its turns take the slow lane until then.
     pub(super) slow_until: Option<Instant>,

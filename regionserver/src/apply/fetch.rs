@@ -1,6 +1,7 @@
 //! Reads the cold rows of many regions at once, while their turns wait.
 
 use super::Applier;
+use super::turn::LARGE_WRITE_BYTES;
 use parking_lot::Mutex;
 use rangebase_storage::ColdRow;
 use std::sync::Arc;
@@ -40,11 +41,13 @@ impl Fetcher {
         self.micros.load(Relaxed) > DISK_MICROS * MEAN_OF
     }
 
-    pub(super) fn fetch(&self, row: ColdRow) {
+    /// Returns whether the row has large cells.
+    pub(super) fn fetch(&self, row: ColdRow) -> bool {
         let started = Instant::now();
-        row.fetch();
+        let bytes = row.fetch();
         let (took, before) = ((started.elapsed().as_micros() as u64).min(LONGEST_MICROS), self.micros.load(Relaxed));
         self.micros.store(before - before / MEAN_OF + took, Relaxed);
+        bytes > LARGE_WRITE_BYTES
     }
 
     /// Returns a place in the queue for each read that may run at once.
@@ -63,7 +66,11 @@ impl Fetcher {
     /// Reads one row. Returns whether more are left.
     pub(super) fn advance(&self, parked: &Parked) -> bool {
         let row = parked.rows.lock().pop();
-        row.into_iter().for_each(|row| self.fetch(row));
+        // Large cells are never cached, so the turn reads them by itself, in the slow lane.
+        if row.is_some_and(|row| self.fetch(row)) {
+            parked.rows.lock().clear();
+            parked.applier.lock().has_large_cells = true;
+        }
         !parked.rows.lock().is_empty()
     }
 

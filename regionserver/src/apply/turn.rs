@@ -19,7 +19,7 @@ const TURN_TIME: Duration = Duration::from_millis(25);
 const QUICK_TIME: Duration = Duration::from_millis(10);
 const QUICK_TIME_PER_WRITE: Duration = Duration::from_micros(50);
 const SLOW_LANE_PERIOD: Duration = Duration::from_secs(1);
-const LARGE_WRITE_BYTES: usize = 256 << 10;
+pub(super) const LARGE_WRITE_BYTES: usize = 256 << 10;
 /// No entry of many small writes is this large.
 const LARGE_ENTRY_BYTES: usize = 2 << 20;
 
@@ -100,10 +100,12 @@ impl Applier {
         self.report.has_written |= writes > 0;
         let bytes = batch.bytes().saturating_sub(bytes_before);
         self.report.batch_bytes += bytes;
-        let bytes_per_write = bytes.checked_div(writes as usize).unwrap_or(0);
-        self.has_large_cells = bytes_per_write > LARGE_WRITE_BYTES;
-        if bytes_per_write >= LARGE_GET_BYTES {
-            self.live.has_large_gets.store(true, Relaxed);
+        // A turn without writes says nothing about the region's cells.
+        if let Some(bytes_per_write) = bytes.checked_div(writes as usize) {
+            self.has_large_cells = bytes_per_write > LARGE_WRITE_BYTES;
+            if bytes_per_write >= LARGE_GET_BYTES {
+                self.live.has_large_gets.store(true, Relaxed);
+            }
         }
         if started.has_worked_for(QUICK_TIME + QUICK_TIME_PER_WRITE * writes) {
             self.keep_to_slow_lane();

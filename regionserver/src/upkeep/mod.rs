@@ -13,6 +13,7 @@ use crate::node::Node;
 use rangebase_proto::Result;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
 const BARRIER_PERIOD: Duration = Duration::from_millis(500);
@@ -25,7 +26,7 @@ const RECLAIM_PERIOD: Duration = Duration::from_secs(2);
 /// Ends only when the server can no longer make its writes durable, or stops.
 pub async fn run(node: &Arc<Node>) -> Result<()> {
     tokio::select! {
-        failure = cut_logs(node) => failure,
+        failure = sync_and_cut_logs(node) => failure,
         () = watch_disk(node) => Ok(()),
         () = pace_compactions(node) => Ok(()),
         () = pace_writes(node) => Ok(()),
@@ -37,15 +38,31 @@ pub async fn run(node: &Arc<Node>) -> Result<()> {
     }
 }
 
-/// A log is cut only up to an index that a barrier of the store covers.
-async fn cut_logs(node: &Arc<Node>) -> Result<()> {
+/// After heavy writes a barrier costs the kernel milliseconds, so one thread in the background makes them all.
+async fn sync_and_cut_logs(node: &Arc<Node>) -> Result<()> {
+    let (barriers, mut wanted) = mpsc::unbounded_channel::<oneshot::Sender<()>>();
+    let sync = move |node: &Node| {
+        while let Some(done) = wanted.blocking_recv() {
+            node.store.barrier()?;
+            let _ = done.send(());
+        }
+        Ok(())
+    };
+    tokio::try_join!(node.in_background(sync), cut_logs(node, barriers)).map(drop)
+}
+
+/// A log is cut only up to an index that a barrier of the store covers. Ends when barriers fail.
+async fn cut_logs(node: &Arc<Node>, barriers: mpsc::UnboundedSender<oneshot::Sender<()>>) -> Result<()> {
     let retained_entries = node.config.tuning.retained_log_entries;
     loop {
         sleep(BARRIER_PERIOD).await;
         let positions =
             |driver: &mut Driver| Ok(driver.summaries().map(|one| (one.id(), one.progress.index)).collect());
         let applied: Vec<(u64, u64)> = node.ask(positions).await?;
-        node.blocking(|node| node.store.barrier()).await?;
+        let (done, barrier) = oneshot::channel();
+        if barriers.send(done).is_err() || barrier.await.is_err() {
+            return Ok(());
+        }
         let cut = move |driver: &mut Driver| {
             applied.into_iter().for_each(|(id, index)| driver.host.cut_log(id, index, retained_entries));
             Ok(())

@@ -25,21 +25,23 @@ pub struct ColdRow {
 }
 
 impl ColdRow {
-    /// Blocks while it reads the row into the block cache. Errors are left for the mutation's own read to meet.
-    pub fn fetch(self) {
-        let Ok(Some(head)) = View::LATEST.get(&self.cells, &self.head) else { return };
+    /// Blocks while it reads the row into the block cache, and returns the bytes read. Errors are left for the
+    /// mutation's own read to meet.
+    pub fn fetch(self) -> usize {
+        let Ok(Some(head)) = View::LATEST.get(&self.cells, &self.head) else { return 0 };
+        let mut bytes = head.len();
         if !matches!(Head::decode(&head), Ok(Head::Wide(_))) {
-            return;
+            return bytes;
         }
-        let mut bytes = 0;
         for qualifier in &self.qualifiers {
             let newest = key::in_column(&key::column(&self.head, qualifier), key::NEWEST);
-            let Ok(value) = View::LATEST.get(&self.cells, &newest) else { return };
+            let Ok(value) = View::LATEST.get(&self.cells, &newest) else { break };
             bytes += value.map_or(0, |value| value.len());
             if bytes >= COLUMN_BYTES {
-                return;
+                break;
             }
         }
+        bytes
     }
 }
 

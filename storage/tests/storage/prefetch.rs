@@ -2,6 +2,7 @@
 
 use crate::support::{Replica, *};
 use rangebase_proto::Mutation;
+use rangebase_proto::edit::Kind;
 
 const ROWS: usize = 200;
 
@@ -30,7 +31,7 @@ fn uncached_rows_come_back_cold_and_are_never_taken_for_absent_or_older() {
         assert_eq!(cold.len(), ROWS);
         assert_eq!(batch.prefetch_cached(&replica.table, &mutations[..1], usize::MAX).unwrap().len(), 1);
         if fetches {
-            std::thread::spawn(move || cold.into_iter().for_each(|row| row.fetch())).join().unwrap();
+            std::thread::spawn(move || cold.into_iter().for_each(|row| _ = row.fetch())).join().unwrap();
             assert!(batch.prefetch_cached(&replica.table, &mutations, usize::MAX).unwrap().is_empty());
         }
         let blocks = replica.store.data_blocks_read();
@@ -39,6 +40,23 @@ fn uncached_rows_come_back_cold_and_are_never_taken_for_absent_or_older() {
             assert_eq!(result.cells[0].value[..], 3i64.to_be_bytes());
         }
         assert_eq!(replica.store.data_blocks_read() == blocks, fetches);
+    }
+}
+
+#[test]
+fn a_fetch_tells_a_large_cell_from_a_small_one() {
+    let replica = Replica::new(schema(vec![family(1, "f", 1)]), PACKED);
+    let sizes = [("large", 2 << 20), ("small", 500)];
+    for (row, bytes) in sizes {
+        replica.write(row, [put("f:q", 1, noise(1, bytes))], 1);
+    }
+    replica.store.flush_table(1).unwrap();
+    let replica = replica.restart();
+    let appends = sizes.map(|(row, _)| mutation(row, [edit(Kind::Append, "f:q", None)]));
+    let cold = replica.store.batch().prefetch_cached(&replica.table, &appends, usize::MAX).unwrap();
+    assert_eq!(cold.len(), 2);
+    for (row, (_, bytes)) in cold.into_iter().zip(sizes) {
+        assert!((bytes..bytes + 100).contains(&row.fetch()));
     }
 }
 

@@ -194,7 +194,7 @@ async fn large_gets_and_other_long_work_keep_off_half_of_the_cores() {
 
     let (niceness, cores) = standing_of(server, "driver")[0];
     let in_background = ((niceness + 4).min(19), cores.div_ceil(2));
-    for name in ["read-heavy", "apply-slow", "rocksdb:low", "rocksdb:high"] {
+    for name in ["read-heavy", "apply-slow", "allocator", "rocksdb:low", "rocksdb:high"] {
         let is_aside = async || {
             let threads = standing_of(server, name);
             !threads.is_empty() && threads.iter().all(|thread| *thread == in_background)
