@@ -4,8 +4,8 @@ use super::Applier;
 use super::turn::LARGE_WRITE_BYTES;
 use parking_lot::Mutex;
 use rangebase_storage::ColdRow;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 /// Reads that wait for the disk together.
@@ -23,6 +23,17 @@ pub(super) struct Parked {
     applier: Mutex<Box<Applier>>,
     rows: Mutex<Vec<ColdRow>>,
     bytes: usize,
+    /// Whether the first of its wide rows had large cells.
+    begins_large: OnceLock<bool>,
+}
+
+impl Parked {
+    /// Returns whether the turn has large cells. Its first wide row goes alone, as many such reads would fill the cores.
+    fn fetch_columns(&self, row: &ColdRow) -> bool {
+        let mut unread = Some(row);
+        let mut read_once = || unread.take().is_some_and(|row| row.fetch_columns() > LARGE_WRITE_BYTES);
+        *self.begins_large.get_or_init(&mut read_once) || read_once()
+    }
 }
 
 pub(super) struct Fetcher {
@@ -41,13 +52,17 @@ impl Fetcher {
         self.micros.load(Relaxed) > DISK_MICROS * MEAN_OF
     }
 
-    /// Returns whether the row has large cells.
-    pub(super) fn fetch(&self, row: ColdRow) -> bool {
+    /// Reads one row, to learn how quick the disk is.
+    pub(super) fn sample(&self, row: &ColdRow) {
+        self.timed(|| row.fetch_head().then(|| row.fetch_columns()));
+    }
+
+    fn timed<T>(&self, read: impl FnOnce() -> T) -> T {
         let started = Instant::now();
-        let bytes = row.fetch();
+        let result = read();
         let (took, before) = ((started.elapsed().as_micros() as u64).min(LONGEST_MICROS), self.micros.load(Relaxed));
         self.micros.store(before - before / MEAN_OF + took, Relaxed);
-        bytes > LARGE_WRITE_BYTES
+        result
     }
 
     /// Returns a place in the queue for each read that may run at once.
@@ -59,7 +74,8 @@ impl Fetcher {
         applier.is_fetched = true;
         rows.reverse();
         let places = rows.len().clamp(1, READS_PER_REGION);
-        let parked = Arc::new(Parked { applier: applier.into(), rows: rows.into(), bytes });
+        let parked =
+            Arc::new(Parked { applier: applier.into(), rows: rows.into(), bytes, begins_large: OnceLock::new() });
         vec![parked; places]
     }
 
@@ -67,7 +83,7 @@ impl Fetcher {
     pub(super) fn advance(&self, parked: &Parked) -> bool {
         let row = parked.rows.lock().pop();
         // Large cells are never cached, so the turn reads them by itself, in the slow lane.
-        if row.is_some_and(|row| self.fetch(row)) {
+        if row.is_some_and(|row| self.timed(|| row.fetch_head() && parked.fetch_columns(&row))) {
             parked.rows.lock().clear();
             parked.applier.lock().has_large_cells = true;
         }

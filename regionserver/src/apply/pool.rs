@@ -256,7 +256,7 @@ impl Shared {
         if !self.fetcher.is_disk_slow()
             && let Some(sample) = cold.pop()
         {
-            self.fetcher.fetch(sample);
+            self.fetcher.sample(&sample);
             if !self.fetcher.is_disk_slow() {
                 cold.clear();
             }

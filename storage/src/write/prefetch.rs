@@ -24,15 +24,17 @@ pub struct ColdRow {
     qualifiers: Vec<Bytes>,
 }
 
+/// Each call blocks while it reads into the block cache. Errors are left for the mutation's own read to meet.
 impl ColdRow {
-    /// Blocks while it reads the row into the block cache, and returns the bytes read. Errors are left for the
-    /// mutation's own read to meet.
-    pub fn fetch(self) -> usize {
-        let Ok(Some(head)) = View::LATEST.get(&self.cells, &self.head) else { return 0 };
-        let mut bytes = head.len();
-        if !matches!(Head::decode(&head), Ok(Head::Wide(_))) {
-            return bytes;
-        }
+    /// Returns whether the row is wide, so that its columns are still to be read.
+    pub fn fetch_head(&self) -> bool {
+        let head = View::LATEST.get(&self.cells, &self.head);
+        matches!(head, Ok(Some(head)) if matches!(Head::decode(&head), Ok(Head::Wide(_))))
+    }
+
+    /// Returns the bytes read.
+    pub fn fetch_columns(&self) -> usize {
+        let mut bytes = 0;
         for qualifier in &self.qualifiers {
             let newest = key::in_column(&key::column(&self.head, qualifier), key::NEWEST);
             let Ok(value) = View::LATEST.get(&self.cells, &newest) else { break };

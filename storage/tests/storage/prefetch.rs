@@ -31,7 +31,8 @@ fn uncached_rows_come_back_cold_and_are_never_taken_for_absent_or_older() {
         assert_eq!(cold.len(), ROWS);
         assert_eq!(batch.prefetch_cached(&replica.table, &mutations[..1], usize::MAX).unwrap().len(), 1);
         if fetches {
-            std::thread::spawn(move || cold.into_iter().for_each(|row| _ = row.fetch())).join().unwrap();
+            let fetch = move || cold.iter().filter(|row| row.fetch_head()).for_each(|row| _ = row.fetch_columns());
+            std::thread::spawn(fetch).join().unwrap();
             assert!(batch.prefetch_cached(&replica.table, &mutations, usize::MAX).unwrap().is_empty());
         }
         let blocks = replica.store.data_blocks_read();
@@ -55,9 +56,8 @@ fn a_fetch_tells_a_large_cell_from_a_small_one() {
     let appends = sizes.map(|(row, _)| mutation(row, [edit(Kind::Append, "f:q", None)]));
     let cold = replica.store.batch().prefetch_cached(&replica.table, &appends, usize::MAX).unwrap();
     assert_eq!(cold.len(), 2);
-    for (row, (_, bytes)) in cold.into_iter().zip(sizes) {
-        assert!((bytes..bytes + 100).contains(&row.fetch()));
-    }
+    assert!(cold[0].fetch_head() && !cold[1].fetch_head());
+    assert!((2 << 20..(2 << 20) + 100).contains(&cold[0].fetch_columns()));
 }
 
 #[test]
