@@ -27,12 +27,14 @@ pub async fn status(term: &Term) -> ClusterStatus {
         Some(found) => found,
         None => term.survey(look).await,
     };
+    // In this order, so that a master that joins meanwhile is not listed without its note.
+    let masters = term.masters();
     notes.extend(absent_masters(term));
     ClusterStatus {
         ready,
         cluster_id: term.seat.identity.cluster_id,
         leading_master: term.shared.config.address.clone(),
-        masters: term.masters(),
+        masters,
         servers,
         balancer_paused,
         notes,

@@ -5,7 +5,7 @@ use super::turn::LARGE_WRITE_BYTES;
 use parking_lot::Mutex;
 use rangebase_storage::ColdRow;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once};
 use std::time::Instant;
 
 /// Reads that wait for the disk together.
@@ -23,16 +23,25 @@ pub(super) struct Parked {
     applier: Mutex<Box<Applier>>,
     rows: Mutex<Vec<ColdRow>>,
     bytes: usize,
-    /// Whether the first of its wide rows had large cells.
-    begins_large: OnceLock<bool>,
+    /// It is read alone, as many reads of large cells at once would fill the cores.
+    first_wide_row: Once,
 }
 
 impl Parked {
-    /// Returns whether the turn has large cells. Its first wide row goes alone, as many such reads would fill the cores.
-    fn fetch_columns(&self, row: &ColdRow) -> bool {
-        let mut unread = Some(row);
-        let mut read_once = || unread.take().is_some_and(|row| row.fetch_columns() > LARGE_WRITE_BYTES);
-        *self.begins_large.get_or_init(&mut read_once) || read_once()
+    fn fetch(&self, row: &ColdRow) {
+        let mut wide = row.fetch_head().then_some(row);
+        if wide.is_some() {
+            self.first_wide_row.call_once(|| wide.take().into_iter().for_each(|row| self.fetch_columns(row)));
+        }
+        wide.into_iter().for_each(|row| self.fetch_columns(row));
+    }
+
+    /// Large cells are never cached. So once one is met, the turn reads columns by itself, in the slow lane.
+    fn fetch_columns(&self, row: &ColdRow) {
+        let has_large_cells = self.applier.lock().has_large_cells;
+        if !has_large_cells && row.fetch_columns() > LARGE_WRITE_BYTES {
+            self.applier.lock().has_large_cells = true;
+        }
     }
 }
 
@@ -54,15 +63,14 @@ impl Fetcher {
 
     /// Reads one row, to learn how quick the disk is.
     pub(super) fn sample(&self, row: &ColdRow) {
-        self.timed(|| row.fetch_head().then(|| row.fetch_columns()));
+        self.timed(|| _ = row.fetch_head().then(|| row.fetch_columns()));
     }
 
-    fn timed<T>(&self, read: impl FnOnce() -> T) -> T {
+    fn timed(&self, read: impl FnOnce()) {
         let started = Instant::now();
-        let result = read();
+        read();
         let (took, before) = ((started.elapsed().as_micros() as u64).min(LONGEST_MICROS), self.micros.load(Relaxed));
         self.micros.store(before - before / MEAN_OF + took, Relaxed);
-        result
     }
 
     /// Returns a place in the queue for each read that may run at once.
@@ -75,18 +83,14 @@ impl Fetcher {
         rows.reverse();
         let places = rows.len().clamp(1, READS_PER_REGION);
         let parked =
-            Arc::new(Parked { applier: applier.into(), rows: rows.into(), bytes, begins_large: OnceLock::new() });
+            Arc::new(Parked { applier: applier.into(), rows: rows.into(), bytes, first_wide_row: Once::new() });
         vec![parked; places]
     }
 
     /// Reads one row. Returns whether more are left.
     pub(super) fn advance(&self, parked: &Parked) -> bool {
         let row = parked.rows.lock().pop();
-        // Large cells are never cached, so the turn reads them by itself, in the slow lane.
-        if row.is_some_and(|row| self.timed(|| row.fetch_head() && parked.fetch_columns(&row))) {
-            parked.rows.lock().clear();
-            parked.applier.lock().has_large_cells = true;
-        }
+        row.iter().for_each(|row| self.timed(|| parked.fetch(row)));
         !parked.rows.lock().is_empty()
     }
 

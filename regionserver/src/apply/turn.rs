@@ -51,7 +51,8 @@ impl Applier {
         self.machine.unfinished.is_some()
             || self.has_errands()
             || self.defers()
-            || self.has_large_cells
+            // A new leader's lease waits for its first entry, which is empty.
+            || (self.has_large_cells && self.entries.iter().any(|entry| entry.payload_bytes > 0))
             || self.machine.receipts.may_walk_long()
             || self.slow_until.is_some_and(|until| now < until)
             || self.entries.iter().any(|entry| entry.payload_bytes > LARGE_ENTRY_BYTES)

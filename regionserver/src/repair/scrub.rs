@@ -53,7 +53,8 @@ async fn pass(node: &Arc<Node>) -> Result<()> {
 async fn scrub_logs(node: &Arc<Node>) -> Result<()> {
     let log = node.ask(|driver: &mut Driver| Ok(driver.host.log_scrub())).await?;
     let mut renewed = u64::from(node.in_background(|node| node.store.scrub_logs()).await?);
-    node.shared_damage.lock().in_log = match node.in_background(move |_| log.run()).await {
+    // Not in the background: it syncs the Raft log, and every write waits for that.
+    node.shared_damage.lock().in_log = match node.blocking(move |_| log.run()).await {
         Err(damage) if is_damage(&damage) => Some(damage),
         scrubbed => {
             renewed += u64::from(scrubbed?);

@@ -32,18 +32,19 @@ impl ColdRow {
         matches!(head, Ok(Some(head)) if matches!(Head::decode(&head), Ok(Head::Wide(_))))
     }
 
-    /// Returns the bytes read.
+    /// Returns the bytes of the largest cell that it has read.
     pub fn fetch_columns(&self) -> usize {
-        let mut bytes = 0;
+        let (mut bytes, mut largest) = (0, 0);
         for qualifier in &self.qualifiers {
             let newest = key::in_column(&key::column(&self.head, qualifier), key::NEWEST);
             let Ok(value) = View::LATEST.get(&self.cells, &newest) else { break };
-            bytes += value.map_or(0, |value| value.len());
+            let length = value.map_or(0, |value| value.len());
+            (bytes, largest) = (bytes + length, largest.max(length));
             if bytes >= COLUMN_BYTES {
                 break;
             }
         }
-        bytes
+        largest
     }
 }
 
