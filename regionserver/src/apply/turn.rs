@@ -48,13 +48,14 @@ impl Limits {
 impl Applier {
     /// Told without reading an entry.
     pub(super) fn is_known_slow(&self, now: Instant) -> bool {
+        // A new leader's lease waits for its first entry, which is empty.
+        let has_payload = || self.entries.iter().any(|entry| entry.payload_bytes > 0);
+        let was_slow = self.has_large_cells || self.slow_until.is_some_and(|until| now < until);
         self.machine.unfinished.is_some()
             || self.has_errands()
             || self.defers()
-            // A new leader's lease waits for its first entry, which is empty.
-            || (self.has_large_cells && self.entries.iter().any(|entry| entry.payload_bytes > 0))
+            || (was_slow && has_payload())
             || self.machine.receipts.may_walk_long()
-            || self.slow_until.is_some_and(|until| now < until)
             || self.entries.iter().any(|entry| entry.payload_bytes > LARGE_ENTRY_BYTES)
     }
 

@@ -4,6 +4,7 @@ use super::row::Row;
 use super::{Batch, edit, id};
 use crate::engine::{ColumnFamily, Effort, View};
 use crate::table::Family;
+use crate::tuning::BLOB_BYTES;
 use crate::value::Head;
 use crate::{Table, error, key};
 use bytes::Bytes;
@@ -32,19 +33,20 @@ impl ColdRow {
         matches!(head, Ok(Some(head)) if matches!(Head::decode(&head), Ok(Head::Wide(_))))
     }
 
-    /// Returns the bytes of the largest cell that it has read.
+    /// Returns the bytes that it has read of values in blob files, which the cache does not keep.
     pub fn fetch_columns(&self) -> usize {
-        let (mut bytes, mut largest) = (0, 0);
+        let (mut bytes, mut uncached) = (0, 0);
         for qualifier in &self.qualifiers {
             let newest = key::in_column(&key::column(&self.head, qualifier), key::NEWEST);
             let Ok(value) = View::LATEST.get(&self.cells, &newest) else { break };
             let length = value.map_or(0, |value| value.len());
-            (bytes, largest) = (bytes + length, largest.max(length));
+            bytes += length;
+            uncached += if length >= BLOB_BYTES { length } else { 0 };
             if bytes >= COLUMN_BYTES {
                 break;
             }
         }
-        largest
+        uncached
     }
 }
 

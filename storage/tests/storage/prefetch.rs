@@ -61,6 +61,21 @@ fn a_fetch_tells_a_large_cell_from_a_small_one() {
 }
 
 #[test]
+fn a_fetch_adds_up_the_columns_that_the_cache_does_not_keep() {
+    let replica = Replica::new(schema(vec![family(1, "f", 1)]), WIDE);
+    let (columns, sizes) = (["f:a", "f:b", "f:c", "f:d"], [("blobs", 200_000), ("blocks", 50_000)]);
+    for (row, bytes) in sizes {
+        replica.write(row, columns.map(|column| put(column, 1, noise(1, bytes))), 1);
+    }
+    replica.store.flush_table(1).unwrap();
+    let replica = replica.restart();
+    let appends = sizes.map(|(row, _)| mutation(row, columns.map(|column| edit(Kind::Append, column, None))));
+    let cold = replica.store.batch().prefetch_cached(&replica.table, &appends, usize::MAX).unwrap();
+    assert!((800_000..800_400).contains(&cold[0].fetch_columns()));
+    assert_eq!(cold[1].fetch_columns(), 0);
+}
+
+#[test]
 fn reading_ahead_stops_when_its_room_is_used() {
     let replica = Replica::new(schema(vec![family(1, "f", 1)]), PACKED);
     (0..ROWS).for_each(|row| _ = replica.write(format!("{row:03}"), [put("f:pad", 1, [0; 3_000])], 1));
