@@ -48,22 +48,32 @@ def _built(name: str, inputs: Sequence[Path], build: Callable[[Path], None]) -> 
     return folder
 
 
-def _class_path_file() -> Path:
+def _class_path_file(jars: str = "") -> Path:
+    pom = COMPAT / "jars" / f"{jars}.xml" if jars else COMPAT / "pom.xml"
+
     def fetch(folder: Path) -> None:
         goal = ["dependency:build-classpath", f"-Dmdep.outputFile={folder / 'class-path'}"]
-        subprocess.run(
-            [require("mvn", "Maven"), "-B", "-q", "-f", COMPAT / "pom.xml", *goal], stdout=sys.stderr, check=True
-        )
+        subprocess.run([require("mvn", "Maven"), "-B", "-q", "-f", pom, *goal], stdout=sys.stderr, check=True)
 
-    return _built("jars", [COMPAT / "pom.xml"], fetch) / "class-path"
+    return _built(f"jars-{jars}" if jars else "jars", [pom], fetch) / "class-path"
 
 
-def class_path() -> str:
-    """HBase, its Thrift gateway, CopyTable, YCSB's core and JUnit."""
-    return _class_path_file().read_text().strip()
+def class_path(jars: str = "") -> str:
+    """What `jars/NAME.xml` lists. By default HBase, its Thrift gateway, CopyTable, YCSB's core and JUnit."""
+    return _class_path_file(jars).read_text().strip()
 
 
-def java(*folders: Path, options: Sequence[str] = ()) -> list[str]:
+def java_8(*folders: Path, jars: str, options: Sequence[str] = ()) -> list[str]:
+    """Like `java`, for the programs that run on no later Java."""
+    home = Path(os.environ.get("JAVA8_HOME") or Path.home() / ".cache" / "rangebase" / "java-8")
+    if not (home / "bin" / "java").is_file():
+        raise TestbedError(f"{home} holds no Java 8: run `scripts/setup compat`, or set JAVA8_HOME")
+    logging = f"-Dlog4j.configuration={(COMPAT / 'log4j.properties').as_uri()}"
+    paths = os.pathsep.join([*map(str, folders), class_path(jars)])
+    return [str(home / "bin" / "java"), logging, *options, "-cp", paths]
+
+
+def java(*folders: Path, jars: str = "", options: Sequence[str] = ()) -> list[str]:
     """The start of a command that runs a class from `folders` or from the jars."""
     return [
         require("java", "a JDK, 17 or later"),
@@ -72,19 +82,20 @@ def java(*folders: Path, options: Sequence[str] = ()) -> list[str]:
         f"-Dlog4j.configuration={(COMPAT / 'log4j.properties').as_uri()}",
         *options,
         "-cp",
-        os.pathsep.join([*map(str, folders), class_path()]),
+        os.pathsep.join([*map(str, folders), class_path(jars)]),
     ]
 
 
-def java_classes(name: str, source: Path) -> Path:
-    """Compiles `source`. Any of javac's warnings fails it, except those about the jars themselves."""
-    files = sorted(source.rglob("*.java"))
+def java_classes(name: str, *sources: Path, jars: str = "", release: int = 17) -> Path:
+    """Compiles the folders. Any of javac's warnings fails it, except those about the jars and the release's age."""
+    files = sorted(file for source in sources for file in source.rglob("*.java"))
 
     def compile_into(folder: Path) -> None:
-        flags = ["-Xlint:all,-path,-classfile", "-Werror", "-proc:none", "-cp", class_path(), "-d", str(folder)]
+        flags = ["-Xlint:all,-path,-classfile,-options", "-Werror", "-proc:none", "-encoding", "UTF-8"]
+        flags += ["--release", str(release), "-cp", class_path(jars), "-d", str(folder)]
         subprocess.run([require("javac", "a JDK, 17 or later"), *flags, *files], check=True)
 
-    return _built(name, [_class_path_file(), *files], compile_into)
+    return _built(name, [_class_path_file(jars), *files], compile_into)
 
 
 def python_tool(name: str) -> Path:
