@@ -191,18 +191,7 @@ fn comparator(JavaObject { class, arguments }: JavaObject) -> Result<Comparator>
             Comparator::Bit(proto::BitMask { value: operand.value, op: op.into() })
         }
         "SubstringComparator" => Comparator::Substring(decode::<wire::Text>(arguments)?.value),
-        "RegexStringComparator" => {
-            let wire::RegexComparator { pattern, flags, charset } = decode(arguments)?;
-            let latin1 = match charset.to_ascii_uppercase().as_str() {
-                "" | "UTF-8" | "UTF8" => false,
-                "ISO-8859-1" | "LATIN1" => true,
-                _ => {
-                    let charset = text::excerpt(charset.as_bytes());
-                    return Err(Exception::not_offered(format!("regular expressions over the charset {charset}")));
-                }
-            };
-            Comparator::Regex(proto::Regex { pattern, flags, latin1 })
-        }
+        "RegexStringComparator" => Comparator::Regex(super::regex::regex(decode(arguments)?)?),
         _ => return Err(Exception::not_offered(format!("the comparator {}", text::excerpt(class.as_bytes())))),
     })
 }

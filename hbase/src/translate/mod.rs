@@ -2,6 +2,7 @@
 
 pub mod filter;
 pub mod read;
+mod regex;
 pub mod weight;
 pub mod write;
 
