@@ -26,6 +26,7 @@ pub struct KeyValue<'a> {
 }
 
 /// A request's cell block, from which its mutations claim cells in order.
+#[derive(Clone)]
 pub struct BlockReader<'a> {
     block: &'a Bytes,
     rest: &'a [u8],
@@ -34,6 +35,15 @@ pub struct BlockReader<'a> {
 impl<'a> BlockReader<'a> {
     pub fn new(block: &'a Bytes) -> Self {
         Self { block, rest: block }
+    }
+
+    pub fn within(block: &'a Bytes, range: std::ops::Range<usize>) -> Self {
+        Self { block, rest: &block[range] }
+    }
+
+    /// Where in the block the next cell starts.
+    pub fn offset(&self) -> usize {
+        self.rest.as_ptr().addr() - self.block.as_ptr().addr()
     }
 
     /// Splits off the next `count` cells, so that a mutation that is refused leaves the next one's in place.

@@ -14,8 +14,8 @@ use rangebase_client::internal::proto::{GetResult, Row};
 /// What a get or a write came to.
 #[derive(Default)]
 pub struct Outcome {
-    /// `None` if the action has no cells to return.
-    pub row: Option<Row>,
+    /// `None` if the action has no cells to return. Boxed, as a batch keeps an outcome for each action.
+    pub row: Option<Box<Row>>,
     pub exists: Option<bool>,
     pub stale: bool,
     pub condition_failed: bool,
@@ -23,12 +23,13 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn into_result(self, cells: &mut ReplyCells) -> wire::RowResult {
-        let result = self.row.map(|row| cells.result(row)).unwrap_or_default();
+        let result = self.row.map(|row| cells.result(*row)).unwrap_or_default();
         wire::RowResult { exists: self.exists, stale: self.stale.then_some(true), ..result }
     }
 }
 
 pub async fn get(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply> {
+    let room = Room { in_block: room.in_block && room.client.reads_block_of_get(), ..room };
     let wire::GetRequest { region, get } = wire::decode_request(&shape::GET_REQUEST, call.message, room.charge).await?;
     let weight = weight::get(&get)?;
     room.add(weight).await?;
@@ -55,10 +56,12 @@ pub async fn mutate(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply
     weight::check_result([&mutation])?;
     room.add(weight + weight::result(&mutation, room.in_block)).await?;
     let write = compute(weight, || Write::new(mutation, claimed, nonce_group)?.only_if(condition))?;
+    let has_result = write.returns_cells || !write.unreturned.is_empty();
     let outcome = write_row(&shared.directory.serve(&region).await?.table, write, room).await?;
     let mut cells = ReplyCells::new(room.in_block);
+    let applied = !outcome.condition_failed;
     let response =
-        wire::MutateResponse { applied: !outcome.condition_failed, result: outcome.row.map(|row| cells.result(row)) };
+        wire::MutateResponse { applied, result: (applied && has_result).then(|| outcome.into_result(&mut cells)) };
     Ok(Reply::new(&response, cells.block))
 }
 
@@ -70,8 +73,8 @@ pub async fn read_row(table: &RawTable, mut get: wire::Get, weight: usize, room:
     let get = compute(weight, || read::get(get))?;
     // A row that is too large is refused below, so it needs no room.
     let weigh = |found: &GetResult| match cells::check_size(&get.row, &found.cells) {
-        Ok(()) => cells::reply_memory(&get.row, &found.cells, room.in_block),
-        Err(_) => 0,
+        Ok(()) if !found.cells.is_empty() => cells::reply_memory(&get.row, &found.cells, room.in_block),
+        _ => 0,
     };
     let found = room.charge.read(0, || table.get(get.clone()), weigh).await;
     let GetResult { cells, exists, stale, .. } = found.map_err(Exception::in_region)?;
@@ -79,7 +82,8 @@ pub async fn read_row(table: &RawTable, mut get: wire::Get, weight: usize, room:
         Outcome { exists: Some(exists), stale, ..Outcome::default() }
     } else {
         cells::check_size(&get.row, &cells)?;
-        Outcome { row: Some(Row { key: get.row, cells, partial: false }), stale, ..Outcome::default() }
+        let row = (!cells.is_empty()).then(|| Box::new(Row { key: get.row, cells, partial: false }));
+        Outcome { row, stale, ..Outcome::default() }
     })
 }
 
@@ -90,7 +94,7 @@ pub async fn read_meta(shared: &Shared, get: wire::Get, room: Room<'_>) -> Resul
     Ok(if get.existence_only {
         Outcome { exists: Some(row.is_some()), ..Outcome::default() }
     } else {
-        Outcome { row: Some(row.unwrap_or_default()), ..Outcome::default() }
+        Outcome { row: row.map(Box::new), ..Outcome::default() }
     })
 }
 
@@ -111,7 +115,7 @@ pub async fn write_row(table: &RawTable, write: Write, room: Room<'_>) -> Result
         cells.reverse();
         cells.sort_by(|left, right| (&left.family, &left.qualifier).cmp(&(&right.family, &right.qualifier)));
         cells.dedup_by(|next, kept| (&next.family, &next.qualifier) == (&kept.family, &kept.qualifier));
-        Row { key, cells, partial: false }
+        Box::new(Row { key, cells, partial: false })
     });
     if row.as_ref().is_some_and(|row| !room.charge.add_spent(cells::content_memory(&row.cells, room.in_block))) {
         return Err(Exception::refusal(RESULT_DROPPED));

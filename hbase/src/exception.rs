@@ -27,6 +27,7 @@ pub enum Class {
     ScannerReset,
     // They give up after these.
     DoNotRetry,
+    UnknownProtocol,
     RowKeyTooLong,
     RequestTooBig,
     RowTooBig,
@@ -64,6 +65,7 @@ impl Class {
             Self::OutOfOrderScan => hbase!("exceptions.OutOfOrderScannerNextException"),
             Self::ScannerReset => hbase!("exceptions.ScannerResetException"),
             Self::DoNotRetry => hbase!("DoNotRetryIOException"),
+            Self::UnknownProtocol => hbase!("exceptions.UnknownProtocolException"),
             Self::RequestTooBig => hbase!("exceptions.RequestTooBigException"),
             Self::RowTooBig => hbase!("client.RowTooBigException"),
             Self::FatalConnection => hbase!("ipc.FatalConnectionException"),
@@ -136,7 +138,9 @@ impl Exception {
     }
 
     pub fn for_action(&self) -> wire::Pair {
-        wire::Pair::new(self.class.java_name(), self.trace())
+        // A reply may hand back a million actions, so that text is kept short.
+        let text = if self.class == Class::ResultTooLarge { self.text.clone() } else { self.trace() };
+        wire::Pair::new(self.class.java_name(), text)
     }
 }
 

@@ -19,6 +19,8 @@ const DEFAULT_BYTES: u64 = 64 << 20;
 const FREE_SCANNER_BYTES: usize = 2 << 10;
 /// While scanners wait for room, one that holds some is closed after so long without a call.
 const PRESSED_SCANNER_LEASE: Duration = Duration::from_secs(10);
+/// The default of `hbase.server.scanner.max.result.size`.
+const HBASE_REPLY_BYTES: usize = 100 << 20;
 /// Building so many bytes of lists takes several milliseconds.
 const LONG_WORK_BYTES: usize = 16 << 20;
 
@@ -43,6 +45,11 @@ impl Memory {
 
     pub(crate) fn limit(&self) -> usize {
         self.calls.limit() + self.scanners.limit()
+    }
+
+    /// The cells that one reply may hold: as many as HBase gives, if a quarter of the calls' part has room for them.
+    pub(crate) fn most_reply_bytes(&self, least: usize) -> usize {
+        (self.calls.limit() / 4).clamp(least, HBASE_REPLY_BYTES)
     }
 
     /// Sets the gauges.

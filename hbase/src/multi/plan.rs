@@ -1,153 +1,206 @@
-//! Turns a batch into steps, and weighs each. A step is translated only when its turn comes.
+//! Turns a batch into steps, and weighs each. Nothing takes effect before the whole request has been understood.
 
+use super::request::{Request, Span, Work, actions_of};
+use super::{MOST_FAILURES, too_many_failures};
 use crate::cells::BlockReader;
 use crate::directory::Served;
 use crate::exception::{Exception, Result};
+use crate::memory::compute;
+use crate::rpc::Room;
 use crate::translate::weight;
-use crate::translate::write::Write;
+use crate::translate::write::{self, Deletions};
+use crate::wire::mutation::Kind as Verb;
+use crate::wire::shape::REGION_NAME_BYTES;
 use crate::{Shared, regions, wire};
-use bytes::Bytes;
 use rangebase_client::internal::proto::limits;
 use std::sync::Arc;
 use tokio::task::coop::consume_budget;
 
-/// The actions that a request lists under one region name.
-pub struct Group {
-    /// The client's number for each action.
+/// An action's step, its copy among those of its row, its outcome, and its entry in the reply and in the frame.
+const ACTION_BYTES: usize = 2 * size_of::<Step>() + size_of::<super::Outcome>() + 32;
+/// The same for the text of a failure, and for that of an action that is handed back.
+const FAILURE_BYTES: usize = 640;
+const HAND_BACK_BYTES: usize = 160;
+
+pub struct Plan {
+    pub groups: Vec<Group>,
+    pub steps: Vec<Step>,
+    /// The client's number for each step.
     pub indexes: Vec<u32>,
-    /// The actions are one write, with one outcome.
-    pub atomic: bool,
+}
+
+/// The actions that a request lists under one region name. If the region is not served, they have no steps.
+pub struct Group {
+    pub actions: u32,
+    pub form: Form,
     /// `None` stands for `hbase:meta`.
-    pub region: Result<Option<Arc<Served>>>,
+    pub region: Result<Option<Arc<Served>>, Arc<Exception>>,
 }
 
-pub struct Step<'a> {
-    /// Where in the request it stands.
-    pub order: usize,
-    pub group: usize,
-    pub work: Work<'a>,
+/// In all but the first, the actions are one write, with one step and one outcome.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Separate,
+    Atomic,
+    Conditional,
+    /// As Java sends it before 2.4, with the condition outside the group.
+    UnderBatchCondition,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Step {
+    /// Where among the request's steps it stands.
+    pub order: u32,
+    pub group: u32,
+    pub kind: Kind,
+    pub row: Span,
+    pub encoded: Span,
+    pub cells: Span,
     /// The memory that it takes while it is under way.
-    pub weight: usize,
-    /// The memory of a write's result, as far as it is known.
-    pub result_weight: usize,
+    pub weight: u32,
 }
 
-pub enum Work<'a> {
-    Read(Box<wire::Get>),
-    Write(Mutations<'a>),
-    Refuse(Exception),
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Kind {
+    Read,
+    /// One that may share a write with its neighbours.
+    Put,
+    /// Only these of its edits are to be applied.
+    Delete(Deletions),
+    Append,
+    Increment,
+    #[default]
+    Other,
 }
 
-/// One mutation with its cells.
-type Part<'a> = (Box<wire::Mutation>, BlockReader<'a>);
-
-/// One atomic change of one row.
-pub struct Mutations<'a> {
-    first: Part<'a>,
-    rest: Vec<Part<'a>>,
-    condition: Option<Box<wire::Condition>>,
-}
-
-impl Mutations<'_> {
-    fn all(&self) -> impl Iterator<Item = &wire::Mutation> {
-        std::iter::once(&self.first).chain(&self.rest).map(|(mutation, _)| &**mutation)
-    }
-
-    pub fn appends(&self) -> bool {
-        self.all().any(weight::appends)
-    }
-
-    pub fn translate(self, nonce_group: u64) -> Result<Write> {
-        let translate = |(mutation, cells): Part<'_>| Write::new(*mutation, cells, nonce_group);
-        let first = translate(self.first)?;
-        let united = self.rest.into_iter().try_fold(first, |write, next| write.followed_by(translate(next)?))?;
-        united.only_if(self.condition)
-    }
-
-    fn weigh(&self, in_block: bool) -> Result<(usize, usize)> {
-        limits::check("the mutation", self.all().map(weight::edits).sum(), "edits", limits::MUTATION_EDITS)?;
-        let weight = self.all().map(weight::mutation).sum::<Result<usize>>()?;
-        weight::check_result(self.all())?;
-        let result_weight = self.all().map(|mutation| weight::result(mutation, in_block)).sum();
-        Ok((weight + weight::condition(self.condition.as_deref())?, result_weight))
-    }
-}
-
-impl<'a> Step<'a> {
-    fn new(order: usize, group: usize, work: Work<'a>, in_block: bool) -> Self {
-        let weights = match &work {
-            Work::Read(get) => weight::get(get).map(|weight| (weight, 0)),
-            Work::Write(mutations) => mutations.weigh(in_block),
-            Work::Refuse(_) => Ok((0, 0)),
-        };
-        let (work, (weight, result_weight)) = match weights {
-            Ok(weights) => (work, weights),
-            Err(exception) => (Work::Refuse(exception), (0, 0)),
-        };
-        Self { order, group, work, weight, result_weight }
-    }
-
-    pub fn row(&self) -> &[u8] {
-        match &self.work {
-            Work::Read(get) => &get.row,
-            Work::Write(mutations) => &mutations.first.0.row,
-            Work::Refuse(_) => &[],
-        }
-    }
-}
-
-pub async fn plan<'a>(
-    shared: &Shared,
-    mut request: wire::MultiRequest,
-    block: &'a Bytes,
-    in_block: bool,
-) -> Result<(Vec<Group>, Vec<Step<'a>>)> {
-    if request.condition.is_some() && request.regions.iter().filter(|group| group.condition.is_none()).count() > 1 {
+pub async fn plan(shared: &Shared, request: &Request, room: Room<'_>) -> Result<Plan> {
+    if request.head.condition.is_some() && request.groups > 1 {
         return Err(Exception::refusal("a condition on the whole batch takes one group of actions"));
     }
-    let mut block = BlockReader::new(block);
-    let (mut groups, mut steps) = (Vec::<Group>::new(), Vec::new());
-    let mut previous_region = None;
-    for wire::RegionActions { region, atomic, actions, condition } in request.regions {
-        let condition = condition.or_else(|| request.condition.take().map(Box::new));
-        let atomic = atomic || condition.is_some();
-        let indexes = actions.iter().map(|action| action.index).collect();
-        let mut works = Vec::with_capacity(actions.len());
-        for action in actions {
-            works.push(match (action.mutation, action.get) {
-                (Some(mutation), _) => {
-                    let claimed = block.claim(mutation.cells_in_block)?;
-                    Work::Write(Mutations { first: (mutation, claimed), rest: Vec::new(), condition: None })
-                }
-                (None, Some(get)) => Work::Read(get),
-                _ if action.coprocessor_call.is_some() => Work::Refuse(Exception::not_offered("coprocessors")),
-                _ => Work::Refuse(Exception::refusal("an action is neither a get nor a mutation")),
-            });
-        }
-        if atomic {
-            works = vec![unite(works, condition).map_or_else(Work::Refuse, Work::Write)];
-        }
-        let served = match groups.last() {
-            Some(previous) if previous_region.as_ref() == Some(&region) => previous.region.clone(),
-            _ if regions::is_meta(&region) => Ok(None),
-            _ => shared.directory.serve(&region).await.map(Some),
+    let entries = request.groups + request.actions;
+    let list_bytes = request.groups * size_of::<Group>() + entries * ACTION_BYTES;
+    room.add(list_bytes + entries.min(MOST_FAILURES) * FAILURE_BYTES).await?;
+    let mut planner = Planner {
+        request,
+        room,
+        block: BlockReader::new(&request.block),
+        plan: Plan {
+            groups: Vec::with_capacity(request.groups),
+            steps: Vec::with_capacity(request.actions),
+            indexes: Vec::with_capacity(request.actions),
+        },
+        decoding_bytes: 0,
+        failures: 0,
+    };
+    let mut previous_name = None;
+    for encoded in request.encoded_groups() {
+        let encoded = encoded?;
+        let head: wire::GroupHead = room.compute(|| wire::decode_measured(request.message.slice_ref(encoded)))?;
+        limits::check("the region's name", head.region.name.len(), "bytes", REGION_NAME_BYTES)?;
+        let region = match planner.plan.groups.last() {
+            Some(previous) if previous_name.as_ref() == Some(&head.region.name) => previous.region.clone(),
+            _ if regions::is_meta(&head.region) => Ok(None),
+            _ => shared.directory.serve(&head.region).await.map(Some).map_err(Arc::new),
         };
-        for work in works.into_iter().filter(|_| served.is_ok()) {
-            steps.push(Step::new(steps.len(), groups.len(), work, in_block));
-            consume_budget().await;
-        }
-        groups.push(Group { indexes, atomic, region: served });
-        previous_region = Some(region);
+        let form = match head {
+            wire::GroupHead { condition: Some(_), .. } => Form::Conditional,
+            _ if request.head.condition.is_some() => Form::UnderBatchCondition,
+            wire::GroupHead { atomic: true, .. } => Form::Atomic,
+            _ => Form::Separate,
+        };
+        planner.add_group(encoded, Group { actions: 0, form, region }).await?;
+        previous_name = Some(head.region.name);
     }
-    Ok((groups, steps))
+    room.charge.release(planner.decoding_bytes);
+    let returns_cells = |step: &&Step| matches!(step.kind, Kind::Read | Kind::Append | Kind::Increment);
+    room.add(planner.plan.steps.iter().filter(returns_cells).count() * HAND_BACK_BYTES).await?;
+    Ok(planner.plan)
 }
 
-fn unite(works: Vec<Work<'_>>, condition: Option<Box<wire::Condition>>) -> Result<Mutations<'_>> {
-    let mut parts = works.into_iter().map(|work| match work {
-        Work::Write(mutations) => Ok(mutations.first),
-        Work::Read(_) => Err(Exception::refusal("an atomic group cannot hold a get")),
-        Work::Refuse(exception) => Err(exception),
-    });
-    let first = parts.next().unwrap_or_else(|| Err(Exception::refusal("an atomic group is empty")))?;
-    Ok(Mutations { first, rest: parts.collect::<Result<_>>()?, condition })
+struct Planner<'a> {
+    request: &'a Request,
+    room: Room<'a>,
+    block: BlockReader<'a>,
+    plan: Plan,
+    /// What the call holds for decoding one piece of work at a time.
+    decoding_bytes: usize,
+    failures: usize,
+}
+
+impl Planner<'_> {
+    async fn add_group(&mut self, encoded: &[u8], mut group: Group) -> Result<()> {
+        if let Err(exception) = &group.region {
+            self.count_failure(exception)?;
+        }
+        for action in actions_of(encoded) {
+            group.actions += 1;
+            if group.form == Form::Separate {
+                self.add_step(action?, &group).await?;
+            }
+        }
+        if group.form != Form::Separate {
+            self.add_step(encoded, &group).await?;
+        }
+        self.plan.groups.push(group);
+        consume_budget().await;
+        Ok(())
+    }
+
+    /// Work for a region that is not served is decoded too, as its cells must be passed over.
+    async fn add_step(&mut self, encoded: &[u8], group: &Group) -> Result<()> {
+        consume_budget().await;
+        let (request, atomic) = (self.request, group.form != Form::Separate);
+        let (walked, encoded) = (4 * encoded.len(), request.span_of(encoded));
+        let decoded = compute(walked, || request.measure(encoded, atomic))?;
+        if decoded > self.decoding_bytes {
+            self.room.add(decoded - self.decoding_bytes).await?;
+            self.decoding_bytes = decoded;
+        }
+        let cells_start = self.block.offset();
+        let (index, work) = compute(decoded.max(walked), || request.work(encoded, atomic, &mut self.block))?;
+        if group.region.is_err() {
+            return Ok(());
+        }
+        let (kind, weight) = match work.weigh() {
+            Ok(weight) => (kind(&work, atomic), weight),
+            Err(exception) => self.count_failure(&exception).map(|()| (Kind::Other, 0))?,
+        };
+        self.plan.steps.push(Step {
+            order: self.plan.steps.len() as u32,
+            group: self.plan.groups.len() as u32,
+            kind,
+            row: request.span_of(work.row()),
+            encoded,
+            cells: Span::new(cells_start..self.block.offset()),
+            weight: u32::try_from(decoded + weight).expect("the limits on fields and filters keep it far below"),
+        });
+        self.plan.indexes.push(index);
+        Ok(())
+    }
+
+    fn count_failure(&mut self, exception: &Exception) -> Result<()> {
+        self.failures += 1;
+        if self.failures > MOST_FAILURES { Err(too_many_failures(exception)) } else { Ok(()) }
+    }
+}
+
+fn kind(work: &Work<'_>, atomic: bool) -> Kind {
+    let mutations = match work {
+        Work::Read(_) => return Kind::Read,
+        Work::Refuse(_) => return Kind::Other,
+        Work::Write(mutations) => mutations,
+    };
+    let (first, cells) = &mutations.first;
+    if mutations.all().any(weight::appends) {
+        Kind::Append
+    } else if mutations.all().any(|mutation| mutation.kind() == Verb::Increment) {
+        Kind::Increment
+    } else if atomic || first.nonce != 0 {
+        // A nonce stands for exactly this write.
+        Kind::Other
+    } else if first.kind() == Verb::Delete {
+        write::deletions(first, cells.clone()).map_or(Kind::Other, Kind::Delete)
+    } else {
+        Kind::Put
+    }
 }

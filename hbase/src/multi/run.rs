@@ -1,12 +1,18 @@
 //! Runs a batch's steps: as many rows at once as its memory allows.
 
-use super::plan::{Group, Step, Work};
-use crate::data::{self, Outcome};
+use super::plan::{Form, Group, Kind, Step};
+use super::request::{Request, Work};
+use super::{MOST_FAILURES, Outcome, order, too_many_failures};
+use crate::cells::BlockReader;
+use crate::directory::Served;
 use crate::exception::{Class, Exception, Result};
 use crate::memory::{RESULT_DROPPED, ReadWindow, compute};
 use crate::rpc::Room;
-use crate::{Shared, cells, meta};
+use crate::translate::write::Write;
+use crate::{Shared, cells, data, meta};
 use futures::stream::{FuturesUnordered, StreamExt};
+use parking_lot::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::task::coop::consume_budget;
 
@@ -15,24 +21,38 @@ const ROWS_AT_ONCE: usize = 256;
 const ROW_BYTES: usize = 2 << 10;
 /// The translated steps that are under way. A heavier one runs alone.
 const RUNNING_BYTES: usize = 4 << 20;
-/// Past this many bytes of cells, the remaining actions that return cells are handed back for the client to send again.
-const REPLY_BYTES: usize = 32 << 20;
-/// The same for the memory of those cells, which is the nearer bound for small ones.
-const REPLY_MEMORY_BYTES: usize = 3 * REPLY_BYTES;
+/// Puts on one row share a write up to this much of memory and cells.
+const JOINED_PUTS_BYTES: usize = 1 << 20;
+/// Past so many bytes of cells, or more if the server has the memory, the remaining actions that return cells are
+/// handed back for the client to send again.
+const LEAST_REPLY_BYTES: usize = 32 << 20;
+/// The memory of those cells may be so many times that. It is the nearer bound for small ones.
+const REPLY_MEMORY_FACTOR: usize = 3;
 
 struct Batch<'a> {
     shared: &'a Shared,
+    request: &'a Request,
     groups: &'a [Group],
-    nonce_group: u64,
     room: Room<'a>,
+    most_reply_bytes: usize,
     reply_bytes: AtomicUsize,
     reply_memory: AtomicUsize,
+    handed_back: Arc<Exception>,
+    outcomes: Mutex<Outcomes>,
+}
+
+struct Outcomes {
+    /// In the request's order.
+    all: Vec<Outcome>,
+    failures: usize,
+    /// Set once there are too many failures. No further step starts.
+    stopped: Option<Exception>,
 }
 
 /// The steps of one row.
 struct RowSteps<'a> {
-    steps: Vec<Step<'a>>,
-    /// That of the heaviest, as they run one after another.
+    steps: &'a [Step],
+    /// That of the heaviest write or read, as they run one after another.
     weight: usize,
     /// How many rows may be under way beside it until results tell more. `None` if its results are small.
     first_window: Option<usize>,
@@ -41,20 +61,29 @@ struct RowSteps<'a> {
 /// Returns an outcome for each step, in the request's order.
 pub async fn run(
     shared: &Shared,
+    request: &Request,
     groups: &[Group],
-    mut steps: Vec<Step<'_>>,
-    nonce_group: u64,
+    mut steps: Vec<Step>,
     room: Room<'_>,
-) -> Result<Vec<Result<Outcome>>> {
-    let weights = || steps.iter().map(|step| step.weight);
-    let running_bytes = weights().sum::<usize>().min(RUNNING_BYTES).max(weights().max().unwrap_or(0));
+) -> Result<Vec<Outcome>> {
+    let running_bytes = weight_at_once(&steps, RUNNING_BYTES);
     room.add(running_bytes + steps.len().min(ROWS_AT_ONCE) * ROW_BYTES).await?;
 
-    let mut outcomes = Vec::with_capacity(steps.len());
-    room.compute(|| steps.sort_by(|left, right| left.row().cmp(right.row())));
-    let batch = Batch { shared, groups, nonce_group, room, reply_bytes: 0.into(), reply_memory: 0.into() };
-    let mut steps = steps.into_iter().peekable();
-    let mut waiting = next_row(&mut steps);
+    room.compute(|| steps.sort_unstable_by_key(|step| (request.bytes(step.row), step.order)));
+    let all = steps.iter().map(|_| Ok(data::Outcome::default())).collect();
+    let batch = Batch {
+        shared,
+        request,
+        groups,
+        room,
+        most_reply_bytes: shared.memory.most_reply_bytes(LEAST_REPLY_BYTES),
+        reply_bytes: 0.into(),
+        reply_memory: 0.into(),
+        handed_back: Arc::new(room.client.understandable(Exception::new(Class::ResultTooLarge, "the reply is full"))),
+        outcomes: Mutex::new(Outcomes { all, failures: 0, stopped: None }),
+    };
+    let mut rows = steps.chunk_by(|left, right| request.bytes(left.row) == request.bytes(right.row));
+    let mut waiting = rows.next().map(RowSteps::new);
     let (mut running, mut running_weight, mut window) = (FuturesUnordered::new(), 0, ReadWindow::default());
     loop {
         while let Some(row) = waiting.take_if(|row| {
@@ -63,73 +92,154 @@ pub async fn run(
         }) {
             running_weight += row.weight;
             running.push(batch.run_row(row));
-            waiting = next_row(&mut steps);
+            waiting = rows.next().filter(|_| !batch.is_stopped()).map(RowSteps::new);
         }
         let Some(finished) = running.next().await else { break };
         running_weight -= finished.weight;
         finished.largest_result.into_iter().for_each(|bytes| window.saw(bytes));
-        outcomes.extend(finished.outcomes);
     }
     assert!(waiting.is_none(), "a row starts when no other runs");
-    outcomes.sort_unstable_by_key(|(order, _)| *order);
-    Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+    drop(running);
+    let Outcomes { all, stopped, .. } = batch.outcomes.into_inner();
+    stopped.map_or(Ok(all), Err)
 }
 
-fn next_row<'a>(steps: &mut std::iter::Peekable<std::vec::IntoIter<Step<'a>>>) -> Option<RowSteps<'a>> {
-    let mut row = vec![steps.next()?];
-    while let Some(step) = steps.next_if(|step| step.row() == row[0].row()) {
-        row.push(step);
+/// The most that `steps` take, if those that are under way together keep within `bytes`.
+fn weight_at_once(steps: &[Step], bytes: usize) -> usize {
+    let weights = || steps.iter().map(|step| step.weight as usize);
+    weights().sum::<usize>().min(bytes).max(weights().max().unwrap_or(0))
+}
+
+impl<'a> RowSteps<'a> {
+    fn new(steps: &'a [Step]) -> Self {
+        let first_window = |step: &Step| match step.kind {
+            Kind::Read => Some(ReadWindow::FOR_READS),
+            Kind::Append => Some(ReadWindow::FOR_APPENDS),
+            _ => None,
+        };
+        let weight = weight_at_once(steps, JOINED_PUTS_BYTES);
+        Self { steps, weight, first_window: steps.iter().filter_map(first_window).min() }
     }
-    let first_window = |step: &Step<'_>| match &step.work {
-        Work::Read(_) => Some(ReadWindow::FOR_READS),
-        Work::Write(mutations) if mutations.appends() => Some(ReadWindow::FOR_APPENDS),
-        Work::Write(_) | Work::Refuse(_) => None,
+}
+
+/// How many of the first steps are puts that can share one write.
+fn joinable_puts(steps: &[Step]) -> usize {
+    let mut bytes = 0;
+    let joins = |step: &&Step| {
+        bytes += step.weight as usize + step.encoded.range().len() + step.cells.range().len();
+        step.kind == Kind::Put && step.group == steps[0].group && bytes <= JOINED_PUTS_BYTES
     };
-    let weight = row.iter().map(|step| step.weight).max().unwrap_or(0);
-    Some(RowSteps { weight, first_window: row.iter().filter_map(first_window).min(), steps: row })
+    steps.iter().take_while(joins).count()
 }
 
 struct Finished {
     weight: usize,
     largest_result: Option<usize>,
-    outcomes: Vec<(usize, Result<Outcome>)>,
 }
 
 impl Batch<'_> {
+    fn is_stopped(&self) -> bool {
+        self.outcomes.lock().stopped.is_some()
+    }
+
+    /// A delete may have two steps, and fails if either does.
+    fn record(&self, step: &Step, outcome: Outcome) {
+        let Outcomes { all, failures, stopped } = &mut *self.outcomes.lock();
+        if let Err(exception) = &outcome
+            && !Arc::ptr_eq(exception, &self.handed_back)
+        {
+            *failures += 1;
+            *stopped = stopped.take().or_else(|| (*failures > MOST_FAILURES).then(|| too_many_failures(exception)));
+        }
+        let kept = &mut all[step.order as usize];
+        if kept.is_ok() {
+            *kept = outcome;
+        }
+    }
+
     async fn run_row(&self, RowSteps { steps, weight, .. }: RowSteps<'_>) -> Finished {
-        let mut finished = Finished { weight, largest_result: None, outcomes: Vec::with_capacity(steps.len()) };
-        for step in steps {
+        let mut finished = Finished { weight, largest_result: None };
+        let reordered = (steps.len() > 1).then(|| order::for_row(steps));
+        let mut rest = reordered.as_deref().unwrap_or(steps);
+        // Puts that were refused together go one by one, so that each gets its own answer.
+        let mut to_run_alone = 0;
+        while !rest.is_empty() && !self.is_stopped() {
             // Reads from memory never wait, so a long batch of them would keep the thread.
             consume_budget().await;
-            let order = step.order;
-            let outcome = match finished.outcomes.last() {
-                // What the client sends again must not land on top of what it meant to follow.
-                Some((_, Err(earlier))) if earlier.class.is_retried() => Err(earlier.clone()),
-                _ => self.run_step(step, &mut finished.largest_result).await,
+            let count = if to_run_alone > 0 { 1 } else { joinable_puts(rest).max(1) };
+            let outcome = match &rest[..count] {
+                [step] => self.run_step(step, &mut finished.largest_result).await,
+                puts => Box::pin(self.run_puts(puts)).await.map_err(Arc::new),
             };
-            finished.outcomes.push((order, outcome));
+            let done = match &outcome {
+                // What the client sends again must not land on top of what it meant to follow.
+                Err(exception) if exception.class.is_retried() => rest.len(),
+                Err(_) if count > 1 => {
+                    to_run_alone = count;
+                    continue;
+                }
+                _ => count,
+            };
+            let steps = rest.split_off(..done).expect("they were counted in it");
+            steps[1..].iter().for_each(|step| {
+                self.record(step, outcome.as_ref().map(|_| data::Outcome::default()).map_err(Arc::clone));
+            });
+            self.record(&steps[0], outcome);
+            to_run_alone = to_run_alone.saturating_sub(1);
         }
         finished
     }
 
-    async fn run_step(&self, step: Step<'_>, largest_result: &mut Option<usize>) -> Result<Outcome> {
-        let (Step { group, work, weight, result_weight, .. }, room) = (step, self.room);
-        let served = self.groups[group].region.as_ref().ok().and_then(Option::as_deref);
-        let too_large = || Exception::new(Class::ResultTooLarge, format!("the reply is past {REPLY_BYTES} bytes"));
-        let is_full =
-            self.reply_bytes.load(Relaxed) > REPLY_BYTES || self.reply_memory.load(Relaxed) > REPLY_MEMORY_BYTES;
-        let is_read = matches!(work, Work::Read(_));
-        let outcome = match (work, served) {
-            (Work::Refuse(exception), _) => return Err(exception),
-            (Work::Read(_), _) if is_full => return Err(too_large()),
+    /// `None` for `hbase:meta`.
+    fn region_of(&self, step: &Step) -> Option<&Served> {
+        self.groups[step.group as usize].region.as_ref().expect("only a region that is served has steps").as_deref()
+    }
+
+    fn decode(&self, step: &Step) -> Result<Work<'_>> {
+        let atomic = self.groups[step.group as usize].form != Form::Separate;
+        let mut cells = BlockReader::within(&self.request.block, step.cells.range());
+        let (_, work) = compute(step.weight as usize, || self.request.work(step.encoded, atomic, &mut cells))?;
+        if step.kind == Kind::Other {
+            work.weigh()?;
+        }
+        Ok(work)
+    }
+
+    async fn run_puts(&self, puts: &[Step]) -> Result<data::Outcome> {
+        let served = self.region_of(&puts[0]).ok_or_else(meta::read_only)?;
+        let translate = |step: &Step| match self.decode(step)? {
+            Work::Write(put) => put.translate(self.request.head.nonce_group),
+            _ => unreachable!("the step was planned as a put"),
+        };
+        let join = |joined: Write, step: &Step| joined.followed_by(translate(step)?);
+        let write = puts[1..].iter().try_fold(translate(&puts[0])?, join)?;
+        data::write_row(&served.table, write, self.room).await
+    }
+
+    fn is_full(&self, bytes: usize, memory: usize) -> bool {
+        bytes > self.most_reply_bytes || memory > REPLY_MEMORY_FACTOR * self.most_reply_bytes
+    }
+
+    async fn run_step(&self, step: &Step, largest_result: &mut Option<usize>) -> Outcome {
+        let (room, weight, is_read) = (self.room, step.weight as usize, step.kind == Kind::Read);
+        let is_full = self.is_full(self.reply_bytes.load(Relaxed), self.reply_memory.load(Relaxed));
+        if is_read && is_full {
+            return Err(self.handed_back.clone());
+        }
+        let outcome = match (self.decode(step)?, self.region_of(step)) {
+            (Work::Refuse(exception), _) => return Err(exception.into()),
             (Work::Read(get), Some(served)) => data::read_row(&served.table, *get, weight, room).await?,
             (Work::Read(get), None) => Box::pin(data::read_meta(self.shared, *get, room)).await?,
-            (Work::Write(_), None) => return Err(meta::read_only()),
+            (Work::Write(_), None) => return Err(meta::read_only().into()),
             (Work::Write(mutations), Some(served)) => {
-                let write = compute(weight, || mutations.translate(self.nonce_group))?;
+                let result_weight = mutations.result_weight(room.in_block);
+                let mut write = compute(weight, || mutations.translate(self.request.head.nonce_group))?;
+                if let Kind::Delete(deletions) = step.kind {
+                    write.keep_only(deletions);
+                }
                 if write.returns_cells {
                     if is_full {
-                        return Err(too_large());
+                        return Err(self.handed_back.clone());
                     }
                     // Counted before the write, as its result cannot be handed back.
                     self.reply_memory.fetch_add(result_weight, Relaxed);
@@ -150,9 +260,9 @@ impl Batch<'_> {
         let bytes_before = self.reply_bytes.fetch_add(bytes, Relaxed);
         let memory_before = self.reply_memory.fetch_add(memory, Relaxed);
         let refusal = match is_read {
-            true => (bytes_before > REPLY_BYTES || memory_before > REPLY_MEMORY_BYTES).then(too_large),
+            true => self.is_full(bytes_before, memory_before).then(|| self.handed_back.clone()),
             // Only appends that were under way together, after smaller ones, get so far.
-            false => (bytes_before > 2 * REPLY_BYTES).then(|| Exception::refusal(RESULT_DROPPED)),
+            false => (bytes_before > 2 * self.most_reply_bytes).then(|| Exception::refusal(RESULT_DROPPED).into()),
         };
         refusal.map_or(Ok(outcome), |exception| {
             room.charge.release(memory);

@@ -5,11 +5,12 @@
 
 use super::frame::{self, CONNECTION, HEADER_BYTES, Incoming, Input};
 use super::output::Output;
-use super::{Call, Reply, Room, answer};
+use super::{Call, Client, Reply, Room, answer};
 use crate::exception::{Class, Exception, Result};
 use crate::listener::Departure;
 use crate::memory::{Charge, Pace, TICK};
 use crate::{Shared, wire};
+use bytes::Bytes;
 use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::{FuturesUnordered, StreamExt};
 use rangebase_client::internal::proto::text;
@@ -33,7 +34,7 @@ const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 
 pub async fn serve(shared: Arc<Shared>, mut socket: TcpStream) -> io::Result<()> {
     let mut last_words = match timeout(GREETING_TIMEOUT, greet(&shared, &mut socket)).await?? {
-        Ok(greeting) => converse(&shared, &mut socket, greeting).await?,
+        Ok((greeting, client)) => converse(&shared, &mut socket, greeting, client).await?,
         Err(last_words) => Output::of(last_words, shared.memory.calls.account().charge()),
     };
     // Closing with input unread would reset the connection, and the client would lose the reason.
@@ -49,7 +50,7 @@ pub async fn serve(shared: Arc<Shared>, mut socket: TcpStream) -> io::Result<()>
 }
 
 /// Reads the client's greeting, or returns the only thing to say to it.
-async fn greet(shared: &Shared, socket: &mut TcpStream) -> io::Result<Result<wire::Greeting, Vec<u8>>> {
+async fn greet(shared: &Shared, socket: &mut TcpStream) -> io::Result<Result<(wire::Greeting, Client), Vec<u8>>> {
     let fatal = |text: &str| about_connection(Err(Exception::new(Class::FatalConnection, text)));
     let no_sasl = "Rangebase does not offer Kerberos or tokens: set hbase.security.authentication to simple";
     let mut preamble = [0; 6];
@@ -64,7 +65,7 @@ async fn greet(shared: &Shared, socket: &mut TcpStream) -> io::Result<Result<wir
             }
             let mut greeting = vec![0; length];
             socket.read_exact(&mut greeting).await?;
-            return Ok(wire::decode(greeting.into()).map_err(|_| fatal("the connection header is garbled")));
+            return Ok(decode_greeting(greeting.into()).map_err(|_| fatal("the connection header is garbled")));
         }
         ASKS_FOR_CLUSTER_ID => {
             let id = shared.directory.cluster_id().await;
@@ -74,6 +75,12 @@ async fn greet(shared: &Shared, socket: &mut TcpStream) -> io::Result<Result<wir
         KERBEROS | TOKEN => sasl_failure(no_sasl),
         _ => fatal("this port speaks HBase's RPC, version 0, without TLS"),
     }))
+}
+
+fn decode_greeting(bytes: Bytes) -> Result<(wire::Greeting, Client)> {
+    let greeting: wire::Greeting = wire::decode(bytes.clone())?;
+    let client = Client::new(&greeting.service, wire::decode::<wire::GreetingVersion>(bytes)?.version);
+    Ok((greeting, client))
 }
 
 fn about_connection(outcome: Result<Reply>) -> Vec<u8> {
@@ -100,7 +107,12 @@ fn objection(greeting: &wire::Greeting) -> Option<Exception> {
 }
 
 /// Serves calls until the client leaves or makes no sense, and returns what is left to send.
-async fn converse(shared: &Arc<Shared>, socket: &mut TcpStream, greeting: wire::Greeting) -> io::Result<Output> {
+async fn converse(
+    shared: &Arc<Shared>,
+    socket: &mut TcpStream,
+    greeting: wire::Greeting,
+    client: Client,
+) -> io::Result<Output> {
     let (objection, in_block) = (objection(&greeting), !greeting.codec().is_empty());
     drop(greeting);
     let account = shared.memory.calls.account();
@@ -128,13 +140,13 @@ async fn converse(shared: &Arc<Shared>, socket: &mut TcpStream, greeting: wire::
                 }
                 (Ok(Some(Incoming::Call(call, charge))), None) => {
                     input_pace = Pace::default();
-                    calls.push(run(shared, call, charge, in_block));
+                    calls.push(run(shared, call, charge, in_block, client));
                 }
                 (Ok(Some(Incoming::Call(call, charge))), Some(objection)) => {
                     output.add(shared, call.header.call_id, Err(objection.clone()), charge);
                 }
                 (Ok(Some(Incoming::Refused(call_id, exception))), _) => {
-                    output.add(shared, call_id, Err(exception), account.charge());
+                    output.add(shared, call_id, Err(client.understandable(exception)), account.charge());
                 }
                 (Err(exception), _) => {
                     output.add(shared, CONNECTION, Err(exception), account.charge());
@@ -191,16 +203,17 @@ async fn run(
     call: Call,
     charge: Charge,
     in_block: bool,
+    client: Client,
 ) -> io::Result<(u32, Result<Reply>, Charge)> {
     let call_id = call.header.call_id;
     let outcome = tokio::select! {
         biased;
-        outcome = answer(shared, call, Room { charge: &charge, in_block }) => outcome,
+        outcome = answer(shared, call, Room { charge: &charge, in_block, client }) => outcome,
         // A write may yet take effect, so no exception would be true. Clients take a broken connection for a crash:
         // they look the region up again, and retry what is safe to.
         () = shared.directory.gate.isolation_timeout() => {
             return Err(io::Error::other("this server is cut off from its cluster"));
         }
     };
-    Ok((call_id, outcome, charge))
+    Ok((call_id, outcome.map_err(|exception| client.understandable(exception)), charge))
 }

@@ -11,6 +11,8 @@ use prost::Message;
 use rangebase_client::internal::proto::limits;
 
 const FRAME_BYTES: usize = limits::MESSAGE_BYTES;
+/// The default of `hbase.ipc.max.request.size`. Only a batch can be valid at such a size.
+const BATCH_FRAME_BYTES: usize = 256 << 20;
 pub const HEADER_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 32 << 10;
 /// What a call takes beside its frame and its lists: its future, and a short reply.
@@ -83,8 +85,12 @@ impl Input {
         let Some((length, arrived)) = self.buffer[self.start..].split_first_chunk() else { return Ok(None) };
         let (length, arrived) = (u32::from_be_bytes(*length) as usize, arrived.len());
         if length > FRAME_BYTES {
-            let text = format!("the request has {length} bytes; the limit is {FRAME_BYTES}");
-            return self.refuse(length, Exception::new(Class::RequestTooBig, text));
+            let Some(header) = self.header(length)? else { return Ok(None) };
+            let limit = if header.method == "Multi" { BATCH_FRAME_BYTES } else { FRAME_BYTES };
+            if length > limit {
+                let text = format!("the request has {length} bytes; the limit is {limit}");
+                return self.refuse(length, Exception::new(Class::RequestTooBig, text));
+            }
         }
         if 4 + arrived < READ_BYTES.min(4 + length) {
             return Ok(None);
@@ -135,8 +141,8 @@ impl Input {
         Bytes::from(std::mem::replace(&mut self.buffer, rest)).slice(start..end)
     }
 
-    /// Drops the frame at the front as soon as its header tells whom to answer.
-    fn refuse(&mut self, length: usize, exception: Exception) -> Result<Option<Incoming>> {
+    /// That of the frame at the front, once it has arrived.
+    fn header(&self, length: usize) -> Result<Option<wire::CallHeader>> {
         let arrived = &self.buffer[self.start..];
         let mut frame = &arrived[4..arrived.len().min(4 + length)];
         let is_whole = frame.len() == length;
@@ -146,9 +152,14 @@ impl Input {
             _ => return Err(garbled_header()),
         };
         let Some(header) = header else { return if is_whole { Err(garbled_header()) } else { Ok(None) } };
-        let call_id = wire::CallHeader::decode(header).map_err(|_| garbled_header())?.call_id;
+        wire::CallHeader::decode(header).map(Some).map_err(|_| garbled_header())
+    }
+
+    /// Drops the frame at the front as soon as its header tells whom to answer.
+    fn refuse(&mut self, length: usize, exception: Exception) -> Result<Option<Incoming>> {
+        let Some(wire::CallHeader { call_id, .. }) = self.header(length)? else { return Ok(None) };
         (self.to_skip, self.admission) = (4 + length, None);
-        let skipped = self.to_skip.min(arrived.len());
+        let skipped = self.to_skip.min(self.buffer.len() - self.start);
         self.start += skipped;
         self.to_skip -= skipped;
         Ok(Some(Incoming::Refused(call_id, exception)))

@@ -1,9 +1,11 @@
 //! HBase's native RPC: connections, frames, and which handler takes a call.
 
+mod client;
 mod connection;
 mod frame;
 mod output;
 
+pub use client::Client;
 pub use connection::serve;
 
 use crate::exception::{Exception, Result};
@@ -28,6 +30,7 @@ pub struct Room<'a> {
     pub charge: &'a Charge,
     /// The client named a codec, so it takes cells in a block.
     pub in_block: bool,
+    pub client: Client,
 }
 
 impl Room<'_> {

@@ -38,7 +38,7 @@ pub async fn scan(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply> 
         },
         (None, Some(region), Some(scan)) => {
             let (id, charge) = scanners.begin();
-            (id, charge, Scanner::open(&shared.directory, &region, scan, call.frame_bytes, room).await?)
+            (id, charge, Scanner::open(shared, &region, scan, call.frame_bytes, room).await?)
         }
         _ => return Err(Exception::refusal("a scan needs a scanner id, or a region and what to scan")),
     };
@@ -50,6 +50,7 @@ pub async fn scan(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply> 
         results: wanted as usize,
         rows: if request.rows_left == 0 { usize::MAX } else { request.rows_left as usize },
         takes_partial_rows: request.takes_partial_rows,
+        takes_end_apart: request.takes_heartbeats && !request.close,
         heartbeat_at: (request.takes_partial_rows && request.takes_heartbeats).then(|| Instant::now() + patience / 2),
     };
     let advanced: Result<Batch> = async {

@@ -9,13 +9,11 @@ use crate::paging::Pager;
 use crate::rpc::Room;
 use crate::translate::{filter, read, weight};
 use crate::wire::shape::REGION_NAME_BYTES;
-use crate::{cells, data, regions, wire};
+use crate::{Shared, cells, data, regions, wire};
 use bytes::Bytes;
 use rangebase_client::internal::proto::{Code, Row, Scan, limits};
 use std::time::Instant;
 
-/// The Java client's own default, for clients that name none.
-const DEFAULT_BYTES_PER_CALL: usize = 2 << 20;
 /// A page smaller than this is not worth its overhead; the call ends early or runs over instead.
 const LEAST_PAGE_BYTES: usize = 1024;
 /// What a page counts for each cell beside its strings.
@@ -28,6 +26,8 @@ pub struct Scanner {
     /// The filter may yet reject a row that it has begun to pass.
     whole_rows_only: bool,
     wants_cursor: bool,
+    /// The client will go on in another region.
+    crosses_region: bool,
     /// What the scan's arguments keep in memory.
     request_bytes: usize,
     /// What the copies of them take while a page is read.
@@ -51,6 +51,8 @@ pub struct Demand {
     /// The whole scan ends after this many more rows.
     pub rows: usize,
     pub takes_partial_rows: bool,
+    /// The scanner stays open, and the client takes a reply with no rows for what it is.
+    pub takes_end_apart: bool,
     /// When to answer with whatever there is, so that the client does not time out.
     pub heartbeat_at: Option<Instant>,
 }
@@ -70,13 +72,13 @@ pub struct Batch {
 impl Scanner {
     /// Its arguments share a frame of `frame_bytes`.
     pub async fn open(
-        directory: &Directory,
+        shared: &Shared,
         region: &wire::RegionRef,
         mut scan: wire::Scan,
         frame_bytes: usize,
         room: Room<'_>,
     ) -> Result<Box<Self>> {
-        let served = if regions::is_meta(region) { None } else { Some(directory.serve(region).await?) };
+        let served = if regions::is_meta(region) { None } else { Some(shared.directory.serve(region).await?) };
         if let Some(served) = &served {
             if served.table.schema().hash.is_some() {
                 regions::refuse_hashed(&*served.table.refresh().await.map_err(Exception::in_region)?)?;
@@ -95,6 +97,8 @@ impl Scanner {
         if whole_rows_only && scan.cells_per_result > 0 {
             return Err(Exception::refusal("a scan cannot have both a batch size and a filter that judges whole rows"));
         }
+        let crosses_region = served.as_ref().is_some_and(|served| read::goes_past(&scan, &served.range));
+        let most_bytes = shared.memory.most_reply_bytes(limits::PAGE_BYTES);
         let source = match served.map(|served| (read::scan_range(&scan, &served.range), served)) {
             None => Source::Meta(Box::new(MetaScan::new(read::scan_bounds(&scan), scan.reversed, selection))),
             Some((None, _)) => Source::Ended { by_filter: false },
@@ -113,11 +117,12 @@ impl Scanner {
             source,
             results: Results::new(scan.cells_per_result as usize),
             bytes_per_call: match scan.bytes_per_call {
-                0 => DEFAULT_BYTES_PER_CALL,
-                bytes => bytes.min(limits::PAGE_BYTES as u64) as usize,
+                0 => most_bytes,
+                bytes => bytes.min(most_bytes as u64) as usize,
             },
             whole_rows_only,
             wants_cursor: scan.wants_cursor,
+            crosses_region,
             request_bytes: frame_bytes + request_weight / 2,
             request_weight,
             density: 1.0,
@@ -158,7 +163,8 @@ impl Scanner {
             }
             let page_rows = (demand.results - batch.results.len()).min(demand.rows - rows);
             // What a page has beyond the call's results stays in memory until the next call.
-            let page_bytes = (((self.bytes_per_call - bytes) as f64 * self.density) as usize).max(LEAST_PAGE_BYTES);
+            let page_bytes = (((self.bytes_per_call - bytes) as f64 * self.density) as usize)
+                .clamp(LEAST_PAGE_BYTES, limits::PAGE_BYTES);
             self.read_page(directory, page_rows, page_bytes, &mut batch, room).await?;
             pages += 1;
         }
@@ -171,7 +177,13 @@ impl Scanner {
         }
         room.add(cells::encoding_memory(cells, bytes, room.in_block)).await?;
         let ended = if let Source::Ended { by_filter } = self.source { Some(by_filter) } else { None };
-        batch.more_in_region = demand.results == 0 || ended.is_none() || !self.results.is_empty();
+        // Java's asynchronous scanner may pause after a reply with rows. If that reply also ends a region, it can miss
+        // its own wake-up in the next one, and hang. So the end follows in a reply of its own.
+        let may_pause = demand.takes_end_apart && self.crosses_region && !batch.results.is_empty();
+        // As in HBase, which stops at the size limit without a look at what follows.
+        let is_full = demand.takes_end_apart && bytes >= self.bytes_per_call;
+        batch.more_in_region =
+            demand.results == 0 || may_pause || is_full || ended.is_none() || !self.results.is_empty();
         // As in HBase, a filter that is done ends the scan of later regions only in a reply without rows.
         let filter_is_done = ended == Some(true) && batch.results.is_empty() && !batch.more_in_region;
         batch.more_in_scan = rows < demand.rows && !filter_is_done;

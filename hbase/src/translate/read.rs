@@ -1,7 +1,7 @@
 //! Gets and scans.
 
 use super::{check_attribute, check_row_length, filter, time_range};
-use crate::exception::{Exception, Result};
+use crate::exception::{Class, Exception, Result};
 use crate::wire;
 use rangebase_client::internal::proto::{FamilySelection, Get, KeyRange, Selection, TableSchema, TimeRange};
 use std::mem::take;
@@ -28,7 +28,9 @@ pub fn get(get: wire::Get) -> Result<Get> {
     check_row_length(&get.row)?;
     get.attributes.iter().try_for_each(check_attribute)?;
     if get.closest_row_before {
-        return Err(Exception::not_offered("closest_row_before: use a reversed scan"));
+        // By this class asynchbase learns that it must find regions in the way of HBase 2.
+        let text = "Rangebase, like HBase 2, does not offer closest_row_before: use a reversed scan";
+        return Err(Exception::new(Class::UnknownProtocol, text));
     }
     let selection = Selection {
         families: families(get.columns, &get.family_time_ranges),
@@ -73,6 +75,12 @@ pub fn scan_bounds(scan: &wire::Scan) -> wire::Bounds {
 /// The keys that the scan covers in `region`, if any.
 pub fn scan_range(scan: &wire::Scan, region: &KeyRange) -> Option<KeyRange> {
     filter::row_range(scan_bounds(scan)).intersect(region)
+}
+
+/// Whether the scan has keys left where it leaves `region`.
+pub fn goes_past(scan: &wire::Scan, region: &KeyRange) -> bool {
+    let wanted = filter::row_range(scan_bounds(scan));
+    if scan.reversed { wanted.start < region.start } else { !region.end.is_empty() && wanted.ends_after(&region.end) }
 }
 
 fn families(columns: Vec<wire::Columns>, ranges: &[wire::FamilyTimeRange]) -> Vec<FamilySelection> {

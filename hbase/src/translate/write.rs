@@ -56,8 +56,8 @@ impl Write {
                 if !tags.is_empty() {
                     return Err(Exception::not_offered("cell tags"));
                 }
-                let type_code = match known(deletes, "kind of delete")? {
-                    _ if verb != Verb::Delete => cells::PUT,
+                let type_code = match known(deletes.unwrap_or_default(), "kind of delete")? {
+                    _ if verb != Verb::Delete && (verb != Verb::Put || deletes.is_none()) => cells::PUT,
                     Deletes::Version => cells::DELETE_VERSION,
                     Deletes::Column => cells::DELETE_COLUMN,
                     Deletes::Family => cells::DELETE_FAMILY,
@@ -69,6 +69,11 @@ impl Write {
                 edits.push(edit(verb, type_code, timestamp, column)?);
                 limits::check("the mutation", edits.len(), "edits or more", limits::MUTATION_EDITS)?;
             }
+        }
+        match verb {
+            // In HBase the markers among a mutation's cells hide its puts, wherever they stand.
+            Verb::Put | Verb::Delete => edits.sort_by_key(|edit| edit.kind() != Kind::Put),
+            Verb::Increment | Verb::Append => keep_last_of_each_column(&mut edits),
         }
         if verb == Verb::Delete && edits.is_empty() {
             edits.push(Edit { kind: Kind::DeleteRow.into(), timestamp: Some(row_timestamp), ..Edit::default() });
@@ -109,6 +114,13 @@ impl Write {
         Ok(self)
     }
 
+    /// Leaves out the other edits of a delete.
+    pub fn keep_only(&mut self, deletions: Deletions) {
+        let wants_newest = deletions == Deletions::NewestVersions;
+        let is_newest = |edit: &Edit| edit.kind() == Kind::DeleteVersion && edit.timestamp.is_none();
+        self.mutation.edits.retain(|edit| deletions == Deletions::Both || is_newest(edit) == wants_newest);
+    }
+
     pub fn only_if(mut self, given: Option<Box<wire::Condition>>) -> Result<Self> {
         let Some(given) = given else { return Ok(self) };
         if given.row != self.mutation.row {
@@ -124,20 +136,57 @@ impl Write {
     }
 }
 
+/// What a delete's edits name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deletions {
+    /// The newest version that a column has.
+    NewestVersions,
+    /// The versions at or up to a timestamp, which may be the present.
+    ByTimestamp,
+    Both,
+}
+
+/// `None` if the delete's cells are garbled.
+pub fn deletions(delete: &wire::Mutation, cells: BlockReader<'_>) -> Option<Deletions> {
+    let inline = delete.families.iter().flat_map(|family| &family.columns).map(|column| {
+        Some(column.deletes() == Deletes::Version && column.timestamp.is_none_or(|timestamp| timestamp == REGION_TIME))
+    });
+    let in_block = cells
+        .map(|cell| cell.ok().map(|cell| (cell.type_code, cell.timestamp) == (cells::DELETE_VERSION, REGION_TIME)));
+    let (mut newest, mut others) = (false, false);
+    for is_newest in inline.chain(in_block) {
+        *(if is_newest? { &mut newest } else { &mut others }) = true;
+    }
+    Some(match (newest, others) {
+        (true, true) => Deletions::Both,
+        (true, false) => Deletions::NewestVersions,
+        (false, _) => Deletions::ByTimestamp,
+    })
+}
+
+/// HBase works out each change of a column from the stored value, so the last one wins.
+fn keep_last_of_each_column(edits: &mut Vec<Edit>) {
+    edits.reverse();
+    edits.sort_by(|left, right| (&left.family, &left.qualifier).cmp(&(&right.family, &right.qualifier)));
+    edits.dedup_by(|next, kept| (&next.family, &next.qualifier) == (&kept.family, &kept.qualifier));
+}
+
 fn edit(verb: Verb, type_code: u8, timestamp: i64, mut edit: Edit) -> Result<Edit> {
     let unless_latest = Some(timestamp).filter(|&timestamp| timestamp != REGION_TIME);
     let (kind, timestamp) = match (verb, type_code) {
-        (Verb::Put, cells::PUT) => (Kind::Put, unless_latest),
+        (Verb::Put | Verb::Delete, cells::PUT) => (Kind::Put, unless_latest),
         (Verb::Append, cells::PUT) => (Kind::Append, None),
         (Verb::Increment, cells::PUT) => {
             edit.amount = long(&std::mem::take(&mut edit.value), "an increment's amount")?;
             (Kind::Increment, None)
         }
         (Verb::Delete, cells::DELETE_VERSION) => (Kind::DeleteVersion, unless_latest),
-        (Verb::Delete, cells::DELETE_COLUMN) => (Kind::DeleteColumn, Some(timestamp)),
-        (Verb::Delete, cells::DELETE_FAMILY) => (Kind::DeleteFamily, Some(timestamp)),
+        // Only a `Delete` looks the newest version up.
+        (Verb::Put, cells::DELETE_VERSION) => (Kind::DeleteVersion, Some(timestamp)),
+        (Verb::Put | Verb::Delete, cells::DELETE_COLUMN) => (Kind::DeleteColumn, Some(timestamp)),
+        (Verb::Put | Verb::Delete, cells::DELETE_FAMILY) => (Kind::DeleteFamily, Some(timestamp)),
         // An empty family would mean every family to Rangebase.
-        (Verb::Delete, cells::DELETE_FAMILY_VERSION) if !edit.family.is_empty() => {
+        (Verb::Put | Verb::Delete, cells::DELETE_FAMILY_VERSION) if !edit.family.is_empty() => {
             (Kind::DeleteFamilyVersion, Some(timestamp))
         }
         _ => {
@@ -147,6 +196,9 @@ fn edit(verb: Verb, type_code: u8, timestamp: i64, mut edit: Edit) -> Result<Edi
             )));
         }
     };
+    if !matches!(kind, Kind::Put | Kind::Append | Kind::Increment) {
+        (edit.value, edit.ttl_ms) = (Bytes::new(), None);
+    }
     edit.kind = kind.into();
     edit.timestamp = timestamp;
     Ok(edit)

@@ -3,7 +3,7 @@
 //! Two bytes on the wire can become a hundred in memory, so a message's size alone does not bound it. The walk here
 //! allocates nothing, and stops at the first limit that is passed.
 
-use super::{Action, ColumnEdit, Columns, Condition, FamilyEdits, FamilyTimeRange, Get, Mutation, Pair, RegionActions};
+use super::{Action, ColumnEdit, Columns, Condition, FamilyEdits, FamilyTimeRange, Get, Mutation, Pair};
 use crate::exception::{Class, Exception, Result};
 use bytes::Bytes;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
@@ -65,14 +65,13 @@ const SCAN: Shape = Shape(&[
 ]);
 const FAMILY_EDITS: Shape = Shape(&[list::<ColumnEdit>(2, None, Some(Tally::Edits))]);
 const MUTATION: Shape = Shape(&[list::<FamilyEdits>(3, Some(&FAMILY_EDITS), None), list::<Pair>(5, None, None)]);
-const ACTION: Shape = Shape(&[single::<Mutation>(2, &MUTATION), single::<Get>(3, &GET)]);
-const REGION_ACTIONS: Shape =
+pub const ACTION: Shape = Shape(&[single::<Mutation>(2, &MUTATION), single::<Get>(3, &GET)]);
+pub const ATOMIC_GROUP: Shape =
     Shape(&[list::<Action>(3, Some(&ACTION), Some(Tally::Actions)), with_strings::<Condition>(4), REGION]);
 
 pub const GET_REQUEST: Shape = Shape(&[single::<()>(2, &GET), REGION]);
 pub const SCAN_REQUEST: Shape = Shape(&[single::<()>(2, &SCAN), REGION]);
 pub const MUTATE_REQUEST: Shape = Shape(&[single::<()>(2, &MUTATION), with_strings::<Condition>(3), REGION]);
-pub const MULTI_REQUEST: Shape = Shape(&[list::<RegionActions>(1, Some(&REGION_ACTIONS), None), with_strings::<()>(3)]);
 
 #[derive(Default)]
 struct Walk {
@@ -86,6 +85,12 @@ struct Walk {
 /// The bytes that decoding `message` allocates.
 pub fn measure(shape: &Shape, message: &[u8]) -> Result<usize> {
     let mut walk = Walk::default();
+    walk.visit(shape, message).map(|()| walk.bytes)
+}
+
+/// The same for a part of a batch.
+pub fn measure_in_batch(shape: &Shape, message: &[u8]) -> Result<usize> {
+    let mut walk = Walk { in_batch: true, ..Walk::default() };
     walk.visit(shape, message).map(|()| walk.bytes)
 }
 
@@ -110,10 +115,9 @@ impl Walk {
 
     fn count(&mut self, tally: Tally, content: &[u8]) -> Result<()> {
         self.tallies[tally as usize] += 1;
-        self.in_batch |= tally == Tally::Actions;
         let count = self.tallies[tally as usize];
         Ok(match tally {
-            Tally::Actions => limits::check("the batch", count, "actions or more", limits::BATCH_ITEMS),
+            Tally::Actions => limits::check("the atomic group", count, "actions or more", limits::BATCH_ITEMS),
             Tally::RegionName => limits::check("the region's name", content.len(), "bytes", REGION_NAME_BYTES),
             _ if self.in_batch => Ok(()),
             Tally::Edits => limits::check("the mutation", count, "edits or more", limits::MUTATION_EDITS),
@@ -124,6 +128,12 @@ impl Walk {
 
 pub fn too_many_fields(limit: usize) -> Exception {
     Exception::new(Class::RequestTooBig, format!("the request has more than {limit} fields, which is the limit"))
+}
+
+/// The contents of a message's fields with this number. It ends after an error.
+pub fn repeated(mut rest: &[u8], wanted: u32) -> impl Iterator<Item = Result<&[u8]>> {
+    let fields = std::iter::from_fn(move || next_field(&mut rest).inspect_err(|_| rest = &[]).transpose());
+    fields.filter_map(move |field| field.map(|(number, content)| (number == wanted).then_some(content)).transpose())
 }
 
 /// The next field's number and, if it has a length, its content.
@@ -143,7 +153,7 @@ pub fn next_field<'a>(rest: &mut &'a [u8]) -> Result<Option<(u32, &'a [u8])>> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{MultiRequest, MutateRequest};
+    use super::super::{MutateRequest, RegionActions};
     use super::*;
     use prost::Message;
 
@@ -171,12 +181,11 @@ mod tests {
     }
 
     #[test]
-    fn a_batch_is_bounded_by_its_fields_and_actions() {
-        assert_eq!(measure(&MULTI_REQUEST, &[0x0a, 0].repeat(1_000_001)).unwrap_err().class, Class::RequestTooBig);
-        let batch = |actions| {
-            let regions = vec![RegionActions { actions, ..Default::default() }];
-            measure(&MULTI_REQUEST, &MultiRequest { regions, ..Default::default() }.encode_to_vec())
-        };
+    fn an_atomic_group_is_bounded_by_its_fields_and_actions() {
+        let flood = [0x7a, 0].repeat(1_000_001);
+        assert_eq!(measure_in_batch(&ATOMIC_GROUP, &flood).unwrap_err().class, Class::RequestTooBig);
+        let batch =
+            |actions| measure_in_batch(&ATOMIC_GROUP, &RegionActions { actions, ..Default::default() }.encode_to_vec());
         assert!(batch(vec![Action::default(); 100_001]).unwrap_err().text.contains("100001 actions"));
         assert!(batch(vec![Action { mutation: Some(mutation(100_001).into()), ..Default::default() }]).is_ok());
     }
