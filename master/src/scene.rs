@@ -6,7 +6,7 @@ use crate::observed::{Observed, Pulse, SETTLING, SUSPECT_AFTER, Sighting};
 use crate::scheduler::{Cluster, DiskView, Health, Member, Progress, RegionView, ServerView};
 use crate::wire::server_record::Mode;
 use crate::wire::{MappedRegion, ServerRecord};
-use rangebase_proto::{Region, Replica, Route, text};
+use rangebase_proto::{Region, Replica, Route, Switch, text};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -156,6 +156,10 @@ impl Scene<'_> {
         Cluster {
             servers: servers.collect(),
             paused: self.catalog.balancer_paused,
+            splits_off: self.catalog.switched_off.contains(&Switch::Split),
+            merges_off: [Switch::Merge, Switch::Normalizer]
+                .iter()
+                .any(|switch| self.catalog.switched_off.contains(switch)),
             moves_per_server: self.tuning.moves_per_server,
             busy_requests_per_sec: self.tuning.busy_requests_per_sec,
             ..Cluster::default()
@@ -186,6 +190,7 @@ impl Scene<'_> {
         let is_pending = |until: Option<Instant>| until.is_some_and(|until| until > self.now);
         let claim = observed.claims().get(&region.id);
         let is_settled = steady.is_some_and(|sighting| sighting.is_settled(self.now));
+        let splittable = steady.filter(|_| table.schema.ban_on_splits().is_none());
         let member = |replica: &Replica| Member {
             replica_id: replica.id,
             server: replica.server_id,
@@ -200,9 +205,12 @@ impl Scene<'_> {
             split_bytes: table.schema.split_bytes,
             bytes: latest.map_or(0, Sighting::bytes),
             requests_per_sec: latest.map_or(0.0, |sighting| sighting.requests_per_sec),
-            can_split_by_size: steady.is_some_and(|sighting| !sighting.report.size_split_key.is_empty()),
-            can_split_by_load: is_settled && steady.is_some_and(|sighting| !sighting.report.load_split_key.is_empty()),
-            fixed_start: region.range().start.is_empty() || mapped.starts_at_users_boundary(),
+            can_split_by_size: splittable.is_some_and(|sighting| !sighting.report.size_split_key.is_empty()),
+            can_split_by_load: is_settled
+                && splittable.is_some_and(|sighting| !sighting.report.load_split_key.is_empty()),
+            fixed_start: region.range().start.is_empty()
+                || mapped.starts_at_users_boundary()
+                || !table.schema.merges_by_itself(),
             calm: steady.and_then(|sighting| self.calm_at(sighting)).is_some_and(|at| at <= self.now),
             resting: is_pending(observed.resting_until(region.id)),
             busy: table.creating

@@ -17,6 +17,12 @@ pub const BOUNDED_APPLY: u32 = 2;
 /// From this level on, heartbeats carry only changes, and the catalog travels in pieces and forgets gone regions.
 pub const INCREMENTAL_MASTER: u32 = 2;
 
+/// From this level on, apply keeps a table's [`WriteRules`](crate::attributes::WriteRules).
+pub const WRITE_RULES: u32 = 2;
+
+/// From this level on, the catalog holds the cluster's switches.
+pub const SWITCHES: u32 = 2;
+
 /// The level that a server knows to be in force, and in which cluster. Its calls to other servers name both.
 #[derive(Default)]
 pub struct InForce {

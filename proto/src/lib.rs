@@ -2,6 +2,7 @@
 //!
 //! The `.proto` files are a public interface. These Rust types are not: programs use `rangebase-client`.
 
+pub mod attributes;
 pub mod caller;
 pub mod fields;
 pub mod guard;

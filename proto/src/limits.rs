@@ -38,6 +38,8 @@ pub const FAMILIES_PER_TABLE: usize = 100;
 pub const FAMILIES_PER_CLUSTER: usize = 2_000;
 pub const ATTRIBUTE_BYTES: usize = 64 * KIB;
 pub const SEPARATOR_BYTES: usize = 16;
+/// A region's start that fits a row key of `hbase:meta`, together with the longest table name and the region's id.
+pub const HBASE_BOUNDARY_BYTES: usize = 32_000;
 pub const SPLIT_POINTS: usize = 10_000;
 pub const REPLICAS: u32 = 7;
 pub const DEFAULT_REPLICAS: u32 = 3;

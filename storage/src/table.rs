@@ -6,7 +6,8 @@ use crate::retention::Rule;
 use crate::{Retention, Store};
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rangebase_proto::{Result, TableSchema};
+use rangebase_proto::attributes::WriteRules;
+use rangebase_proto::{Result, TableSchema, level};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub struct Table(Arc<Parts>);
 struct Parts {
     store: Store,
     schema: Arc<TableSchema>,
+    write_rules: WriteRules,
     retention: Retention,
     /// In the schema's order, which is by name.
     families: Vec<Arc<Family>>,
@@ -45,7 +47,7 @@ impl Table {
             Arc::new(Family { name: intern(&family.name), cells, policy })
         });
         let families = families.collect();
-        Self(Arc::new(Parts { store, schema, retention, families }))
+        Self(Arc::new(Parts { store, write_rules: schema.write_rules(), schema, retention, families }))
     }
 
     /// The same schema and families under another retention. It neither calls RocksDB nor waits.
@@ -60,6 +62,11 @@ impl Table {
 
     pub fn retention(&self) -> &Retention {
         &self.0.retention
+    }
+
+    /// Those that hold for a log entry of this feature level.
+    pub fn write_rules(&self, level: u32) -> WriteRules {
+        if level >= level::WRITE_RULES { self.0.write_rules } else { WriteRules::default() }
     }
 
     pub(crate) fn store(&self) -> &Store {

@@ -14,7 +14,7 @@ use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use futures::{StreamExt, stream};
 use rangebase_proto::change_request::Kind;
-use rangebase_proto::{Code, CreateTable, RenameTable, Row, validate};
+use rangebase_proto::{AlterTable, Code, CreateTable, RenameTable, Row, TableSchema, validate};
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::xxh3_64;
@@ -87,12 +87,20 @@ impl Restore {
         }
         // With a name of its own, a restore whose table another one dropped fails, instead of filling the other's.
         let staging = format!("{stem}{:08x}", rand::random::<u32>());
-        let create = self.definition(manifest, &staging)?;
+        let mut create = self.definition(manifest, &staging)?;
+        // They would refuse the backup's own cells, so they come into force once those are in.
+        let write_rules = create.schema.as_mut().map(TableSchema::lift_write_rules).unwrap_or_default();
         let fill = async {
             context.change(Kind::CreateTable(create)).await?;
             let mut loader = Loader::new(context.table(&staging).await?);
             self.read_parts(location, manifest, Some(&mut loader)).await?;
-            loader.finish().await
+            loader.finish().await?;
+            if !write_rules.is_empty() {
+                let mut schema = context.admin().describe(&staging, false).await?.schema.unwrap_or_default();
+                schema.attributes.extend(write_rules);
+                context.change(Kind::AlterTable(AlterTable { schema: Some(schema) })).await?;
+            }
+            Ok(())
         };
         let mut result = context.interruptible(fill).await.context("nothing was restored");
         if result.is_ok() {

@@ -47,16 +47,32 @@ pub async fn table(context: &Context, name: &str) -> Result<()> {
             "durability": durability,
             "disabled": schema.disabled,
             "attributes": schema.attributes,
+            "attributes_without_effect": schema.attributes_without_effect(),
             "families": families.map(family_object).collect::<Vec<_>>(),
         }));
     }
-    let state = if schema.disabled { " (disabled)" } else { "" };
+    let rules = schema.write_rules();
+    let state = match (schema.disabled, rules.read_only) {
+        (true, _) => " (disabled)",
+        (false, true) => " (read only)",
+        (false, false) => "",
+    };
     let hashed_part = separator.map(|separator| format!(" of the key up to '{separator}'")).unwrap_or_default();
     output::print(format_args!("Table:       {}{state}", schema.name))?;
     output::print(format_args!("Partition:   {partition}{hashed_part}"))?;
     output::print(format_args!("Replicas:    {}", schema.replicas))?;
     output::print(format_args!("Split size:  {}", output::size(schema.split_bytes)))?;
-    output::print(format_args!("Durability:  {durability}\n"))?;
+    output::print(format_args!("Durability:  {durability}"))?;
+    let idle = schema.attributes_without_effect();
+    let remarks = [
+        schema.ban_on_splits().map(|attribute| format!("Splits:      off, by {attribute}")),
+        schema.ban_on_merges().map(|attribute| format!("Merges:      off, by {attribute}")),
+        rules.most_cell_bytes.map(|bytes| format!("Cell size:   at most {bytes} bytes")),
+        (!idle.is_empty())
+            .then(|| format!("Ignored:     {} (kept, with no effect)", output::printable(&idle.join(", ")))),
+    ];
+    remarks.into_iter().flatten().try_for_each(output::print)?;
+    output::print("")?;
     let header = ["FAMILY", "VERSIONS", "TTL", "COMPRESSION", "BLOOM", "MEMTABLE", "SSTABLES", "ON DISK", "BLOOM HITS"];
     output::print(output::table(header, families.map(family_line)))
 }

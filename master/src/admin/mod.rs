@@ -8,6 +8,7 @@ mod regions;
 mod salvage;
 mod servers;
 mod status;
+mod switches;
 mod tables;
 
 use crate::catalog::Table;
@@ -149,7 +150,7 @@ async fn change(
         Kind::RenameTable(rename) => response.schema = tables::rename(term, request_id, rename).await?,
         Kind::DropTable(name) => tables::drop(term, request_id, name).await?,
         Kind::FlushTable(name) => tables::on_every_server(term, &name, Order::FlushTable).await?,
-        Kind::CompactTable(name) => tables::on_every_server(term, &name, Order::CompactTable).await?,
+        Kind::CompactTable(name) => tables::compact(term, &name).await?,
         Kind::CreateNamespace(namespace) => record(Command::CreateNamespace(stored(namespace)?)).await?,
         Kind::AlterNamespace(namespace) => record(Command::AlterNamespace(stored(namespace)?)).await?,
         Kind::DropNamespace(name) => {
@@ -160,6 +161,7 @@ async fn change(
         Kind::MergeRegions(merge) => regions::merge(term, merge).await?,
         Kind::MoveRegion(order) => regions::relocate(term, order).await?,
         Kind::PauseBalancer(paused) => servers::pause_balancer(term, request_id, paused).await?,
+        Kind::SetSwitch(wish) => switches::set(term, request_id, wish).await?,
         Kind::DrainServer(address) => servers::drain(term, request_id, &address).await?,
         Kind::UndrainServer(address) => servers::undrain(term, request_id, &address).await?,
         Kind::DecommissionServer(address) => servers::decommission(term, request_id, &address).await?,

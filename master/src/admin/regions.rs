@@ -19,6 +19,11 @@ const RETRY_FOR: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn split(term: &Arc<Term>, request_id: u64, request: SplitRegion) -> Result<()> {
+    term.look(|scene| {
+        let named = scene.catalog.table_named(&request.table).ok();
+        let table = named.or_else(|| Some(scene.catalog.region(request.region_id)?.0));
+        table.map_or(Ok(()), |table| scene.catalog.check_may_split(table.schema.id))
+    })?;
     let started = Instant::now();
     loop {
         match split_once(term, request_id, &request).await {
@@ -48,6 +53,10 @@ async fn split_once(term: &Arc<Term>, request_id: u64, request: &SplitRegion) ->
 }
 
 pub async fn merge(term: &Arc<Term>, request: MergeRegions) -> Result<()> {
+    term.look(|scene| {
+        let left = scene.catalog.region(request.left_region_id);
+        left.map_or(Ok(()), |(table, _)| scene.catalog.check_may_merge(table.schema.id))
+    })?;
     let started = Instant::now();
     loop {
         match merge_once(term, [request.left_region_id, request.right_region_id]).await {

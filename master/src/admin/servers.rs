@@ -20,9 +20,13 @@ pub async fn pause_balancer(term: &Term, request_id: u64, paused: bool) -> Resul
     term.propose(request_id, Command::PauseBalancer(paused)).await?;
     term.shared.events.of_cluster("balancer", if paused { "paused" } else { "resumed" }.to_owned(), ASKED);
     if paused {
-        term.expect(PAUSE_WAIT, |scene| scene.observed.claims().is_empty().then_some(())).await;
+        wait_for_running_steps(term).await;
     }
     Ok(())
+}
+
+pub async fn wait_for_running_steps(term: &Term) {
+    term.expect(PAUSE_WAIT, |scene| scene.observed.claims().is_empty().then_some(())).await;
 }
 
 pub async fn drain(term: &Term, request_id: u64, address: &str) -> Result<()> {

@@ -19,6 +19,7 @@ pub async fn status(term: &Term) -> ClusterStatus {
         let ready = notes.is_empty();
         notes.extend(server_notes(scene));
         notes.extend(region_notes(scene));
+        notes.extend(super::switches::notes(scene));
         (ready, servers(scene), notes, scene.catalog.balancer_paused, scene.observed.listing_count)
     };
     // It waits for the reports of a handover, or those to a new master, so that neither shows as a lack of leaders.
@@ -30,6 +31,7 @@ pub async fn status(term: &Term) -> ClusterStatus {
     // In this order, so that a master that joins meanwhile is not listed without its note.
     let masters = term.masters();
     notes.extend(absent_masters(term));
+    let switched_off = term.seat.catalog.read().switched_off.iter().map(|&switch| switch.into()).collect();
     ClusterStatus {
         ready,
         cluster_id: term.seat.identity.cluster_id,
@@ -37,6 +39,7 @@ pub async fn status(term: &Term) -> ClusterStatus {
         masters,
         servers,
         balancer_paused,
+        switched_off,
         notes,
         events: term.shared.events.newest_first(),
         feature_level: term.shared.level.in_force(),

@@ -43,7 +43,19 @@ pub async fn create(term: &Term, request_id: u64, create: CreateTable) -> Result
             new_table(term, request_id, schema, boundaries, false).await?
         }
     };
-    in_force(term, &name, &answer).await
+    in_force(term, &name, &answer).await.inspect(warn_of_idle_attributes)
+}
+
+fn warn_of_idle_attributes(schema: &Option<TableSchema>) {
+    let Some(schema) = schema else { return };
+    let idle = schema.attributes_without_effect();
+    if !idle.is_empty() {
+        tracing::warn!(
+            table = schema.name,
+            attributes = idle.join(", "),
+            "these attributes are kept, and have no effect"
+        );
+    }
 }
 
 pub async fn truncate(term: &Term, request_id: u64, request: TruncateTable) -> Result<Option<TableSchema>> {
@@ -75,7 +87,7 @@ pub async fn alter(term: &Term, request_id: u64, alter: AlterTable, known: Known
     let schema = validate::schema(schema)?;
     let name = schema.name.clone();
     let answer = record(term, request_id, Command::AlterTable(schema), &name, "altered").await?;
-    in_force(term, &name, &answer).await
+    in_force(term, &name, &answer).await.inspect(warn_of_idle_attributes)
 }
 
 pub async fn rename(term: &Term, request_id: u64, request: RenameTable) -> Result<Option<TableSchema>> {
@@ -90,6 +102,12 @@ pub async fn drop(term: &Term, request_id: u64, name: String) -> Result<()> {
     note_holders(term, name);
     let answer = record(term, request_id, Command::DropTable(name.to_owned()), name, "dropped").await?;
     drop_from_servers(term, name, answer.dropped_table_id).await
+}
+
+pub async fn compact(term: &Term, name: &str) -> Result<()> {
+    on_every_server(term, name, order::Kind::CompactTable).await?;
+    term.shared.events.of_region("compaction", validate::table_name(name)?, 0, "compacted".to_owned(), ASKED);
+    Ok(())
 }
 
 /// Flushes or compacts a table on the live servers.

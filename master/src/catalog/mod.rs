@@ -19,7 +19,7 @@ use crate::wire::command::Kind;
 use crate::wire::{Answer, Command, MappedRegion, ServerRecord, StoredCatalog, StoredNamespace};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_proto::{Code, Error, Result, level};
+use rangebase_proto::{Code, Error, Result, Switch, level};
 use rangebase_replication::document::Document;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
@@ -40,6 +40,7 @@ pub struct Catalog {
     dropped_tables: BTreeSet<u64>,
     pub removed_masters: BTreeSet<u64>,
     pub balancer_paused: bool,
+    pub switched_off: BTreeSet<Switch>,
     /// Every master of the first start has joined. Nothing is served before that.
     pub founded: bool,
     pub generation: u64,
@@ -68,6 +69,7 @@ pub fn encode_command(request_id: u64, kind: Kind) -> Bytes {
     let format = match kind {
         Kind::RaiseLevel(level) => level,
         Kind::ForgetRegions(_) => level::INCREMENTAL_MASTER,
+        Kind::SetSwitch(_) => level::SWITCHES,
         _ => level::FIRST,
     };
     Command { format, request_id, kind: Some(kind) }.encode_to_vec().into()
@@ -143,6 +145,8 @@ impl Catalog {
                 answer.id = change.server_id;
             }
             Kind::PauseBalancer(paused) => self.balancer_paused = paused,
+            Kind::SetSwitch(wish) if wish.on => _ = self.switched_off.remove(&wish.switch()),
+            Kind::SetSwitch(wish) => _ = self.switched_off.insert(wish.switch()),
             Kind::RaiseLevel(level) => {
                 self.level = self.level.max(level);
                 self.stamp_absences();
@@ -185,6 +189,7 @@ impl Document for Catalog {
             removed_masters: self.removed_masters.iter().copied().collect(),
             founded: self.founded,
             generation: self.generation,
+            switched_off: self.switched_off.iter().map(|&switch| switch.into()).collect(),
         };
         stored.encode_to_vec().into()
     }
@@ -194,6 +199,7 @@ impl Document for Catalog {
         check_format(stored.format)?;
         let mut catalog = Self {
             level: stored.format,
+            switched_off: stored.switched_off().collect(),
             last_id: stored.last_id,
             namespaces: stored.namespaces.into_iter().map(|namespace| (namespace.name.clone(), namespace)).collect(),
             servers: stored.servers.into_iter().map(|record| (record.server().id, record)).collect(),

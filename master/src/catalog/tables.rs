@@ -2,7 +2,7 @@
 
 use super::{Catalog, Change, RECOVERY_GAP, Table};
 use crate::wire::{Answer, NewTable, StoredNamespace};
-use rangebase_proto::{Code, Error, Namespace, Result, TableSchema, limits, text, validate};
+use rangebase_proto::{Code, Error, Namespace, Result, Switch, TableSchema, limits, text, validate};
 
 const DEFAULT_NAMESPACE: &str = "default";
 const NAMESPACES: usize = 10_000;
@@ -37,6 +37,26 @@ impl Catalog {
             return Err(Error::new(Code::TableExists, format!("table {} already exists", schema.name)));
         }
         Ok(())
+    }
+
+    pub fn check_may_split(&self, table_id: u64) -> Result<()> {
+        self.check_switch(table_id, Switch::Split, TableSchema::ban_on_splits)
+    }
+
+    pub fn check_may_merge(&self, table_id: u64) -> Result<()> {
+        self.check_switch(table_id, Switch::Merge, TableSchema::ban_on_merges)
+    }
+
+    fn check_switch(&self, table_id: u64, switch: Switch, ban: fn(&TableSchema) -> Option<&str>) -> Result<()> {
+        let change = switch.as_str_name().to_lowercase();
+        if self.switched_off.contains(&switch) {
+            return Err(Error::precondition(format!("the cluster's {change} switch is off")));
+        }
+        let Some(Table { schema, .. }) = self.table(table_id) else { return Ok(()) };
+        ban(schema).map_or(Ok(()), |attribute| {
+            let table = &schema.name;
+            Err(Error::precondition(format!("region {change} is disabled for the table {table}, by its {attribute}")))
+        })
     }
 
     pub(super) fn new_table(&mut self, new: NewTable) -> Result<Answer> {

@@ -19,6 +19,7 @@ pub async fn merge(term: &Arc<Term>, left_id: u64, right_id: u64, servers: Vec<u
     if left.region.range().end != right.region.range().start {
         return Err(Error::precondition(format!("regions {left_id} and {right_id} are no longer neighbours")));
     }
+    term.look(|scene| scene.catalog.check_may_merge(left.region.table_id))?;
     term.order(left.leader, &left.region, Kind::MergeRight(right.region)).await?;
 
     let outcome = |scene: &mut Scene| {

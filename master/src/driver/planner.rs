@@ -125,7 +125,8 @@ fn view_with_timer(scene: &Scene, id: u64, timers: &mut Timers) -> Option<(Place
 }
 
 fn urgency_of_servers(planned: &Cluster, now: &Cluster, since_plan: Duration) -> Urgency {
-    if planned.paused != now.paused || !planned.servers.keys().eq(now.servers.keys()) {
+    let switches = |cluster: &Cluster| (cluster.paused, cluster.splits_off, cluster.merges_off);
+    if switches(planned) != switches(now) || !planned.servers.keys().eq(now.servers.keys()) {
         return Urgency::High;
     }
     let of_server = |(old, new): (&ServerView, &ServerView)| match (old.disk, new.disk) {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use rangebase_proto::cluster::Split;
 use rangebase_proto::cluster::order::Kind;
 use rangebase_proto::region::Origin;
-use rangebase_proto::{Error, Region, Result, text};
+use rangebase_proto::{Error, Region, Result, limits, text};
 
 /// Above the members that a region can have in the middle of a move.
 const MOST_REPLICAS: u64 = 16;
@@ -31,6 +31,7 @@ pub async fn split(term: &Term, request_id: u64, region_id: u64, cut: Cut, reaso
     if term.look(is_done) {
         return Ok(());
     }
+    term.look(|scene| scene.catalog.check_may_split(parent.region.table_id))?;
     let Some((key, origin)) = term.look(|scene| choose_key(scene, &parent.region, cut)) else {
         return Err(Error::unavailable(format!("region {region_id} no longer has a key to split at")));
     };
@@ -47,11 +48,17 @@ pub async fn split(term: &Term, request_id: u64, region_id: u64, cut: Cut, reaso
     Ok(())
 }
 
+/// A prefix of the key divides the region nearly alike, unless the region starts with it.
+fn shortened(key: &Bytes, region: &Region) -> Bytes {
+    let prefix = key.slice(..key.len().min(limits::HBASE_BOUNDARY_BYTES));
+    if prefix > region.range().start { prefix } else { key.clone() }
+}
+
 fn choose_key(scene: &Scene, region: &Region, cut: Cut) -> Option<(Bytes, Origin)> {
     let report = &scene.steady(region)?.report;
     let (key, origin) = match cut {
-        Cut::BySize => (report.size_split_key.clone(), Origin::Size),
-        Cut::ByLoad => (report.load_split_key.clone(), Origin::Load),
+        Cut::BySize => (shortened(&report.size_split_key, region), Origin::Size),
+        Cut::ByLoad => (shortened(&report.load_split_key, region), Origin::Load),
         Cut::At(key) if key.is_empty() => return Some((key, Origin::User)),
         Cut::At(key) => (key, Origin::User),
     };

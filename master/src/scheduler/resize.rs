@@ -12,6 +12,9 @@ use super::{Placement, Reason, RegionView, Task};
 const HOT_SHARE: f64 = 0.25;
 
 pub fn split_by_size(board: &mut Board) {
+    if board.cluster.splits_off {
+        return;
+    }
     for (index, region) in board.cluster.regions.iter().enumerate() {
         if region.can_split_by_size && can_resize(board, index) {
             board.resize(index, Task::SplitBySize, Reason::Oversized);
@@ -21,7 +24,7 @@ pub fn split_by_size(board: &mut Board) {
 
 /// Splits the hot regions of overloaded servers, so that balancing has pieces to move.
 pub fn split_by_load(board: &mut Board) {
-    let Some(ideal) = Ideal::of(board) else { return };
+    let Some(ideal) = Ideal::of(board).filter(|_| !board.cluster.splits_off) else { return };
     for (index, region) in board.cluster.regions.iter().enumerate() {
         if region.can_split_by_load
             && region.requests_per_sec > HOT_SHARE * ideal.mean.requests
@@ -34,6 +37,9 @@ pub fn split_by_load(board: &mut Board) {
 }
 
 pub fn merge(board: &mut Board) {
+    if board.cluster.merges_off {
+        return;
+    }
     let regions = &board.cluster.regions;
     for (index, (left, right)) in regions.iter().zip(regions.iter().skip(1)).enumerate() {
         let is_due = !right.fixed_start && left.calm && right.calm && are_small(left, right);

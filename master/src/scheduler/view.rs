@@ -9,6 +9,8 @@ pub struct Cluster {
     pub regions: Vec<RegionView>,
     /// Only repairs, moves off full disks, drains and splits by size go on.
     pub paused: bool,
+    pub splits_off: bool,
+    pub merges_off: bool,
     /// Replicas that one server may be sending at once, and receiving.
     pub moves_per_server: usize,
     /// Requests do not count while no server takes this many a second.
@@ -83,7 +85,7 @@ pub struct RegionView {
     pub requests_per_sec: f64,
     pub can_split_by_size: bool,
     pub can_split_by_load: bool,
-    /// The boundary at its start is the table's start or a user's choice.
+    /// The boundary at its start is the table's start or a user's choice, or the table keeps all its boundaries.
     pub fixed_start: bool,
     /// It has kept its range, and had little traffic, for long enough to be merged.
     pub calm: bool,

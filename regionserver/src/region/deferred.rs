@@ -45,7 +45,7 @@ impl Machine {
     /// As [`Self::apply_once`], but it defers a write that meets an obstacle.
     pub fn apply_or_defer(&mut self, store: &Store, batch: &mut Batch<'_>, write: &Write) -> Result<Outcome> {
         let is_new = write.id.map_or(Ok(Precedent::None), |id| self.receipts.look_up(&id))? == Precedent::None;
-        if !is_new || self.check(write).is_err() {
+        if !is_new || self.check(write).is_err() || self.check_rules(batch, write).is_err() {
             return self.apply_once(batch, write);
         }
         let (level, _) = batch.entry();

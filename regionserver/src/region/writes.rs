@@ -43,6 +43,10 @@ impl Machine {
         }
     }
 
+    pub(super) fn check_rules(&self, batch: &Batch<'_>, write: &Write) -> Result<()> {
+        self.table.write_rules(batch.entry().0).check(&self.state.schema, mutation_of(write))
+    }
+
     /// An error is a failure of the store. If the write is left unfinished, its outcome is final all the same.
     pub fn apply_once(&mut self, batch: &mut Batch<'_>, write: &Write) -> Result<Outcome> {
         if let Err(refusal) = self.check(write) {
@@ -60,6 +64,10 @@ impl Machine {
                 let message = "the write's first attempt is too long ago to tell whether it took effect";
                 return Ok(Err(Error::new(Code::OutcomeUnknown, message)));
             }
+        }
+        // Only now, as a write that has taken effect keeps its result.
+        if let Err(refusal) = self.check_rules(batch, write) {
+            return Ok(Err(refusal));
         }
         let outcome = self.apply_write(batch, write, self.progress.time_ms)?;
         if let (Some(id), Ok(result)) = (id, &outcome) {

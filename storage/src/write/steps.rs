@@ -5,6 +5,7 @@
 //! with one for each family, which is a single pass over its columns for all of them.
 
 use super::budget::{Budget, PurgeCursor};
+use super::column::Held;
 use super::decide::{Decided, decide};
 use super::editor::{Editor, Progress};
 use super::plan::Plan;
@@ -91,6 +92,12 @@ pub fn first(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
         Some(Ok(decided)) => decided,
         Some(Err(refusal)) => return unchanged(Err(refusal)),
     };
+    let rules = table.write_rules(batch.level);
+    let fits =
+        |(position, new): &(usize, Held)| rules.check_cell(&mutation.row, &mutation.edits[*position], new.value.len());
+    if let Err(refusal) = decided.iter().try_for_each(fits) {
+        return unchanged(Err(refusal));
+    }
     let at = Remainder { put_time, ..Remainder::default() };
     let step = Step { batch, task: &task, decided: &decided, at, budget, bytes_added: 0, located: None };
     let Stepped { bytes_added, remainder } = step.run(bytes_before)?;
