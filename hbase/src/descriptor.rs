@@ -1,18 +1,20 @@
 //! HBase's descriptors, which are bags of attributes, to and from Rangebase's schemas.
 //!
-//! An attribute with a meaning here sets the schema's field. Any other is a hint: kept under its own name, and
-//! returned. Those that would change an answer are refused.
+//! An attribute for which the schema has a field sets that field. Any other is kept under its own name, and returned:
+//! `rangebase_proto::attributes` says which of those take effect. Those that would change an answer and do not are
+//! refused.
 
 use crate::exception::{Exception, Result};
 use crate::wire::{FamilyDescriptor, NamespaceDescriptor, Pair, TableDescriptor, TableName};
 use bytes::Bytes;
+use rangebase_client::internal::proto::attributes::CONFIGURATION;
 use rangebase_client::internal::proto::{Compression, Durability, FamilySchema, Namespace, TableSchema, limits, text};
 use std::collections::BTreeMap;
 
 type Attributes = BTreeMap<String, String>;
 
-/// Sets a descriptor's configuration apart from its attributes.
-const CONFIGURATION: &str = "CONFIGURATION.";
+/// HBase adds this to every table, and programs that compare descriptors expect it.
+const FILE_TRACKER: (&str, &str) = ("hbase.store.file-tracker.impl", "DEFAULT");
 const FOREVER_SECONDS: u64 = i32::MAX as u64;
 
 pub fn table_from(descriptor: TableDescriptor) -> Result<TableSchema> {
@@ -20,7 +22,7 @@ pub fn table_from(descriptor: TableDescriptor) -> Result<TableSchema> {
     if attributes.keys().any(|name| name.to_ascii_lowercase().starts_with("coprocessor$")) {
         return Err(Exception::not_offered("coprocessors"));
     }
-    refuse_if_set(&attributes, "READONLY")?;
+    attributes.retain(|name, value| (name.as_str(), value.as_str()) != FILE_TRACKER);
     let split_bytes = number(&mut attributes, "MAX_FILESIZE", None)?;
     Ok(TableSchema {
         name: descriptor.name.spelled(),
@@ -34,6 +36,7 @@ pub fn table_from(descriptor: TableDescriptor) -> Result<TableSchema> {
 
 pub fn table_to(schema: &TableSchema) -> TableDescriptor {
     let mut attributes = schema.attributes.clone();
+    attributes.entry(FILE_TRACKER.0.to_owned()).or_insert_with(|| FILE_TRACKER.1.to_owned());
     show(&mut attributes, "MAX_FILESIZE", schema.split_bytes, limits::DEFAULT_SPLIT_BYTES);
     if durability(attributes.get("DURABILITY")) != Ok(schema.durability()) {
         let level = if schema.durability() == Durability::Os { "SYNC_WAL" } else { "FSYNC_WAL" };

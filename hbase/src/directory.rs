@@ -13,7 +13,9 @@ use crate::{Config, wire};
 use bytes::Bytes;
 use parking_lot::RwLock;
 use rangebase_client::Client;
-use rangebase_client::internal::proto::{Code, KeyRange, LocateRequest, RegionLoad, Route, Server, TableSchema, text};
+use rangebase_client::internal::proto::{
+    Code, Error, KeyRange, LocateRequest, RegionLoad, Route, Server, TableSchema, text,
+};
 use rangebase_client::internal::{self, RawAdmin, RawTable};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -128,10 +130,7 @@ impl Directory {
         if host != self.own_address {
             return Err(not_here(&format!("is served at {host}")));
         }
-        let table = internal::table(&self.client, &found.schema.name).await.map_err(Exception::in_region)?;
-        if table.schema().id != found.schema.id {
-            table.refresh().await.map_err(Exception::in_region)?;
-        }
+        let table = self.table_of(&found.schema).await.map_err(Exception::in_region)?;
         let mut names = self.served.write();
         // A change since the look-up may have been held against the names without this one.
         let in_doubt = AtomicBool::new(self.notices.load(Relaxed) != notices);
@@ -143,6 +142,15 @@ impl Directory {
             self.doubt_raised.notify_one();
         }
         Ok(served)
+    }
+
+    /// A handle that is not left over from an earlier table of this name.
+    pub async fn table_of(&self, schema: &TableSchema) -> Result<RawTable, Error> {
+        let table = internal::table(&self.client, &schema.name).await?;
+        if table.schema().id != schema.id {
+            table.refresh().await?;
+        }
+        Ok(table)
     }
 
     /// Asks the master. An encoded name tells nothing of its table, so it takes a search.

@@ -143,7 +143,8 @@ impl MetaScan {
             let has = |qualifiers: &[Bytes]| qualifiers.is_empty() || qualifiers.contains(&cell.qualifier);
             families.is_empty() || families.iter().any(|named| named.family == cell.family && has(&named.qualifiers))
         });
-        let passes = filter.as_deref().map_or(Ok(true), |filter| apply(filter, &mut row, self.rows_passed))?;
+        let passes =
+            filter.as_deref().map_or(Ok(true), |filter| apply(filter, &mut row, self.rows_passed, self.reverse))?;
         let row = Some(row).filter(|row| passes && !row.cells.is_empty());
         self.rows_passed += u64::from(row.is_some());
         Ok(row)
@@ -151,13 +152,16 @@ impl MetaScan {
 }
 
 /// The filters that clients and tools put on meta.
-fn apply(filter: &Filter, row: &mut Row, rows_passed: u64) -> Result<bool> {
+fn apply(filter: &Filter, row: &mut Row, rows_passed: u64, reverse: bool) -> Result<bool> {
     let unknown = || Exception::not_offered("this filter on hbase:meta");
     Ok(match filter.kind.as_ref().ok_or_else(unknown)? {
-        Kind::All(list) => {
-            list.filters.iter().try_fold(true, |all, next| Ok::<_, Exception>(all && apply(next, row, rows_passed)?))?
-        }
+        Kind::All(list) => list
+            .filters
+            .iter()
+            .try_fold(true, |all, next| Ok::<_, Exception>(all && apply(next, row, rows_passed, reverse)?))?,
         Kind::Prefix(prefix) => row.key.starts_with(prefix),
+        Kind::InclusiveStop(stop) if !reverse => MetaKey::parse(&row.key) <= MetaKey::parse(stop),
+        Kind::InclusiveStop(stop) => MetaKey::parse(&row.key) >= MetaKey::parse(stop),
         Kind::Page(rows) => rows_passed < *rows,
         Kind::Row(test) if test.op() == Op::Equal => match test.comparator.as_ref().ok_or_else(unknown)? {
             Comparator::Binary(key) => row.key == key,

@@ -4,12 +4,14 @@ use crate::exception::{Exception, Result};
 use crate::wire;
 use bytes::Bytes;
 use md5::{Digest, Md5};
-use rangebase_client::internal::proto::{KeyRange, Region, TableSchema};
+use rangebase_client::internal::proto::{KeyRange, Region, TableSchema, limits};
 
 pub const META_TABLE: &str = "hbase:meta";
 const META_NAME: &[u8] = b"hbase:meta,,1";
 const META_ENCODED_NAME: &[u8] = b"1588230740";
 const ENCODED_NAME_BYTES: usize = 32;
+/// Two commas, the longest id, and the encoded name between dots.
+const NAME_OVERHEAD: usize = 2 + 20 + ENCODED_NAME_BYTES + 2;
 const IDS_PER_TABLE: u64 = 1_000_000_000;
 /// HBase tells a server's lives apart by this. A gateway has no state that would make the difference matter.
 pub const START_CODE: u64 = 1;
@@ -45,6 +47,12 @@ impl RegionName {
     pub fn reference(&self) -> wire::RegionRef {
         wire::RegionRef { form: wire::region_ref::Form::FullName.into(), name: self.name.clone() }
     }
+}
+
+/// A region's name is a row key of `hbase:meta`, and holds the region's start.
+pub fn check_boundary(table: &str, key: &[u8]) -> Result<()> {
+    let limit = limits::ROW_KEY_BYTES - table.len().min(2 * limits::NAME_BYTES + 1) - NAME_OVERHEAD;
+    Ok(limits::check("a key to split at, which becomes part of a region's name,", key.len(), "bytes", limit)?)
 }
 
 pub fn is_meta(region: &wire::RegionRef) -> bool {

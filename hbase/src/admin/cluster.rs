@@ -1,11 +1,10 @@
 //! The cluster as HBase's clients see it: the servers that have an HBase port, each of them also a master.
 
 use super::regions;
-use crate::directory::Directory;
+use crate::directory::{Directory, Located};
 use crate::exception::Result;
 use crate::regions::{meta_info, server_name};
-use crate::wire;
-use rangebase_client::internal::proto::change_request::Kind;
+use crate::wire::{self, status_parts::Part};
 use rangebase_client::internal::proto::server_status::State;
 use std::time::Duration;
 
@@ -39,7 +38,8 @@ pub fn meta_locations(directory: &Directory) -> wire::RegionLocations {
 
 pub async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<wire::ClusterStatus> {
     let cluster = directory.admin.status().await?;
-    let with_regions = asked.parts.is_empty() || asked.parts.contains(&wire::status_parts::Part::LiveServers.into());
+    let is_asked = |part: Part| asked.parts.is_empty() || asked.parts.contains(&part.into());
+    let with_regions = is_asked(Part::LiveServers) || is_asked(Part::RegionCounts);
     let all_regions = if with_regions { directory.all_regions().await? } else { Vec::new() };
     let mut status = wire::ClusterStatus {
         version: wire::Text { value: VERSION.to_owned() },
@@ -48,6 +48,13 @@ pub async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<w
         balancer_on: !cluster.balancer_paused,
         ..Default::default()
     };
+    if is_asked(Part::RegionCounts) {
+        let tables = all_regions.chunk_by(|left, right| left.schema.id == right.schema.id);
+        status.region_counts = tables.map(region_counts).collect();
+        let counts = wire::RegionCounts { open: 1, closed: 0, total: 1 };
+        status.region_counts.push(wire::TableRegionCounts { table: meta_info().table, counts });
+    }
+    let all_regions = if is_asked(Part::LiveServers) { all_regions } else { Vec::new() };
     for server in &cluster.servers {
         let Some(address) = server.server.as_ref().and_then(|server| directory.gateway_of(server)) else { continue };
         let name = server_name(address);
@@ -69,13 +76,19 @@ pub async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<w
     Ok(status)
 }
 
-pub async fn balancer_is_on(directory: &Directory) -> Result<bool> {
-    Ok(!directory.admin.status().await?.balancer_paused)
+fn region_counts(of_table: &[Located]) -> wire::TableRegionCounts {
+    let (schema, total) = (&of_table[0].schema, of_table.len() as u32);
+    let (open, closed) = if schema.disabled { (0, total) } else { (total, 0) };
+    wire::TableRegionCounts {
+        table: wire::TableName::parse(&schema.name),
+        counts: wire::RegionCounts { open, closed, total },
+    }
 }
 
-/// Returns whether it was on.
-pub async fn switch_balancer(directory: &Directory, on: bool) -> Result<bool> {
-    let was_on = balancer_is_on(directory).await?;
-    directory.admin.change(Kind::PauseBalancer(!on)).await?;
-    Ok(was_on)
+/// 0 if the leading master's recent events show none, as HBase answers for a table that it has never compacted.
+pub async fn last_compaction_ms(directory: &Directory, table: &str) -> Result<u64> {
+    let events = directory.admin.status().await?.events;
+    let mut own = events.iter().filter(|event| event.table == table);
+    let newest = own.find(|event| event.kind == "compaction" || event.kind == "table" && event.detail != "altered");
+    Ok(newest.filter(|event| event.kind == "compaction").map_or(0, |event| event.time_ms as u64))
 }

@@ -4,12 +4,16 @@
 //! gives the same procedure id, which is always finished.
 
 mod cluster;
+mod fixed;
 mod jobs;
 mod namespaces;
 mod regions;
+mod switches;
 mod tables;
 
+pub use cluster::gateways;
 pub use jobs::Jobs;
+pub use tables::state as table_state;
 
 use crate::Shared;
 use crate::exception::{Exception, Result};
@@ -18,11 +22,13 @@ use crate::wire::procedure_state::State;
 use crate::wire::{self, decode};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_client::internal::proto::{limits, text};
+use rangebase_client::internal::proto::{Switch, limits, text};
 use std::sync::Arc;
 
 const FINISHED_PROCEDURE: u64 = 1;
 const FLUSH_PROCEDURE: &str = "flush-table-proc";
+/// Our name for the one method whose name two services share.
+const SPLIT_OWN_REGION: &str = "AdminService.SplitRegion";
 /// Above the largest table that can be created, with all its attributes and split points.
 const REQUEST_BYTES: usize = 16 << 20;
 /// In parsing, `\w` becomes a list of all of Unicode's letters.
@@ -32,7 +38,10 @@ pub async fn answer(shared: &Arc<Shared>, Call { header, message, .. }: Call, ro
     if !shared.directory.gate.is_open().await {
         return Err(Exception::try_another_server());
     }
-    let method = text::excerpt(&header.method);
+    let method = match text::excerpt(&header.method) {
+        method if method == "SplitRegion" && room.client.calls_region_server => SPLIT_OWN_REGION.to_owned(),
+        method => method,
+    };
     limits::check("the request", message.len(), "bytes", REQUEST_BYTES)?;
     room.add(wire::most_decoded_bytes(message.len())).await?;
     if let Some(nonce) = nonce_of_change(&method, message.clone())? {
@@ -58,9 +67,8 @@ pub async fn answer(shared: &Arc<Shared>, Call { header, message, .. }: Call, ro
 /// `None` if HBase does not run `method` as a procedure.
 fn nonce_of_change(method: &str, message: Bytes) -> Result<Option<(u64, u64)>> {
     Ok(Some(match method {
-        "DeleteTable" | "EnableTable" | "DisableTable" | "CreateNamespace" | "ModifyNamespace" | "DeleteNamespace" => {
-            decode(message).map(|wire::NonceAt2 { group, nonce }| (group, nonce))?
-        }
+        "DeleteTable" | "EnableTable" | "DisableTable" | "CreateNamespace" | "ModifyNamespace" | "DeleteNamespace"
+        | "TruncateRegion" => decode(message).map(|wire::NonceAt2 { group, nonce }| (group, nonce))?,
         "CreateTable" | "truncateTable" | "ModifyTable" | "AddColumn" | "ModifyColumn" | "DeleteColumn"
         | "FlushTable" | "SplitRegion" => decode(message).map(|wire::NonceAt3 { group, nonce }| (group, nonce))?,
         "MergeTableRegions" => decode(message).map(|wire::NonceAt4 { group, nonce }| (group, nonce))?,
@@ -86,6 +94,7 @@ async fn change(shared: &Shared, method: &str, message: Bytes) -> Result<()> {
         "DeleteNamespace" => namespaces::delete(directory, name(message)?).await,
         "SplitRegion" => regions::split(directory, decode(message)?).await,
         "MergeTableRegions" => regions::merge(directory, decode(message)?).await,
+        "TruncateRegion" => regions::truncate(directory, decode::<wire::OfRegionInfo>(message)?.region).await,
         _ => Err(refusal(method)),
     }
 }
@@ -99,11 +108,6 @@ async fn ask(shared: &Shared, method: &str, message: Bytes) -> Result<Vec<u8>> {
         "GetBootstrapNodes" => encoded(wire::ServerNames { servers: cluster::gateways(directory).await }),
         "GetMetaRegionLocations" => encoded(cluster::meta_locations(directory)),
 
-        "IsMasterRunning" | "IsSplitOrMergeEnabled" => encoded(wire::Flag { value: true }),
-        "IsMasterInMaintenanceMode" | "IsNormalizerEnabled" => encoded(wire::Flag { value: false }),
-        "GetProcedures" | "GetLocks" | "ListDecommissionedRegionServers" => encoded(wire::Nothing {}),
-        // The one capability is number 0, simple authentication.
-        "getSecurityCapabilities" => encoded(wire::Number { value: 0 }),
         "getProcedureResult" => {
             let finished = decode::<wire::Number>(message)?.value == FINISHED_PROCEDURE;
             encoded(wire::ProcedureState { state: if finished { State::Finished } else { State::Unknown }.into() })
@@ -118,11 +122,6 @@ async fn ask(shared: &Shared, method: &str, message: Bytes) -> Result<Vec<u8>> {
             encoded(wire::OfClusterStatus { status: cluster::status(directory, decode(message)?).await? })
         }
         "GetServerInfo" => encoded(wire::ServerInfo { info: wire::OfServer { server: directory.own_name() } }),
-        // The balancer needs no prompting: it runs whenever it is on.
-        "IsBalancerEnabled" | "Balance" => encoded(wire::Flag { value: cluster::balancer_is_on(directory).await? }),
-        "SetBalancerRunning" => {
-            encoded(wire::Flag { value: cluster::switch_balancer(directory, flag(message)?).await? })
-        }
 
         "GetTableNames" | "ListTableNamesByNamespace" | "ListTableNamesByState" => {
             let listed = tables::list(directory, listing(method, message)?).await?;
@@ -148,6 +147,16 @@ async fn ask(shared: &Shared, method: &str, message: Bytes) -> Result<Vec<u8>> {
         }
 
         "MoveRegion" => regions::move_to(directory, decode(message)?).await.map(|()| Vec::new()),
+        SPLIT_OWN_REGION => {
+            let wire::SplitOwnRegion { region, at } = decode(message)?;
+            let found = regions::find(directory, &region).await?;
+            regions::split(directory, wire::SplitRegion { region: found.name.info(&found.schema.name), at }).await?;
+            Ok(Vec::new())
+        }
+        "DispatchMergingRegions" => {
+            let wire::MergeTwoRegions { first, second } = decode(message)?;
+            regions::merge(directory, wire::MergeRegions { regions: vec![first, second] }).await.map(|()| Vec::new())
+        }
         // Every region is always assigned.
         "AssignRegion" => regions::find(directory, &region(message)?).await.map(|_| Vec::new()),
         "GetRegionInfo" => encoded(regions::details(shared, &region(message)?).await?),
@@ -161,6 +170,36 @@ async fn ask(shared: &Shared, method: &str, message: Bytes) -> Result<Vec<u8>> {
         }
         "FlushRegion" => encoded(regions::flush(directory, &region(message)?).await?),
         "CompactRegion" => regions::compact(shared, &region(message)?).await.map(|()| Vec::new()),
+        "getLastMajorCompactionTimestamp" => {
+            encoded(wire::Number { value: cluster::last_compaction_ms(directory, &table(message)?).await? })
+        }
+        "getLastMajorCompactionTimestampForRegion" => {
+            let table = regions::find(directory, &region(message)?).await?.schema;
+            encoded(wire::Number { value: cluster::last_compaction_ms(directory, &table.name).await? })
+        }
+        "SetSplitOrMergeEnabled" => encoded(switches::set_split_or_merge(directory, decode(message)?).await?),
+        _ => match fixed::answer(method, message.clone())? {
+            Some(answer) => Ok(answer),
+            None => encoded(wire::Flag { value: use_switch(shared, method, message).await? }),
+        },
+    }
+}
+
+async fn use_switch(shared: &Shared, method: &str, message: Bytes) -> Result<bool> {
+    let directory = &shared.directory;
+    match method {
+        // Neither needs prompting: each runs whenever it is on.
+        "IsBalancerEnabled" | "Balance" => switches::balancer_is_on(directory).await,
+        "IsNormalizerEnabled" | "Normalize" => switches::is_on(directory, Switch::Normalizer).await,
+        "IsCatalogJanitorEnabled" => switches::is_on(directory, Switch::CatalogJanitor).await,
+        "IsCleanerChoreEnabled" => switches::is_on(directory, Switch::Cleaner).await,
+        "IsSplitOrMergeEnabled" => {
+            switches::is_on(directory, switches::split_or_merge(decode::<wire::OfResizing>(message)?.switch)?).await
+        }
+        "SetBalancerRunning" => switches::set_balancer(directory, flag(message)?).await,
+        "SetNormalizerRunning" => switches::set(directory, Switch::Normalizer, flag(message)?).await,
+        "EnableCatalogJanitor" => switches::set(directory, Switch::CatalogJanitor, flag(message)?).await,
+        "SetCleanerChoreRunning" => switches::set(directory, Switch::Cleaner, flag(message)?).await,
         _ => Err(refusal(method)),
     }
 }
@@ -202,7 +241,7 @@ fn listing(method: &str, message: Bytes) -> Result<tables::Listing> {
         }
         "GetTableDescriptors" => {
             let wire::ListDescriptors { tables, pattern, with_system_tables, namespace } = decode(message)?;
-            let names = tables.iter().map(wire::TableName::spelled).collect();
+            let names = tables.iter().map(wire::TableName::spelled).zip(0..).collect();
             tables::Listing { names, pattern, with_system_tables, namespace, ..all }
         }
         _ if method.ends_with("ByState") => tables::Listing { enabled: Some(flag(message)?), ..all },
@@ -212,13 +251,15 @@ fn listing(method: &str, message: Bytes) -> Result<tables::Listing> {
 
 /// Names the feature that `method` belongs to.
 fn refusal(method: &str) -> Exception {
-    const FEATURES: [(&[&str], &str); 6] = [
+    const FEATURES: [(&[&str], &str); 8] = [
         (&["Quota", "Throttle"], "quotas"),
         (&["Snapshot"], "snapshots: use `rangebase backup`"),
         (&["BulkLoad"], "HFile bulk load: use `rangebase import`"),
         (&["Replicat"], "replication peers"),
         (&["ExecService", "ExecMasterService", "ExecRegionServerService"], "coprocessors"),
         (&["Grant", "Revoke", "Permissions"], "HBase's access control"),
+        (&["commissionRegionServer"], "this way to empty a server: use `rangebase drain` or `decommission`"),
+        (&["RSGroup"], "groups of servers"),
     ];
     match FEATURES.iter().find(|(words, _)| words.iter().any(|word| method.contains(word))) {
         Some((_, feature)) => Exception::not_offered(format!("{feature} (the method {method})")),

@@ -4,9 +4,9 @@ use crate::directory::Directory;
 use crate::exception::{Class, Exception, Result};
 use crate::{descriptor, wire};
 use rangebase_client::internal::proto::change_request::Kind;
-use rangebase_client::internal::proto::{Code, text};
+use rangebase_client::internal::proto::{Code, Namespace, text};
 
-const SYSTEM: &str = "hbase";
+pub const SYSTEM: &str = "hbase";
 
 pub async fn list(directory: &Directory) -> Result<Vec<wire::NamespaceDescriptor>> {
     let mut all: Vec<_> = directory.admin.list_namespaces().await?.into_iter().map(descriptor::namespace_to).collect();
@@ -28,6 +28,15 @@ pub async fn create(directory: &Directory, wire::OfNamespace { namespace }: wire
     }
     directory.admin.change(Kind::CreateNamespace(descriptor::namespace_from(namespace))).await?;
     Ok(())
+}
+
+/// The catalog gets it with its first table.
+pub async fn create_system(directory: &Directory) -> Result<()> {
+    let system = Namespace { name: SYSTEM.to_owned(), ..Namespace::default() };
+    match directory.admin.change(Kind::CreateNamespace(system)).await {
+        Err(error) if error.code() != Code::NamespaceExists => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 pub async fn modify(directory: &Directory, wire::OfNamespace { namespace }: wire::OfNamespace) -> Result<()> {

@@ -1,8 +1,9 @@
 //! Splitting, merging, moving and describing regions.
 
+use super::tables;
 use crate::directory::{Directory, Located};
 use crate::exception::{Class, Exception, Result};
-use crate::regions::{is_meta, meta_info, refuse_hashed, server_name};
+use crate::regions::{check_boundary, is_meta, meta_info, server_name};
 use crate::wire::region_details::Compaction;
 use crate::{Shared, wire};
 use rand::seq::IteratorRandom;
@@ -17,13 +18,22 @@ pub async fn find(directory: &Directory, region: &wire::RegionRef) -> Result<Loc
     })
 }
 
+async fn find_by_info(directory: &Directory, region: &wire::RegionInfo) -> Result<Located> {
+    let schema = tables::changeable(directory, &region.table.spelled()).await?;
+    let mut regions = directory.regions_of(schema).await?.into_iter();
+    let found = regions.find(|known| (known.name.id, &known.name.range.start) == (region.id, &region.start));
+    found.ok_or_else(|| Exception::new(Class::UnknownRegion, "the region has been split or merged"))
+}
+
+/// Unlike HBase's, the region stays open meanwhile.
+pub async fn truncate(directory: &Directory, region: wire::RegionInfo) -> Result<()> {
+    let Located { schema, name, .. } = find_by_info(directory, &region).await?;
+    Ok(directory.table_of(&schema).await?.pinned_to(schema).delete_range(name.range).await?)
+}
+
 pub async fn split(directory: &Directory, wire::SplitRegion { region, at }: wire::SplitRegion) -> Result<()> {
-    let table = region.table.spelled();
-    let schema = directory.schema(&table).await?;
-    refuse_hashed(&schema)?;
-    let regions = directory.regions_of(schema).await?;
-    let found = regions.iter().find(|known| (known.name.id, &known.name.range.start) == (region.id, &region.start));
-    let found = found.ok_or_else(|| Exception::new(Class::UnknownRegion, "the region has been split or merged"))?;
+    let (table, found) = (region.table.spelled(), find_by_info(directory, &region).await?);
+    check_boundary(&table, &at)?;
     if !at.is_empty() && (at == region.start || !found.name.range.contains(&at)) {
         return Err(Exception::refusal(format!("the split point '{}' is not inside the region", text::excerpt(&at))));
     }
@@ -86,25 +96,35 @@ pub async fn details(shared: &Shared, region: &wire::RegionRef) -> Result<wire::
     }
     let Located { schema, name, .. } = find(&shared.directory, region).await?;
     let compaction = if shared.jobs.is_compacting(&schema.name) { Compaction::Major } else { Compaction::Idle };
-    let region = name.info(&schema.name);
-    Ok(wire::RegionDetails { region, compaction: compaction.into(), splittable: true, mergeable: true })
+    let (region, splittable) = (name.info(&schema.name), schema.ban_on_splits().is_none());
+    Ok(wire::RegionDetails { region, compaction: compaction.into(), splittable, mergeable: true })
 }
 
 /// The regions whose clients come to this gateway: those of `table`, or all if it is empty.
 pub async fn hosted_here(directory: &Directory, table: &str) -> Result<Vec<Located>> {
     let mut regions = match table {
         "" => directory.all_regions().await?,
-        _ => directory.regions_of(directory.schema(table).await?).await?,
+        _ => match directory.schema(table).await {
+            Err(failure) if failure.class == Class::TableNotFound => Vec::new(),
+            schema => directory.regions_of(schema?).await?,
+        },
     };
     regions.retain(|region| !region.schema.disabled && directory.host_of(&region.route) == directory.own_address);
     Ok(regions)
 }
 
-/// Regions share their files, so both sizes are the uncompressed one.
+/// Regions share their files, so both sizes are the uncompressed one. Schedulers skip a region of size 0, and the
+/// master's figure may be seconds old, so none has that size.
 pub fn load(region: &Located) -> wire::RegionLoad {
-    let mib = region.load.bytes.div_ceil(1 << 20) as u32;
+    let mib = region.load.bytes.div_ceil(1 << 20).max(1) as u32;
     let families = region.schema.families.len() as u32;
-    wire::RegionLoad { region: region.name.reference(), families, uncompressed_mib: mib, stored_mib: mib }
+    wire::RegionLoad {
+        region: region.name.reference(),
+        families,
+        uncompressed_mib: mib,
+        stored_mib: mib,
+        locality: 1.0,
+    }
 }
 
 pub async fn flush(directory: &Directory, region: &wire::RegionRef) -> Result<wire::RegionFlushed> {

@@ -5,14 +5,14 @@ use super::namespaces;
 use crate::directory::Directory;
 use crate::exception::{Class, Exception, Result};
 use crate::memory::compute;
-use crate::regions::{META_TABLE, refuse_hashed};
+use crate::regions::{META_TABLE, check_boundary, refuse_hashed};
 use crate::{descriptor, wire};
 use rangebase_client::internal::proto::change_request::Kind;
 use rangebase_client::internal::proto::{
-    AlterTable, Code, CreateTable, FamilySchema, TableSchema, TruncateTable, limits, text,
+    AlterTable, Code, CreateTable, FamilySchema, TableSchema, TruncateTable, level, limits, text,
 };
 use regex::Regex;
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 /// Attempts at a change that loses to other changes of the same table.
 const ALTER_ATTEMPTS: usize = 10;
@@ -20,7 +20,8 @@ const ALTER_ATTEMPTS: usize = 10;
 /// Which tables to list. Each part that is given narrows it.
 #[derive(Default)]
 pub struct Listing {
-    pub names: HashSet<String>,
+    /// Each with its place in the answer.
+    pub names: HashMap<String, usize>,
     pub pattern: Option<String>,
     pub namespace: String,
     pub enabled: Option<bool>,
@@ -34,20 +35,19 @@ pub async fn list(directory: &Directory, listing: Listing) -> Result<Vec<wire::T
         namespaces::find(directory, &namespace).await?;
     }
     let mut tables = directory.admin.list_tables().await?;
-    if with_system_tables || names.contains(META_TABLE) {
-        tables.push(meta_schema());
-    }
+    tables.push(meta_schema());
     tables.retain(|table| {
         let matches = |pattern: &Regex| {
             pattern.is_match(&table.name)
                 || pattern.as_str().contains("default:") && pattern.is_match(&format!("default:{}", table.name))
         };
-        (names.is_empty() || names.contains(&table.name))
+        (names.contains_key(&table.name)
+            || names.is_empty() && (with_system_tables || table.namespace() != namespaces::SYSTEM))
             && (namespace.is_empty() || table.namespace() == namespace)
             && enabled.is_none_or(|enabled| enabled != table.disabled)
             && pattern.as_ref().is_none_or(matches)
     });
-    tables.sort_by(|left, right| left.name.cmp(&right.name));
+    tables.sort_by(|left, right| (names.get(&left.name), &left.name).cmp(&(names.get(&right.name), &right.name)));
     Ok(tables.iter().map(descriptor::table_to).collect())
 }
 
@@ -77,10 +77,24 @@ pub async fn create(directory: &Directory, wire::CreateTable { table, mut split_
     if schema.name == META_TABLE {
         return Err(Exception::new(Class::TableExists, META_TABLE));
     }
+    split_at.iter().try_for_each(|key| check_boundary(&schema.name, key))?;
+    check_level(directory, &schema).await?;
+    if schema.namespace() == namespaces::SYSTEM {
+        namespaces::create_system(directory).await?;
+    }
     split_at.sort();
     let name = schema.name.clone();
     directory.admin.change(Kind::CreateTable(CreateTable { schema: Some(schema), split_at })).await?;
     directory.forget(&name);
+    Ok(())
+}
+
+/// Until the level has risen, servers would store the attribute and go on taking writes.
+async fn check_level(directory: &Directory, schema: &TableSchema) -> Result<()> {
+    if schema.write_rules().read_only && directory.admin.status().await?.feature_level < level::WRITE_RULES {
+        let text = format!("the attribute READONLY needs feature level {}: finish the upgrade", level::WRITE_RULES);
+        return Err(Exception::refusal(text));
+    }
     Ok(())
 }
 
@@ -118,6 +132,7 @@ pub async fn modify(directory: &Directory, request: wire::ModifyTable) -> Result
     if wanted.name != table {
         return Err(Exception::refusal(format!("the descriptor for table {table} names {}", wanted.name)));
     }
+    check_level(directory, &wanted).await?;
     alter(directory, &table, |old| {
         let TableSchema { mut families, split_bytes, durability, attributes, .. } = wanted.clone();
         for family in &mut families {
@@ -195,7 +210,7 @@ async fn alter(directory: &Directory, table: &str, edit: impl Fn(TableSchema) ->
     Err(Exception::new(Class::PleaseHold, format!("table {table} keeps being changed by others")))
 }
 
-async fn changeable(directory: &Directory, table: &str) -> Result<TableSchema> {
+pub async fn changeable(directory: &Directory, table: &str) -> Result<TableSchema> {
     if table == META_TABLE {
         return Err(Exception::new(Class::Constraint, "hbase:meta is computed, and cannot be changed"));
     }

@@ -1,9 +1,11 @@
-//! Just enough of ZooKeeper for HBase's clients to find a gateway: three znodes that never change.
+//! Just enough of ZooKeeper for HBase's clients to find a gateway.
 //!
-//! They stand under any parent, whatever `zookeeper.znode.parent` says. Sessions hold nothing, so any gateway takes
-//! up any session, and a watch is accepted because it would never fire.
+//! Sessions hold nothing, so any gateway takes up any session. A watch is accepted and never fires: the znodes that
+//! clients watch name the gateway itself, and never change.
 
-use crate::{Shared, availability, wire};
+mod znodes;
+
+use crate::{Shared, availability};
 use bytes::{Buf, BufMut};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -15,7 +17,6 @@ use tokio::time::timeout;
 const PACKET_BYTES: usize = 16 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const SESSION_TIMEOUT_MS: std::ops::RangeInclusive<i32> = 4_000..=180_000;
-const ZNODES: [&str; 3] = ["hbaseid", "master", "meta-region-server"];
 /// The one transaction that there ever was.
 const ZXID: i64 = 1;
 
@@ -117,13 +118,8 @@ async fn answer(shared: &Shared, operation: i32, mut arguments: &[u8]) -> Result
     let length = arguments.try_get_u32().map_err(|_| Failure::Garbled)?;
     let path = arguments.get(..length as usize).and_then(|path| str::from_utf8(path).ok()).ok_or(Failure::Garbled)?;
     let (parent, name) = path.rsplit_once('/').ok_or(Failure::Garbled)?;
-    let (data, children) = match name {
-        _ if ZNODES.contains(&name) => (znode(shared, name).await?, &[][..]),
-        _ if parent.is_empty() || matches!(operation, op::GET_CHILDREN | op::GET_CHILDREN_AND_STAT) => {
-            (Vec::new(), &ZNODES[..])
-        }
-        _ => return Err(Failure::NoNode),
-    };
+    let found = znodes::find(&shared.directory, parent, name).await.map_err(|_| Failure::ConnectionLoss)?;
+    let znodes::Znode { data, children } = found.ok_or(Failure::NoNode)?;
     let stat = stat(data.len(), children.len());
     let mut names = (children.len() as u32).to_be_bytes().to_vec();
     names.extend(children.iter().flat_map(|child| counted(child.as_bytes())));
@@ -134,23 +130,6 @@ async fn answer(shared: &Shared, operation: i32, mut arguments: &[u8]) -> Result
         op::GET_CHILDREN_AND_STAT => [names, stat].concat(),
         _ => counted(path.as_bytes()),
     })
-}
-
-/// HBase's form: a mark, the name of the process that wrote it, and a message.
-async fn znode(shared: &Shared, name: &str) -> Result<Vec<u8>, Failure> {
-    let server = shared.directory.own_name();
-    let message = match name {
-        "hbaseid" => {
-            let value = shared.directory.cluster_id().await.map_err(|_| Failure::ConnectionLoss)?;
-            wire::with_magic(&wire::Text { value })
-        }
-        "master" => wire::with_magic(&wire::OfServer { server }),
-        _ => {
-            let state = wire::meta_location::State::Open.into();
-            wire::with_magic(&wire::MetaLocation { server, rpc_version: 0, state })
-        }
-    };
-    Ok([vec![0xff], counted(b"rangebase"), message].concat())
 }
 
 fn stat(data_bytes: usize, children: usize) -> Vec<u8> {

@@ -1,0 +1,47 @@
+//! The balancer's switch and the cluster's others. Setting one answers with what it was.
+
+use crate::directory::Directory;
+use crate::exception::Result;
+use crate::wire::{self, known};
+use rangebase_client::internal::proto::change_request::Kind;
+use rangebase_client::internal::proto::{SetSwitch, Switch};
+
+pub async fn balancer_is_on(directory: &Directory) -> Result<bool> {
+    Ok(!directory.admin.status().await?.balancer_paused)
+}
+
+pub async fn set_balancer(directory: &Directory, on: bool) -> Result<bool> {
+    let was_on = balancer_is_on(directory).await?;
+    directory.admin.change(Kind::PauseBalancer(!on)).await?;
+    Ok(was_on)
+}
+
+pub async fn is_on(directory: &Directory, switch: Switch) -> Result<bool> {
+    Ok(!directory.admin.status().await?.switched_off.contains(&switch.into()))
+}
+
+pub async fn set(directory: &Directory, switch: Switch, on: bool) -> Result<bool> {
+    let was_on = is_on(directory, switch).await?;
+    if was_on != on {
+        directory.admin.change(Kind::SetSwitch(SetSwitch { switch: switch.into(), on })).await?;
+    }
+    Ok(was_on)
+}
+
+pub fn split_or_merge(number: i32) -> Result<Switch> {
+    Ok(match known(number, "switch")? {
+        wire::Resizing::Split => Switch::Split,
+        wire::Resizing::Merge => Switch::Merge,
+    })
+}
+
+pub async fn set_split_or_merge(directory: &Directory, request: wire::SetResizing) -> Result<wire::Flags> {
+    let switches = request.switches.into_iter().map(split_or_merge).collect::<Result<Vec<_>>>()?;
+    let mut values = Vec::new();
+    for (position, &switch) in switches.iter().enumerate() {
+        // So a long list cannot keep the master busy.
+        let is_set = switches[..position].contains(&switch);
+        values.push(if is_set { request.on } else { set(directory, switch, request.on).await? });
+    }
+    Ok(wire::Flags { values })
+}
