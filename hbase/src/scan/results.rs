@@ -9,6 +9,19 @@ use std::mem::take;
 /// A row that may be split is cut once a result has this many bytes.
 const PART_BYTES: usize = 8 << 20;
 
+/// What HBase counts for a cell in memory, beside its bytes on the wire.
+pub const CELL_HEAP_BYTES: usize = 28;
+
+/// Where a row may be cut into partial results, other than after a batch of cells.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cut {
+    Never,
+    /// The client joins the parts, so they may end wherever a page does.
+    Anywhere,
+    /// The program sees the parts, so they end where HBase's would: at so many bytes in its memory.
+    AtBytes(usize),
+}
+
 #[derive(Default)]
 pub struct Results {
     /// At most this many cells in a result; 0 sets no limit.
@@ -102,18 +115,23 @@ impl Results {
     }
 
     /// The next result, if it is in hand. One is marked partial only if more of its row is, too.
-    pub fn next(&mut self, split_rows: bool) -> Result<Option<Row>> {
+    pub fn next(&mut self, cut: Cut) -> Result<Option<Row>> {
         let most = if self.cells_per_result == 0 { usize::MAX } else { self.cells_per_result };
         let is_complete = !self.complete.is_empty();
         let Some(row) = self.complete.front_mut().or(self.unfinished.as_mut()) else { return Ok(None) };
         let rest = &mut row.cells[self.taken..];
         let spare = rest.len().saturating_sub(usize::from(!is_complete)).min(most);
-        let count = if split_rows { cells_in_a_part(&row.key, &rest[..spare]) } else { spare };
+        let full_part = match cut {
+            Cut::Never => None,
+            Cut::Anywhere => Some(cells_in_a_part(&row.key, &rest[..spare], PART_BYTES).unwrap_or(spare)),
+            Cut::AtBytes(bytes) => cells_in_a_part(&row.key, &rest[..spare], bytes.min(PART_BYTES)),
+        };
+        let count = full_part.unwrap_or(spare);
         cells::check_size(&row.key, &rest[..count])?;
         Ok(if is_complete && count == rest.len() {
             self.remove_taken();
             self.complete.pop_front()
-        } else if count == most || (split_rows && count > 0) {
+        } else if count == most || (full_part.is_some() && count > 0) {
             self.partly_sent |= !is_complete;
             self.taken += count;
             Some(Row { key: row.key.clone(), cells: rest[..count].iter_mut().map(take).collect(), partial: true })
@@ -123,14 +141,14 @@ impl Results {
     }
 }
 
-fn cells_in_a_part(key: &[u8], cells: &[Cell]) -> usize {
+/// `None` if the cells do not fill it.
+fn cells_in_a_part(key: &[u8], cells: &[Cell], part_bytes: usize) -> Option<usize> {
     let mut bytes = 0;
-    let fits = |cell: &&Cell| {
-        let has_room = bytes < PART_BYTES;
-        bytes += cells::cell_bytes(key, cell);
-        has_room
+    let fills = |cell: &Cell| {
+        bytes += cells::cell_bytes(key, cell) + CELL_HEAP_BYTES;
+        bytes >= part_bytes
     };
-    cells.iter().take_while(fits).count()
+    cells.iter().position(fills).map(|last| last + 1)
 }
 
 #[cfg(test)]
@@ -141,17 +159,17 @@ mod tests {
         Row { key: key.into(), cells: vec![Cell::default(); cells], partial }
     }
 
-    fn drain(results: &mut Results, split_rows: bool) -> Vec<(usize, bool)> {
-        std::iter::from_fn(|| results.next(split_rows).unwrap()).map(|row| (row.cells.len(), row.partial)).collect()
+    fn drain(results: &mut Results, cut: Cut) -> Vec<(usize, bool)> {
+        std::iter::from_fn(|| results.next(cut).unwrap()).map(|row| (row.cells.len(), row.partial)).collect()
     }
 
     #[test]
     fn a_rows_last_result_is_never_partial() {
         let mut results = Results::new(0);
         results.add_page(vec![row("a", 2, false), row("b", 5, true)]);
-        assert_eq!(drain(&mut results, true), [(2, false), (4, true)]);
+        assert_eq!(drain(&mut results, Cut::Anywhere), [(2, false), (4, true)]);
         results.add_page(vec![row("b", 0, false)]);
-        assert_eq!(drain(&mut results, true), [(1, false)]);
+        assert_eq!(drain(&mut results, Cut::Anywhere), [(1, false)]);
         assert!(results.is_empty());
     }
 
@@ -160,19 +178,29 @@ mod tests {
         let long = || Row { key: vec![b'k'; 30_000].into(), ..row("", 15_000, false) };
         let mut results = Results::new(0);
         results.add_page(vec![long()]);
-        assert!(results.next(false).is_err());
-        let parts = drain(&mut results, true);
+        assert!(results.next(Cut::Never).is_err());
+        let parts = drain(&mut results, Cut::Anywhere);
         assert!(parts.iter().all(|(cells, _)| (cells - 1) * 30_000 < PART_BYTES));
         assert_eq!(parts.iter().map(|(cells, _)| cells).sum::<usize>(), 15_000);
+    }
+
+    #[test]
+    fn a_part_that_the_program_sees_waits_for_its_size() {
+        let three_cells = Cut::AtBytes(3 * (cells::cell_bytes(b"a", &Cell::default()) + CELL_HEAP_BYTES));
+        let mut results = Results::new(0);
+        results.add_page(vec![row("a", 6, true)]);
+        assert_eq!(drain(&mut results, three_cells), [(3, true)]);
+        results.add_page(vec![row("a", 1, false)]);
+        assert_eq!(drain(&mut results, three_cells), [(3, true), (1, false)]);
     }
 
     #[test]
     fn batches_fill_across_pages() {
         let mut results = Results::new(4);
         results.add_page(vec![row("a", 6, true)]);
-        assert_eq!(drain(&mut results, false), [(4, true)]);
+        assert_eq!(drain(&mut results, Cut::Never), [(4, true)]);
         results.add_page(vec![row("a", 6, false), row("b", 1, false)]);
-        assert_eq!(drain(&mut results, false), [(4, true), (4, false), (1, false)]);
+        assert_eq!(drain(&mut results, Cut::Never), [(4, true), (4, false), (1, false)]);
     }
 
     #[test]
@@ -181,22 +209,22 @@ mod tests {
         let cell = |at: usize| Cell { value: page.slice(at..at + 1), ..Cell::default() };
         let mut results = Results::new(2);
         results.add_page(vec![Row { cells: (0..5).map(cell).collect(), ..row("a", 0, false) }]);
-        results.next(false).unwrap();
+        results.next(Cut::Never).unwrap();
         assert!(!page.is_unique());
         assert!(results.detach() > 3 * size_of::<Cell>());
         assert!(page.is_unique());
-        let rest = std::iter::from_fn(|| results.next(false).unwrap()).flat_map(|row| row.cells);
+        let rest = std::iter::from_fn(|| results.next(Cut::Never).unwrap()).flat_map(|row| row.cells);
         assert_eq!(rest.map(|cell| cell.value[0]).collect::<Vec<_>>(), [2, 3, 4]);
         assert_eq!(results.detach(), 0);
     }
 
     #[test]
     fn a_row_starts_again_in_silence_only_if_none_of_it_was_sent() {
-        for split_rows in [false, true] {
+        for cut in [Cut::Never, Cut::Anywhere] {
             let mut results = Results::new(0);
             results.add_page(vec![row("a", 3, true)]);
-            drain(&mut results, split_rows);
-            assert_eq!(results.drop_unfinished().is_err(), split_rows);
+            drain(&mut results, cut);
+            assert_eq!(results.drop_unfinished().is_err(), cut == Cut::Anywhere);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One client's scan of one region.
 
-use super::results::Results;
+use super::results::{CELL_HEAP_BYTES, Cut, Results};
 use crate::directory::Directory;
 use crate::exception::{Exception, Result};
 use crate::memory::compute;
@@ -11,7 +11,8 @@ use crate::translate::{filter, read, weight};
 use crate::wire::shape::REGION_NAME_BYTES;
 use crate::{Shared, cells, data, regions, wire};
 use bytes::Bytes;
-use rangebase_client::internal::proto::{Code, Row, Scan, limits};
+use rangebase_client::internal::proto::filter::Kind;
+use rangebase_client::internal::proto::{Code, Filter, Row, Scan, limits};
 use std::time::Instant;
 
 /// A page smaller than this is not worth its overhead; the call ends early or runs over instead.
@@ -25,6 +26,10 @@ pub struct Scanner {
     bytes_per_call: usize,
     /// The filter may yet reject a row that it has begun to pass.
     whole_rows_only: bool,
+    /// The program, and not its client library, gets the parts of rows.
+    shows_parts: bool,
+    /// HBase would never cut a row under this filter, so only one that is too large for a result is.
+    counts_rows: bool,
     wants_cursor: bool,
     /// The client will go on in another region.
     crosses_region: bool,
@@ -97,6 +102,7 @@ impl Scanner {
         if whole_rows_only && scan.cells_per_result > 0 {
             return Err(Exception::refusal("a scan cannot have both a batch size and a filter that judges whole rows"));
         }
+        let counts_rows = selection.filter.as_deref().is_some_and(counts_rows);
         let crosses_region = served.as_ref().is_some_and(|served| read::goes_past(&scan, &served.range));
         let most_bytes = shared.memory.most_reply_bytes(limits::PAGE_BYTES);
         let source = match served.map(|served| (read::scan_range(&scan, &served.range), served)) {
@@ -121,6 +127,8 @@ impl Scanner {
                 bytes => bytes.min(most_bytes as u64) as usize,
             },
             whole_rows_only,
+            shows_parts: scan.shows_partial_rows,
+            counts_rows,
             wants_cursor: scan.wants_cursor,
             crosses_region,
             request_bytes: frame_bytes + request_weight / 2,
@@ -139,11 +147,11 @@ impl Scanner {
     /// Adds the pages that it reads to `room`, and the encoding of the batch.
     pub async fn advance(&mut self, directory: &Directory, demand: &Demand, room: Room<'_>) -> Result<Batch> {
         room.add(self.request_weight).await?;
-        let split_rows = demand.takes_partial_rows && !self.whole_rows_only;
         let mut batch = Batch::default();
         let (mut rows, mut cells, mut bytes, mut pages) = (0, 0, 0, 0);
         while batch.results.len() < demand.results && rows < demand.rows {
-            if let Some(result) = self.results.next(split_rows)? {
+            let cut = self.cut(demand, self.bytes_left(cells, bytes));
+            if let Some(result) = self.results.next(cut)? {
                 rows += usize::from(!result.partial);
                 cells += result.cells.len();
                 bytes += cells::encoded_bytes(&result);
@@ -151,7 +159,7 @@ impl Scanner {
                 let must_be_last = result.partial && !self.results.are_batched();
                 batch.results.push(result);
                 // Each cell repeats its row key on the wire, so a page can be far larger here than in storage.
-                if must_be_last || bytes >= self.bytes_per_call { break } else { continue }
+                if must_be_last || self.bytes_left(cells, bytes) == 0 { break } else { continue }
             }
             if matches!(self.source, Source::Ended { .. }) {
                 break;
@@ -163,8 +171,9 @@ impl Scanner {
             }
             let page_rows = (demand.results - batch.results.len()).min(demand.rows - rows);
             // What a page has beyond the call's results stays in memory until the next call.
-            let page_bytes = (((self.bytes_per_call - bytes) as f64 * self.density) as usize)
-                .clamp(LEAST_PAGE_BYTES, limits::PAGE_BYTES);
+            let page_bytes = (self.bytes_left(cells, bytes) as f64 * self.density) as usize;
+            // Pages grow within a call, or a long row would take thousands of them.
+            let page_bytes = page_bytes.clamp(LEAST_PAGE_BYTES << pages.min(10), limits::PAGE_BYTES);
             self.read_page(directory, page_rows, page_bytes, &mut batch, room).await?;
             pages += 1;
         }
@@ -181,13 +190,28 @@ impl Scanner {
         // its own wake-up in the next one, and hang. So the end follows in a reply of its own.
         let may_pause = demand.takes_end_apart && self.crosses_region && !batch.results.is_empty();
         // As in HBase, which stops at the size limit without a look at what follows.
-        let is_full = demand.takes_end_apart && bytes >= self.bytes_per_call;
+        let is_full = demand.takes_end_apart && self.bytes_left(cells, bytes) == 0;
         batch.more_in_region =
             demand.results == 0 || may_pause || is_full || ended.is_none() || !self.results.is_empty();
         // As in HBase, a filter that is done ends the scan of later regions only in a reply without rows.
         let filter_is_done = ended == Some(true) && batch.results.is_empty() && !batch.more_in_region;
         batch.more_in_scan = rows < demand.rows && !filter_is_done;
         Ok(batch)
+    }
+
+    /// What the call may still return, after so many cells of so many bytes on the wire.
+    fn bytes_left(&self, cells: usize, bytes: usize) -> usize {
+        self.bytes_per_call.saturating_sub(bytes + if self.shows_parts { cells * CELL_HEAP_BYTES } else { 0 })
+    }
+
+    fn cut(&self, demand: &Demand, bytes_left: usize) -> Cut {
+        if !demand.takes_partial_rows || self.whole_rows_only {
+            Cut::Never
+        } else if self.shows_parts {
+            Cut::AtBytes(if self.counts_rows { usize::MAX } else { bytes_left })
+        } else {
+            Cut::Anywhere
+        }
     }
 
     fn cursor_row(&self) -> Option<Bytes> {
@@ -225,7 +249,11 @@ impl Scanner {
                 }
             }
             Source::Meta(scan) => match Box::pin(scan.next_page(directory, rows)).await? {
-                Some(rows) => {
+                Some(mut rows) => {
+                    if room.client.is_java() {
+                        // It cannot read a longer key, and works a region's name out from the row's cells.
+                        rows.iter_mut().for_each(|row| row.key.truncate(limits::ROW_KEY_BYTES));
+                    }
                     room.add(rows.iter().map(|row| cells::row_memory(&row.key, &row.cells)).sum()).await?;
                     self.results.add_page(rows);
                 }
@@ -234,5 +262,12 @@ impl Scanner {
             Source::Ended { .. } => {}
         }
         Ok(())
+    }
+}
+
+fn counts_rows(filter: &Filter) -> bool {
+    match &filter.kind {
+        Some(Kind::All(list) | Kind::Any(list)) => list.filters.iter().any(counts_rows),
+        kind => matches!(kind, Some(Kind::Page(_) | Kind::RandomRow(_))),
     }
 }

@@ -175,10 +175,10 @@ fn edit(verb: Verb, type_code: u8, timestamp: i64, mut edit: Edit) -> Result<Edi
     let unless_latest = Some(timestamp).filter(|&timestamp| timestamp != REGION_TIME);
     let (kind, timestamp) = match (verb, type_code) {
         (Verb::Put | Verb::Delete, cells::PUT) => (Kind::Put, unless_latest),
-        (Verb::Append, cells::PUT) => (Kind::Append, None),
+        (Verb::Append, cells::PUT) => (Kind::Append, unless_latest),
         (Verb::Increment, cells::PUT) => {
             edit.amount = long(&std::mem::take(&mut edit.value), "an increment's amount")?;
-            (Kind::Increment, None)
+            (Kind::Increment, unless_latest)
         }
         (Verb::Delete, cells::DELETE_VERSION) => (Kind::DeleteVersion, unless_latest),
         // Only a `Delete` looks the newest version up.
