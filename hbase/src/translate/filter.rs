@@ -1,5 +1,6 @@
 //! Filters and comparators, which arrive as a Java class name and its arguments.
 
+use super::spark;
 use crate::exception::{Exception, Result};
 use crate::wire::{self, JavaObject, decode_measured as decode, known};
 use bytes::Bytes;
@@ -81,6 +82,7 @@ pub fn filter(JavaObject { class, arguments }: JavaObject) -> Result<Filter> {
         "FilterAllFilter" => {
             Kind::Row(Comparison { op: Op::Never.into(), comparator: Some(Comparator::Binary(Bytes::new())) })
         }
+        _ if class == spark::CLASS => return spark::filter(arguments),
         _ => return Err(Exception::not_offered(format!("the filter {}", text::excerpt(class.as_bytes())))),
     };
     Ok(Filter { kind: Some(kind) })

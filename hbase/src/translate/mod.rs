@@ -3,6 +3,7 @@
 pub mod filter;
 pub mod read;
 mod regex;
+pub mod spark;
 pub mod weight;
 pub mod write;
 

@@ -4,6 +4,7 @@
 //! attempt.
 
 use super::filter::PACKAGE;
+use super::spark;
 use crate::cells;
 use crate::exception::Result;
 use crate::wire::mutation::Kind as Verb;
@@ -80,18 +81,21 @@ pub fn filter(object: &JavaObject) -> Result<usize> {
     let mut size = FilterSize::default();
     size.add(object.class.as_bytes(), &object.arguments, 1)?;
     // Patterns and substrings are copied, and the lists once more in decoding.
-    Ok(COPIES * (size.parts * PART_BYTES + object.arguments.len()) + (COPIES + 1) * size.items * size_of::<Bytes>())
+    let copied = size.parts * PART_BYTES + object.arguments.len() + size.repeated_bytes;
+    Ok(COPIES * copied + (COPIES + 1) * size.items * size_of::<Bytes>() + size.scratch_bytes)
 }
 
 #[derive(Default)]
 struct FilterSize {
     parts: usize,
     items: usize,
+    repeated_bytes: usize,
+    scratch_bytes: usize,
 }
 
 impl FilterSize {
     fn add(&mut self, class: &[u8], mut arguments: &[u8], depth: usize) -> Result<()> {
-        self.parts += 1;
+        self.parts += if class == spark::CLASS.as_bytes() { self.add_spark(arguments)? } else { 1 };
         limits::check("the filter", depth, "levels of nesting or more", limits::FILTER_DEPTH)?;
         limits::check("the filter", self.parts, "parts or more", limits::FILTER_NODES)?;
         let name = class.strip_prefix(PACKAGE.as_bytes()).unwrap_or_default();
@@ -115,6 +119,14 @@ impl FilterSize {
             }
         }
         Ok(())
+    }
+
+    /// Returns the most parts that it may become.
+    fn add_spark(&mut self, arguments: &[u8]) -> Result<usize> {
+        let size = spark::measure(arguments)?;
+        self.repeated_bytes += size.bytes;
+        self.scratch_bytes += size.scratch_bytes;
+        Ok(size.parts)
     }
 
     fn add_encoded(&mut self, object: &[u8], depth: usize) -> Result<()> {
