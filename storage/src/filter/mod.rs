@@ -3,12 +3,9 @@
 //! A filter is told of a row, judges its cells in order, and may veto the row at its end. Several filters count what
 //! they are shown, so which cells each one sees is part of the meaning.
 
-mod automaton;
 mod cell;
-mod class_cost;
 mod compare;
 mod condition;
-mod java_regex;
 mod regex;
 mod row;
 mod tree;

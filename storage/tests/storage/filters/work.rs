@@ -120,7 +120,7 @@ fn the_costs_of_conditions_are_pinned_whatever_the_row_form_the_caches_and_the_d
             verdict.map(|_| work).unwrap()
         }));
     }
-    assert_eq!(costs, [[1538, 20_863, 74, 1056, 1028, 1040]; 4]);
+    assert_eq!(costs, [[1539, 4032, 89, 1056, 1028, 1040]; 4]);
 }
 
 #[test]

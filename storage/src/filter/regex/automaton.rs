@@ -3,7 +3,10 @@
 //! `regex-automata` compiles the NFA. Its own engines cannot be stopped in the middle of a text, and what they do
 //! depends on their caches. Here a byte costs one look-up in a table, and a missing entry costs what it takes to follow
 //! the NFA. Every request starts with an empty table, so the count depends on nothing but the request and the cells.
+//!
+//! Where an anchor or a word boundary holds, the DFA first takes a step for those facts, and then one for the byte.
 
+use super::assertion::{Facts, LINE_END_BYTES, Word};
 use crate::read::{Cause, Meter};
 use regex_automata::nfa::thompson::{NFA, State};
 use regex_automata::util::look::Look;
@@ -16,7 +19,11 @@ const STRETCH: usize = 16 << 10;
 // Prices in steps.
 const SEARCH: u64 = 20;
 const BYTE: u64 = 3;
-const BYTE_WITH_UNICODE_WORDS: [u64; 2] = [6, 20];
+/// Where facts are asked for at each place, for any byte, and more for one outside ASCII.
+const BYTE_WITH_FACTS: u64 = 6;
+const HIGH_BYTE_WITH_FACTS: u64 = 20;
+/// The facts of the first place and the last ones.
+const ENDS_WITH_FACTS: u64 = 100;
 const MISS: u64 = 200;
 const VISIT: u64 = 6;
 const THREAD: u64 = 20;
@@ -26,25 +33,16 @@ const UNKNOWN: u32 = u32::MAX;
 const FOUND: u32 = u32::MAX - 1;
 const HOPELESS: u32 = u32::MAX - 2;
 
-/// What anchors and word boundaries need to know of the byte before.
-#[derive(Clone, Copy)]
-enum Behind {
-    Nothing,
-    Other,
-    LineFeed,
-    CarriageReturn,
-    Word,
-}
+/// Beside the facts of a state: it is that of the start of the text.
+const AT_START: u32 = 1 << 31;
 
 pub struct Automaton {
     nfa: NFA,
     /// Bytes that the expression treats alike share a column of the table.
     columns: [u8; 256],
-    /// The column after those stands for the end of the text.
+    /// The column after those stands for the end of the text, and each further one for a set of facts.
     end_column: usize,
-    /// No single byte tells a Unicode word boundary, so a second set of columns serves the places that are one.
-    has_unicode_words: bool,
-    looks_behind: bool,
+    facts: Facts,
 }
 
 impl Automaton {
@@ -54,14 +52,7 @@ impl Automaton {
             let kind = |byte| (nfa.byte_classes().get(byte), continues_character(byte));
             columns[usize::from(byte)] = columns[usize::from(byte - 1)] + u8::from(kind(byte) != kind(byte - 1));
         }
-        let looks = nfa.look_set_any();
-        Self {
-            columns,
-            end_column: usize::from(columns[255]) + 1,
-            has_unicode_words: looks.contains_word_unicode(),
-            looks_behind: !looks.remove(Look::Start).remove(Look::End).is_empty(),
-            nfa,
-        }
+        Self { columns, end_column: usize::from(columns[255]) + 1, facts: Facts::new(nfa.look_set_any()), nfa }
     }
 
     pub fn memory(&self) -> usize {
@@ -69,7 +60,7 @@ impl Automaton {
     }
 
     fn row_length(&self) -> usize {
-        (self.end_column + 1) * if self.has_unicode_words { 2 } else { 1 }
+        self.end_column + self.facts.sets()
     }
 
     /// False if the meter stops it.
@@ -77,19 +68,34 @@ impl Automaton {
         if dfa.states.is_empty() {
             dfa.reset(self);
         }
-        let (text, mut row, mut at) = (text.as_bytes(), 0, 0);
+        let (whole, text, mut row, mut at) = (text, text.as_bytes(), 0, 0);
+        let (is_plain, mut last) = (self.facts.are_of_the_end(), Word::default());
+        let (plain_end, ends_price) = match self.facts.sets() {
+            1 => (text.len(), 0),
+            _ => (text.len().saturating_sub(LINE_END_BYTES - 1), ENDS_WITH_FACTS),
+        };
         loop {
             let end = text.len().min(at + STRETCH);
-            let price = match self.has_unicode_words {
-                true => BYTE_WITH_UNICODE_WORDS[usize::from(!text[at..end].is_ascii())],
-                false => BYTE,
+            let (bytes, high_bytes) = ((end - at) as u64, text[at..end].iter().filter(|byte| !byte.is_ascii()));
+            let price = match is_plain {
+                true => BYTE * bytes,
+                false => BYTE_WITH_FACTS * bytes + HIGH_BYTE_WITH_FACTS * high_bytes.count() as u64,
             };
-            if !meter.charge(SEARCH + price * (end - at) as u64, Cause::Regex) {
+            if !meter.charge(SEARCH + ends_price + price, Cause::Regex) {
                 return false;
             }
             while at < end || at == text.len() {
-                if !self.has_unicode_words {
-                    (row, at) = self.follow_known(&dfa.table, &text[..end], row, at);
+                if is_plain {
+                    (row, at) = self.follow_known(&dfa.table, &text[..end.min(plain_end)], row, at);
+                }
+                if let facts @ 1.. = self.facts.at(whole, at, &mut last) {
+                    row = match dfa.table[row as usize + self.end_column + usize::from(facts)] {
+                        UNKNOWN => dfa.learn_facts(self, row, facts, meter),
+                        known => known,
+                    };
+                    if row == HOPELESS {
+                        return false;
+                    }
                 }
                 row = match dfa.table[row as usize + self.column(text, at)] {
                     UNKNOWN => dfa.learn(self, row, text, at, meter),
@@ -124,24 +130,7 @@ impl Automaton {
 
     #[inline]
     fn column(&self, text: &[u8], at: usize) -> usize {
-        let column = text.get(at).map_or(self.end_column, |&byte| self.columns[usize::from(byte)].into());
-        let is_boundary = self.has_unicode_words
-            && !text.get(at).copied().is_some_and(continues_character)
-            && match text[at.saturating_sub(1)..text.len().min(at + 1)].is_ascii() {
-                true => self.nfa.look_matcher().is_word_ascii(text, at),
-                false => self.nfa.look_matcher().matches(Look::WordUnicode, text, at),
-            };
-        if is_boundary { column + self.end_column + 1 } else { column }
-    }
-
-    fn behind(&self, byte: u8) -> Behind {
-        match byte {
-            _ if !self.looks_behind => Behind::Other,
-            b'\n' => Behind::LineFeed,
-            b'\r' => Behind::CarriageReturn,
-            _ if byte.is_ascii_alphanumeric() || byte == b'_' => Behind::Word,
-            _ => Behind::Other,
-        }
+        text.get(at).map_or(self.end_column, |&byte| self.columns[usize::from(byte)].into())
     }
 }
 
@@ -157,7 +146,7 @@ pub struct Dfa {
     bytes: usize,
     /// A row for each state. The first is for the start of the text, and the second for no match under way.
     table: Vec<u32>,
-    /// Each is a [`Behind`], and then the sorted NFA states that the last byte has led to.
+    /// Each is a set of facts, and then the sorted NFA states that the last byte has led to.
     states: Vec<Rc<[u32]>>,
     rows: HashMap<Rc<[u32]>, u32>,
     /// By NFA state, the last of the `passes` that came to it.
@@ -178,8 +167,8 @@ impl Dfa {
         self.states.clear();
         self.rows.clear();
         self.visited.resize(automaton.nfa.states().len(), 0);
-        for behind in [Behind::Nothing, Behind::Other] {
-            self.add(automaton, Rc::new([behind as u32]));
+        for facts in [AT_START, 0] {
+            self.add(automaton, Rc::new([facts]));
         }
     }
 
@@ -194,6 +183,20 @@ impl Dfa {
         })
     }
 
+    /// Finds the row for the same NFA states, at a place where `facts` hold.
+    #[cold]
+    fn learn_facts(&mut self, automaton: &Automaton, row: u32, facts: u16, meter: &Meter<'_>) -> u32 {
+        let state = &self.states[row as usize / automaton.row_length()];
+        if !meter.charge(MISS + VISIT * state.len() as u64 + automaton.row_length() as u64, Cause::Regex) {
+            return HOPELESS;
+        }
+        let state = [state[0] | u32::from(facts)].into_iter().chain(state[1..].iter().copied()).collect();
+        // The step for the byte, which follows, sees to the capacity.
+        let entry = self.add(automaton, state);
+        self.table[row as usize + automaton.end_column + usize::from(facts)] = entry;
+        entry
+    }
+
     /// Finds the entry of `row` for this place in the text. One pass over the NFA is all that it does unpaid.
     #[cold]
     fn learn(&mut self, automaton: &Automaton, row: u32, text: &[u8], at: usize, meter: &Meter<'_>) -> u32 {
@@ -206,10 +209,10 @@ impl Dfa {
             _ if is_found => FOUND,
             None => HOPELESS,
             Some(_) if self.next.is_empty() && automaton.nfa.is_always_start_anchored() => HOPELESS,
-            Some(&byte) => {
+            Some(_) => {
                 self.next.sort_unstable();
                 self.next.dedup();
-                self.next.insert(0, automaton.behind(byte) as u32);
+                self.next.insert(0, 0);
                 let state = Rc::from(&self.next[..]);
                 if self.bytes > self.capacity {
                     self.reset(automaton);
@@ -249,8 +252,13 @@ impl Dfa {
                 }
                 State::Dense(dense) => led_to = byte.and_then(|byte| dense.matches_byte(byte)),
                 State::Look { look, next } => {
-                    visits += 4;
-                    self.stack.extend(nfa.look_matcher().matches(*look, text, at).then_some(*next));
+                    visits += 6;
+                    let holds = match look {
+                        Look::Start => state[0] & AT_START != 0,
+                        Look::End => byte.is_none(),
+                        _ => automaton.facts.satisfy(state[0], *look),
+                    };
+                    self.stack.extend(holds.then_some(*next));
                 }
                 State::Union { alternates } => self.stack.extend_from_slice(alternates),
                 State::BinaryUnion { alt1, alt2 } => self.stack.extend([*alt1, *alt2]),

@@ -1,36 +1,27 @@
-//! Regular expressions in Java's syntax, respelled for an engine that runs in linear time.
+//! Regular expressions as release 42b44ae read them, respelled for `regex-automata`.
+//!
+//! Conditions of the first feature level are judged by this on every replica, so its faults must stay.
 
-use super::class_cost;
+use super::reader::{
+    CASE_INSENSITIVE, COMMENTS, DOTALL, LITERAL, MULTILINE, UNICODE_CASE, UNICODE_CLASSES, UNIX_LINES,
+};
 use rangebase_proto::{Error, Regex, Result};
 use std::fmt::Write;
 
 const NESTING: usize = 100;
-/// The steps that it takes to parse a byte of the respelled expression.
-const PARSING_A_BYTE: u64 = 40;
-
-// The flags of java.util.regex.Pattern.
-const UNIX_LINES: u32 = 1;
-const CASE_INSENSITIVE: u32 = 2;
-const COMMENTS: u32 = 4;
-const MULTILINE: u32 = 8;
-const LITERAL: u32 = 16;
-const DOTALL: u32 = 32;
-const UNICODE_CASE: u32 = 64;
-const UNICODE_CLASSES: u32 = 256;
 
 const LINE_ENDS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
 const HORIZONTAL_SPACE: &str = r" \t\x{a0}\x{1680}\x{180e}\x{2000}-\x{200a}\x{202f}\x{205f}\x{3000}";
 const VERTICAL_SPACE: &str = r"\n-\r\x{85}\x{2028}\x{2029}";
 
-/// The expression in the syntax of `regex-automata`, and the steps that it will take to parse.
-pub fn respell(source: &Regex) -> Result<(String, u64)> {
+/// The expression in the syntax of `regex-automata`.
+pub fn respell(source: &Regex) -> Result<String> {
     let mut speller = Speller { rest: &source.pattern, flags: source.flags, ..Speller::default() };
     speller.pattern().map_err(|cause| {
         let place = source.pattern[..source.pattern.len() - speller.rest.len()].chars().count();
         Error::invalid(format!("the regular expression has {cause}, at character {place}"))
     })?;
-    let steps = speller.class_steps + PARSING_A_BYTE * speller.out.len() as u64;
-    Ok((speller.out, steps))
+    Ok(speller.out)
 }
 
 /// The error is what the expression has that is wrong.
@@ -50,9 +41,6 @@ struct Speller<'a> {
     /// Between `\Q` and `\E`.
     quoting: bool,
     out: String,
-    /// What the ranges of the class at hand span.
-    class_characters: u64,
-    class_steps: u64,
 }
 
 impl Speller<'_> {
@@ -199,7 +187,6 @@ impl Speller<'_> {
 
     fn folded(&mut self, class: &str) {
         let folds = self.has(CASE_INSENSITIVE) && self.has(UNICODE_CASE | UNICODE_CLASSES);
-        self.class_steps += class_cost::steps(class, std::mem::take(&mut self.class_characters), folds);
         _ = if folds { write!(self.out, "(?i:{class})") } else { write!(self.out, "{class}") };
     }
 
@@ -235,7 +222,6 @@ impl Speller<'_> {
                 Escaped::Class(inner) => inner,
                 Escaped::Character(low) => {
                     let high = self.range_end()?.unwrap_or(low);
-                    self.class_characters += u64::from(high).saturating_sub(low.into()) + 1;
                     self.range(low, high)
                 }
             };
