@@ -11,6 +11,7 @@ use rangebase_proto::{
     key_after,
 };
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::time::Duration;
 
 #[derive(Args)]
@@ -73,6 +74,10 @@ impl Criteria {
 }
 
 pub fn filter(expression: &str) -> Result<Filter> {
+    if let Some(caveat) = rangebase_client::Filter::string_caveat(expression) {
+        // A closed stderr is no reason to fail.
+        _ = writeln!(std::io::stderr(), "warning: {caveat}");
+    }
     parse_filter(expression.as_bytes(), true).map_err(|error| usage(error.message))
 }
 

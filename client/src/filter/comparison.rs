@@ -110,6 +110,8 @@ impl Comparator {
     }
 
     /// Matches UTF-8 text in which `pattern` is found. The syntax is Java's, and `.` also matches a line break.
+    ///
+    /// A pattern that starts like `(?charset=GBK)` reads what is stored in that charset.
     pub fn regex(pattern: impl Into<String>) -> Self {
         Self(Kind::Regex(Regex { pattern: pattern.into(), flags: DOTALL, latin1: false }))
     }

@@ -3,6 +3,7 @@
 mod comparison;
 mod named;
 pub(crate) mod parse;
+mod strings;
 mod tokens;
 
 pub use comparison::{Comparator, Comparison};
@@ -37,6 +38,9 @@ pub struct Filter {
 
 /// Reads HBase's filter string language. In a quoted string, `\xNN` stands for a byte and `''` for a quote.
 ///
+/// HBase and the Thrift port know no `\xNN`. [`Filter::from_hbase`] reads a string as they do, and
+/// [`Filter::string_caveat`] tells whether that makes a difference.
+///
 /// ```
 /// let error = "PrefixFilter('a') AND ValueFilter(=)".parse::<rangebase_client::Filter>().unwrap_err();
 /// assert!(error.to_string().starts_with("in the filter at character 36"));
@@ -46,6 +50,35 @@ impl FromStr for Filter {
 
     fn from_str(text: &str) -> Result<Self> {
         Ok(Self { wire: parse::parse_filter(text.as_bytes(), true)? })
+    }
+}
+
+/// Filter strings that are shared with HBase's clients.
+impl Filter {
+    /// Reads a filter string as HBase and the Thrift port do: between quotes, only `''` is special.
+    ///
+    /// ```
+    /// use rangebase_client::Filter;
+    ///
+    /// assert_eq!(Filter::from_hbase(r"PrefixFilter('\x41')")?, Filter::prefix(r"\x41"));
+    /// assert_eq!(Filter::from_hbase(b"PrefixFilter('\xff')")?, Filter::prefix(&[0xff][..]));
+    /// # Ok::<(), rangebase_client::Error>(())
+    /// ```
+    pub fn from_hbase(text: impl AsRef<[u8]>) -> Result<Self> {
+        Ok(Self { wire: parse::parse_filter(text.as_ref(), false)? })
+    }
+
+    /// A warning for the user, if [`parse`](str::parse) and [`from_hbase`](Self::from_hbase) make different filters of
+    /// `text`. It names a spelling on which they agree, if there is one.
+    ///
+    /// ```
+    /// use rangebase_client::Filter;
+    ///
+    /// assert_eq!(Filter::string_caveat("PrefixFilter('A')"), None);
+    /// assert!(Filter::string_caveat(r"PrefixFilter('\x41')").unwrap().ends_with("'A' means the same everywhere"));
+    /// ```
+    pub fn string_caveat(text: &str) -> Option<String> {
+        parse::parse_with_caveat(text.as_bytes(), true).ok()?.1
     }
 }
 

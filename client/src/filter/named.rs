@@ -1,12 +1,13 @@
 //! The filters that have a string form, and their arguments.
 
+use super::strings;
 use super::tokens::{Token, Tokens};
 use bytes::Bytes;
 use rangebase_proto::comparison::{Comparator, Op};
 use rangebase_proto::filter::Kind;
 use rangebase_proto::{
     ByteStrings, ColumnPaginationFilter, ColumnRangeFilter, ColumnValueFilter, Comparison, DependentColumnFilter,
-    Empty, Error, KeyOnlyFilter, RandomRowFilter, Regex, Result, SingleColumnValueFilter, TimestampsFilter,
+    Empty, Error, KeyOnlyFilter, RandomRowFilter, Result, SingleColumnValueFilter, TimestampsFilter,
 };
 use std::str::FromStr;
 
@@ -140,20 +141,26 @@ pub(super) struct Arguments<'t, 'a> {
     tokens: &'t mut Tokens<'a>,
     form: &'static Form,
     escapes: bool,
-    first: bool,
+    /// About the first argument that HBase reads otherwise.
+    pub caveat: Option<String>,
 }
 
 impl<'t, 'a> Arguments<'t, 'a> {
-    pub fn new(tokens: &'t mut Tokens<'a>, form: &'static Form, escapes: bool) -> Self {
-        Self { tokens, form, escapes, first: true }
+    pub fn new(tokens: &'t mut Tokens<'a>, form: &'static Form, escapes: bool) -> Result<Self> {
+        let mut arguments = Self { tokens, form, escapes, caveat: None };
+        arguments.skip_commas().map(|()| arguments)
+    }
+
+    /// To HBase they are no more than spaces.
+    fn skip_commas(&mut self) -> Result<()> {
+        while self.tokens.current == Token::Comma {
+            self.tokens.advance()?;
+        }
+        Ok(())
     }
 
     fn has_more(&self) -> bool {
-        if self.first {
-            !matches!(self.tokens.current, Token::Close | Token::End)
-        } else {
-            self.tokens.current == Token::Comma
-        }
+        !matches!(self.tokens.current, Token::Close | Token::End)
     }
 
     fn rest<T>(&mut self, read: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
@@ -162,15 +169,9 @@ impl<'t, 'a> Arguments<'t, 'a> {
 
     /// Takes the next argument if `accept` does, and returns it with its offset in the text.
     fn take<T>(&mut self, wanted: &str, accept: impl FnOnce(&Token<'a>) -> Option<T>) -> Result<(T, usize)> {
-        if !std::mem::take(&mut self.first) {
-            if self.tokens.current != Token::Comma {
-                return Err(self.expected(&format!("a comma and {wanted}")));
-            }
-            self.tokens.advance()?;
-        }
         let taken = (accept(&self.tokens.current).ok_or_else(|| self.expected(wanted))?, self.tokens.start);
         self.tokens.advance()?;
-        Ok(taken)
+        self.skip_commas().map(|()| taken)
     }
 
     fn expected(&self, wanted: &str) -> Error {
@@ -198,8 +199,8 @@ impl<'t, 'a> Arguments<'t, 'a> {
     }
 
     fn string(&mut self) -> Result<Bytes> {
-        let (written, offset) = self.quoted("a string in single quotes")?;
-        Ok(self.unquote(written, offset, false)?.into())
+        let (written, _) = self.quoted("a string in single quotes")?;
+        Ok(self.bytes(written).into())
     }
 
     fn comparison(&mut self) -> Result<Comparison> {
@@ -208,16 +209,15 @@ impl<'t, 'a> Arguments<'t, 'a> {
         let (written, offset) = self.quoted("a comparator in single quotes")?;
         let colon = written.iter().position(|&byte| byte == b':');
         let (kind, operand) = colon.map_or((&[][..], written), |colon| (&written[..colon], &written[colon + 1..]));
-        let operand_offset = offset + kind.len() + 1;
-        let bytes = || self.unquote(operand, operand_offset, false);
         let comparator = match &kind.to_ascii_lowercase()[..] {
-            b"binary" => Comparator::Binary(bytes()?.into()),
-            b"binaryprefix" => Comparator::BinaryPrefix(bytes()?.into()),
+            b"binary" => Comparator::Binary(self.bytes(operand).into()),
+            b"binaryprefix" => Comparator::BinaryPrefix(self.bytes(operand).into()),
             b"substring" => Comparator::Substring(
-                String::from_utf8(bytes()?).map_err(|_| self.tokens.error_at(offset, "a substring must be UTF-8"))?,
+                String::from_utf8(self.bytes(operand))
+                    .map_err(|_| self.tokens.error_at(offset, "a substring must be UTF-8"))?,
             ),
-            b"regexstring" => self.regex(operand, operand_offset, DOTALL)?,
-            b"regexstringnocase" => self.regex(operand, operand_offset, DOTALL | CASE_INSENSITIVE)?,
+            b"regexstring" => self.regex(operand, DOTALL),
+            b"regexstringnocase" => self.regex(operand, DOTALL | CASE_INSENSITIVE),
             _ => {
                 let kinds = "binary:, binaryprefix:, substring:, regexstring: or regexstringnocase:";
                 return Err(self.tokens.error_at(offset, &format!("a comparator starts with {kinds}")));
@@ -231,48 +231,19 @@ impl<'t, 'a> Arguments<'t, 'a> {
         Ok(Comparison { op: op.into(), comparator: Some(comparator) })
     }
 
-    /// A pattern that holds bytes and not text is matched against bytes, one character each.
-    fn regex(&self, written: &[u8], offset: usize, flags: u32) -> Result<Comparator> {
-        let bytes = self.unquote(written, offset, true)?;
-        let high_bytes = |bytes: &[u8]| bytes.iter().filter(|byte| !byte.is_ascii()).count();
-        let text = str::from_utf8(&bytes).ok().filter(|_| high_bytes(&bytes) == high_bytes(written));
-        let pattern = text.map_or_else(|| bytes.iter().copied().map(char::from).collect(), str::to_owned);
-        Ok(Comparator::Regex(Regex { pattern, flags, latin1: text.is_none() }))
+    fn bytes(&mut self, written: &[u8]) -> Vec<u8> {
+        self.note(written, strings::caveat_of_bytes);
+        strings::bytes(written, self.escapes)
     }
 
-    /// In a `regex`, a backslash that does not start `\xNN` belongs to the pattern.
-    fn unquote(&self, written: &[u8], offset: usize, regex: bool) -> Result<Vec<u8>> {
-        let digit = |byte: &u8| char::from(*byte).to_digit(16);
-        let mut bytes = Vec::with_capacity(written.len());
-        let (mut rest, mut is_literal) = (written, !regex);
-        loop {
-            let (byte, length) = match rest {
-                [] => return Ok(bytes),
-                [b'\'', b'\'', ..] => (b'\'', 2),
-                [b'\\', b'\\', ..] if regex => {
-                    bytes.push(b'\\');
-                    (b'\\', 2)
-                }
-                [b'\\', mark @ (b'Q' | b'E'), ..] if regex => {
-                    is_literal = *mark == b'Q';
-                    (b'\\', 1)
-                }
-                [b'\\', after @ ..] if self.escapes => {
-                    match (after.first(), after.get(1).and_then(digit), after.get(2).and_then(digit)) {
-                        // As a byte it could be an operator of the pattern.
-                        (Some(b'x'), Some(2..8), Some(_)) if !is_literal => (b'\\', 1),
-                        (Some(b'x'), Some(high), Some(low)) => ((high * 16 + low) as u8, 4),
-                        _ if regex => (b'\\', 1),
-                        _ => {
-                            let place = offset + written.len() - rest.len();
-                            return Err(self.tokens.error_at(place, "write a byte as \\xNN and a backslash as \\x5c"));
-                        }
-                    }
-                }
-                [byte, ..] => (*byte, 1),
-            };
-            bytes.push(byte);
-            rest = &rest[length..];
+    fn regex(&mut self, written: &[u8], flags: u32) -> Comparator {
+        self.note(written, strings::caveat_of_regex);
+        Comparator::Regex(strings::regex(written, self.escapes, flags))
+    }
+
+    fn note(&mut self, written: &[u8], caveat: fn(&[u8]) -> Option<String>) {
+        if self.escapes && self.caveat.is_none() && written.contains(&b'\\') {
+            self.caveat = caveat(written).map(|caveat| format!("in {}, {caveat}", self.form.name));
         }
     }
 }

@@ -3,7 +3,7 @@
 //! ```text
 //! any   = all { "OR" all }
 //! all   = unary { "AND" unary }
-//! unary = "SKIP" unary | "WHILE" unary | "(" any ")" | NAME "(" [ argument { "," argument } ] ")"
+//! unary = "SKIP" unary | "WHILE" unary | "(" any ")" | NAME "(" { argument | "," } ")"
 //! ```
 
 use super::named::{self, Arguments};
@@ -13,20 +13,26 @@ use rangebase_proto::{Code, Error, Filter, FilterList, Result, limits, validate}
 
 /// Reads a filter. With `escapes`, `\xNN` in a quoted string stands for that byte.
 pub fn parse_filter(text: &[u8], escapes: bool) -> Result<Filter> {
+    parse_with_caveat(text, escapes).map(|(filter, _)| filter)
+}
+
+/// Also tells how the filter differs from what HBase makes of the text, if it does.
+pub(super) fn parse_with_caveat(text: &[u8], escapes: bool) -> Result<(Filter, Option<String>)> {
     limits::check("the filter", text.len(), "bytes", limits::FILTER_BYTES)?;
-    let mut parser = Parser { tokens: Tokens::new(text)?, escapes, parts: 0 };
+    let mut parser = Parser { tokens: Tokens::new(text)?, escapes, parts: 0, caveat: None };
     let filter = parser.any(1)?;
     if parser.tokens.current != Token::End {
         return Err(parser.tokens.error("expected AND, OR or the end"));
     }
     validate::filter(&filter)?;
-    Ok(filter)
+    Ok((filter, parser.caveat))
 }
 
 struct Parser<'a> {
     tokens: Tokens<'a>,
     escapes: bool,
     parts: usize,
+    caveat: Option<String>,
 }
 
 impl Parser<'_> {
@@ -72,8 +78,9 @@ impl Parser<'_> {
         let form = named::find(name).map_err(|problem| self.tokens.error(&problem))?;
         self.tokens.advance()?;
         self.expect(&Token::Open, &format!("expected '(', as in {}", form.usage()))?;
-        let mut arguments = Arguments::new(&mut self.tokens, form, self.escapes);
+        let mut arguments = Arguments::new(&mut self.tokens, form, self.escapes)?;
         let kind = (form.read)(&mut arguments)?;
+        self.caveat = self.caveat.take().or(arguments.caveat);
         self.expect(&Token::Close, &format!("expected ')', as in {}", form.usage()))?;
         Ok(kind)
     }

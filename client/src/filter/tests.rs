@@ -80,11 +80,42 @@ fn errors_point_at_their_place() {
         ("ValueFilter(=, 'abc')", "character 17, `abc')`: a comparator starts with binary:"),
         ("ValueFilter(<, 'substring:a')", "character 13, `<, 'substring:a')`: substrings and regular"),
         ("PageFilter(-1)", "character 12, `-1)`: expected a number"),
-        (r"PrefixFilter('a\b')", "character 16"),
+        (r"ValueFilter(=, 'substring:\xff')", "character 17"),
         ("(PageFilter(1)", "character 15, its end: expected AND, OR or ')'"),
     ];
     for (text, expected) in cases {
         assert!(problem(text).contains(expected), "{text}: {}", problem(text));
+    }
+}
+
+#[test]
+fn what_hbase_takes_means_the_same_here() {
+    let regex = |pattern| Filter::row(Comparison::equal(Comparator::regex(pattern)));
+    for (text, typed) in [
+        (r"PrefixFilter('C:\temp\x4')", Filter::prefix(r"C:\temp\x4")),
+        ("MultipleColumnPrefixFilter(,'a' 'b',,)", Filter::column_prefixes(["a", "b"])),
+        ("RowFilter(= 'binary:a')", Filter::row(Comparison::equal("a"))),
+        (r"RowFilter(=, 'regexstring:(?x)\x0a\Q\\E\x2a')", regex(r"(?x)\x0a\Q\\E\x2a")),
+        (r"RowFilter(=, 'regexstring:(?charset=latin1)\xff')", regex(r"(?charset=latin1)\xff")),
+    ] {
+        assert_eq!([parse(text), Filter::from_hbase(text).unwrap()], [typed.clone(), typed], "{text}");
+        assert_eq!(Filter::string_caveat(text), None);
+    }
+}
+
+#[test]
+fn a_string_that_hbase_reads_otherwise_has_a_caveat() {
+    for (text, expected) in [
+        (r"PageFilter(1) OR PrefixFilter('\xc3\xa9\x27')", "; 'é''' means the same everywhere"),
+        (r"ValueFilter(=, 'binary:a\x5c')", r"; 'a\' means the same everywhere"),
+        (r"PrefixFilter('\x00')", "put the byte itself into the string"),
+        (r"PrefixFilter('\x5cx41')", "put the byte itself into the string"),
+        (r"RowFilter(=, 'regexstring:^\xff\Qa\x80\E')", r"; '(?charset=ISO-8859-1)^\xff\Qa\E\x80' means"),
+        (r"RowFilter(=, 'regexstring:\Q\x2e\x00\E')", r"; '\Q.\E\x00' means"),
+    ] {
+        assert_ne!(parse(text), Filter::from_hbase(text).unwrap());
+        let caveat = Filter::string_caveat(text).unwrap();
+        assert!(caveat.contains(expected), "{caveat}");
     }
 }
 
