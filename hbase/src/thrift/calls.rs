@@ -1,7 +1,7 @@
 //! The service's methods, and the exception that each declares for a failure.
 
 use super::value::{Fields, FromValue, Value};
-use super::{Service, columns, reads, scanners, tables, writes};
+use super::{Dialect, Service, batch, columns, reads, scanners, tables, writes};
 use crate::memory::Charge;
 use rangebase_client::internal::proto::{Code, Error, Result, text};
 use thrift::ApplicationErrorKind;
@@ -43,9 +43,9 @@ impl Reply {
 }
 
 /// `charge` holds the arguments, and grows by all that the call makes of them.
-pub async fn answer(service: &Service, method: &str, arguments: Fields, charge: &Charge) -> Reply {
+pub async fn answer(service: &Service, method: &str, arguments: Fields, dialect: Dialect, charge: &Charge) -> Reply {
     metrics::counter!("rangebase_thrift_calls_total").increment(1);
-    match call(service, method, arguments, charge).await {
+    match call(service, method, arguments, dialect, charge).await {
         Ok(Outcome::Value(value)) => Reply::result(Some((SUCCESS, value))),
         Ok(Outcome::Void) => Reply::result(None),
         Ok(Outcome::NoSuchMethod) => {
@@ -97,10 +97,6 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn has(&self, parameter: Parameter) -> bool {
-        self.parameters.contains(&parameter)
-    }
-
     /// None if the method has no such parameter, or the caller left it out.
     pub fn optional<T: FromValue>(&mut self, parameter: Parameter) -> Result<Option<T>> {
         self.id(parameter).map_or(Ok(None), |id| self.fields.optional(id, parameter.name()))
@@ -140,12 +136,21 @@ impl Parameter {
     }
 }
 
-async fn call(service: &Service, method: &str, fields: Fields, charge: &Charge) -> Result<Outcome> {
+/// The field that lists a method's rows, if it has one.
+pub fn batch_field(method: &str) -> Option<i16> {
+    match method {
+        "incrementRows" => Some(1),
+        _ => (method.starts_with("mutateRows") || method.starts_with("getRows")).then_some(2),
+    }
+}
+
+async fn call(service: &Service, method: &str, fields: Fields, dialect: Dialect, charge: &Charge) -> Result<Outcome> {
     use Parameter::*;
     enum Kind {
         Cells,
         Rows,
         Mutate,
+        Batch,
         Delete,
         Open,
     }
@@ -163,8 +168,8 @@ async fn call(service: &Service, method: &str, fields: Fields, charge: &Charge) 
         "getRowsWithColumnsTs" => (Kind::Rows, &[Rows, Columns, Timestamp]),
         "mutateRow" => (Kind::Mutate, &[Row, Mutations]),
         "mutateRowTs" => (Kind::Mutate, &[Row, Mutations, Timestamp]),
-        "mutateRows" => (Kind::Mutate, &[Batches]),
-        "mutateRowsTs" => (Kind::Mutate, &[Batches, Timestamp]),
+        "mutateRows" => (Kind::Batch, &[Batches]),
+        "mutateRowsTs" => (Kind::Batch, &[Batches, Timestamp]),
         "deleteAll" => (Kind::Delete, &[Row, Column]),
         "deleteAllTs" => (Kind::Delete, &[Row, Column, Timestamp]),
         "deleteAllRow" => (Kind::Delete, &[Row]),
@@ -175,31 +180,38 @@ async fn call(service: &Service, method: &str, fields: Fields, charge: &Charge) 
         "scannerOpenWithStopTs" => (Kind::Open, &[Row, StopRow, Columns, Timestamp]),
         "scannerOpenWithPrefix" => (Kind::Open, &[Prefix, Columns]),
         "scannerOpenWithScan" => (Kind::Open, &[Scan]),
-        _ => return call_singular(service, method, fields, charge).await,
+        _ => return call_singular(service, method, fields, dialect, charge).await,
     };
     let arguments = Arguments { fields, parameters };
     Ok(match kind {
         Kind::Cells => reads::cells(service, arguments, charge).await?.into(),
-        Kind::Rows => reads::rows(service, arguments, charge).await?.into(),
+        Kind::Rows => reads::rows(service, arguments, dialect, charge).await?.into(),
         Kind::Mutate => writes::mutate(service, arguments, charge).await?.into(),
+        Kind::Batch => batch::mutate(service, arguments, charge).await?.into(),
         Kind::Delete => writes::delete(service, arguments).await?.into(),
         Kind::Open => scanners::open(service, arguments, charge).await?.into(),
     })
 }
 
 /// The methods whose arguments follow no pattern.
-async fn call_singular(service: &Service, method: &str, mut fields: Fields, charge: &Charge) -> Result<Outcome> {
+async fn call_singular(
+    service: &Service,
+    method: &str,
+    mut fields: Fields,
+    dialect: Dialect,
+    charge: &Charge,
+) -> Result<Outcome> {
     Ok(match method {
         "scannerGet" | "scannerGetList" => {
             let id = fields.required(1, "id")?;
             let count = if method == "scannerGet" { 1 } else { fields.required(2, "nbRows")? };
             drop(fields);
-            service.scanners.next(id, count, charge).await?.into()
+            service.scanners.next(id, count, dialect, service.reply_bytes(), charge).await?.into()
         }
         "scannerClose" => service.scanners.close(fields.required(1, "id")?)?.into(),
         "atomicIncrement" => Value::I64(writes::increment(service, fields).await?).into(),
-        "increment" => writes::increment_all(service, vec![fields.required(1, "increment")?]).await?.into(),
-        "incrementRows" => writes::increment_all(service, fields.required(1, "increments")?).await?.into(),
+        "increment" => writes::increment(service, fields.required(1, "increment")?).await.map(drop)?.into(),
+        "incrementRows" => batch::increment(service, fields.required(1, "increments")?).await?.into(),
         "append" => writes::append(service, fields.required(1, "append")?, charge).await?.into(),
         "checkAndPut" => writes::check_and_put(service, fields).await?.into(),
         "getTableNames" => tables::names(service).await?.into(),
@@ -227,7 +239,9 @@ fn declared_exception(method: &str, error: &Error) -> (i16, Value) {
     // Programs tell one IOError from another by the Java class in its text.
     let class = match error.code() {
         Code::TableExists if method == "createTable" => return (ALREADY_EXISTS, plain),
-        Code::InvalidArgument | Code::LimitExceeded if declares_illegal_argument => return (ILLEGAL_ARGUMENT, plain),
+        Code::InvalidArgument | Code::LimitExceeded if declares_illegal_argument => {
+            return (ILLEGAL_ARGUMENT, plain);
+        }
         Code::TableNotFound => "TableNotFoundException",
         Code::TableDisabled => "TableNotEnabledException",
         Code::FamilyNotFound => "regionserver.NoSuchColumnFamilyException",

@@ -4,9 +4,11 @@
 //! bytes that have arrived, one token at a time, and strings never pass through it. Memory follows the bytes
 //! received, never a claimed size alone.
 
+use super::calls::batch_field;
+use super::packed::Packer;
 use super::value::{Fields, Value};
-use super::{Dialect, Header, MESSAGE_BYTES, MESSAGE_VALUES, NESTING_DEPTH};
-use crate::memory::{Charge, Pace, TICK};
+use super::{BATCH_BYTES, BATCH_ROWS, Dialect, Header, MESSAGE_BYTES, MESSAGE_VALUES, NESTING_DEPTH};
+use crate::memory::{Charge, Pace, TICK, compute};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -60,6 +62,10 @@ pub struct Decoder<'a, R> {
     bytes_read: usize,
     values_read: usize,
     frame_bytes: Option<usize>,
+    /// The argument that lists the method's rows, until it comes.
+    batch_field: Option<i16>,
+    /// Those of `bytes_read` that were rows of that list.
+    batch_bytes: usize,
     pace: Pace,
     next_tick: Option<Instant>,
     charge: &'a Charge,
@@ -79,6 +85,8 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
             bytes_read: 0,
             values_read: 0,
             frame_bytes: None,
+            batch_field: None,
+            batch_bytes: 0,
             pace,
             next_tick,
             charge,
@@ -96,7 +104,7 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
     }
 
     pub async fn header(&mut self) -> Result<Header> {
-        (self.bytes_read, self.values_read, self.frame_bytes) = (0, 0, None);
+        (self.bytes_read, self.values_read, self.frame_bytes, self.batch_bytes) = (0, 0, None, 0);
         (self.pace, self.next_tick) = Default::default();
         self.charge.add(VALUES_PER_CHARGE * VALUE_BYTES).await?;
         // A frame's length is positive, and both protocols start with a high bit.
@@ -108,9 +116,11 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
         self.dialect.compact = match self.peek(0).await? {
             BINARY_MARK => false,
             COMPACT_MARK => true,
-            _ => return Err(Error::invalid("this port speaks Thrift's strict binary and compact protocols only")),
+            _ => {
+                return Err(Error::invalid("this port speaks Thrift's strict binary and compact protocols only"));
+            }
         };
-        check("the Thrift frame", self.frame_bytes.unwrap_or(0), "bytes", MESSAGE_BYTES)?;
+        check("the Thrift frame", self.frame_bytes.unwrap_or(0), "bytes", BATCH_BYTES)?;
         self.protocol = match self.dialect.compact {
             true => Box::new(TCompactInputProtocol::new(self.window.clone())),
             false => Box::new(TBinaryInputProtocol::new(self.window.clone(), true)),
@@ -120,6 +130,10 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
         let message = self.token(|protocol| protocol.read_message_begin()).await?;
         if message.message_type != TMessageType::Call {
             return Err(Error::invalid(format!("expected a Thrift call, not a {} message", message.message_type)));
+        }
+        self.batch_field = batch_field(&message.name);
+        if self.batch_field.is_none() {
+            check("the Thrift frame", self.frame_bytes.unwrap_or(0), "bytes", MESSAGE_BYTES)?;
         }
         Ok(Header { method: message.name, sequence: message.sequence_number })
     }
@@ -147,8 +161,39 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
             }
             let id = field.id.filter(|id| (0..=LARGEST_FIELD_ID).contains(id));
             let id = id.ok_or_else(|| Error::invalid("a Thrift field's number is out of range"))?;
-            fields.push((id, self.value(field.field_type, depth).await?));
+            let is_list = depth == 1 && matches!(field.field_type, TType::List | TType::Set);
+            let value = match self.batch_field.take_if(|batch| is_list && *batch == id) {
+                Some(_) => self.batch().await?,
+                None => self.value(field.field_type, depth).await?,
+            };
+            fields.push((id, value));
         }
+    }
+
+    /// Packs each row as soon as it is whole, so that only one at a time is a tree.
+    fn batch(&mut self) -> BoxFuture<'_, Result<Value>> {
+        Box::pin(async move {
+            let list = self.token(|protocol| protocol.read_list_begin()).await?;
+            check("the call", list.size.cast_unsigned() as usize, "rows", BATCH_ROWS)?;
+            let (values_before, held_before) = (self.values_read, self.charge.bytes());
+            let (mut packer, mut most_values) = (Packer::default(), 0);
+            for _ in 0..list.size {
+                let start = self.bytes_read;
+                let row = self.value(list.element_type, 2).await?;
+                let values = std::mem::replace(&mut self.values_read, values_before) - values_before;
+                compute(self.bytes_read - start + values * VALUE_BYTES, || packer.push(row));
+                self.batch_bytes += self.bytes_read - start;
+                // Only the compact protocol can be denser.
+                check("the call", packer.bytes(), "bytes or more in memory", BATCH_BYTES)?;
+                // Each row will be a tree once more.
+                most_values = values.max(most_values);
+                let (held, needed) = (self.charge.bytes(), held_before + packer.bytes() + most_values * VALUE_BYTES);
+                self.charge.add(needed.saturating_sub(held)).await?;
+                self.charge.release(held.saturating_sub(needed));
+                consume_budget().await;
+            }
+            Ok(Value::Packed(packer.finish().into()))
+        })
     }
 
     async fn value(&mut self, kind: TType, depth: usize) -> Result<Value> {
@@ -273,7 +318,9 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
         if self.frame_bytes.is_some_and(|frame| self.bytes_read + length > frame) {
             return Err(Error::invalid("the Thrift frame ends inside its call"));
         }
-        check("the call", self.bytes_read + length, "bytes or more", MESSAGE_BYTES)
+        let subject = if self.batch_bytes > 0 { "the call, without its earlier rows," } else { "the call" };
+        check(subject, self.bytes_read + length - self.batch_bytes, "bytes or more", MESSAGE_BYTES)?;
+        check("the call", self.bytes_read + length, "bytes or more", BATCH_BYTES)
     }
 
     async fn fill(&mut self, length: usize) -> Result<()> {
@@ -325,6 +372,7 @@ fn garbled(cause: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::super::encode::encode;
+    use super::super::packed::Packed;
     use super::*;
     use crate::memory::Budget;
     use tokio::io::AsyncWriteExt;
@@ -391,6 +439,21 @@ mod tests {
             let message = refusal(&bytes).await;
             assert!(message.contains(cause), "{message}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_batch_holds_less_than_its_own_bytes() {
+        let put = Value::structure([(1, Value::Bool(false)), (2, Value::binary("f:q")), (3, Value::binary("v"))]);
+        let row = Value::structure([(1, Value::binary("row")), (2, Value::structs([put]))]);
+        let arguments = Fields(vec![(2, Value::structs(vec![row.clone(); 10_000]))]);
+        let header = Header { method: "mutateRows".into(), sequence: 1 };
+        let bytes = encode(DIALECTS[0], &header, TMessageType::Call, arguments).unwrap().concat();
+        let charge = Budget::new(1 << 20).account().charge();
+        let mut decoder = Decoder::new(&bytes[..], &charge);
+        decoder.header().await.unwrap();
+        let rows: Packed = decoder.arguments().await.unwrap().required(2, "rows").unwrap();
+        assert_eq!(rows.items().filter(|(_, item)| *item == row).count(), 10_000);
+        assert!((rows.bytes..bytes.len()).contains(&charge.bytes()), "{}", charge.bytes());
     }
 
     #[tokio::test]

@@ -2,8 +2,8 @@
 
 use super::value::{Fields, Value};
 use super::{Dialect, Header};
-use rangebase_client::internal::proto::{Cell, Row};
-use std::io;
+use rangebase_client::internal::proto::{Cell, Code, Error, Result, Row};
+use std::io::{self, Write};
 use thrift::protocol::{
     TBinaryOutputProtocol, TCompactOutputProtocol, TFieldIdentifier, TListIdentifier, TMapIdentifier,
     TMessageIdentifier, TMessageType, TOutputProtocol, TStructIdentifier, TType,
@@ -16,10 +16,14 @@ const CHUNK_BYTES: usize = 512 << 10;
 pub fn encode(dialect: Dialect, header: &Header, kind: TMessageType, body: Fields) -> thrift::Result<Vec<Vec<u8>>> {
     let mut chunks = Chunks(vec![vec![0; if dialect.framed { FRAME_PREFIX_BYTES } else { 0 }]]);
     let message = TMessageIdentifier::new(&header.method, kind, header.sequence);
-    if dialect.compact {
-        write_message(&mut TCompactOutputProtocol::new(&mut chunks), &message, body)?;
-    } else {
-        write_message(&mut TBinaryOutputProtocol::new(&mut chunks, true), &message, body)?;
+    let rows = match dialect.compact {
+        true => write_message(&mut TCompactOutputProtocol::new(&mut chunks), &message, body)?,
+        false => write_message(&mut TBinaryOutputProtocol::new(&mut chunks, true), &message, body)?,
+    };
+    if let Some(rows) = rows {
+        rows.chunks.0.into_iter().try_for_each(|chunk| chunks.write_all(&chunk))?;
+        // All that either protocol has to end the list, the field, the struct and the message.
+        chunks.write_all(&[0])?;
     }
     let Chunks(mut chunks) = chunks;
     if dialect.framed {
@@ -29,10 +33,38 @@ pub fn encode(dialect: Dialect, header: &Header, kind: TMessageType, body: Field
     Ok(chunks)
 }
 
+/// The results of a reply, which are encoded as they come: that way small cells take a fifth of the memory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EncodedRows {
+    pub is_compact: bool,
+    pub count: usize,
+    chunks: Chunks,
+}
+
+impl EncodedRows {
+    pub fn new(is_compact: bool) -> Self {
+        Self { is_compact, count: 0, chunks: Chunks(vec![Vec::new()]) }
+    }
+
+    pub fn push(&mut self, row: Row, has_sorted_columns: bool) -> Result<()> {
+        self.count += 1;
+        let written = match self.is_compact {
+            true => write_row(&mut TCompactOutputProtocol::new(&mut self.chunks), row, has_sorted_columns),
+            false => write_row(&mut TBinaryOutputProtocol::new(&mut self.chunks, true), row, has_sorted_columns),
+        };
+        written.map_err(|error| Error::new(Code::Internal, format!("a row cannot be encoded: {error}")))
+    }
+
+    pub fn bytes(&self) -> usize {
+        (self.chunks.0.len() - 1) * CHUNK_BYTES + self.chunks.0.last().map_or(0, Vec::len)
+    }
+}
+
 /// Never empty.
+#[derive(Clone, Debug, PartialEq)]
 struct Chunks(Vec<Vec<u8>>);
 
-impl io::Write for Chunks {
+impl Write for Chunks {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.last().is_some_and(|last| last.len() == CHUNK_BYTES) {
             self.0.push(Vec::with_capacity(CHUNK_BYTES));
@@ -48,10 +80,21 @@ impl io::Write for Chunks {
     }
 }
 
-fn write_message(out: &mut impl TOutputProtocol, message: &TMessageIdentifier, body: Fields) -> thrift::Result<()> {
+/// If the result is rows, it stops where they belong, and returns them.
+fn write_message(
+    out: &mut impl TOutputProtocol,
+    message: &TMessageIdentifier,
+    mut body: Fields,
+) -> thrift::Result<Option<EncodedRows>> {
     out.write_message_begin(message)?;
+    if let Some((id, Value::Rows(rows))) = body.0.pop_if(|(_, value)| matches!(value, Value::Rows(_))) {
+        out.write_struct_begin(&TStructIdentifier::new(""))?;
+        begin_field(out, id, TType::List)?;
+        out.write_list_begin(&TListIdentifier::new(TType::Struct, size(rows.count)?))?;
+        return Ok(Some(*rows));
+    }
     write_fields(out, body.0)?;
-    out.write_message_end()
+    out.write_message_end().map(|()| None)
 }
 
 fn write_fields(out: &mut impl TOutputProtocol, fields: impl IntoIterator<Item = (i16, Value)>) -> thrift::Result<()> {
@@ -92,7 +135,7 @@ fn write_value<O: TOutputProtocol>(out: &mut O, value: Value) -> thrift::Result<
             }
             out.write_map_end()
         }
-        Value::Row(row, sorted) => write_row(out, *row, sorted),
+        Value::Packed(_) | Value::Rows(_) => Err("a list of rows cannot stand inside a reply".into()),
         Value::Cells(cells) => write_list(out, TType::Struct, cells, |out, cell| write_fields(out, cell_fields(cell))),
     }
 }
@@ -162,10 +205,13 @@ mod tests {
                     let dialect = Dialect { framed: true, compact };
                     encode(dialect, &Header::default(), TMessageType::Reply, Fields(vec![(0, value)])).unwrap().concat()
                 };
-                let direct = encoded(Value::Row(row.clone().into(), sorted));
-                assert!(direct == encoded(Value::structure([(1, Value::binary("r")), columns.clone()])));
+                let mut rows = EncodedRows::new(compact);
+                (0..2).for_each(|_| rows.push(row.clone(), sorted).unwrap());
+                let (bytes, direct) = (rows.bytes(), encoded(Value::Rows(rows.into())));
+                let tree = Value::structure([(1, Value::binary("r")), columns.clone()]);
+                assert!(direct == encoded(Value::structs([tree.clone(), tree])));
                 assert_eq!(direct[..4], (direct.len() as u32 - 4).to_be_bytes());
-                assert!(direct.len() <= encoded_bytes(&row.key, &row.cells));
+                assert!((6 * CHUNK_BYTES..=2 * encoded_bytes(&row.key, &row.cells)).contains(&bytes));
             }
         }
     }

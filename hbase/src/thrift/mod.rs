@@ -1,9 +1,11 @@
 //! HBase's Thrift 1 service. Each call is answered in the transport and protocol that it came in.
 
+mod batch;
 mod calls;
 mod columns;
 mod decode;
 mod encode;
+mod packed;
 mod reads;
 mod scanner;
 mod scanners;
@@ -29,15 +31,18 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use value::Fields;
 
-/// One call.
+/// One call without its list of rows, and each row of that list.
 const MESSAGE_BYTES: usize = 64 << 20;
 const MESSAGE_VALUES: usize = 2_000_000;
+/// A call with a list of rows. The size is that of HBase's `hbase.ipc.max.request.size`.
+const BATCH_BYTES: usize = 256 << 20;
+const BATCH_ROWS: usize = 10_000_000;
 const NESTING_DEPTH: usize = 16;
-/// The memory of the rows of one reply, and of one row that a scanner puts together.
+/// The memory of the rows that wait for their place in a reply, and of one row that a scanner puts together.
 const ROWS_MEMORY_BYTES: usize = 256 << 20;
 /// The memory of the copies that one call's requests make while they are under way. A larger one goes alone.
 const RUNNING_BYTES: usize = 4 << 20;
-/// The rows of one call that are read or written at once.
+/// The rows of one call that are read or incremented at once.
 const ROWS_IN_FLIGHT: usize = 64;
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 
@@ -64,9 +69,9 @@ impl Service {
         internal::admin(&self.client)
     }
 
-    /// The limit on the cells of one reply: four times the ports' share of memory, within bounds.
+    /// The limit on the rows of one reply, as they are sent. Thrift's lengths have 31 bits.
     fn reply_bytes(&self) -> usize {
-        self.memory.limit().saturating_mul(4).clamp(MESSAGE_BYTES, ROWS_MEMORY_BYTES)
+        self.memory.limit().clamp(BATCH_BYTES, 1 << 30)
     }
 
     /// The table that a call or a struct names in its first field.
@@ -105,12 +110,13 @@ async fn converse(service: Arc<Service>, mut socket: TcpStream) -> io::Result<()
         let mut header = Header::default();
         match read_call(&mut decoder, &mut header).await {
             Ok(arguments) => {
+                let dialect = decoder.dialect();
                 let reply = tokio::select! {
                     biased;
-                    reply = calls::answer(&service, &header.method, arguments, &charge) => reply,
+                    reply = calls::answer(&service, &header.method, arguments, dialect, &charge) => reply,
                     never = abandon_when_gone(writer.as_ref(), &account) => match never {},
                 };
-                send(&mut writer, decoder.dialect(), &header, reply, &charge).await?;
+                send(&mut writer, dialect, &header, reply, &charge).await?;
             }
             Err(error) => {
                 metrics::counter!("rangebase_thrift_unreadable_calls_total").increment(1);

@@ -1,8 +1,10 @@
 //! Reads of rows by their keys.
 
 use super::calls::{Arguments, Parameter};
+use super::encode::EncodedRows;
+use super::packed::Packed;
 use super::value::Value;
-use super::{ROWS_MEMORY_BYTES, Service, columns, rows_in_flight};
+use super::{Dialect, ROWS_MEMORY_BYTES, Service, columns, rows_in_flight};
 use crate::cells;
 use crate::memory::{Charge, ReadWindow, compute};
 use bytes::Bytes;
@@ -13,6 +15,9 @@ use rangebase_client::internal::proto::{Error, Get, GetResult, Result, Row, Sele
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::task::coop::consume_budget;
 
+/// Before a reply grows past this, the rest of it is measured. So one that will be refused takes no more memory.
+const UNMEASURED_BYTES: usize = 64 << 20;
+
 /// `get` and its kin: the versions of one column or family.
 pub async fn cells(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut arguments.fields).await?;
@@ -21,52 +26,102 @@ pub async fn cells(service: &Service, mut arguments: Arguments, charge: &Charge)
     let mut selection = columns::selection(column.as_slice(), arguments.declared(Parameter::Timestamp)?);
     selection.max_versions = match arguments.declared::<i32>(Parameter::Versions)?.unwrap_or(1) {
         versions @ 1.. => versions.cast_unsigned(),
-        versions => return Err(Error::invalid(format!("numVersions is {versions}; the least is 1"))),
+        versions => {
+            return Err(Error::invalid(format!("numVersions is {versions}; the least is 1")));
+        }
     };
     arguments.finish()?;
     Ok(Value::Cells(get(&table, key, &selection, charge).await?.cells))
 }
 
 /// `getRow`, `getRows` and their kin: the rows that exist, in the order asked.
-pub async fn rows(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<Value> {
+pub async fn rows(service: &Service, mut arguments: Arguments, dialect: Dialect, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut arguments.fields).await?;
-    let mut keys: Vec<Bytes> = arguments.declared(Parameter::Rows)?.unwrap_or_default();
-    keys.extend(arguments.declared::<Bytes>(Parameter::Row)?);
-    limits::check("the call", keys.len(), "rows", limits::BATCH_ITEMS)?;
+    let listed: Packed = arguments.declared(Parameter::Rows)?.unwrap_or_default();
+    let single = arguments.declared::<Bytes>(Parameter::Row)?;
     let named: Vec<Bytes> = arguments.optional(Parameter::Columns)?.unwrap_or_default();
     limits::check("the read", named.len(), "columns", limits::SELECTED_COLUMNS)?;
     let before = arguments.declared(Parameter::Timestamp)?;
     let selection = compute(charge.bytes(), || columns::selection(&named, before));
     arguments.finish()?;
     let weight = columns::selection_weight(&selection);
-    let most_running = rows_in_flight(weight).min(keys.len());
+    let most_running = rows_in_flight(weight).min(listed.count.max(1));
     charge.add(most_running * weight).await?;
 
-    // Rows count as they come, and not in their order: many may wait for an earlier one.
-    let (rows_bytes, rows_memory) = (&AtomicUsize::new(0), &AtomicUsize::new(0));
-    let (table, selection) = (&table, &selection);
-    let counted_get = |key| async move {
-        let row = get(table, key, selection, charge).await?;
-        let memory = if row.cells.is_empty() { 0 } else { cells::row_memory(&row.key, &row.cells) };
-        let bytes = cells::content_bytes(&row.cells);
-        limits::check(
-            "the reply",
-            rows_bytes.fetch_add(bytes, Relaxed) + bytes,
-            "bytes or more",
-            service.reply_bytes(),
-        )?;
-        let total = rows_memory.fetch_add(memory, Relaxed) + memory;
-        limits::check("the reply", total, "bytes or more in memory", ROWS_MEMORY_BYTES).map(|()| (row, memory))
-    };
-    let (mut keys, mut running, mut window) = (keys.into_iter(), FuturesOrdered::new(), ReadWindow::default());
-    let mut results = Vec::new();
-    loop {
-        let free = window.size(ReadWindow::FOR_READS).min(most_running).saturating_sub(running.len());
-        running.extend(keys.by_ref().take(free).map(counted_get));
-        let Some((row, memory)) = running.try_next().await? else { return Ok(Value::structs(results)) };
-        window.saw(memory);
-        if !row.cells.is_empty() {
-            results.push(Value::Row(row.into(), false));
+    let limit = service.reply_bytes();
+    let reader = Reader { table, selection, most_running, limit, charge };
+    let mut keys = single.map(Ok).into_iter().chain(listed.items().map(key_of));
+    let mut reply = EncodedRows::new(dialect.compact);
+    reader.read(&mut keys, &mut reply, Pass::Start).await?;
+    if reply.bytes() >= UNMEASURED_BYTES {
+        reader.read(&mut keys.clone(), &mut reply, Pass::Measure).await?;
+        reader.read(&mut keys, &mut reply, Pass::Finish).await?;
+    }
+    Ok(Value::Rows(reply.into()))
+}
+
+fn key_of((_, item): (u32, Value)) -> Result<Bytes> {
+    item.into_item("rows")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    /// Takes keys until the reply has [`UNMEASURED_BYTES`].
+    Start,
+    /// Adds nothing to the reply.
+    Measure,
+    Finish,
+}
+
+struct Reader<'a> {
+    table: RawTable,
+    selection: Selection,
+    most_running: usize,
+    limit: usize,
+    charge: &'a Charge,
+}
+
+impl Reader<'_> {
+    async fn read(
+        &self,
+        keys: &mut impl Iterator<Item = Result<Bytes>>,
+        reply: &mut EncodedRows,
+        pass: Pass,
+    ) -> Result<()> {
+        // Rows count as they come, and not in their order: many may wait for an earlier one.
+        let (reply_bytes, waiting_memory) = (&AtomicUsize::new(reply.bytes()), &AtomicUsize::new(0));
+        let count = |bytes| {
+            limits::check("the reply", reply_bytes.fetch_add(bytes, Relaxed) + bytes, "bytes or more", self.limit)
+        };
+        let counted_get = |key: Result<Bytes>| async move {
+            let row = get(&self.table, key?, &self.selection, self.charge).await?;
+            let memory = if row.cells.is_empty() { 0 } else { cells::row_memory(&row.key, &row.cells) };
+            count(cells::content_bytes(&row.cells))?;
+            let total = waiting_memory.fetch_add(memory, Relaxed) + memory;
+            limits::check("the reply", total, "bytes or more in memory", ROWS_MEMORY_BYTES).map(|()| (row, memory))
+        };
+        let (mut running, mut window) = (FuturesOrdered::new(), ReadWindow::default());
+        loop {
+            if pass != Pass::Start || reply.bytes() < UNMEASURED_BYTES {
+                let free = window.size(ReadWindow::FOR_READS).min(self.most_running).saturating_sub(running.len());
+                running.extend(keys.by_ref().take(free).map(counted_get));
+            }
+            let Some((row, memory)) = running.try_next().await? else {
+                return Ok(());
+            };
+            window.saw(memory);
+            if row.cells.is_empty() {
+                continue;
+            }
+            let (charged, content) = (columns::reply_memory(&row.key, &row.cells), cells::content_bytes(&row.cells));
+            let mut scratch = (pass == Pass::Measure).then(|| EncodedRows::new(reply.is_compact));
+            let into = scratch.as_mut().unwrap_or(reply);
+            let before = into.bytes();
+            compute(memory, || into.push(row, false))?;
+            let encoded = into.bytes() - before;
+            self.charge.release(charged.saturating_sub(if pass == Pass::Measure { 0 } else { encoded }));
+            waiting_memory.fetch_sub(memory, Relaxed);
+            count(encoded - content)?;
         }
     }
 }
@@ -75,7 +130,9 @@ async fn get(table: &RawTable, key: Bytes, selection: &Selection, charge: &Charg
     // Reads from memory never wait, so a long list of them would keep the thread.
     consume_budget().await;
     let read = || table.get(Get { row: key.clone(), selection: Some(selection.clone()), ..Get::default() });
-    let weigh = |found: &GetResult| if found.cells.is_empty() { 0 } else { columns::reply_memory(&key, &found.cells) };
+    let weigh = |found: &GetResult| {
+        if found.cells.is_empty() { 0 } else { columns::reply_memory(&key, &found.cells) }
+    };
     let cells = charge.read(0, read, weigh).await?.cells;
     Ok(Row { key, cells, partial: false })
 }

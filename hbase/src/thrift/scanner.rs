@@ -1,17 +1,18 @@
 //! One scan: what it reads, and the rows that it has read ahead.
 
+use super::encode::EncodedRows;
 use super::value::Value;
 use super::{ROWS_MEMORY_BYTES, columns};
 use crate::cells;
 use crate::memory::{Charge, compute};
 use crate::paging::Pager;
 use bytes::Bytes;
-use rangebase_client::internal::proto::{KeyRange, Result, Row, ScanPage, key_after, limits};
+use rangebase_client::internal::proto::{Error, KeyRange, Result, Row, ScanPage, key_after, limits};
 use std::collections::VecDeque;
-use std::mem::take;
+use std::mem::{replace, take};
 
-/// A call returns fewer results than it was asked for once they take this much.
-const REPLY_BYTES: usize = 32 << 20;
+/// Results are encoded, which frees their rows, whenever they take this much.
+const SLICE_BYTES: usize = 16 << 20;
 
 /// The rows between a scan's two keys. A reversed scan starts at the high key.
 pub fn row_range(start: Bytes, stop: Bytes, reverse: bool) -> KeyRange {
@@ -33,6 +34,15 @@ pub struct Shape {
     /// A wider row comes as several results.
     pub cells_per_result: usize,
     pub sorted_columns: bool,
+}
+
+/// What one call asks of a scanner.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub count: usize,
+    pub most_bytes: usize,
+    pub is_compact: bool,
+    pub may_read_ahead: bool,
 }
 
 /// Joins pages into results. A row is given out only once it is whole, as a later page may take it back.
@@ -87,16 +97,16 @@ impl Assembly {
         self.unfinished.as_ref().map_or(0, |(_, memory)| *memory)
     }
 
-    /// How many of the next `wanted` results make a reply, and their bytes in it.
-    fn next_reply(&self, wanted: usize) -> (usize, usize) {
+    /// How many of the next `wanted` results make a slice, and their bytes in a reply.
+    fn next_slice(&self, wanted: usize) -> (usize, usize) {
         let results = self.ready.iter().enumerate().flat_map(|(index, (row, _))| {
             let cells = &row.cells[if index == 0 { self.taken } else { 0 }..];
             cells.chunks(self.cells_per_result).map(|cells| columns::encoded_bytes(&row.key, cells))
         });
         let (mut count, mut total) = (0, 0);
         for bytes in results.take(wanted) {
-            (count, total) = (count + 1, total + bytes + size_of::<Row>());
-            if total >= REPLY_BYTES {
+            (count, total) = (count + 1, total + bytes);
+            if total >= SLICE_BYTES {
                 break;
             }
         }
@@ -134,32 +144,65 @@ pub struct Scanner {
     pager: Option<Pager>,
     shape: Shape,
     assembly: Assembly,
+    /// Between calls it is empty, unless one has failed midway.
+    reply: EncodedRows,
     /// What the scan's arguments keep in memory.
     request_bytes: usize,
 }
 
 impl Scanner {
     pub fn new(pager: Option<Pager>, shape: Shape, request_bytes: usize) -> Self {
-        Self { pager, shape, assembly: Assembly::new(shape.cells_per_result), request_bytes }
+        Self {
+            pager,
+            shape,
+            assembly: Assembly::new(shape.cells_per_result),
+            reply: EncodedRows::new(false),
+            request_bytes,
+        }
     }
 
     /// The memory that it needs between calls.
     pub fn detach(&mut self) -> usize {
-        self.request_bytes + self.assembly.detach()
+        self.request_bytes + self.reply.bytes() + self.assembly.detach()
     }
 
-    /// Up to `count` results, and none only at the end. A failed call loses no row, so it can be repeated.
-    pub async fn next(&mut self, count: usize, may_read_ahead: bool, charge: &Charge) -> Result<Value> {
-        let assembly = &mut self.assembly;
-        charge.add(self.request_bytes).await?;
-        // The call was not charged for this, so it cannot release it.
+    /// Many clients take a short reply for the last, so only the end of the scan or `most_bytes` makes one. A failed
+    /// call loses no row, so it can be repeated.
+    pub async fn next(&mut self, wanted: Wanted, charge: &Charge) -> Result<Value> {
+        let kept = self.reply.count;
+        if kept > wanted.count || kept > 0 && self.reply.is_compact != wanted.is_compact {
+            let advice = "ask for at least as many, in the same protocol";
+            return Err(Error::invalid(format!("the scanner holds {kept} results of a call that failed: {advice}")));
+        }
+        self.reply.is_compact = wanted.is_compact;
+        let held = charge.bytes() + self.request_bytes;
+        charge.add(self.request_bytes + self.reply.bytes()).await?;
+        while self.reply.count < wanted.count && self.reply.bytes() < wanted.most_bytes {
+            self.read_slice(wanted, charge).await?;
+            let Self { assembly, reply, shape, .. } = self;
+            let (count @ 1.., bytes) = assembly.next_slice(wanted.count - reply.count) else {
+                break;
+            };
+            charge.add(bytes).await?;
+            let mut results = std::iter::from_fn(|| assembly.pop()).take(count);
+            compute(bytes, || results.try_for_each(|row| reply.push(row, shape.sorted_columns)))?;
+            let needed = held + reply.bytes() + assembly.ready_memory + assembly.unfinished_memory();
+            charge.release(charge.bytes().saturating_sub(needed));
+        }
+        Ok(Value::Rows(replace(&mut self.reply, EncodedRows::new(false)).into()))
+    }
+
+    async fn read_slice(&mut self, wanted: Wanted, charge: &Charge) -> Result<()> {
+        let (assembly, count) = (&mut self.assembly, wanted.count - self.reply.count);
+        // The call may not have been charged for this, so it cannot release it.
         let mut carried = assembly.unfinished_memory();
         while assembly.ready_results < count
-            && assembly.ready_memory < REPLY_BYTES
+            && assembly.ready_memory < SLICE_BYTES
+            && (self.reply.count == 0 || self.reply.bytes() + assembly.unfinished_memory() < wanted.most_bytes)
             && let Some(pager) = &mut self.pager
         {
             limits::check("the row", assembly.unfinished_memory(), "bytes or more in memory", ROWS_MEMORY_BYTES)?;
-            let rows = (count - assembly.ready_results).max(if may_read_ahead { self.shape.caching } else { 1 });
+            let rows = (count - assembly.ready_results).max(if wanted.may_read_ahead { self.shape.caching } else { 1 });
             pager.scan.page_rows = rows.try_into().unwrap_or(u32::MAX);
             let page = pager.next_page(charge).await?;
             if page.next.is_none() {
@@ -170,10 +213,7 @@ impl Scanner {
                 charge.release(dropped.saturating_sub(take(&mut carried)));
             }
         }
-        let (count, bytes) = assembly.next_reply(count);
-        charge.add(bytes).await?;
-        let results = std::iter::from_fn(|| assembly.pop()).take(count);
-        Ok(compute(bytes, || Value::structs(results.map(|row| Value::Row(row.into(), self.shape.sorted_columns)))))
+        Ok(())
     }
 }
 
@@ -203,7 +243,7 @@ mod tests {
         ] {
             assembly.absorb(page);
         }
-        assert_eq!((assembly.ready_results, assembly.next_reply(9).0), (4, 4));
+        assert_eq!((assembly.ready_results, assembly.next_slice(9).0), (4, 4));
         let results: Vec<_> = std::iter::from_fn(|| assembly.pop()).map(|row| (row.key[0], row.cells.len())).collect();
         assert_eq!(assembly.detach(), 0);
         assert_eq!(results, [(b'a', 4), (b'a', 1), (b'b', 1), (b'd', 1)]);

@@ -1,9 +1,9 @@
 //! The open scanners. As in HBase, any connection may use one.
 
 use super::calls::{Arguments, Parameter};
-use super::scanner::{Scanner, Shape, row_range};
+use super::scanner::{Scanner, Shape, Wanted, row_range};
 use super::value::{Fields, Value};
-use super::{Service, columns};
+use super::{Dialect, Service, columns};
 use crate::memory::{self, Account, Budget, Charge, TICK, compute};
 use crate::paging::Pager;
 use bytes::Bytes;
@@ -45,14 +45,16 @@ impl Scanners {
         Self { open: Mutex::default(), budget: budget.clone(), account: budget.account() }
     }
 
-    pub async fn next(&self, id: i32, count: i32, call: &Charge) -> Result<Value> {
+    pub async fn next(&self, id: i32, count: i32, dialect: Dialect, most_bytes: usize, call: &Charge) -> Result<Value> {
         let count = count.try_into().map_err(|_| Error::invalid(format!("nbRows is {count}, which is negative")))?;
         let slot = self.touch(id)?;
         // The call ahead may wait for memory, so this one keeps none from it.
         call.settle(call.bytes().min(memory::SMALL_BYTES));
         let mut slot = slot.lock().await;
         let (mut scanner, charge) = slot.take().ok_or_else(|| unknown(id))?;
-        let results = scanner.next(count, self.budget.free() >= READ_AHEAD_BYTES, call).await;
+        let may_read_ahead = self.budget.free() >= READ_AHEAD_BYTES;
+        let results =
+            scanner.next(Wanted { count, most_bytes, is_compact: dialect.compact, may_read_ahead }, call).await;
         let can_go_on = results.as_ref().err().is_none_or(|error| error.code() != Code::LimitExceeded);
         if can_go_on && memory::hold_for_scanner(&charge, compute(call.bytes(), || scanner.detach())).await {
             *slot = Some((scanner, charge));

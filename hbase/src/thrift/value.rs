@@ -1,7 +1,9 @@
 //! Thrift's values as a tree, and a struct's fields by number.
 
+use super::encode::EncodedRows;
+use super::packed::Packed;
 use bytes::Bytes;
-use rangebase_client::internal::proto::{Cell, Error, Result, Row};
+use rangebase_client::internal::proto::{Cell, Error, Result};
 use std::string::FromUtf8Error;
 use thrift::protocol::TType;
 
@@ -21,8 +23,10 @@ pub enum Value {
     List(TType, Vec<Value>),
     /// The types are those of the keys and of the values.
     Map(TType, TType, Vec<(Value, Value)>),
-    /// A `TRowResult`, and whether its columns are a sorted list. As a tree it would take several times the memory.
-    Row(Box<Row>, bool),
+    /// A call's list of rows. As a tree it would take many times the memory.
+    Packed(Box<Packed>),
+    /// A list of `TRowResult`, likewise. It can only be a call's result.
+    Rows(Box<EncodedRows>),
     /// A list of `TCell`, likewise.
     Cells(Vec<Cell>),
 }
@@ -40,6 +44,11 @@ impl Value {
         Self::List(TType::Struct, items.into_iter().collect())
     }
 
+    /// For an item of the list `name`.
+    pub fn into_item<T: FromValue>(self, name: &str) -> Result<T> {
+        T::from_value(self).ok_or_else(|| Error::invalid(format!("an item of '{name}' has the wrong Thrift type")))
+    }
+
     pub fn kind(&self) -> TType {
         match self {
             Self::Bool(_) => TType::Bool,
@@ -49,8 +58,8 @@ impl Value {
             Self::I64(_) => TType::I64,
             Self::Double(_) => TType::Double,
             Self::Binary(_) => TType::String,
-            Self::Struct(_) | Self::Row(..) => TType::Struct,
-            Self::List(..) | Self::Cells(_) => TType::List,
+            Self::Struct(_) => TType::Struct,
+            Self::List(..) | Self::Packed(_) | Self::Rows(_) | Self::Cells(_) => TType::List,
             Self::Map(..) => TType::Map,
         }
     }
@@ -63,7 +72,9 @@ pub struct Fields(pub Vec<(i16, Value)>);
 impl Fields {
     /// Removes a field. One of the wrong type is an error: skipping it, as Thrift does, could widen a delete.
     pub fn optional<T: FromValue>(&mut self, id: i16, name: &str) -> Result<Option<T>> {
-        let Some(at) = self.0.iter().position(|(found, _)| *found == id) else { return Ok(None) };
+        let Some(at) = self.0.iter().position(|(found, _)| *found == id) else {
+            return Ok(None);
+        };
         let value = T::from_value(self.0.swap_remove(at).1);
         value.map(Some).ok_or_else(|| Error::invalid(format!("'{name}' (field {id}) has the wrong Thrift type")))
     }
@@ -114,8 +125,16 @@ impl FromValue for String {
 
 impl<T: FromValue> FromValue for Vec<T> {
     fn from_value(value: Value) -> Option<Self> {
-        let Value::List(_, items) = value else { return None };
+        let Value::List(_, items) = value else {
+            return None;
+        };
         items.into_iter().map(T::from_value).collect()
+    }
+}
+
+impl FromValue for Packed {
+    fn from_value(value: Value) -> Option<Self> {
+        if let Value::Packed(packed) = value { Some(*packed) } else { None }
     }
 }
 
@@ -125,7 +144,9 @@ pub struct Attributes(pub Vec<(Bytes, Bytes)>);
 
 impl FromValue for Attributes {
     fn from_value(value: Value) -> Option<Self> {
-        let Value::Map(_, _, entries) = value else { return None };
+        let Value::Map(_, _, entries) = value else {
+            return None;
+        };
         let entry = |(name, value)| Some((Bytes::from_value(name)?, Bytes::from_value(value)?));
         entries.into_iter().map(entry).collect::<Option<_>>().map(Self)
     }

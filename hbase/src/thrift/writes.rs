@@ -2,35 +2,38 @@
 
 use super::calls::{Arguments, Parameter};
 use super::value::{Fields, Value};
-use super::{ROWS_IN_FLIGHT, Service, columns, rows_in_flight};
+use super::{Service, columns};
 use crate::memory::{Charge, RESULT_DROPPED, compute};
 use bytes::Bytes;
-use futures::{StreamExt, stream};
 use rangebase_client::internal::proto::column_check::Test;
 use rangebase_client::internal::proto::comparison::Comparator;
 use rangebase_client::internal::proto::edit::Kind;
 use rangebase_client::internal::proto::{
-    Code, ColumnCheck, Comparison, Condition, Durability, Edit, Error, Mutation, REGION_TIME, Result, condition,
-    limits, validate,
+    Code, ColumnCheck, Comparison, Condition, Durability, Edit, Error, Mutation, REGION_TIME, Result, condition, limits,
 };
-use std::collections::BTreeMap;
 
 /// What the edits of one call share.
 #[derive(Clone, Copy)]
-struct Stamp {
-    timestamp: i64,
-    ttl_ms: Option<u64>,
+pub struct Stamp {
+    pub timestamp: i64,
+    pub ttl_ms: Option<u64>,
 }
 
 /// The edits of one row.
 #[derive(Default)]
-struct RowChange {
-    puts: Vec<Edit>,
-    deletes: Vec<Edit>,
-    wants_log: bool,
+pub struct RowChange {
+    pub puts: Vec<Edit>,
+    pub deletes: Vec<Edit>,
+    pub wants_log: bool,
 }
 
 impl RowChange {
+    pub fn of(mutations: Vec<Fields>, stamp: Stamp) -> Result<Self> {
+        limits::check("the mutation", mutations.len(), "edits", limits::MUTATION_EDITS)?;
+        let mut change = Self::default();
+        mutations.into_iter().try_for_each(|mutation| change.add(mutation, stamp)).map(|()| change)
+    }
+
     /// Takes a Thrift `Mutation`.
     fn add(&mut self, mut mutation: Fields, stamp: Stamp) -> Result<()> {
         let column = mutation.required(2, "column")?;
@@ -45,12 +48,16 @@ impl RowChange {
         mutation.finish("a Mutation")
     }
 
-    fn into_write(self, row: Bytes, deletes_first: bool) -> (Mutation, Option<Durability>) {
+    pub fn into_write(self, row: Bytes, deletes_first: bool) -> (Mutation, Option<Durability>) {
         let (mut edits, rest) = if deletes_first { (self.deletes, self.puts) } else { (self.puts, self.deletes) };
         edits.extend(rest);
         edits.shrink_to_fit();
-        (Mutation { row, edits, condition: None }, (!self.wants_log).then_some(Durability::Os))
+        (Mutation { row, edits, condition: None }, durability(self.wants_log))
     }
+}
+
+pub fn durability(wants_log: bool) -> Option<Durability> {
+    (!wants_log).then_some(Durability::Os)
 }
 
 fn edit(kind: Kind, column: &Bytes) -> Result<Edit> {
@@ -67,44 +74,21 @@ fn deletion(column: Option<&Bytes>, timestamp: i64) -> Edit {
     Edit { kind: kind.into(), family, qualifier, timestamp: Some(timestamp), ..Edit::default() }
 }
 
-/// `mutateRow`, `mutateRows` and their kin. Each row changes atomically.
+/// `mutateRow` and `mutateRowTs`, which delete and then put, as in HBase.
 pub async fn mutate(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<()> {
     let table = service.table(&mut arguments.fields).await?;
-    // HBase's mutateRow deletes and then puts; its mutateRows puts and then deletes.
-    let deletes_first = !arguments.has(Parameter::Batches);
-    let mut batches: Vec<(Bytes, Vec<Fields>)> = Vec::new();
-    batches.extend(arguments.declared(Parameter::Row)?.zip(arguments.declared(Parameter::Mutations)?));
-    for mut batch in arguments.declared::<Vec<Fields>>(Parameter::Batches)?.unwrap_or_default() {
-        batches.push((batch.required(1, "row")?, batch.required(2, "mutations")?));
-        batch.finish("a BatchMutation")?;
-    }
-    limits::check("the call", batches.len(), "rows", limits::BATCH_ITEMS)?;
+    let row = arguments.declared(Parameter::Row)?.unwrap_or_default();
+    let mutations = arguments.declared(Parameter::Mutations)?.unwrap_or_default();
     let timestamp = arguments.declared(Parameter::Timestamp)?.unwrap_or(REGION_TIME);
     let stamp = Stamp { timestamp, ttl_ms: arguments.finish()? };
-
     // The edits take the place of the values that they are made of.
-    let writes = compute(charge.bytes(), || translate(batches, stamp, deletes_first))?;
-    let heaviest = writes.iter().map(|(mutation, _)| copies_of(mutation)).max().unwrap_or(0);
-    let at_once = rows_in_flight(heaviest);
-    charge.add(heaviest * at_once.min(writes.len())).await?;
-    let table = &table;
-    all(writes, at_once, |(mutation, durability)| table.mutate(mutation, None, durability)).await
-}
-
-fn translate(
-    batches: Vec<(Bytes, Vec<Fields>)>,
-    stamp: Stamp,
-    deletes_first: bool,
-) -> Result<Vec<(Mutation, Option<Durability>)>> {
-    let mut changes = BTreeMap::<Bytes, RowChange>::new();
-    for (row, mutations) in batches.into_iter().filter(|(_, mutations)| !mutations.is_empty()) {
-        let change = changes.entry(row).or_default();
-        let edits = change.puts.len() + change.deletes.len() + mutations.len();
-        limits::check("the mutation", edits, "edits", limits::MUTATION_EDITS)?;
-        mutations.into_iter().try_for_each(|mutation| change.add(mutation, stamp))?;
+    let translate = || RowChange::of(mutations, stamp).map(|change| change.into_write(row, true));
+    let (mutation, durability) = compute(charge.bytes(), translate)?;
+    if mutation.edits.is_empty() {
+        return Ok(());
     }
-    let writes: Vec<_> = changes.into_iter().map(|(row, change)| change.into_write(row, deletes_first)).collect();
-    writes.iter().try_for_each(|(mutation, _)| validate::mutation(mutation)).map(|()| writes)
+    charge.add(copies_of(&mutation)).await?;
+    table.mutate(mutation, None, durability).await.map(drop)
 }
 
 /// What a write takes beside itself while it is under way.
@@ -135,11 +119,6 @@ pub async fn increment(service: &Service, mut fields: Fields) -> Result<i64> {
     counter.map(i64::from_be_bytes).ok_or_else(|| Error::new(Code::Internal, "the increment returned no counter"))
 }
 
-pub async fn increment_all(service: &Service, increments: Vec<Fields>) -> Result<()> {
-    limits::check("the call", increments.len(), "increments", limits::BATCH_ITEMS)?;
-    all(increments, ROWS_IN_FLIGHT, |fields| increment(service, fields)).await
-}
-
 /// Takes a `TAppend`, and returns the new cells in column order.
 pub async fn append(service: &Service, mut fields: Fields, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut fields).await?;
@@ -166,9 +145,8 @@ pub async fn check_and_put(service: &Service, mut fields: Fields) -> Result<Valu
     let row = fields.required(2, "row")?;
     let (family, qualifier) = columns::split_qualified(&fields.required(3, "column")?)?;
     let expected: Bytes = fields.or_default(5, "value")?;
-    let mut change = RowChange::default();
     let stamp = Stamp { timestamp: REGION_TIME, ttl_ms: columns::attributes(&mut fields, 7)? };
-    change.add(fields.required(6, "mput")?, stamp)?;
+    let change = RowChange::of(vec![fields.required(6, "mput")?], stamp)?;
     fields.finish("checkAndPut")?;
     if change.puts.is_empty() {
         return Err(Error::invalid("checkAndPut takes a put, not a delete"));
@@ -179,18 +157,4 @@ pub async fn check_and_put(service: &Service, mut fields: Fields) -> Result<Valu
     let (mut mutation, durability) = change.into_write(row, false);
     mutation.condition = Some(Box::new(Condition { kind: Some(condition::Kind::Column(check)), time_range: None }));
     Ok(Value::Bool(!table.mutate(mutation, None, durability).await?.condition_failed))
-}
-
-/// Starts no write after one has failed, and waits for those under way, so that none lands after the answer.
-async fn all<I, T, F: Future<Output = Result<T>>>(items: Vec<I>, at_once: usize, write: impl Fn(I) -> F) -> Result<()> {
-    let mut waiting = items.into_iter();
-    let mut running: stream::FuturesUnordered<F> = waiting.by_ref().take(at_once).map(&write).collect();
-    let mut outcome = Ok(());
-    while let Some(result) = running.next().await {
-        outcome = outcome.and(result.map(drop));
-        if outcome.is_ok() {
-            running.extend(waiting.next().map(&write));
-        }
-    }
-    outcome
 }

@@ -163,6 +163,29 @@ def test_a_scan_of_many_pages_and_a_row_wider_than_one(table):
     assert last == (b"wide", wide)
 
 
+def test_the_items_of_one_row_in_a_batch(table):
+    changes = [(True, b"f:a", b""), (False, b"f:b", b"1"), (False, b"f:b", b"2"), (False, b"f:a", b"3")]
+    items = [BatchMutation(b"r", [Mutation(*change)]) for change in changes]
+    table.connection.client.mutateRows(table.name, items, {})
+    assert table.row(b"r") == {b"f:b": b"2"}
+
+
+def test_filter_strings_have_no_escapes_and_java_patterns(table):
+    values = [b"A", rb"\x41", "un été".encode(), b"\xe9", "fété中".encode()]
+    for key, value in zip(b"abcde", values, strict=True):
+        table.put(bytes([key]), {b"f:q": value})
+    expected = {
+        rb"=, 'binary:\x41'": b"b",
+        b"= 'binary:\xe9',": b"d",
+        rb"=, 'regexstring:\x41'": b"a",
+        rb"=, 'regexstring:\Q\x41\E'": b"b",
+        rb"=, 'regexstring:\xe9'": b"ce",
+        rb"=, 'regexstring:\b\xe9'": b"c",
+        rb"=, 'regexstring:\p{InCJK_Unified_Ideographs}'": b"e",
+    }
+    assert {test: keys(table.scan(filter=b"ValueFilter(%s)" % test)) for test in expected} == expected
+
+
 def test_the_older_scanner_calls(letters, connection):
     client = connection.client
 
@@ -215,3 +238,24 @@ def test_refusals_name_their_cause_and_write_nothing(table):
         batch.put(b"r", {b"f:q": b"v"})
         batch.put(b"r" * 40_000, {b"f:q": b"v"})
     assert list(table.scan()) == []
+
+
+# These come last, as HBase's gateway closes the connection of `letters` after an idle minute.
+def test_a_batch_of_very_many_puts(table):
+    names = [b"%06d" % number for number in range(110_000)]
+    with table.batch() as batch:
+        for name in names:
+            batch.put(name, {b"f:q": b"v"})
+    assert [key for key, _ in table.rows([b"absent", *names])] == names
+
+
+def test_a_batch_and_replies_of_70_megabytes(table):
+    rows = [(b"%02d" % number, {b"f:q": bytes([number]) * 1_000_000}) for number in range(70)]
+    with table.batch() as batch:
+        for key, data in rows:
+            batch.put(key, data)
+    assert table.rows([key for key, _ in rows]) == rows
+    # Older releases of happybase take a short page for the last.
+    client = table.connection.client
+    scanner = client.scannerOpen(table.name, b"", [], {})
+    assert [len(client.scannerGetList(scanner, 69)) for _ in range(3)] == [69, 1, 0]

@@ -134,9 +134,10 @@ async fn a_claimed_size_takes_no_memory_and_one_past_the_limit_is_refused() {
     let claim = |bytes: u32| [&b"\x80\x01\0\x01\0\0\0\x06getRow\0\0\0\0\x0b\0\x01"[..], &bytes.to_be_bytes()].concat();
     let mut stalled: Vec<_> = (0..200).map(|_| connect(&address)).collect();
     stalled.iter_mut().for_each(|socket| socket.write_all(&claim(60 << 20)).unwrap());
-    for oversized in [claim(65 << 20), claim(u32::MAX), b"\x7f\xff\xff\xff\x82\x21".to_vec()] {
+    let frame = b"\x7f\xff\xff\xff\x82\x21".to_vec();
+    for (oversized, limit) in [(claim(65 << 20), 64 * MIB), (claim(u32::MAX), 64 * MIB), (frame, 256 * MIB)] {
         let reply = exchange(&address, &oversized);
-        assert!(reply.contains("the limit is 67108864"), "{reply:?}");
+        assert!(reply.contains(&format!("the limit is {limit}")), "{reply:?}");
     }
     assert_serves(&address);
     let growth = cluster.servers[0].peak_memory() - before;

@@ -124,7 +124,7 @@ fn add_large_results(cases: &mut Cases) {
         let regions = vec![wire::RegionActions { region, actions: vec![action; 1000], ..Default::default() }];
         rpc.attempt("Multi", &wire::MultiRequest { regions, ..Default::default() }.encode_to_vec(), &[]).map(drop)
     });
-    cases.refused("Thrift: a batch of large gets", "the limit is 67108864", |caller| {
+    cases.refused("Thrift: a batch of large gets", "the limit is 268435456", |caller| {
         let arguments = [Text("t"), List(vec![Text(LARGE_ROW); 1000]), List(vec![Text(LARGEST_COLUMN)])];
         caller.thrift().call("getRowsWithColumns", &arguments).map(drop)
     });

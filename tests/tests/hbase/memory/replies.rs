@@ -69,7 +69,7 @@ async fn a_batch_of_large_gets_is_answered_in_part_or_refused_by_name() {
 
     let get_rows = |count| Thrift::to(&server.node).call("getRows", &[Text("t"), List(vec![Text("large"); count])]);
     assert!(get_rows(6).unwrap().len() > 60 * MIB);
-    assert_thrown(get_rows(1000), "the limit is 67108864");
+    assert_thrown(get_rows(1000), "the limit is 268435456");
     server.assert_grew_less_than(250);
 }
 
