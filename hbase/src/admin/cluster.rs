@@ -1,9 +1,9 @@
 //! The cluster as HBase's clients see it: the servers that have an HBase port, each of them also a master.
 
 use super::regions;
-use crate::directory::{Directory, Located};
+use crate::directory::Directory;
 use crate::exception::Result;
-use crate::regions::{meta_info, server_name};
+use crate::regions::{META_TABLE, meta_info, server_name};
 use crate::wire::{self, status_parts::Part};
 use rangebase_client::internal::proto::server_status::State;
 use std::time::Duration;
@@ -50,9 +50,9 @@ pub async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<w
     };
     if is_asked(Part::RegionCounts) {
         let tables = all_regions.chunk_by(|left, right| left.schema.id == right.schema.id);
-        status.region_counts = tables.map(region_counts).collect();
-        let counts = wire::RegionCounts { open: 1, closed: 0, total: 1 };
-        status.region_counts.push(wire::TableRegionCounts { table: meta_info().table, counts });
+        let counts =
+            tables.map(|own| region_counts(&own[0].schema.name, if own[0].schema.disabled { 0 } else { own.len() }));
+        status.region_counts = counts.chain([region_counts(META_TABLE, 1)]).collect();
     }
     let all_regions = if is_asked(Part::LiveServers) { all_regions } else { Vec::new() };
     for server in &cluster.servers {
@@ -76,13 +76,10 @@ pub async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<w
     Ok(status)
 }
 
-fn region_counts(of_table: &[Located]) -> wire::TableRegionCounts {
-    let (schema, total) = (&of_table[0].schema, of_table.len() as u32);
-    let (open, closed) = if schema.disabled { (0, total) } else { (total, 0) };
-    wire::TableRegionCounts {
-        table: wire::TableName::parse(&schema.name),
-        counts: wire::RegionCounts { open, closed, total },
-    }
+/// HBase counts none for a disabled table.
+fn region_counts(table: &str, open: usize) -> wire::TableRegionCounts {
+    let counts = wire::RegionCounts { open: open as u32, total: open as u32, ..Default::default() };
+    wire::TableRegionCounts { table: wire::TableName::parse(table), counts }
 }
 
 /// 0 if the leading master's recent events show none, as HBase answers for a table that it has never compacted.

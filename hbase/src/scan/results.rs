@@ -16,6 +16,8 @@ pub const CELL_HEAP_BYTES: usize = 28;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cut {
     Never,
+    /// Nor does a batch leave before the row has ended, as the filter may yet reject it.
+    OnlyBatchesOfEndedRows,
     /// The client joins the parts, so they may end wherever a page does.
     Anywhere,
     /// The program sees the parts, so they end where HBase's would: at so many bytes in its memory.
@@ -120,9 +122,12 @@ impl Results {
         let is_complete = !self.complete.is_empty();
         let Some(row) = self.complete.front_mut().or(self.unfinished.as_mut()) else { return Ok(None) };
         let rest = &mut row.cells[self.taken..];
+        if cut == Cut::OnlyBatchesOfEndedRows && !is_complete {
+            return cells::check_size(&row.key, rest).map(|()| None);
+        }
         let spare = rest.len().saturating_sub(usize::from(!is_complete)).min(most);
         let full_part = match cut {
-            Cut::Never => None,
+            Cut::Never | Cut::OnlyBatchesOfEndedRows => None,
             Cut::Anywhere => Some(cells_in_a_part(&row.key, &rest[..spare], PART_BYTES).unwrap_or(spare)),
             Cut::AtBytes(bytes) => cells_in_a_part(&row.key, &rest[..spare], bytes.min(PART_BYTES)),
         };
@@ -192,6 +197,15 @@ mod tests {
         assert_eq!(drain(&mut results, three_cells), [(3, true)]);
         results.add_page(vec![row("a", 1, false)]);
         assert_eq!(drain(&mut results, three_cells), [(3, true), (1, false)]);
+    }
+
+    #[test]
+    fn no_batch_leaves_a_row_that_the_filter_may_yet_reject() {
+        let mut results = Results::new(4);
+        results.add_page(vec![row("a", 6, true)]);
+        assert_eq!(drain(&mut results, Cut::OnlyBatchesOfEndedRows), []);
+        results.add_page(vec![row("a", 0, false)]);
+        assert_eq!(drain(&mut results, Cut::OnlyBatchesOfEndedRows), [(4, true), (2, false)]);
     }
 
     #[test]

@@ -99,9 +99,6 @@ impl Scanner {
         room.add(request_weight + scan.start.len() + scan.stop.len()).await?;
         let selection = compute(request_weight, || read::scan_selection(&mut scan))?;
         let whole_rows_only = selection.filter.as_deref().is_some_and(filter::judges_whole_rows);
-        if whole_rows_only && scan.cells_per_result > 0 {
-            return Err(Exception::refusal("a scan cannot have both a batch size and a filter that judges whole rows"));
-        }
         let counts_rows = selection.filter.as_deref().is_some_and(counts_rows);
         let crosses_region = served.as_ref().is_some_and(|served| read::goes_past(&scan, &served.range));
         let most_bytes = shared.memory.most_reply_bytes(limits::PAGE_BYTES);
@@ -205,7 +202,9 @@ impl Scanner {
     }
 
     fn cut(&self, demand: &Demand, bytes_left: usize) -> Cut {
-        if !demand.takes_partial_rows || self.whole_rows_only {
+        if self.whole_rows_only {
+            Cut::OnlyBatchesOfEndedRows
+        } else if !demand.takes_partial_rows {
             Cut::Never
         } else if self.shows_parts {
             Cut::AtBytes(if self.counts_rows { usize::MAX } else { bytes_left })

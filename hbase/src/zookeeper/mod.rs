@@ -125,6 +125,8 @@ async fn answer(shared: &Shared, operation: i32, mut arguments: &[u8]) -> Result
     names.extend(children.iter().flat_map(|child| counted(child.as_bytes())));
     Ok(match operation {
         op::EXISTS => stat,
+        // Any unknown name passes for a part of the parent's path, but a client that wants its data meant no such thing.
+        op::GET_DATA if data.is_empty() && !parent.is_empty() => return Err(Failure::NoNode),
         op::GET_DATA => [counted(&data), stat].concat(),
         op::GET_CHILDREN => names,
         op::GET_CHILDREN_AND_STAT => [names, stat].concat(),
