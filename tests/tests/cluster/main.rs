@@ -13,5 +13,6 @@ mod regions;
 mod repair;
 mod servers;
 mod support;
+mod switches;
 mod tables;
 mod traffic;

@@ -1,5 +1,6 @@
 //! HBase's protocols at the level of frames. `tests/compat` drives them with released clients.
 
+mod batches;
 mod client;
 mod cut_off;
 mod fuzz;
@@ -11,5 +12,7 @@ mod limits;
 mod memory;
 mod rpc;
 mod thrift;
+mod thrift_batches;
 mod thrift_client;
+mod thrift_filters;
 mod vanished;

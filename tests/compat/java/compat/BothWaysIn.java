@@ -1,50 +1,20 @@
 package compat;
 
-import java.io.IOException;
-import org.apache.hadoop.hbase.client.Admin;
-import org.apache.hadoop.hbase.client.Connection;
-import org.apache.hadoop.hbase.client.ConnectionFactory;
-import org.apache.hadoop.hbase.client.Table;
-import org.apache.hadoop.hbase.client.TableDescriptor;
-import org.junit.After;
-import org.junit.Before;
-import org.junit.Rule;
-import org.junit.rules.Timeout;
 import org.junit.runner.RunWith;
 import org.junit.runners.Parameterized;
 
-/** Runs each test once for each way in, on a new blocking connection. */
+/** Runs each test once for each way in. */
 @RunWith(Parameterized.class)
-public abstract class BothWaysIn {
-  @Rule public final Timeout timeout = Timeout.seconds(240);
+public abstract class BothWaysIn extends OneWayIn {
   @Parameterized.Parameter public WayIn wayIn;
-  Connection connection;
-  Admin admin;
 
   @Parameterized.Parameters(name = "{0}")
   public static Object[] waysIn() {
     return WayIn.values();
   }
 
-  @Before
-  public void connect() throws IOException {
-    connection = ConnectionFactory.createConnection(wayIn.configuration());
-    admin = connection.getAdmin();
-  }
-
-  @After
-  public void disconnect() throws IOException {
-    admin.close();
-    connection.close();
-  }
-
-  Table createTable(String... splitAt) throws IOException {
-    TableDescriptor descriptor = Support.descriptor(Support.unique("java"));
-    if (splitAt.length == 0) {
-      admin.createTable(descriptor);
-    } else {
-      admin.createTable(descriptor, Support.keys(splitAt));
-    }
-    return connection.getTable(descriptor.getTableName());
+  @Override
+  WayIn way() {
+    return wayIn;
   }
 }

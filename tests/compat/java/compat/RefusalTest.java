@@ -25,7 +25,7 @@ public class RefusalTest extends BothWaysIn {
   public void featuresThatAreNotOffered() throws Exception {
     Table table = createTable();
     assertRefused("snapshot", () -> admin.snapshot("copy", table.getName()));
-    assertRefused("replication", () -> admin.listReplicationPeers());
+    assertRefused("replication", () -> admin.removeReplicationPeer("1"));
     assertRefused("HomeMadeFilter", () -> Support.results(table, new Scan().setFilter(new HomeMadeFilter())));
     assertRefused("visibility", () -> table.put(put("q", "v").setCellVisibility(new CellVisibility("secret"))));
     assertFalse(table.exists(new Get(Q)));

@@ -59,11 +59,6 @@ public class RenameTest extends BothWaysIn {
   }
 
   private static void rename(String table, String newName) throws Exception {
-    String binary = System.getProperty("rangebase.binary");
-    String cluster = System.getProperty("rangebase.cluster");
-    Process process =
-        new ProcessBuilder(binary, "--cluster", cluster, "rename", table, newName).redirectErrorStream(true).start();
-    String output = new String(process.getInputStream().readAllBytes());
-    assertEquals(output, 0, process.waitFor());
+    Support.rangebase("rename", table, newName);
   }
 }

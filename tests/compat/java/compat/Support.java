@@ -81,6 +81,19 @@ final class Support {
     return results.stream().map(result -> text(result.getRow())).toList();
   }
 
+  /** Runs a command of Rangebase's own on the cluster under test, and returns what it printed. */
+  static String rangebase(String... arguments) throws Exception {
+    List<String> command = new ArrayList<>(List.of(System.getProperty("rangebase.binary"), "--cluster"));
+    command.add(System.getProperty("rangebase.cluster"));
+    command.addAll(List.of(arguments));
+    Process process = new ProcessBuilder(command).redirectErrorStream(true).start();
+    String output = new String(process.getInputStream().readAllBytes());
+    if (process.waitFor() != 0) {
+      throw new AssertionError(output);
+    }
+    return output;
+  }
+
   static void waitUntil(String what, Callable<Boolean> holds) throws Exception {
     long deadline = System.nanoTime() + TimeUnit.MINUTES.toNanos(3);
     while (!holds.call()) {

@@ -64,13 +64,17 @@ fn add_rpc(cases: &mut Cases) {
         rpc.attempt("Get", &[get(region), attributes].concat(), &[]).map(drop)
     });
     let is_long = cases.is_long;
-    cases.around(Limit::new("a batch's actions", 100_000), RPC, move |caller, count| {
+    cases.around(Limit::new("a batch's failures", 100_000), RPC, move |caller, count| {
         let (mut rpc, region) = caller.rpc();
         // The rest are neither gets nor writes, and each gets its own refusal.
         let gets = if is_long { count } else { 1000 };
         let action = |index| if index < gets { client::nested(&[3, 3, 1], SMALL_ROW.into()) } else { field(3, &[]) };
-        let group = [field(1, &region.encode_to_vec()), (0..count).flat_map(action).collect()].concat();
+        let group = [field(1, &region.encode_to_vec()), (0..gets + count).flat_map(action).collect()].concat();
         rpc.attempt("Multi", &field(1, &group), &[]).map(drop)
+    });
+    cases.around(Limit::new("a batch", 256 * MIB), RPC, move |caller, bytes| {
+        let envelope = client::request(1, None, "Multi", &[], &[]).len() + 3 - 4;
+        caller.rpc().0.attempt("Multi", &padded(Vec::new(), bytes - envelope), &[]).map(drop)
     });
     cases.around(Limit::new("a filter's listed items", 1_000_000), RPC, |caller, count| {
         let (mut rpc, region) = caller.rpc();
@@ -115,9 +119,13 @@ fn add_thrift(cases: &mut Cases) {
     cases.around(Limit::new("a call's levels", 16), THRIFT, move |caller, levels| {
         send(caller, &[b"\x0c\0\x01".repeat(levels - 1), vec![0; levels - 1]].concat())
     });
-    cases.around(Limit::new("a batch's rows", 100_000), THRIFT, |caller, count| {
+    cases.answered("Thrift: a batch of many rows", |caller| {
         let row = |number: usize| Struct(vec![Binary(number.to_string().into()), List(Vec::new())]);
-        caller.thrift().call("mutateRows", &[Text("t"), List((0..count).map(row).collect())]).map(drop)
+        caller.thrift().call("mutateRows", &[Text("t"), List((0..110_000).map(row).collect())]).map(drop)
+    });
+    cases.refused("Thrift: a batch of too many rows", "the limit is 10000000", |caller| {
+        let rows = [&b"\x0f\0\x02\x0c"[..], &counted(&vec![0; 10_000_001])].concat();
+        caller.thrift().exchange(&call_with_fields("mutateRows", &[Text("t")], &rows)).map(drop)
     });
     cases.answered("Thrift: open scanners", |caller| {
         let mut thrift = caller.thrift();

@@ -28,7 +28,7 @@ async fn floods_of_empty_fields_are_refused_before_they_are_decoded() {
         ("Mutate", nested(&[2], empties(3, 4 * MIB)), "more than 1000000 fields"),
         ("Get", nested(&[2, 2], empties(2, 4 * MIB)), "100001 columns"),
         ("Scan", nested(&[2], empties(19, 2 * MIB)), "more than 1000000 fields"),
-        ("Multi", nested(&[1], empties(3, 4 * MIB)), "100001 actions"),
+        ("Multi", nested(&[1], empties(3, 4 * MIB)), "actions or more; the limit is 4000000"),
         ("Get", filtered("FilterList", &members), "10001 parts"),
         ("Get", filtered("MultiRowRangeFilter", &ranges), "listed items"),
         ("CreateTable", nested(&[1], empties(3, 4 * MIB)), "more than 250000 fields"),
