@@ -20,7 +20,7 @@ class HBase(Process):
         self.data = folder / "data" / "hbase" / "data"
         self._configuration = folder / "conf"
         self._configuration.mkdir(parents=True, exist_ok=True)
-        _write_site(
+        write_site(
             self._configuration / "hbase-site.xml",
             {
                 "hbase.tmp.dir": folder / "data",
@@ -60,7 +60,7 @@ class HBase(Process):
         return gateway
 
 
-def _write_site(path: Path, settings: Mapping[str, object]) -> None:
+def write_site(path: Path, settings: Mapping[str, object]) -> None:
     root = ElementTree.Element("configuration")
     for name, value in settings.items():
         entry = ElementTree.SubElement(root, "property")

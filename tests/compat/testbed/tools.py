@@ -49,17 +49,22 @@ def _built(name: str, inputs: Sequence[Path], build: Callable[[Path], None]) -> 
 
 
 def _class_path_file(jars: str = "") -> Path:
-    pom = COMPAT / "jars" / f"{jars}.xml" if jars else COMPAT / "pom.xml"
+    name, _, version = jars.partition("@")
+    pom = COMPAT / "jars" / f"{name}.xml" if jars else COMPAT / "pom.xml"
+    poms = [pom, pom.with_name("parent.xml")] if "<parent>" in pom.read_text() else [pom]
 
     def fetch(folder: Path) -> None:
-        goal = ["dependency:build-classpath", f"-Dmdep.outputFile={folder / 'class-path'}"]
+        goal = ["dependency:build-classpath", f"-Dmdep.outputFile={folder / 'class-path'}", f"-Dwanted={version}"]
         subprocess.run([require("mvn", "Maven"), "-B", "-q", "-f", pom, *goal], stdout=sys.stderr, check=True)
 
-    return _built(f"jars-{jars}" if jars else "jars", [pom], fetch) / "class-path"
+    return _built(f"jars-{jars}" if jars else "jars", poms, fetch) / "class-path"
 
 
 def class_path(jars: str = "") -> str:
-    """What `jars/NAME.xml` lists. By default HBase, its Thrift gateway, CopyTable, YCSB's core and JUnit."""
+    """What `jars/NAME.xml` lists, for NAME or NAME@VERSION.
+
+    By default HBase, its Thrift gateway, CopyTable, YCSB's core and JUnit.
+    """
     return _class_path_file(jars).read_text().strip()
 
 
@@ -87,8 +92,8 @@ def java(*folders: Path, jars: str = "", options: Sequence[str] = ()) -> list[st
 
 
 def java_classes(name: str, *sources: Path, jars: str = "", release: int = 17) -> Path:
-    """Compiles the folders. Any of javac's warnings fails it, except those about the jars and the release's age."""
-    files = sorted(file for source in sources for file in source.rglob("*.java"))
+    """Compiles the folders and files. Any of javac's warnings fails it, but those on the jars and the release's age."""
+    files = sorted(file for source in sources for file in (source.rglob("*.java") if source.is_dir() else [source]))
 
     def compile_into(folder: Path) -> None:
         flags = ["-Xlint:all,-path,-classfile,-options", "-Werror", "-proc:none", "-encoding", "UTF-8"]

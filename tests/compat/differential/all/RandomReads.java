@@ -1,7 +1,8 @@
-package compat;
+package differential;
 
-import static compat.Support.text;
+import static clients.Support.text;
 
+import clients.Support;
 import java.io.IOException;
 import java.util.Arrays;
 import java.util.function.LongSupplier;
@@ -10,6 +11,7 @@ import org.apache.hadoop.hbase.client.Scan;
 import org.apache.hadoop.hbase.util.Bytes;
 
 /** Random gets and scans. */
+@SuppressWarnings("deprecation") // The spelling that 1.x shares.
 final class RandomReads {
   private final Dice dice;
   private final Differential.Profile profile;
@@ -49,7 +51,7 @@ final class RandomReads {
       }
     }
     if (profile != Differential.Profile.SERVER_TIME && dice.oneIn(2)) {
-      scan.readVersions(dice.oneIn(2) ? 2 : 1000);
+      scan.setMaxVersions(dice.oneIn(2) ? 2 : 1000);
       description.append(" versions=").append(scan.getMaxVersions());
     }
     if (profile != Differential.Profile.SERVER_TIME && dice.oneIn(4)) {
@@ -82,9 +84,9 @@ final class RandomReads {
   }
 
   private Operation get(Scan selection, StringBuilder description) throws IOException {
-    Get get = new Get(dice.row()).readVersions(selection.getMaxVersions()).setFilter(selection.getFilter());
-    if (selection.getLoadColumnFamiliesOnDemandValue() != null) {
-      get.setLoadColumnFamiliesOnDemand(false);
+    Get get = new Get(dice.row()).setMaxVersions(selection.getMaxVersions()).setFilter(selection.getFilter());
+    if (selection.getLoadColumnFamiliesOnDemandValue() != null && !ScanOptions.loadAllFamilies(get)) {
+      return next();
     }
     get.getFamilyMap().putAll(selection.getFamilyMap());
     get.setTimeRange(selection.getTimeRange().getMin(), selection.getTimeRange().getMax());
@@ -102,24 +104,23 @@ final class RandomReads {
     byte[][] bounds = {dice.bound(), dice.bound()};
     Arrays.sort(bounds, scan.isReversed() ? Bytes.BYTES_COMPARATOR.reversed() : Bytes.BYTES_COMPARATOR);
     if (dice.oneIn(2)) {
-      scan.withStartRow(bounds[0], !dice.oneIn(3));
-      description.append(scan.includeStartRow() ? " from=" : " after=").append(text(bounds[0]));
+      description.append(ScanOptions.start(scan, bounds[0], dice));
     }
     if (dice.oneIn(2)) {
-      scan.withStopRow(bounds[1], dice.oneIn(3));
-      description.append(scan.includeStopRow() ? " through=" : " until=").append(text(bounds[1]));
+      description.append(ScanOptions.stop(scan, bounds[1], dice));
     }
     if (dice.oneIn(4)) {
       description.append(" caching=").append(scan.setCaching(1 + dice.below(4)).getCaching());
     }
-    if (dice.oneIn(5)) {
-      description.append(" limit=").append(scan.setLimit(1 + dice.below(5)).getLimit());
+    boolean isShort = dice.oneIn(5);
+    if (isShort) {
+      description.append(ScanOptions.shorten(scan, dice));
     }
     // With both, HBase may pass the limit.
-    if (dice.oneIn(8) && scan.getLimit() < 0 && !(scan.hasFilter() && scan.getFilter().hasFilterRow())) {
+    if (dice.oneIn(8) && !isShort && !(scan.hasFilter() && scan.getFilter().hasFilterRow())) {
       description.append(" batch=").append(scan.setBatch(1 + dice.below(5)).getBatch());
     }
-    if (dice.oneIn(10)) {
+    if (dice.oneIn(10) && ScanOptions.endsWithSmallResults(scan)) {
       description.append(" maxResultSize=").append(scan.setMaxResultSize(1 + dice.below(500)).getMaxResultSize());
     }
     // A scanner moves its Scan's bounds as it goes, so each system gets a copy.

@@ -1,5 +1,6 @@
-package compat;
+package differential;
 
+import clients.Support;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;

@@ -1,17 +1,18 @@
-package compat;
+package differential;
 
-import static compat.Support.text;
+import static clients.Support.text;
 
+import clients.Support;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Stream;
 import org.apache.hadoop.hbase.Cell;
 import org.apache.hadoop.hbase.CellUtil;
-import org.apache.hadoop.hbase.CompareOperator;
+import org.apache.hadoop.hbase.KeyValue;
 import org.apache.hadoop.hbase.client.Append;
-import org.apache.hadoop.hbase.client.CheckAndMutate;
 import org.apache.hadoop.hbase.client.Delete;
 import org.apache.hadoop.hbase.client.Get;
 import org.apache.hadoop.hbase.client.Increment;
@@ -21,12 +22,16 @@ import org.apache.hadoop.hbase.client.RetriesExhaustedWithDetailsException;
 import org.apache.hadoop.hbase.client.Row;
 import org.apache.hadoop.hbase.client.RowMutations;
 import org.apache.hadoop.hbase.client.Table;
+import org.apache.hadoop.hbase.util.VersionInfo;
 
 /**
  * Random writes. They avoid the cases in which HBase's answer depends on when it compacts: a put at or below an
  * earlier delete's timestamp, and the delete of one version while older ones are past the family's limit.
  */
+@SuppressWarnings("deprecation") // The spelling that 1.x shares.
 final class RandomWrites {
+  private static final boolean BATCHES_TAKE_ROW_MUTATIONS = !VersionInfo.getVersion().startsWith("1.2.");
+
   private final Dice dice;
   private final Differential.Profile profile;
   private final RandomFilters filters;
@@ -51,13 +56,10 @@ final class RandomWrites {
       return single(dice.oneIn(4) ? timedDelete(row) : timedPut(row));
     }
     return switch (dice.below(8)) {
-      case 0, 1 -> {
-        Conditional conditional = conditional(row);
-        yield new Operation(conditional.description(), table -> table.checkAndMutate(conditional.call()));
-      }
+      case 0, 1 -> conditional(row).operation();
       case 2 -> {
         RowMutations mutations = rowMutations(row);
-        yield new Operation("mutateRow " + describe(mutations), table -> table.mutateRow(mutations));
+        yield new Operation("mutateRow " + describe(mutations), table -> Generation.mutateRow(table, mutations));
       }
       case 3 -> batch();
       default -> single(mutation(row, dice.family()));
@@ -103,47 +105,25 @@ final class RandomWrites {
       case 2, 3 -> new Increment(row)
           .addColumn(family, qualifier, dice.pick(List.of(0L, 1L, -3L, Long.MAX_VALUE)))
           .setReturnResults(!dice.oneIn(5));
-      case 4 -> new Append(row).addColumn(family, qualifier, dice.value()).setReturnResults(!dice.oneIn(5));
+      case 4 -> new Append(row).add(family, qualifier, dice.value()).setReturnResults(!dice.oneIn(5));
       default -> new Put(row).addColumn(family, qualifier, dice.value());
     };
   }
 
   private RowMutations rowMutations(byte[] row) throws IOException {
     List<String> families = dice.some(3, () -> text(dice.family())).stream().distinct().toList();
-    return RowMutations.of(families.stream().map(family -> mutation(row, Support.bytes(family))).toList());
+    return Generation.together(families.stream().map(family -> nested(row, Support.bytes(family))).toList());
   }
 
-  private record Conditional(CheckAndMutate call, String description) {}
+  /** A mutation that may stand under a condition or among others. */
+  private Mutation nested(byte[] row, byte[] family) {
+    return Stream.generate(() -> mutation(row, family)).filter(Generation::nests).findFirst().orElseThrow();
+  }
 
   private Conditional conditional(byte[] row) throws IOException {
-    CheckAndMutate.Builder builder = CheckAndMutate.newBuilder(row);
-    String condition;
-    if (dice.oneIn(4)) {
-      RandomFilters.Described filter = filters.singleColumnValue();
-      builder.ifMatches(filter.filter());
-      condition = filter.text();
-    } else {
-      byte[] family = dice.family();
-      byte[] qualifier = dice.qualifier();
-      byte[] value = dice.value();
-      CompareOperator operator = dice.pick(RandomFilters.OPERATORS);
-      builder.ifMatches(family, qualifier, operator, value);
-      condition = "'" + text(value) + "' " + operator + " " + text(family) + ":" + text(qualifier);
-    }
-    Row action = dice.oneIn(4) ? rowMutations(row) : mutation(row, dice.family());
-    CheckAndMutate call;
-    if (action instanceof Put put) {
-      call = builder.build(put);
-    } else if (action instanceof Delete delete) {
-      call = builder.build(delete);
-    } else if (action instanceof Increment increment) {
-      call = builder.build(increment);
-    } else if (action instanceof Append append) {
-      call = builder.build(append);
-    } else {
-      call = builder.build((RowMutations) action);
-    }
-    return new Conditional(call, "if " + condition + " then " + describe(action));
+    Condition condition = new Condition(dice, filters);
+    Row action = dice.oneIn(4) ? rowMutations(row) : nested(row, dice.family());
+    return condition.guard(action, "if " + condition + " then " + describe(action));
   }
 
   /** On distinct rows, as a batch has no order. */
@@ -155,10 +135,12 @@ final class RandomWrites {
       int kind = dice.below(6);
       if (kind == 0) {
         Conditional conditional = conditional(row);
-        actions.add(conditional.call());
-        descriptions.add(conditional.description());
+        conditional.inBatch().ifPresent(action -> {
+          actions.add(action);
+          descriptions.add(conditional.operation().description());
+        });
       } else {
-        Row action = kind == 1 ? new Get(row) : kind == 2 ? rowMutations(row) : mutation(row, dice.family());
+        Row action = kind == 1 ? new Get(row) : kind == 2 && BATCHES_TAKE_ROW_MUTATIONS ? rowMutations(row) : mutation(row, dice.family());
         actions.add(action);
         descriptions.add(describe(action));
       }
@@ -205,6 +187,6 @@ final class RandomWrites {
   }
 
   private static String describe(Cell cell) {
-    return cell.getType() + " " + Support.column(cell) + "@" + cell.getTimestamp() + "=" + text(CellUtil.cloneValue(cell));
+    return KeyValue.Type.codeToType(cell.getTypeByte()) + " " + Support.column(cell) + "@" + cell.getTimestamp() + "=" + text(CellUtil.cloneValue(cell));
   }
 }

@@ -1,16 +1,15 @@
-package compat;
+package differential;
 
-import static compat.Support.text;
+import static clients.Support.text;
 
+import clients.Support;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.BiFunction;
 import java.util.function.LongSupplier;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
-import org.apache.hadoop.hbase.CompareOperator;
 import org.apache.hadoop.hbase.filter.BinaryComparator;
-import org.apache.hadoop.hbase.filter.BinaryComponentComparator;
 import org.apache.hadoop.hbase.filter.BinaryPrefixComparator;
 import org.apache.hadoop.hbase.filter.BitComparator;
 import org.apache.hadoop.hbase.filter.ByteArrayComparable;
@@ -18,7 +17,7 @@ import org.apache.hadoop.hbase.filter.ColumnCountGetFilter;
 import org.apache.hadoop.hbase.filter.ColumnPaginationFilter;
 import org.apache.hadoop.hbase.filter.ColumnPrefixFilter;
 import org.apache.hadoop.hbase.filter.ColumnRangeFilter;
-import org.apache.hadoop.hbase.filter.ColumnValueFilter;
+import org.apache.hadoop.hbase.filter.CompareFilter.CompareOp;
 import org.apache.hadoop.hbase.filter.DependentColumnFilter;
 import org.apache.hadoop.hbase.filter.FamilyFilter;
 import org.apache.hadoop.hbase.filter.Filter;
@@ -50,6 +49,7 @@ import org.apache.hadoop.hbase.util.Pair;
  * Random filters, each with a description, as HBase's own {@code toString} leaves out arguments. They avoid the cases
  * that docs/hbase.md lists, in which HBase's answer contradicts its filter.
  */
+@SuppressWarnings("deprecation") // The spelling that 1.x shares.
 final class RandomFilters {
   record Described(Filter filter, String text) {
     @Override
@@ -58,7 +58,7 @@ final class RandomFilters {
     }
   }
 
-  record Comparison(CompareOperator operator, ByteArrayComparable comparator, String text) {
+  record Comparison(CompareOp operator, ByteArrayComparable comparator, String text) {
     @Override
     public String toString() {
       return operator + " " + text;
@@ -67,8 +67,8 @@ final class RandomFilters {
 
   private enum Wrapper { SKIP, WHILE, AND, OR }
 
-  static final List<CompareOperator> OPERATORS =
-      Arrays.stream(CompareOperator.values()).filter(operator -> operator != CompareOperator.NO_OP).toList();
+  static final List<CompareOp> OPERATORS =
+      Arrays.stream(CompareOp.values()).filter(operator -> operator != CompareOp.NO_OP).toList();
 
   private final Dice dice;
   private final LongSupplier timestamps;
@@ -182,7 +182,7 @@ final class RandomFilters {
     return switch (dice.below(7)) {
       case 0 -> compare(ValueFilter::new, test);
       case 1, 2 -> singleColumnValue();
-      case 3 -> describe(new ColumnValueFilter(family, qualifier, test.operator(), test.comparator()), family, qualifier, test);
+      case 3 -> describe(Generation.columnValueFilter(family, qualifier, test), family, qualifier, test);
       case 4 -> dice.oneIn(2)
           ? describe(new DependentColumnFilter(family, qualifier, flag), family, qualifier, flag)
           : describe(new DependentColumnFilter(family, qualifier, flag, test.operator(), test.comparator()), family, qualifier, flag, test);
@@ -217,7 +217,11 @@ final class RandomFilters {
         .map(range -> (range.isStartRowInclusive() ? "[" : "(") + text(range.getStartRow()) + ".."
             + text(range.getStopRow()) + (range.isStopRowInclusive() ? "]" : ")"))
         .toArray();
-    return describe(new MultiRowRangeFilter(ranges), described);
+    try {
+      return describe(new MultiRowRangeFilter(ranges), described);
+    } catch (Exception declaredByOldClients) {
+      throw new IllegalArgumentException(declaredByOldClients);
+    }
   }
 
   private Described fuzzyRow() {
@@ -233,8 +237,8 @@ final class RandomFilters {
 
   /** {@code neverEmpty}: the stored bytes have a first byte, without which a component comparator throws. */
   private Comparison comparison(byte[] given, boolean neverEmpty) {
-    CompareOperator order = dice.pick(OPERATORS);
-    CompareOperator equality = dice.oneIn(2) ? CompareOperator.EQUAL : CompareOperator.NOT_EQUAL;
+    CompareOp order = dice.pick(OPERATORS);
+    CompareOp equality = dice.oneIn(2) ? CompareOp.EQUAL : CompareOp.NOT_EQUAL;
     String word = dice.pick(List.of("a", "B", "p", "x", "Y", "xy", ""));
     String pattern = dice.pick(List.of("^a", "b$", "^.$", "[xp].", "(?i)xy", "^$", "f|q", "\\x00", "^\\w+$"));
     BitComparator.BitwiseOp bitwise = dice.pick(List.of(BitComparator.BitwiseOp.values()));
@@ -244,12 +248,12 @@ final class RandomFilters {
       case 3 -> new Comparison(equality, new RegexStringComparator(pattern), "regexstring:" + pattern);
       case 4 -> new Comparison(equality, new BitComparator(given, bitwise), bitwise + ":" + text(given));
       case 5 -> new Comparison(equality, new NullComparator(), "null");
-      case 9 -> new Comparison(order, new BinaryComponentComparator(Arrays.copyOf(given, 1), 0), "firstbyte:" + text(given));
+      case 9 -> new Comparison(order, Generation.firstByteComparator(Arrays.copyOf(given, 1)), "firstbyte:" + text(given));
       default -> new Comparison(order, new BinaryComparator(given), "binary:" + text(given));
     };
   }
 
-  private static Described compare(BiFunction<CompareOperator, ByteArrayComparable, Filter> make, Comparison test) {
+  private static Described compare(BiFunction<CompareOp, ByteArrayComparable, Filter> make, Comparison test) {
     return describe(make.apply(test.operator(), test.comparator()), test);
   }
 

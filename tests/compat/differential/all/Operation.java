@@ -1,13 +1,12 @@
-package compat;
+package differential;
 
+import clients.Support;
 import java.io.IOException;
 import java.util.Arrays;
 import java.util.List;
 import java.util.stream.Collectors;
 import org.apache.hadoop.hbase.Cell;
-import org.apache.hadoop.hbase.CellComparator;
 import org.apache.hadoop.hbase.CellUtil;
-import org.apache.hadoop.hbase.client.CheckAndMutateResult;
 import org.apache.hadoop.hbase.client.Result;
 import org.apache.hadoop.hbase.client.RetriesExhaustedWithDetailsException;
 import org.apache.hadoop.hbase.client.Table;
@@ -30,20 +29,14 @@ record Operation(String description, Call call) {
     }
   }
 
-  private static String show(Object answer) {
+  private static String show(Object given) {
+    Object answer = Generation.unwrap(given);
     if (answer instanceof Result result) {
       String cells = result.isEmpty() ? "" : Support.text(result.getRow()) + " " + show(result.listCells());
       return result.getExists() == null ? cells : "exists=" + result.getExists();
     } else if (answer instanceof Cell cell) {
       String timestamp = cell.getTimestamp() > SERVER_TIME ? "" : "@" + cell.getTimestamp();
       return Support.column(cell) + timestamp + "=" + Support.text(CellUtil.cloneValue(cell));
-    } else if (answer instanceof CheckAndMutateResult checked) {
-      Result result = checked.getResult();
-      if (result != null && !result.isEmpty()) {
-        // HBase leaves these cells in the order of the mutations.
-        Arrays.sort(result.rawCells(), CellComparator.getInstance());
-      }
-      return checked.isSuccess() + " " + show(result);
     } else if (answer instanceof List<?> list) {
       return list.stream().map(Operation::show).collect(Collectors.joining(", ", "[", "]"));
     } else if (answer instanceof Object[] array) {

@@ -1,28 +1,40 @@
-package compat;
+package differential;
 
+import clients.Support;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
+import java.util.concurrent.ScheduledExecutorService;
+import java.util.concurrent.TimeUnit;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.hbase.HColumnDescriptor;
+import org.apache.hadoop.hbase.HTableDescriptor;
 import org.apache.hadoop.hbase.TableName;
 import org.apache.hadoop.hbase.client.Admin;
-import org.apache.hadoop.hbase.client.ColumnFamilyDescriptorBuilder;
 import org.apache.hadoop.hbase.client.Connection;
 import org.apache.hadoop.hbase.client.ConnectionFactory;
 import org.apache.hadoop.hbase.client.Scan;
 import org.apache.hadoop.hbase.client.Table;
-import org.apache.hadoop.hbase.client.TableDescriptorBuilder;
 
 /**
  * Sends the same random operations to a real HBase and to Rangebase, and compares the answers.
  *
  * <p>Arguments: HBase's ZooKeeper, Rangebase's ZooKeeper, a seed and the number of steps.
  */
+@SuppressWarnings("deprecation") // The spelling that 1.x shares.
 public final class Differential {
   private static final int SHOWN = Integer.getInteger("shown", 10);
+  private static final int PATIENCE_MS = Integer.getInteger("patience", 60_000);
+  private static final ScheduledExecutorService ALARMS = Executors.newSingleThreadScheduledExecutor(alarm -> {
+    Thread thread = new Thread(alarm);
+    thread.setDaemon(true);
+    return thread;
+  });
   private static final Operation EVERYTHING =
-      new Operation("scan of everything", table -> Support.results(table, new Scan().readAllVersions()));
+      new Operation("scan of everything", table -> Support.results(table, new Scan().setMaxVersions()));
 
   enum Profile {
     /** Given timestamps, in families that never reach their limit: every kind of delete and time range. */
@@ -93,8 +105,8 @@ public final class Differential {
   }
 
   private boolean agree(String place, Operation operation, Table hbase, Table rangebase) throws Exception {
-    String expected = operation.answer(hbase);
-    String found = operation.answer(rangebase);
+    String expected = answer(place + " on HBase", operation, hbase);
+    String found = answer(place + " on Rangebase", operation, rangebase);
     compared++;
     withCells += expected.contains("=") ? 1 : 0;
     if (!expected.equals(found)) {
@@ -105,23 +117,34 @@ public final class Differential {
     return expected.equals(found);
   }
 
+  /** A client can loop for ever, so this ends the run with the operation's name. */
+  private static String answer(String place, Operation operation, Table table) throws InterruptedException {
+    Future<?> alarm = ALARMS.schedule(() -> {
+      System.out.println(place + ": no answer to " + operation.description());
+      System.exit(1);
+    }, PATIENCE_MS, TimeUnit.MILLISECONDS);
+    try {
+      return operation.answer(table);
+    } finally {
+      alarm.cancel(false);
+    }
+  }
+
   private static Connection connect(String zookeeper) throws IOException {
-    Configuration configuration = WayIn.throughZooKeeper(zookeeper);
+    Configuration configuration = Support.configuration(zookeeper);
     // No region moves here, so a retry would only repeat a failure.
     configuration.setInt("hbase.client.retries.number", 4);
-    configuration.setInt("hbase.client.scanner.timeout.period", Integer.getInteger("patience", 60_000));
     return ConnectionFactory.createConnection(configuration);
   }
 
   private static Table createTable(Connection connection, Profile profile) throws IOException {
     TableName name = TableName.valueOf(Support.unique(profile.name()));
-    TableDescriptorBuilder table = TableDescriptorBuilder.newBuilder(name);
+    HTableDescriptor table = new HTableDescriptor(name);
     for (int index = 0; index < Dice.FAMILIES.size(); index++) {
-      byte[] family = Support.bytes(Dice.FAMILIES.get(index));
-      table.setColumnFamily(ColumnFamilyDescriptorBuilder.newBuilder(family).setMaxVersions(profile.versions[index]).build());
+      table.addFamily(new HColumnDescriptor(Dice.FAMILIES.get(index)).setMaxVersions(profile.versions[index]));
     }
     try (Admin admin = connection.getAdmin()) {
-      admin.createTable(table.build(), Support.keys("b", "bz"));
+      admin.createTable(table, Support.keys("b", "bz"));
     }
     return connection.getTable(name);
   }
