@@ -9,6 +9,7 @@ mod first_level;
 mod parse;
 mod property;
 mod reader;
+mod repeat;
 #[cfg(test)]
 mod tests;
 mod two_bytes;

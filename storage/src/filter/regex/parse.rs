@@ -5,9 +5,10 @@
 use super::assertion::{Fact, assert};
 use super::class::{Escaped, VERTICAL_SPACE, class_of, negated};
 use super::reader::*;
+use super::repeat::repeat;
 use crate::read::Meter;
 use rangebase_proto::Result;
-use regex_syntax::hir::{Class, ClassUnicode, Dot, Hir, HirKind, Look, Repetition};
+use regex_syntax::hir::{Class, ClassUnicode, Dot, Hir, HirKind, Look};
 
 /// Compiling takes stack for each level, and a group may make three.
 const TREE_DEPTH: usize = 190;
@@ -24,10 +25,7 @@ pub fn parse(pattern: &str, flags: u32, meter: &Meter<'_>) -> Result<(Hir, u64)>
     let whole = parser.alternatives(0)?;
     match parser.reader.take() {
         Some(_) => Err(parser.reader.has_wrong("a closing parenthesis too many")),
-        None if is_deeper(&whole.tree, TREE_DEPTH) => Err(parser
-            .reader
-            .has_wrong(&format!("more than the limit of {TREE_DEPTH} levels of lists and repetitions"))),
-        None => Ok((whole.tree, parser.reader.steps)),
+        None => parser.check_depth(&whole.tree).map(|()| (whole.tree, parser.reader.steps)),
     }
 }
 
@@ -71,6 +69,13 @@ fn is_deeper(tree: &Hir, levels: usize) -> bool {
 }
 
 impl Parser<'_> {
+    fn check_depth(&self, tree: &Hir) -> Result<()> {
+        if !is_deeper(tree, TREE_DEPTH) {
+            return Ok(());
+        }
+        Err(self.reader.has_wrong(&format!("more than the limit of {TREE_DEPTH} levels of lists and repetitions")))
+    }
+
     fn alternatives(&mut self, depth: usize) -> Result<Piece> {
         let first = self.sequence(depth)?;
         if self.reader.operator() != Some('|') {
@@ -269,7 +274,11 @@ impl Parser<'_> {
             if piece.ends_in_line_break && piece.is_fixed && !(is_group && (min, max) == (0, Some(1))) {
                 piece.tree = Hir::concat(vec![piece.tree, assert(Fact::InsideCrLf, false)]);
             }
-            let tree = Hir::repetition(Repetition { min, max, greedy: true, sub: piece.tree.into() });
+            if min > 1 && !piece.tree.properties().look_set().is_empty() {
+                // `repeat` may walk all of it.
+                self.check_depth(&piece.tree)?;
+            }
+            let tree = repeat(piece.tree, min, max, &mut self.reader)?;
             piece = Piece { is_fixed: piece.is_fixed && max == Some(min), ..tree.into() };
             if !matches!(self.reader.operator(), Some('*' | '+' | '?')) {
                 return Ok(piece);

@@ -78,6 +78,25 @@ fn random_patterns() {
     assert_agreement(&cases);
 }
 
+#[test]
+#[ignore = "needs Java 17"]
+fn nested_repetitions() {
+    fn pattern(random: &mut StdRng, depth: usize) -> String {
+        if depth == 0 {
+            return joined(random, &["a", "b", " ", "a?", r"\b", r"\B", "^", "$", r"\R", r"\n"], 2);
+        }
+        let (first, second) = (pattern(random, depth - 1), pattern(random, depth - 1));
+        let count = ["", "", "?", "*", "+", "{2}", "{3}", "{2,}", "{2,3}?"].choose(random).unwrap();
+        format!("({first}{}{second}){count}", if random.random() { "|" } else { "" })
+    }
+    let mut random = StdRng::seed_from_u64(1);
+    let case = |number: usize| {
+        let texts = (0..30).map(|_| joined(&mut random, &["a", "a", "b", " ", "\n"], 4)).collect();
+        (format!(r"^{}\z", pattern(&mut random, 1 + number % 3)), 0, texts)
+    };
+    assert_agreement(&(0..6000).map(case).collect::<Vec<_>>());
+}
+
 /// A sample of Unicode 13, which is Java 17's, without the combining letters that later became alphabetic.
 fn settled_characters(step: usize) -> Vec<String> {
     let table = super::super::property::table(r"\p{Age=13.0}--\x{1dd3}-\x{1de6}").unwrap();
@@ -89,9 +108,9 @@ fn settled_characters(step: usize) -> Vec<String> {
 #[test]
 #[ignore = "needs Java 17"]
 fn properties() {
-    let names = "L Lu Ll Lt LC LD L1 all C Cf Cn Co Sc Mn Z P IsL IsLu IsSc gc=Nd general_category=Lu ASCII Alnum Alpha \
+    let names = "L Lu Ll Lt LC LD L1 all C Cf Cn Co Sc Mn Z P IsL IsLu IsSc gc=Nd general_category=Lu ASCII Alnum \
         Blank Cntrl Digit Graph Lower Print Punct Space Upper XDigit IsAlnum IsAlpha IsBlank IsCntrl IsDigit IsGraph \
-        IsLower IsPrint IsPunct IsSpace IsUpper IsXDigit IsASCII IsAlphabetic IsAssigned IsControl IsHex_Digit \
+        Alpha IsLower IsPrint IsPunct IsSpace IsUpper IsXDigit IsASCII IsAlphabetic IsAssigned IsControl IsHex_Digit \
         IsIdeographic IsJoin_Control IsLetter IsLowercase IsUppercase IsTitlecase IsNoncharacter_Code_Point \
         IsPunctuation IsWhite_Space IsWord javaLowerCase javaUpperCase javaTitleCase javaAlphabetic javaIdeographic \
         javaDigit javaDefined javaLetter javaLetterOrDigit javaJavaIdentifierStart javaJavaIdentifierPart \

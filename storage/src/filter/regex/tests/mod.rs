@@ -47,6 +47,7 @@ const CASES: &[(&str, u32, &str, &str)] = &[
     (r"^", 8, "a", ""),
     (r"^b$", 8, "a\u{2028}b\u{85}c", "a\x0bb"),
     (r"^\R{2}$", 0, "\r\n\n", "\r\n"),
+    (r"^(^|a){2}b", 0, "aab", "ab"),
     (r"^a{2}{3}$", 0, "aa", "aaaaaa"),
     (r"^a+ ?$", 4, "a", ""),
     ("a#\rb", 4, "ab", "a"),
@@ -127,6 +128,12 @@ fn a_match_is_found_wherever_it_lies_in_a_long_text() {
             assert_eq!(finds_each(&regex(pattern, 0), &texts), Ok(vec![true, true, false]), "{pattern}");
         }
     }
+}
+
+#[test]
+fn repetitions_that_would_grow_without_bound_are_refused() {
+    let doubling = [r"(\b|a?^".repeat(40), "){2}".repeat(40)].concat();
+    assert_eq!(finds_each(&regex(&doubling, 0), &[""]).unwrap_err().code(), Code::LimitExceeded);
 }
 
 #[test]
