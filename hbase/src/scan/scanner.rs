@@ -185,11 +185,12 @@ impl Scanner {
         let ended = if let Source::Ended { by_filter } = self.source { Some(by_filter) } else { None };
         // Java's asynchronous scanner may pause after a reply with rows. If that reply also ends a region, it can miss
         // its own wake-up in the next one, and hang. So the end follows in a reply of its own.
-        let may_pause = demand.takes_end_apart && self.crosses_region && !batch.results.is_empty();
+        let may_pause = self.crosses_region && !batch.results.is_empty();
         // As in HBase, which stops at the size limit without a look at what follows.
-        let is_full = demand.takes_end_apart && self.bytes_left(cells, bytes) == 0;
-        batch.more_in_region =
-            demand.results == 0 || may_pause || is_full || ended.is_none() || !self.results.is_empty();
+        let is_full = self.bytes_left(cells, bytes) == 0;
+        // A reply without rows from a filter that is done would end more than this region.
+        let ends_apart = demand.takes_end_apart && ended == Some(false) && (may_pause || is_full);
+        batch.more_in_region = demand.results == 0 || ends_apart || ended.is_none() || !self.results.is_empty();
         // As in HBase, a filter that is done ends the scan of later regions only in a reply without rows.
         let filter_is_done = ended == Some(true) && batch.results.is_empty() && !batch.more_in_region;
         batch.more_in_scan = rows < demand.rows && !filter_is_done;
