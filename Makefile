@@ -13,7 +13,7 @@ SCRIPTS = .ci/run deploy/make-secrets $(wildcard scripts/* tests/tests/data/*/re
 # Where scripts/setup puts the S3 server of the backup tests.
 export PATH := $(PATH):$(HOME)/.cache/rangebase/seaweedfs/bin
 
-.PHONY: build demo test lint test-compat test-upgrade chaos bench bench-scale dist check-packaging debug release help
+.PHONY: build demo test lint test-compat test-applications test-upgrade chaos bench bench-scale dist check-packaging debug release help
 
 build: ## Build target/release/rangebase
 	@scripts/setup build
@@ -49,6 +49,10 @@ test-compat: debug ## Run HBase's own clients against Rangebase, and compare its
 	@scripts/setup compat
 	tests/compat/run
 
+test-applications: debug ## Run Spark, OpenTSDB and HBase's REST and Thrift 2 gateways against Rangebase
+	@scripts/setup compat
+	tests/compat/run-applications
+
 test-upgrade: debug ## Upgrade a serving cluster from release 42b44ae; OLD_BIN=PATH skips the build of that
 	$(if $(OLD_BIN),,scripts/build-release $(OLD_RELEASE) $(OLD_FOLDER))
 	$(DEBUG)/upgrade $(or $(OLD_BIN),$(OLD_FOLDER)/rangebase)
@@ -81,4 +85,4 @@ check-packaging: ## Try `cargo install`, the archive and the client crate as a u
 	scripts/check-packaging
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile

@@ -1,0 +1,1 @@
+"""The applications that `run-applications` drives, and their tests."""
