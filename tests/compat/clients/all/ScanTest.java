@@ -111,6 +111,11 @@ public class ScanTest extends Scanned {
   }
 
   @Test
+  public void aPageFilterCountsInEachRegion() throws IOException {
+    assertEquals("a b d e g k", filtered("PageFilter(1)"));
+  }
+
+  @Test
   public void filtersChooseCells() throws IOException {
     assertEquals("f:p=", rowC("FirstKeyOnlyFilter() AND KeyOnlyFilter()"));
     assertEquals("f:q=c g:q=4", rowC("QualifierFilter(=, 'binary:q')"));

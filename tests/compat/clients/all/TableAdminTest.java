@@ -117,7 +117,7 @@ public class TableAdminTest extends Connected {
     String space = unique("space");
     admin.createNamespace(NamespaceDescriptor.create(space).addConfiguration("owner", "first").build());
     // 1.x does not wait for a change of a namespace.
-    waitUntil("it was listed", () -> isListed(space));
+    waitUntil("it was there", () -> isListed(space) && isFound(space));
     assertThrows(NamespaceExistException.class, () -> admin.createNamespace(NamespaceDescriptor.create(space).build()));
     assertEquals("first", admin.getNamespaceDescriptor(space).getConfigurationValue("owner"));
     admin.modifyNamespace(NamespaceDescriptor.create(space).addConfiguration("owner", "second").build());
@@ -133,12 +133,19 @@ public class TableAdminTest extends Connected {
     admin.disableTable(name);
     admin.deleteTable(name);
     admin.deleteNamespace(space);
-    waitUntil("it was gone", () -> !isListed(space));
-    assertThrows(NamespaceNotFoundException.class, () -> admin.getNamespaceDescriptor(space));
+    waitUntil("it was gone", () -> !isListed(space) && !isFound(space));
   }
 
   private static boolean isListed(String space) throws IOException {
     return Arrays.stream(admin.listNamespaceDescriptors()).anyMatch(listed -> listed.getName().equals(space));
+  }
+
+  private static boolean isFound(String space) throws IOException {
+    try {
+      return admin.getNamespaceDescriptor(space).getName().equals(space);
+    } catch (NamespaceNotFoundException missing) {
+      return false;
+    }
   }
 
   private static String state(TableName name) throws IOException {

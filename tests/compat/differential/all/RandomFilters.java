@@ -137,7 +137,10 @@ final class RandomFilters {
       case 0 -> compare(RowFilter::new, comparison(key, true));
       case 1 -> fuzzyRow();
       case 2 -> describe(new InclusiveStopFilter(key), key);
-      case 3 -> describe(new PageFilter(count), count);
+      case 3 -> {
+        int rows = Math.max(count, ScanOptions.SMALLEST_PAGE_FILTER);
+        yield describe(new PageFilter(rows), rows);
+      }
       case 4 -> describe(new RandomRowFilter(count < 2 ? -1 : 2), count < 2 ? "never" : "always");
       case 5 -> rowRanges();
       default -> {

@@ -85,8 +85,8 @@ final class RandomReads {
 
   private Operation get(Scan selection, StringBuilder description) throws IOException {
     Get get = new Get(dice.row()).setMaxVersions(selection.getMaxVersions()).setFilter(selection.getFilter());
-    if (selection.getLoadColumnFamiliesOnDemandValue() != null && !ScanOptions.loadAllFamilies(get)) {
-      return next();
+    if (selection.getLoadColumnFamiliesOnDemandValue() != null) {
+      get.setLoadColumnFamiliesOnDemand(false);
     }
     get.getFamilyMap().putAll(selection.getFamilyMap());
     get.setTimeRange(selection.getTimeRange().getMin(), selection.getTimeRange().getMax());
@@ -109,7 +109,7 @@ final class RandomReads {
     if (dice.oneIn(2)) {
       description.append(ScanOptions.stop(scan, bounds[1], dice));
     }
-    if (dice.oneIn(4)) {
+    if (dice.oneIn(4) && ScanOptions.SMALL_PAGES) {
       description.append(" caching=").append(scan.setCaching(1 + dice.below(4)).getCaching());
     }
     boolean isShort = dice.oneIn(5);
@@ -120,7 +120,7 @@ final class RandomReads {
     if (dice.oneIn(8) && !isShort && !(scan.hasFilter() && scan.getFilter().hasFilterRow())) {
       description.append(" batch=").append(scan.setBatch(1 + dice.below(5)).getBatch());
     }
-    if (dice.oneIn(10) && ScanOptions.endsWithSmallResults(scan)) {
+    if (dice.oneIn(10) && ScanOptions.SMALL_PAGES) {
       description.append(" maxResultSize=").append(scan.setMaxResultSize(1 + dice.below(500)).getMaxResultSize());
     }
     // A scanner moves its Scan's bounds as it goes, so each system gets a copy.

@@ -2,22 +2,16 @@ package differential;
 
 import static clients.Support.text;
 
-import org.apache.hadoop.hbase.client.Get;
 import org.apache.hadoop.hbase.client.Scan;
 
-/** The options of reads before 1.4. Those of scans return their description. */
+/** The options of scans before 1.4. Each returns its description. */
 final class ScanOptions {
+  /** With a small caching or result size, scans of HBase 2.6 may fail, lose cells or never end. */
+  static final boolean SMALL_PAGES = false;
+  /** A scan of HBase 2.6 fails if its filter is done before the first row. */
+  static final int SMALLEST_PAGE_FILTER = 1;
+
   private ScanOptions() {}
-
-  /** Whether it could be asked. */
-  static boolean loadAllFamilies(Get get) {
-    return false;
-  }
-
-  /** On HBase, a reversed scan with a small result size can go round for ever. */
-  static boolean endsWithSmallResults(Scan scan) {
-    return !scan.isReversed();
-  }
 
   static String start(Scan scan, byte[] row, Dice dice) {
     scan.setStartRow(row);

@@ -2,22 +2,14 @@ package differential;
 
 import static clients.Support.text;
 
-import org.apache.hadoop.hbase.client.Get;
 import org.apache.hadoop.hbase.client.Scan;
 
-/** The options of reads that came with 1.4. Those of scans return their description. */
+/** The options of scans that came with 1.4. Each returns its description. */
 final class ScanOptions {
+  static final boolean SMALL_PAGES = true;
+  static final int SMALLEST_PAGE_FILTER = 0;
+
   private ScanOptions() {}
-
-  /** Whether it could be asked. */
-  static boolean loadAllFamilies(Get get) {
-    get.setLoadColumnFamiliesOnDemand(false);
-    return true;
-  }
-
-  static boolean endsWithSmallResults(Scan scan) {
-    return true;
-  }
 
   static String start(Scan scan, byte[] row, Dice dice) {
     return (scan.withStartRow(row, !dice.oneIn(3)).includeStartRow() ? " from=" : " after=") + text(row);
