@@ -128,7 +128,8 @@ mod tests {
     #[test]
     fn items_come_back_in_order_and_by_place_across_chunks() {
         let item = |number: usize| {
-            let inner = Value::structure([(1, Value::Bool(number % 2 == 0)), (300, Value::I64(-(number as i64)))]);
+            let inner =
+                Value::structure([(1, Value::Bool(number.is_multiple_of(2))), (300, Value::I64(-(number as i64)))]);
             Value::structure([(1, Value::binary(vec![7; number % 5 * number])), (2, Value::structs([inner]))])
         };
         let items: Vec<_> = (0..2000).chain([40_002, 0, 40_002]).map(item).collect();
