@@ -4,7 +4,10 @@ use crate::directory::Directory;
 use crate::exception::Result;
 use crate::wire::{self, known};
 use rangebase_client::internal::proto::change_request::Kind;
-use rangebase_client::internal::proto::{SetSwitch, Switch};
+use rangebase_client::internal::proto::{SetSwitch, Switch, limits};
+
+/// There are two, which a request may repeat.
+const MOST_SWITCHES: usize = 16;
 
 pub async fn balancer_is_on(directory: &Directory) -> Result<bool> {
     Ok(!directory.admin.status().await?.balancer_paused)
@@ -36,12 +39,10 @@ pub fn split_or_merge(number: i32) -> Result<Switch> {
 }
 
 pub async fn set_split_or_merge(directory: &Directory, request: wire::SetResizing) -> Result<wire::Flags> {
-    let switches = request.switches.into_iter().map(split_or_merge).collect::<Result<Vec<_>>>()?;
+    limits::check("the request", request.switches.len(), "switches", MOST_SWITCHES)?;
     let mut values = Vec::new();
-    for (position, &switch) in switches.iter().enumerate() {
-        // So a long list cannot keep the master busy.
-        let is_set = switches[..position].contains(&switch);
-        values.push(if is_set { request.on } else { set(directory, switch, request.on).await? });
+    for switch in request.switches.into_iter().map(split_or_merge).collect::<Result<Vec<_>>>()? {
+        values.push(set(directory, switch, request.on).await?);
     }
     Ok(wire::Flags { values })
 }

@@ -24,6 +24,7 @@ pub async fn multi(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply>
     let request = room.compute(|| Request::new(call.message, call.cell_block))?;
     let mut plan = plan::plan(shared, &request, room).await?;
     let outcomes = run::run(shared, &request, &plan.groups, std::mem::take(&mut plan.steps), room).await?;
+    drop(request);
     Ok(room.compute(|| reply::reply(plan, outcomes, room.in_block)))
 }
 

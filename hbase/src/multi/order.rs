@@ -5,58 +5,38 @@
 //! it waits for the puts that follow it.
 
 use super::plan::{Kind, Step};
-use crate::translate::write::Deletions;
 
-/// `steps` are in the request's order.
-pub fn for_row(steps: &[Step]) -> Vec<Step> {
-    let share_a_time = |step: &Step| matches!(step.kind, Kind::Put | Kind::Delete(_) | Kind::Read);
-    let mut ordered = Vec::with_capacity(steps.len());
-    for run in steps.chunk_by(|left, right| left.group == right.group && share_a_time(left) && share_a_time(right)) {
+/// `steps` come in the request's order.
+pub fn arrange(steps: &mut [Step]) {
+    let share_a_time = |step: &Step| step.kind.is_plain_write() || step.kind == Kind::Read;
+    for run in steps.chunk_by_mut(|left, right| left.group == right.group && share_a_time(left) && share_a_time(right))
+    {
         let after_puts = run.iter().rposition(|step| step.kind == Kind::Put).map_or(0, |last| last + 1);
-        let (early, late) = run.split_at(after_puts);
-        // "The newest version" means one from before the batch, so that part of a delete stays where it is.
-        ordered.extend(early.iter().filter_map(|step| match step.kind {
-            Kind::Delete(deletions) => only(step, deletions, Deletions::NewestVersions),
-            _ => Some(*step),
-        }));
-        ordered.extend(early.iter().filter_map(|step| match step.kind {
-            Kind::Delete(deletions) => only(step, deletions, Deletions::ByTimestamp),
-            _ => None,
-        }));
-        ordered.extend(late);
+        run[..after_puts].sort_unstable_by_key(|step| (step.kind == Kind::DeleteByTimestamp, step.order));
     }
-    ordered
-}
-
-fn only(step: &Step, held: Deletions, wanted: Deletions) -> Option<Step> {
-    (held == wanted || held == Deletions::Both).then_some(Step { kind: Kind::Delete(wanted), ..*step })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Deletions::{Both, ByTimestamp, NewestVersions};
-    use Kind::{Delete, Increment, Put, Read};
+    use Kind::{DeleteByTimestamp as Delete, DeleteOfNewest, Increment, Put, Read};
 
-    fn ordered(given: &[(u32, Kind)]) -> Vec<(u32, Kind)> {
+    fn arranged(given: &[(u32, Kind)]) -> Vec<u32> {
         let steps = (0..).zip(given).map(|(order, &(group, kind))| Step { order, group, kind, ..Step::default() });
-        for_row(&steps.collect::<Vec<_>>()).iter().map(|step| (step.order, step.kind)).collect()
+        let mut steps: Vec<_> = steps.collect();
+        arrange(&mut steps);
+        steps.iter().map(|step| step.order).collect()
     }
 
     #[test]
     fn a_delete_waits_for_the_puts_that_share_its_time() {
-        let delete = Delete(ByTimestamp);
-        assert_eq!(
-            ordered(&[(0, delete), (0, Read), (0, Put), (0, Delete(Both))]),
-            [(1, Read), (2, Put), (0, delete), (3, Delete(Both))]
-        );
-        assert_eq!(ordered(&[(0, Delete(Both)), (0, Put)]), [(0, Delete(NewestVersions)), (1, Put), (0, delete)]);
+        assert_eq!(arranged(&[(0, Delete), (0, Read), (0, Put), (0, Delete), (0, Read)]), [1, 2, 0, 3, 4]);
     }
 
     #[test]
-    fn it_waits_for_no_other() {
-        let delete = Delete(ByTimestamp);
-        assert_eq!(ordered(&[(0, delete), (1, Put)]), [(0, delete), (1, Put)]);
-        assert_eq!(ordered(&[(0, delete), (0, Increment), (0, Put)]), [(0, delete), (1, Increment), (2, Put)]);
+    fn it_waits_for_no_other_and_not_if_it_would_take_the_new_version() {
+        assert_eq!(arranged(&[(0, Delete), (1, Put)]), [0, 1]);
+        assert_eq!(arranged(&[(0, Delete), (0, Increment), (0, Put)]), [0, 1, 2]);
+        assert_eq!(arranged(&[(0, DeleteOfNewest), (0, Put)]), [0, 1]);
     }
 }

@@ -7,8 +7,7 @@ use crate::directory::Served;
 use crate::exception::{Exception, Result};
 use crate::memory::compute;
 use crate::rpc::Room;
-use crate::translate::weight;
-use crate::translate::write::{self, Deletions};
+use crate::translate::{weight, write};
 use crate::wire::mutation::Kind as Verb;
 use crate::wire::shape::REGION_NAME_BYTES;
 use crate::{Shared, regions, wire};
@@ -16,11 +15,13 @@ use rangebase_client::internal::proto::limits;
 use std::sync::Arc;
 use tokio::task::coop::consume_budget;
 
-/// An action's step, its copy among those of its row, its outcome, and its entry in the reply and in the frame.
-const ACTION_BYTES: usize = 2 * size_of::<Step>() + size_of::<super::Outcome>() + 32;
+/// An action's step, its outcome, and its entry in the reply and in the frame.
+const ACTION_BYTES: usize = size_of::<Step>() + size_of::<super::Outcome>() + 32;
 /// The same for the text of a failure, and for that of an action that is handed back.
 const FAILURE_BYTES: usize = 640;
-const HAND_BACK_BYTES: usize = 160;
+const HAND_BACK_BYTES: usize = 176;
+/// Those that return cells, and so may be handed back.
+const MOST_RESULTS: usize = 2_000_000;
 
 pub struct Plan {
     pub groups: Vec<Group>,
@@ -63,14 +64,21 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Kind {
     Read,
-    /// One that may share a write with its neighbours.
     Put,
-    /// Only these of its edits are to be applied.
-    Delete(Deletions),
+    DeleteByTimestamp,
+    /// Some of its edits name a column's newest version, which means one from before the batch.
+    DeleteOfNewest,
     Append,
     Increment,
     #[default]
     Other,
+}
+
+impl Kind {
+    /// Whether it may share a write with its neighbours.
+    pub fn is_plain_write(self) -> bool {
+        matches!(self, Self::Put | Self::DeleteByTimestamp | Self::DeleteOfNewest)
+    }
 }
 
 pub async fn plan(shared: &Shared, request: &Request, room: Room<'_>) -> Result<Plan> {
@@ -113,7 +121,9 @@ pub async fn plan(shared: &Shared, request: &Request, room: Room<'_>) -> Result<
     }
     room.charge.release(planner.decoding_bytes);
     let returns_cells = |step: &&Step| matches!(step.kind, Kind::Read | Kind::Append | Kind::Increment);
-    room.add(planner.plan.steps.iter().filter(returns_cells).count() * HAND_BACK_BYTES).await?;
+    let results = planner.plan.steps.iter().filter(returns_cells).count();
+    limits::check("the batch", results, "gets, increments and appends", MOST_RESULTS)?;
+    room.add(results * HAND_BACK_BYTES).await?;
     Ok(planner.plan)
 }
 
@@ -199,7 +209,7 @@ fn kind(work: &Work<'_>, atomic: bool) -> Kind {
         // A nonce stands for exactly this write.
         Kind::Other
     } else if first.kind() == Verb::Delete {
-        write::deletions(first, cells.clone()).map_or(Kind::Other, Kind::Delete)
+        if write::deletes_newest(first, cells.clone()) { Kind::DeleteOfNewest } else { Kind::DeleteByTimestamp }
     } else {
         Kind::Put
     }

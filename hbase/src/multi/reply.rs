@@ -7,7 +7,7 @@ use crate::exception::Exception;
 use crate::rpc::Reply;
 use crate::wire;
 use prost::Message;
-use prost::encoding::{bytes, message};
+use prost::encoding::{WireType, encode_key, encode_varint, message};
 
 const GROUPS_FIELD: u32 = 1;
 const ACTIONS_FIELD: u32 = 1;
@@ -17,8 +17,8 @@ pub fn reply(plan: Plan, outcomes: Vec<Outcome>, takes_blocks: bool) -> Reply {
     let mut cells = ReplyCells::new(takes_blocks);
     let (mut encoded, mut applied) = (Vec::new(), None);
     for Group { actions, form, region } in plan.groups {
-        let mut entries = Vec::new();
-        let mut add = |entry: wire::ActionOutcome| message::encode(ACTIONS_FIELD, &entry, &mut entries);
+        let start = encoded.len();
+        let mut add = |entry: wire::ActionOutcome| message::encode(ACTIONS_FIELD, &entry, &mut encoded);
         let whole = match region {
             Err(exception) => failed(&exception),
             Ok(_) if form == Form::Separate => {
@@ -45,8 +45,12 @@ pub fn reply(plan: Plan, outcomes: Vec<Outcome>, takes_blocks: bool) -> Reply {
                 }
             },
         };
-        entries.extend(whole.encode_to_vec());
-        bytes::encode(GROUPS_FIELD, &entries, &mut encoded);
+        encoded.extend(whole.encode_to_vec());
+        // Only now is the group's length known. Moving it up spares a second copy.
+        let mut prefix = Vec::new();
+        encode_key(GROUPS_FIELD, WireType::LengthDelimited, &mut prefix);
+        encode_varint((encoded.len() - start) as u64, &mut prefix);
+        encoded.splice(start..start, prefix);
     }
     encoded.extend(wire::MultiResponse { regions: Vec::new(), applied }.encode_to_vec());
     Reply { message: encoded, cell_block: cells.block }

@@ -21,8 +21,8 @@ const ROWS_AT_ONCE: usize = 256;
 const ROW_BYTES: usize = 2 << 10;
 /// The translated steps that are under way. A heavier one runs alone.
 const RUNNING_BYTES: usize = 4 << 20;
-/// Puts on one row share a write up to this much of memory and cells.
-const JOINED_PUTS_BYTES: usize = 1 << 20;
+/// Puts and deletes on one row share a write up to this much of memory and cells.
+const JOINED_BYTES: usize = 1 << 20;
 /// Past so many bytes of cells, or more if the server has the memory, the remaining actions that return cells are
 /// handed back for the client to send again.
 const LEAST_REPLY_BYTES: usize = 32 << 20;
@@ -69,7 +69,11 @@ pub async fn run(
     let running_bytes = weight_at_once(&steps, RUNNING_BYTES);
     room.add(running_bytes + steps.len().min(ROWS_AT_ONCE) * ROW_BYTES).await?;
 
-    room.compute(|| steps.sort_unstable_by_key(|step| (request.bytes(step.row), step.order)));
+    let share_a_row = |left: &Step, right: &Step| request.bytes(left.row) == request.bytes(right.row);
+    room.compute(|| {
+        steps.sort_unstable_by_key(|step| (request.bytes(step.row), step.order));
+        steps.chunk_by_mut(share_a_row).for_each(order::arrange);
+    });
     let all = steps.iter().map(|_| Ok(data::Outcome::default())).collect();
     let batch = Batch {
         shared,
@@ -82,7 +86,7 @@ pub async fn run(
         handed_back: Arc::new(room.client.understandable(Exception::new(Class::ResultTooLarge, "the reply is full"))),
         outcomes: Mutex::new(Outcomes { all, failures: 0, stopped: None }),
     };
-    let mut rows = steps.chunk_by(|left, right| request.bytes(left.row) == request.bytes(right.row));
+    let mut rows = steps.chunk_by(share_a_row);
     let mut waiting = rows.next().map(RowSteps::new);
     let (mut running, mut running_weight, mut window) = (FuturesUnordered::new(), 0, ReadWindow::default());
     loop {
@@ -117,17 +121,17 @@ impl<'a> RowSteps<'a> {
             Kind::Append => Some(ReadWindow::FOR_APPENDS),
             _ => None,
         };
-        let weight = weight_at_once(steps, JOINED_PUTS_BYTES);
+        let weight = weight_at_once(steps, JOINED_BYTES);
         Self { steps, weight, first_window: steps.iter().filter_map(first_window).min() }
     }
 }
 
-/// How many of the first steps are puts that can share one write.
-fn joinable_puts(steps: &[Step]) -> usize {
+/// How many of the first steps can share one write.
+fn joinable(steps: &[Step]) -> usize {
     let mut bytes = 0;
     let joins = |step: &&Step| {
         bytes += step.weight as usize + step.encoded.range().len() + step.cells.range().len();
-        step.kind == Kind::Put && step.group == steps[0].group && bytes <= JOINED_PUTS_BYTES
+        step.kind.is_plain_write() && step.group == steps[0].group && bytes <= JOINED_BYTES
     };
     steps.iter().take_while(joins).count()
 }
@@ -142,7 +146,6 @@ impl Batch<'_> {
         self.outcomes.lock().stopped.is_some()
     }
 
-    /// A delete may have two steps, and fails if either does.
     fn record(&self, step: &Step, outcome: Outcome) {
         let Outcomes { all, failures, stopped } = &mut *self.outcomes.lock();
         if let Err(exception) = &outcome
@@ -151,25 +154,21 @@ impl Batch<'_> {
             *failures += 1;
             *stopped = stopped.take().or_else(|| (*failures > MOST_FAILURES).then(|| too_many_failures(exception)));
         }
-        let kept = &mut all[step.order as usize];
-        if kept.is_ok() {
-            *kept = outcome;
-        }
+        all[step.order as usize] = outcome;
     }
 
     async fn run_row(&self, RowSteps { steps, weight, .. }: RowSteps<'_>) -> Finished {
         let mut finished = Finished { weight, largest_result: None };
-        let reordered = (steps.len() > 1).then(|| order::for_row(steps));
-        let mut rest = reordered.as_deref().unwrap_or(steps);
-        // Puts that were refused together go one by one, so that each gets its own answer.
+        let mut rest = steps;
+        // Writes that were refused together go one by one, so that each gets its own answer.
         let mut to_run_alone = 0;
         while !rest.is_empty() && !self.is_stopped() {
             // Reads from memory never wait, so a long batch of them would keep the thread.
             consume_budget().await;
-            let count = if to_run_alone > 0 { 1 } else { joinable_puts(rest).max(1) };
+            let count = if to_run_alone > 0 { 1 } else { joinable(rest).max(1) };
             let outcome = match &rest[..count] {
                 [step] => self.run_step(step, &mut finished.largest_result).await,
-                puts => Box::pin(self.run_puts(puts)).await.map_err(Arc::new),
+                writes => Box::pin(self.run_joined(writes)).await.map_err(Arc::new),
             };
             let done = match &outcome {
                 // What the client sends again must not land on top of what it meant to follow.
@@ -205,15 +204,15 @@ impl Batch<'_> {
         Ok(work)
     }
 
-    async fn run_puts(&self, puts: &[Step]) -> Result<data::Outcome> {
-        let served = self.region_of(&puts[0]).ok_or_else(meta::read_only)?;
+    async fn run_joined(&self, steps: &[Step]) -> Result<data::Outcome> {
+        let served = self.region_of(&steps[0]).ok_or_else(meta::read_only)?;
         let translate = |step: &Step| match self.decode(step)? {
-            Work::Write(put) => put.translate(self.request.head.nonce_group),
-            _ => unreachable!("the step was planned as a put"),
+            Work::Write(mutation) => mutation.translate(self.request.head.nonce_group),
+            _ => unreachable!("the step was planned as a write"),
         };
         let join = |joined: Write, step: &Step| joined.followed_by(translate(step)?);
-        let write = puts[1..].iter().try_fold(translate(&puts[0])?, join)?;
-        data::write_row(&served.table, write, self.room).await
+        let write = steps[1..].iter().try_fold(translate(&steps[0])?, join)?;
+        data::write_row(&served.table, write.with_markers_last(), self.room).await
     }
 
     fn is_full(&self, bytes: usize, memory: usize) -> bool {
@@ -233,10 +232,7 @@ impl Batch<'_> {
             (Work::Write(_), None) => return Err(meta::read_only().into()),
             (Work::Write(mutations), Some(served)) => {
                 let result_weight = mutations.result_weight(room.in_block);
-                let mut write = compute(weight, || mutations.translate(self.request.head.nonce_group))?;
-                if let Kind::Delete(deletions) = step.kind {
-                    write.keep_only(deletions);
-                }
+                let write = compute(weight, || mutations.translate(self.request.head.nonce_group))?;
                 if write.returns_cells {
                     if is_full {
                         return Err(self.handed_back.clone());

@@ -114,11 +114,11 @@ impl Write {
         Ok(self)
     }
 
-    /// Leaves out the other edits of a delete.
-    pub fn keep_only(&mut self, deletions: Deletions) {
-        let wants_newest = deletions == Deletions::NewestVersions;
-        let is_newest = |edit: &Edit| edit.kind() == Kind::DeleteVersion && edit.timestamp.is_none();
-        self.mutation.edits.retain(|edit| deletions == Deletions::Both || is_newest(edit) == wants_newest);
+    /// For puts and deletes that HBase would stamp with one time: its markers hide the puts, wherever they stand.
+    pub fn with_markers_last(mut self) -> Self {
+        let names_newest = |edit: &Edit| edit.kind() == Kind::DeleteVersion && edit.timestamp.is_none();
+        self.mutation.edits.sort_by_key(|edit| edit.kind() != Kind::Put && !names_newest(edit));
+        self
     }
 
     pub fn only_if(mut self, given: Option<Box<wire::Condition>>) -> Result<Self> {
@@ -136,32 +136,13 @@ impl Write {
     }
 }
 
-/// What a delete's edits name.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Deletions {
-    /// The newest version that a column has.
-    NewestVersions,
-    /// The versions at or up to a timestamp, which may be the present.
-    ByTimestamp,
-    Both,
-}
-
-/// `None` if the delete's cells are garbled.
-pub fn deletions(delete: &wire::Mutation, cells: BlockReader<'_>) -> Option<Deletions> {
-    let inline = delete.families.iter().flat_map(|family| &family.columns).map(|column| {
-        Some(column.deletes() == Deletes::Version && column.timestamp.is_none_or(|timestamp| timestamp == REGION_TIME))
-    });
-    let in_block = cells
-        .map(|cell| cell.ok().map(|cell| (cell.type_code, cell.timestamp) == (cells::DELETE_VERSION, REGION_TIME)));
-    let (mut newest, mut others) = (false, false);
-    for is_newest in inline.chain(in_block) {
-        *(if is_newest? { &mut newest } else { &mut others }) = true;
-    }
-    Some(match (newest, others) {
-        (true, true) => Deletions::Both,
-        (true, false) => Deletions::NewestVersions,
-        (false, _) => Deletions::ByTimestamp,
-    })
+/// Whether an edit of the delete names a column's newest version, and no timestamp.
+pub fn deletes_newest(delete: &wire::Mutation, cells: BlockReader<'_>) -> bool {
+    let mut inline = delete.families.iter().flat_map(|family| &family.columns);
+    inline.any(|edit| edit.deletes() == Deletes::Version && edit.timestamp.unwrap_or(REGION_TIME) == REGION_TIME)
+        || cells
+            .map_while(Result::ok)
+            .any(|cell| (cell.type_code, cell.timestamp) == (cells::DELETE_VERSION, REGION_TIME))
 }
 
 /// HBase works out each change of a column from the stored value, so the last one wins.

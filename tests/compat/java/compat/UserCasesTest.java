@@ -62,7 +62,9 @@ public class UserCasesTest extends OneWayIn {
         new Delete(bytes("future")),
         new Put(bytes("future")).addColumn(F, Q, future, bytes("kept")),
         new Delete(bytes("newest")).addColumn(F, Q).addFamily(G),
-        put("newest", "new").addColumn(G, Q, bytes("hidden")));
+        put("newest", "new").addColumn(G, Q, bytes("hidden")),
+        new Put(bytes("marker")).add(cell("marker", F, Cell.Type.DeleteColumn)),
+        put("marker", "hidden"));
     List<Result> left = results(table, new Scan().readAllVersions());
     assertEquals(List.of("column", "future", "newest"), rows(left));
     assertEquals(
@@ -76,6 +78,15 @@ public class UserCasesTest extends OneWayIn {
     List<Put> puts = List.of(put("r", "1"), new Put(bytes("r")).addColumn(bytes("absent"), Q, Q), put("r", "2"));
     assertEquals(1, assertThrows(RetriesExhaustedWithDetailsException.class, () -> table.put(puts)).getNumExceptions());
     assertEquals(List.of("f:q=2"), cells(table.get(new Get(bytes("r")))));
+  }
+
+  @Test
+  public void aDeleteThatIsRefusedBeforeAPutDeletesNothing() throws Exception {
+    Table table = createTable();
+    table.put(put("q", "v"));
+    Row[] actions = {new Delete(Q).addColumn(F, Q).addFamily(bytes("absent")), new Put(Q).addColumn(G, Q, Q)};
+    assertThrows(RetriesExhaustedWithDetailsException.class, () -> batch(table, actions));
+    assertEquals(List.of("f:q=v", "g:q=q"), cells(table.get(new Get(Q))));
   }
 
   @Test
