@@ -10,6 +10,7 @@ import static java.util.Arrays.asList;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertFalse;
 import static org.junit.Assert.assertTrue;
+import static org.junit.Assume.assumeTrue;
 
 import java.io.IOException;
 import java.util.ArrayList;
@@ -39,6 +40,7 @@ public class ClusterAdminTest extends Connected {
 
   @Test
   public void theStatusNamesServersAndRegions() throws Exception {
+    assumeTrue("2.1 waits for ever for the status of HBase 2.6", isAtLeast(2, 2) || !isAtLeast(2, 0));
     assertEquals(asList(server), new ArrayList<>(Api.liveServers(admin)));
     waitUntil("the server reported the region",
         () -> Api.regionsWithLoad(admin, server).stream().anyMatch(name -> Arrays.equals(name, region)));
