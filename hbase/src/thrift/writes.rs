@@ -130,7 +130,8 @@ pub async fn append(service: &Service, mut fields: Fields, charge: &Charge) -> R
     }
     limits::check("the mutation", names.len(), "edits", limits::MUTATION_EDITS)?;
     let edits = names.iter().zip(values).map(|(name, value)| Ok(Edit { value, ..edit(Kind::Append, name)? }));
-    let mutation = Mutation { row, edits: edits.collect::<Result<_>>()?, condition: None };
+    let mut mutation = Mutation { row, edits: edits.collect::<Result<_>>()?, condition: None };
+    crate::translate::write::keep_last_of_each_column(&mut mutation.edits);
     charge.add(copies_of(&mutation)).await?;
     let mut cells = table.mutate(mutation, None, None).await?.cells;
     if !charge.add_spent(columns::reply_memory(&[], &cells)) {

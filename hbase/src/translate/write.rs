@@ -146,7 +146,7 @@ pub fn deletes_newest(delete: &wire::Mutation, cells: BlockReader<'_>) -> bool {
 }
 
 /// HBase works out each change of a column from the stored value, so the last one wins.
-fn keep_last_of_each_column(edits: &mut Vec<Edit>) {
+pub fn keep_last_of_each_column(edits: &mut Vec<Edit>) {
     edits.reverse();
     edits.sort_by(|left, right| (&left.family, &left.qualifier).cmp(&(&right.family, &right.qualifier)));
     edits.dedup_by(|next, kept| (&next.family, &next.qualifier) == (&kept.family, &kept.qualifier));

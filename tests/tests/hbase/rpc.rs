@@ -137,6 +137,20 @@ async fn a_scan_that_finds_nothing_for_long_sends_heartbeats() {
 }
 
 #[tokio::test]
+async fn a_region_splits_and_merges_as_java_before_2_0_asks() {
+    let (cluster, node) = standalone("").await;
+    cluster.cli(&["create", "t", "f"]).await.ok();
+    let mut rpc = Rpc::to(&node);
+    let greeting = wire::Greeting { service: "AdminService".into(), ..Default::default() };
+    let opening = [&b"HBas\0\x50"[..], &counted(&prost::Message::encode_to_vec(&greeting))].concat();
+    let split = wire::SplitOwnRegion { region: rpc.first_region("t"), at: "m".into() };
+    Rpc::opening_with(&node, &opening).call::<wire::Nothing>("SplitRegion", &split).unwrap();
+    let [(first, _), (second, _)] = rpc.regions("t").try_into().unwrap();
+    rpc.call::<wire::Nothing>("DispatchMergingRegions", &wire::MergeTwoRegions { first, second }).unwrap();
+    assert_eq!(rpc.regions("t").len(), 1);
+}
+
+#[tokio::test]
 async fn what_is_not_offered_is_refused_by_name() {
     let (cluster, node) = standalone("").await;
     cluster.cli(&["create", "t", "f"]).await.ok();

@@ -85,7 +85,7 @@ fn add_writes(cases: &mut Cases) {
     });
     cases.around(Limit::new("a value after an append", LARGEST_VALUE).heavy(), ALL, |caller, bytes| {
         let row = caller.row();
-        caller.append(&row, pieces(bytes, 2).map(|half| ("q".into(), half)).collect())
+        pieces(bytes, 2).try_for_each(|half| caller.append(&row, vec![("q".into(), half)]))
     });
     cases.around(Limit::new("a mutation's bytes", 32 * MIB).slack(256).heavy(), ALL, |caller, bytes| {
         put_in_new_row(caller, names(0..4).zip(pieces(bytes, 4)).collect())
@@ -93,8 +93,14 @@ fn add_writes(cases: &mut Cases) {
     cases.around(Limit::new("a mutation's edits", 100_000).heavy(), ALL, |caller, edits| {
         put_in_new_row(caller, empty_cells(0..edits))
     });
-    cases.around(Limit::new("the result of appends", 32 * MIB).slack(4 * KIB).heavy(), ALL, |caller, bytes| {
-        // Each returns the whole cell.
+    let result_of_appends = || Limit::new("the result of appends", 32 * MIB).slack(4 * KIB).heavy();
+    cases.around(result_of_appends(), &[Port::Rpc, Port::Thrift], |caller, bytes| {
+        let row = caller.row();
+        names(0..4).zip(pieces(bytes, 4)).try_for_each(|cell| caller.put(&row, vec![cell]))?;
+        caller.append(&row, empty_cells(0..4))
+    });
+    cases.around(result_of_appends(), GRPC, |caller, bytes| {
+        // Each returns the whole cell. On HBase's ports only the last would count.
         let (row, values) = (caller.row(), [filler(bytes.div_ceil(32))].into_iter().chain(vec![Bytes::new(); 31]));
         caller.append(&row, values.map(|value| ("q".into(), value)).collect())
     });
