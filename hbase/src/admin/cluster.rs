@@ -4,7 +4,9 @@ use super::regions;
 use crate::directory::Directory;
 use crate::exception::Result;
 use crate::regions::{META_TABLE, meta_info, server_name};
+use crate::rpc::Client;
 use crate::wire::{self, status_parts::Part};
+use prost::Message;
 use rangebase_client::internal::proto::server_status::State;
 use std::time::Duration;
 
@@ -36,7 +38,20 @@ pub fn meta_locations(directory: &Directory) -> wire::RegionLocations {
     wire::RegionLocations { locations: vec![location] }
 }
 
-pub async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<wire::ClusterStatus> {
+/// Encoded, in the form that `client` reads.
+pub async fn status_for(directory: &Directory, mut asked: wire::StatusParts, client: Client) -> Result<Vec<u8>> {
+    if !client.reads_early_region_counts() {
+        return Ok(status(directory, asked).await?.encode_to_vec());
+    }
+    if asked.parts.contains(&Part::ServerNames.into()) {
+        asked.parts.push(Part::RegionCounts.into());
+    }
+    let mut status = wire::ClusterStatus { server_names: Vec::new(), ..status(directory, asked).await? };
+    let counts = wire::EarlyRegionCounts { region_counts: std::mem::take(&mut status.region_counts) };
+    Ok([status.encode_to_vec(), counts.encode_to_vec()].concat())
+}
+
+async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<wire::ClusterStatus> {
     let cluster = directory.admin.status().await?;
     let is_asked = |part: Part| asked.parts.is_empty() || asked.parts.contains(&part.into());
     let with_regions = is_asked(Part::LiveServers) || is_asked(Part::RegionCounts);

@@ -17,7 +17,7 @@ pub use tables::state as table_state;
 
 use crate::Shared;
 use crate::exception::{Exception, Result};
-use crate::rpc::{Call, Room};
+use crate::rpc::{Call, Client, Room};
 use crate::wire::procedure_state::State;
 use crate::wire::{self, decode};
 use bytes::Bytes;
@@ -61,7 +61,7 @@ pub async fn answer(shared: &Arc<Shared>, Call { header, message, .. }: Call, ro
     // Only questions have large answers, and only they can be asked again.
     let is_question = method.starts_with("Get") || method.starts_with("List");
     let weigh = |reply: &Vec<u8>| if is_question { 2 * reply.len() } else { 0 };
-    room.charge.read(0, || ask(shared, &method, message.clone()), weigh).await
+    room.charge.read(0, || ask(shared, &method, message.clone(), room.client), weigh).await
 }
 
 /// `None` if HBase does not run `method` as a procedure.
@@ -99,7 +99,7 @@ async fn change(shared: &Shared, method: &str, message: Bytes) -> Result<()> {
     }
 }
 
-async fn ask(shared: &Shared, method: &str, message: Bytes) -> Result<Vec<u8>> {
+async fn ask(shared: &Shared, method: &str, message: Bytes, client: Client) -> Result<Vec<u8>> {
     let directory = &shared.directory;
     match method {
         "GetClusterId" | "GetConnectionRegistry" => encoded(wire::Text { value: directory.cluster_id().await? }),
@@ -119,7 +119,7 @@ async fn ask(shared: &Shared, method: &str, message: Bytes) -> Result<Vec<u8>> {
         }
         "IsProcedureDone" => flushed_table(message).and_then(|_| encoded(wire::Flag { value: true })),
         "GetClusterStatus" => {
-            encoded(wire::OfClusterStatus { status: cluster::status(directory, decode(message)?).await? })
+            encoded(wire::Blob { value: cluster::status_for(directory, decode(message)?, client).await?.into() })
         }
         "GetServerInfo" => encoded(wire::ServerInfo { info: wire::OfServer { server: directory.own_name() } }),
 

@@ -28,6 +28,11 @@ impl Client {
         self.version >= (1, 3)
     }
 
+    /// Later versions have given the number of one of its status fields to another.
+    pub fn reads_early_region_counts(self) -> bool {
+        ((2, 0)..(2, 2)).contains(&self.version)
+    }
+
     /// Replaces a class that the client does not know by an older one to which it reacts alike.
     pub fn understandable(self, exception: Exception) -> Exception {
         let class = match exception.class {

@@ -40,7 +40,8 @@ public class ClusterAdminTest extends Connected {
 
   @Test
   public void theStatusNamesServersAndRegions() throws Exception {
-    assumeTrue("2.1 waits for ever for the status of HBase 2.6", isAtLeast(2, 2) || !isAtLeast(2, 0));
+    boolean hangs = Boolean.getBoolean("on.hbase") && isAtLeast(2, 0) && !isAtLeast(2, 2);
+    assumeTrue("2.1 waits for ever for the status of HBase 2.6", !hangs);
     assertEquals(asList(server), new ArrayList<>(Api.liveServers(admin)));
     waitUntil("the server reported the region",
         () -> Api.regionsWithLoad(admin, server).stream().anyMatch(name -> Arrays.equals(name, region)));

@@ -44,9 +44,9 @@ public final class Support {
   public static Configuration configuration(String zookeeper) {
     Configuration configuration = HBaseConfiguration.create();
     configuration.set("hbase.zookeeper.quorum", zookeeper);
-    // From 3.0 on the default is another.
+    // From 3.0 on the client by default asks no ZooKeeper.
     if (VersionInfo.getVersion().startsWith("3.")) {
-      configuration.set("hbase.client.registry.impl", "org.apache.hadoop.hbase.client.ZKConnectionRegistry");
+      configuration.set("hbase.client.bootstrap.servers", System.getProperty("rpc"));
     }
     configuration.setInt("hbase.client.pause", 20);
     configuration.setInt("hbase.client.retries.number", 20);
