@@ -66,7 +66,7 @@ pub enum Kind {
     Read,
     Put,
     DeleteByTimestamp,
-    /// Some of its edits name a column's newest version, which means one from before the batch.
+    /// Some of its edits name a column's newest version. Moved past a put, it would take that put's.
     DeleteOfNewest,
     Append,
     Increment,

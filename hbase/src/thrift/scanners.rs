@@ -56,10 +56,9 @@ impl Scanners {
         let results =
             scanner.next(Wanted { count, most_bytes, is_compact: dialect.compact, may_read_ahead }, call).await;
         let can_go_on = results.as_ref().err().is_none_or(|error| error.code() != Code::LimitExceeded);
+        // Otherwise the id stays, with no scanner. Clients close it after an error, and a second one would hide the first.
         if can_go_on && memory::hold_for_scanner(&charge, compute(call.bytes(), || scanner.detach())).await {
             *slot = Some((scanner, charge));
-        } else {
-            self.open.lock().remove(&id);
         }
         results
     }

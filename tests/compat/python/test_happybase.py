@@ -240,6 +240,13 @@ def test_refusals_name_their_cause_and_write_nothing(table):
     assert list(table.scan()) == []
 
 
+@only_rangebase
+def test_a_scan_that_meets_a_limit_says_which(table):
+    table.put(b"r", {b"f:q": b"v"})
+    with pytest.raises((HBaseError, IllegalArgument), match="once compiled"):
+        list(table.scan(filter=rb"ValueFilter(=, 'regexstring:\p{L}{1000}')"))
+
+
 # These come last, as HBase's gateway closes the connection of `letters` after an idle minute.
 def test_a_batch_of_very_many_puts(table):
     names = [b"%06d" % number for number in range(110_000)]

@@ -1,6 +1,6 @@
 //! Parses Java's syntax into the tree that `regex-automata` compiles.
 //!
-//! Where Java's versions differ, this is Java 17. What Java refuses and release 42b44ae took stays accepted.
+//! Where Java's versions differ, this is Java 17. What it cannot match as Java does, it refuses by name.
 
 use super::assertion::{Fact, assert};
 use super::class::{Escaped, VERTICAL_SPACE, class_of, negated};

@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
         self.steps += steps;
         if self.steps > PARSING {
             let message = "the regular expression passes the limit on the work of compiling it: it has too many \
-                           large character classes, or Unicode classes that ignore case";
+                           nested counts, alternatives, large character classes, or Unicode classes that ignore case";
             return Err(Error::new(Code::LimitExceeded, message));
         }
         pay(self.meter, steps)
