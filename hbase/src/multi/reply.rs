@@ -8,14 +8,20 @@ use crate::rpc::Reply;
 use crate::wire;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, message};
+use std::sync::Arc;
 
 const GROUPS_FIELD: u32 = 1;
 const ACTIONS_FIELD: u32 = 1;
+const ENTRY_BYTES: usize = 16;
 
 pub fn reply(plan: Plan, outcomes: Vec<Outcome>, takes_blocks: bool) -> Reply {
+    let thrown_bytes = |failure: &Arc<Exception>| 2 * failure.class.java_name().len() + failure.text.len();
+    let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    // Enough for most replies, so that a large one is not copied as it grows.
+    let room = failures.map(thrown_bytes).sum::<usize>() + (plan.groups.len() + outcomes.len()) * ENTRY_BYTES;
     let mut outcomes = plan.indexes.into_iter().zip(outcomes);
     let mut cells = ReplyCells::new(takes_blocks);
-    let (mut encoded, mut applied) = (Vec::new(), None);
+    let (mut encoded, mut applied) = (Vec::with_capacity(room), None);
     for Group { actions, form, region } in plan.groups {
         let start = encoded.len();
         let mut add = |entry: wire::ActionOutcome| message::encode(ACTIONS_FIELD, &entry, &mut encoded);

@@ -28,6 +28,8 @@ const JOINED_BYTES: usize = 1 << 20;
 const LEAST_REPLY_BYTES: usize = 32 << 20;
 /// The memory of those cells may be so many times that. It is the nearer bound for small ones.
 const REPLY_MEMORY_FACTOR: usize = 3;
+/// A result up to this size is copied, as its spare capacity and the buffer that it came in would outweigh it.
+const SMALL_ROW_BYTES: usize = 1 << 10;
 
 struct Batch<'a> {
     shared: &'a Shared,
@@ -225,7 +227,7 @@ impl Batch<'_> {
         if is_read && is_full {
             return Err(self.handed_back.clone());
         }
-        let outcome = match (self.decode(step)?, self.region_of(step)) {
+        let mut outcome = match (self.decode(step)?, self.region_of(step)) {
             (Work::Refuse(exception), _) => return Err(exception.into()),
             (Work::Read(get), Some(served)) => data::read_row(&served.table, *get, weight, room).await?,
             (Work::Read(get), None) => Box::pin(data::read_meta(self.shared, *get, room)).await?,
@@ -244,10 +246,13 @@ impl Batch<'_> {
                 data::write_row(&served.table, write, room).await?
             }
         };
-        let Some(row) = &outcome.row else {
+        let Some(row) = &mut outcome.row else {
             *largest_result = (*largest_result).max(is_read.then_some(0));
             return Ok(outcome);
         };
+        if cells::content_bytes(&row.cells) <= SMALL_ROW_BYTES {
+            cells::detach(row);
+        }
         let (bytes, memory) = match is_read {
             true => (cells::encoded_bytes(row), cells::reply_memory(&row.key, &row.cells, room.in_block)),
             false => (cells::encoded_bytes(row), cells::content_memory(&row.cells, room.in_block)),
