@@ -7,7 +7,7 @@ use crate::memory::compute;
 use crate::meta::MetaScan;
 use crate::paging::Pager;
 use crate::rpc::Room;
-use crate::translate::{filter, read, weight};
+use crate::translate::{filter, read, spark, weight};
 use crate::wire::shape::REGION_NAME_BYTES;
 use crate::{Shared, cells, data, regions, wire};
 use bytes::Bytes;
@@ -17,6 +17,8 @@ use std::time::Instant;
 
 /// A page smaller than this is not worth its overhead; the call ends early or runs over instead.
 const LEAST_PAGE_BYTES: usize = 1024;
+/// A reply of up to this share of the size limit hardly fills a client, and is not worth a further call.
+const NEGLIGIBLE_REPLY_DIVISOR: usize = 64;
 /// What a page counts for each cell beside its strings.
 const PAGE_BYTES_PER_CELL: usize = 32;
 
@@ -97,8 +99,13 @@ impl Scanner {
         }
         let request_weight = weight::scan(&scan)?;
         room.add(request_weight + scan.start.len() + scan.stop.len()).await?;
+        // To HBase this one judges no rows, and Spark may give it a batch size.
+        let is_sparks = scan.filter.as_ref().is_some_and(|filter| filter.class == spark::CLASS);
         let selection = compute(request_weight, || read::scan_selection(&mut scan))?;
         let whole_rows_only = selection.filter.as_deref().is_some_and(filter::judges_whole_rows);
+        if whole_rows_only && scan.cells_per_result > 0 && !is_sparks {
+            return Err(Exception::refusal("a scan cannot have both a batch size and a filter that judges whole rows"));
+        }
         let counts_rows = selection.filter.as_deref().is_some_and(counts_rows);
         let crosses_region = served.as_ref().is_some_and(|served| read::goes_past(&scan, &served.range));
         let most_bytes = shared.memory.most_reply_bytes(limits::PAGE_BYTES);
@@ -183,9 +190,10 @@ impl Scanner {
         }
         room.add(cells::encoding_memory(cells, bytes, room.in_block)).await?;
         let ended = if let Source::Ended { by_filter } = self.source { Some(by_filter) } else { None };
-        // Java's asynchronous scanner may pause after a reply with rows. If that reply also ends a region, it can miss
-        // its own wake-up in the next one, and hang. So the end follows in a reply of its own.
-        let may_pause = self.crosses_region && !batch.results.is_empty();
+        // Java's asynchronous scanner pauses once it holds twice its size limit. If the last reply also ended a region,
+        // it can miss its own wake-up in the next one, and hang. So the end follows in a reply of its own.
+        let is_notable = bytes + cells * CELL_HEAP_BYTES > self.bytes_per_call / NEGLIGIBLE_REPLY_DIVISOR;
+        let may_pause = self.crosses_region && is_notable;
         // As in HBase, which stops at the size limit without a look at what follows.
         let is_full = self.bytes_left(cells, bytes) == 0;
         // A reply without rows from a filter that is done would end more than this region.

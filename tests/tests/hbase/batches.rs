@@ -36,7 +36,7 @@ async fn a_gets_cells_are_in_a_block_only_from_java_1_3_on() {
 }
 
 #[tokio::test]
-async fn a_reply_with_rows_never_sends_java_on_to_another_region() {
+async fn a_reply_that_may_make_it_pause_never_sends_java_on_to_another_region() {
     let (cluster, node) = standalone("").await;
     cluster.cli(&["create", "t", "f", "--split-at", "m"]).await.ok();
     let mut rpc = Rpc::to(&node);
@@ -50,7 +50,10 @@ async fn a_reply_with_rows_never_sends_java_on_to_another_region() {
         assert!(first.results.len() == 1 && last.results.is_empty() && !last.more_in_region());
         first.more_in_region()
     };
-    assert_eq!([says_more("", 0), says_more("m", 0), says_more("m", 1)], [true, false, true]);
+    assert_eq!(
+        [says_more("", 1000), says_more("m", 1000), says_more("m", 1), says_more("", 1 << 20)],
+        [true, false, true, false]
+    );
 }
 
 #[tokio::test]

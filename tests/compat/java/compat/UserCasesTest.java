@@ -42,6 +42,7 @@ import org.apache.hadoop.hbase.client.Scan;
 import org.apache.hadoop.hbase.client.Table;
 import org.apache.hadoop.hbase.filter.KeyOnlyFilter;
 import org.apache.hadoop.hbase.filter.RegexStringComparator;
+import org.apache.hadoop.hbase.filter.SingleColumnValueFilter;
 import org.apache.hadoop.hbase.filter.ValueFilter;
 import org.apache.hadoop.hbase.util.Bytes;
 import org.junit.Test;
@@ -160,6 +161,14 @@ public class UserCasesTest extends OneWayIn {
     table.put(put("r", "v").addColumn(F, bytes("s"), Q).addColumn(G, Q, Q));
     List<Result> parts = results(table, new Scan().setAllowPartialResults(true).setMaxResultSize(1));
     assertEquals(List.of(1, 1, 1), parts.stream().map(Result::size).toList());
+  }
+
+  @Test
+  public void aFilterOfWholeRowsTakesNoBatchSize() throws Exception {
+    Table table = createTable();
+    table.put(put("r", "v").addColumn(G, Q, Q));
+    Scan scan = new Scan().setBatch(1).setFilter(new SingleColumnValueFilter(G, Q, CompareOperator.EQUAL, Q));
+    assertThrows(IOException.class, () -> results(table, scan));
   }
 
   @Test
