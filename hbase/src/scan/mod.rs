@@ -69,8 +69,12 @@ pub async fn scan(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply> 
     let batch = advanced.map_err(|exception| {
         scanners.discard(id);
         // The scanner is gone, so a retry of this call is of no use; Java opens a new one after its last row.
-        let reopen = request.scanner_id.is_some() && exception.class.is_retried();
-        if reopen { Exception::new(Class::ScannerReset, exception.text) } else { exception }
+        match (request.scanner_id, exception.class) {
+            (Some(_), class) if class.is_retried() => Exception::new(Class::ScannerReset, exception.text),
+            // The client has no scanner to reset yet.
+            (None, Class::ScannerReset) => Exception::new(Class::RegionTooBusy, exception.text),
+            _ => exception,
+        }
     })?;
     if request.renew {
         return Ok(Reply::new(&response, Vec::new()));
@@ -78,8 +82,9 @@ pub async fn scan(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply> 
     Ok(room.compute(|| reply(response, batch, request.wants_metrics, room.in_block)))
 }
 
+/// It says nothing of the whole scan: Java before 1.4 asks once more at a region's end, and would skip the other regions.
 fn ended(response: wire::ScanResponse) -> wire::ScanResponse {
-    wire::ScanResponse { more_in_scan: Some(false), more_in_region: Some(false), ..response }
+    wire::ScanResponse { more_in_region: Some(false), ..response }
 }
 
 fn reply(mut response: wire::ScanResponse, batch: Batch, wants_metrics: bool, takes_blocks: bool) -> Reply {

@@ -100,3 +100,21 @@ async fn a_batch_stops_once_too_many_of_its_actions_have_failed() {
     let without_row = batch(&region, std::iter::repeat_n(write(put("", "v")), 100_001));
     assert_thrown(rpc.call::<wire::MultiResponse>("Multi", &without_row), "100000 failed actions");
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_batch_may_have_256_mib_and_is_held_once() {
+    const LIMIT: usize = 256 << 20;
+    let cluster = rangebase_tests::Cluster::builder().port("hbase").flags(&["--memory", "128MiB"]).start().await;
+    let node = cluster.nodes().next().unwrap();
+    let before = node.peak_memory();
+    let send = |frame_bytes: usize| {
+        // The lengths of the message and of its one unknown field take four bytes each, and that field's key two.
+        let envelope = request(1, None, "Multi", &[], &[]).len() - 4 + 3 + 4 + 2;
+        Rpc::to(node).attempt("Multi", &field(100, &vec![0; frame_bytes - envelope]), &[]).map(drop)
+    };
+    send(LIMIT).unwrap();
+    assert_thrown(send(LIMIT + 1), &format!("has {} bytes; the limit is {LIMIT}", LIMIT + 1));
+    let grown = node.peak_memory() - before;
+    assert!(grown < 300 << 20, "it took {grown} bytes");
+}

@@ -96,7 +96,8 @@ async fn a_scanner_checks_its_call_numbers_and_lives_by_its_lease() {
         (keys(&last.results).join(" "), last.more_in_region, last.more_in_scan),
         ("c d".into(), Some(false), Some(true))
     );
-    assert!(rpc.scan(next(renewed, 10, Some(2))).unwrap().results.is_empty());
+    let after_end = rpc.scan(next(renewed, 10, Some(2))).unwrap();
+    assert!(after_end.results.is_empty() && after_end.more_in_scan.is_none());
 }
 
 #[tokio::test]

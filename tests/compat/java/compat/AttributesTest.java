@@ -33,6 +33,7 @@ public class AttributesTest extends OneWayIn {
     String description = rangebase("describe", name.getNameAsString());
     assertTrue(description, description.contains(" COMPACTION_ENABLED, f:REPLICATION_SCOPE (kept, with no effect)"));
     assertTrue(description, description.contains("off, by SPLIT_ENABLED"));
+    rangebase("drop", name.getNameAsString(), "--yes");
   }
 
   @Test

@@ -72,10 +72,6 @@ fn add_rpc(cases: &mut Cases) {
         let group = [field(1, &region.encode_to_vec()), (0..gets + count).flat_map(action).collect()].concat();
         rpc.attempt("Multi", &field(1, &group), &[]).map(drop)
     });
-    cases.around(Limit::new("a batch", 256 * MIB), RPC, move |caller, bytes| {
-        let envelope = client::request(1, None, "Multi", &[], &[]).len() + 3 - 4;
-        caller.rpc().0.attempt("Multi", &padded(Vec::new(), bytes - envelope), &[]).map(drop)
-    });
     cases.around(Limit::new("a filter's listed items", 1_000_000), RPC, |caller, count| {
         let (mut rpc, region) = caller.rpc();
         let filter = Some(client::filter("TimestampsFilter", &wire::Timestamps { values: vec![1; count] }));
