@@ -46,12 +46,14 @@ pub async fn scan(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply> 
 
     let patience = call.header.timeout_ms.filter(|&ms| ms > 0).map(|ms| Duration::from_millis(ms.into()));
     let patience = patience.map_or(scanners.lease, |patience| patience.min(scanners.lease));
+    // A small scan of Java 1.2 closes its scanner with each call, and would take a part of a row, or a heartbeat, for all.
+    let takes_partial_rows = request.takes_partial_rows && !request.close;
     let demand = Demand {
         results: wanted as usize,
         rows: if request.rows_left == 0 { usize::MAX } else { request.rows_left as usize },
-        takes_partial_rows: request.takes_partial_rows,
+        takes_partial_rows,
         takes_end_apart: request.takes_heartbeats && !request.close,
-        heartbeat_at: (request.takes_partial_rows && request.takes_heartbeats).then(|| Instant::now() + patience / 2),
+        heartbeat_at: (takes_partial_rows && request.takes_heartbeats).then(|| Instant::now() + patience / 2),
     };
     let advanced: Result<Batch> = async {
         let batch = scanner.advance(&shared.directory, &demand, room).await?;

@@ -57,6 +57,26 @@ async fn a_reply_that_may_make_it_pause_never_sends_java_on_to_another_region() 
 }
 
 #[tokio::test]
+async fn a_call_that_closes_its_scanner_gets_whole_rows() {
+    let (cluster, node) = standalone("").await;
+    cluster.cli(&["create", "t", "f"]).await.ok();
+    let mut rpc = Rpc::to(&node);
+    let region = rpc.first_region("t");
+    let mut wide = put("r", vec![0; 5000]);
+    let first = wide.families[0].columns[0].clone();
+    wide.families[0]
+        .columns
+        .extend(["r", "s"].map(|name| wire::ColumnEdit { qualifier: name.into(), ..first.clone() }));
+    rpc.mutate(&region, wide).unwrap();
+    let mut cells = |close| {
+        let request = open(&region, wire::Scan { bytes_per_call: 1, ..Default::default() }, 1);
+        rpc.scan(wire::ScanRequest { close, takes_partial_rows: true, ..request }).unwrap().results[0].cells.len()
+    };
+    assert!(cells(false) < 3);
+    assert_eq!(cells(true), 3);
+}
+
+#[tokio::test]
 async fn a_client_that_is_not_java_is_handed_actions_back_in_a_class_that_it_retries() {
     let (cluster, node) = standalone("").await;
     cluster.cli(&["create", "t", "f"]).await.ok();
