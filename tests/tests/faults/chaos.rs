@@ -8,10 +8,11 @@ async fn chaos(flags: &str) -> Output {
     run(chaos, b"").await
 }
 
-/// The run ends with the first round that shows the bug.
+/// The run ends with the first round that shows the bug. One round in two or three does, so there is time for dozens.
 async fn assert_caught(bug: &str, fault: &str) {
-    let output = chaos(&format!("--bug {bug} --faults {fault} --seed 1 --masters 1 --servers 3 --duration 3m")).await;
-    assert!(output.code == Some(1) && output.stdout.contains("is not linearizable"), "{output:#?}");
+    let output = chaos(&format!("--bug {bug} --faults {fault} --seed 1 --masters 1 --servers 3 --duration 10m")).await;
+    let verdict = output.stdout.lines().find(|line| line.contains("FAILED")).unwrap_or("the run did not fail");
+    assert!(output.code == Some(1) && verdict.contains("is not linearizable"), "{verdict}\n{output:#?}");
 }
 
 #[tokio::test]

@@ -81,6 +81,11 @@ impl History {
     }
 }
 
+/// The checker's verdict against a history, with the calls that show it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotLinearizable(String);
+
 pub struct Checker {
     program: PathBuf,
 }
@@ -104,7 +109,7 @@ impl Checker {
         let output = run(check, b"").await;
         match output.code {
             Some(0) => Ok(()),
-            Some(1) => bail!("{}", output.stdout.trim_end()),
+            Some(1) => Err(NotLinearizable(output.stdout.trim_end().into()).into()),
             _ => bail!("the checker gave no verdict: {}", output.stderr.trim_end()),
         }
     }

@@ -21,7 +21,7 @@ use anyhow::{Context, Result, ensure};
 use callers::Callers;
 use clap::{Parser, ValueEnum};
 use fault::{Fault, Strike};
-use history::{Checker, History};
+use history::{Checker, History, NotLinearizable};
 use nemesis::Nemesis;
 use operator::Operator;
 use rand::rngs::SmallRng;
@@ -124,7 +124,7 @@ async fn main() -> ExitCode {
         }
         Err(cause) => {
             note(format_args!("FAILED with seed {seed}: {cause:#}"));
-            if flags.bug.is_none() {
+            if flags.bug.is_none() || !cause.is::<NotLinearizable>() {
                 cluster.keep();
                 note(format_args!("the history, logs and data are kept in {}", cluster.folder().display()));
             }
@@ -164,6 +164,9 @@ async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -
     let (mut rng, started) = (SmallRng::seed_from_u64(seed), Instant::now());
     let (operator, mut settled, mut plan) = (Operator::new(cluster), BTreeMap::new(), Vec::new());
     operator.wait_healed().await?;
+    // Under this bug a majority can lose a split, or an entry that the third replica has applied for good. Raft mends
+    // neither, and the region may stay without a leader. So regions keep their shape, and only the history is judged.
+    let can_heal = !matches!(flags.bug, Some(Bug::AckBeforeSync));
     for round in 0.. {
         if plan.is_empty() {
             plan = fault::plan(faults, &mut rng);
@@ -172,14 +175,12 @@ async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -
         let history = Arc::new(History::default());
         let mut nemesis = Nemesis::new(cluster, &operator, flags, rng.random());
         let mut callers = Callers::start(cluster, round, &history, &operator.harm, &mut rng).await;
-        // A split that this bug loses on a majority would leave its region without a leader, and no history to judge.
-        let reshapes = !matches!(flags.bug, Some(Bug::AckBeforeSync));
-        let reshaper = reshapes.then(|| Reshaper::start(cluster, &operator.reshaping, &mut rng));
+        let reshaper = can_heal.then(|| Reshaper::start(cluster, &operator.reshaping, &mut rng));
         let strike_all = async {
             for strike in strikes {
                 nemesis.strike(strike).await?;
             }
-            operator.wait_serving().await
+            if can_heal { operator.wait_serving().await } else { Ok(()) }
         };
         let outcome = tokio::select! {
             outcome = strike_all => outcome,
@@ -193,17 +194,23 @@ async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -
         }
         counts.absorb(callers.stop().await?);
 
-        let table = callers::read_everything(cluster, round, &history).await.context("the last scan failed")?;
+        let table = callers::read_everything(cluster, round, &history).await.context("the last scan failed");
         checker.check(&history).await?;
-        for (row, before) in &settled {
-            let now = table.get(row).copied().unwrap_or_default();
-            ensure!(now == *before, "row {row} held {before:?} after its round, and holds {now:?} now");
+        note(format_args!("round {round}: {} operations are linearizable", history.len()));
+        if can_heal {
+            let table = table?;
+            for (row, before) in &settled {
+                let now = table.get(row).copied().unwrap_or_default();
+                ensure!(now == *before, "row {row} held {before:?} after its round, and holds {now:?} now");
+            }
+            let certain = rows::of_round(round).filter(|row| history.is_certain(row));
+            settled.extend(certain.map(|row| (row.clone(), table.get(&row).copied().unwrap_or_default())));
+            operator.wait_healed().await.context("after the round")?;
+            note(format_args!("round {round}: check is clean"));
+        } else if let Err(cause) = table {
+            note(format_args!("round {round}: {cause:#}"));
         }
-        let certain = rows::of_round(round).filter(|row| history.is_certain(row));
-        settled.extend(certain.map(|row| (row.clone(), table.get(&row).copied().unwrap_or_default())));
-        operator.wait_healed().await.context("after the round")?;
         counts.add("rounds", 1);
-        note(format_args!("round {round}: {} operations are linearizable, and check is clean", history.len()));
         if flags.duration.map_or(plan.is_empty(), |duration| started.elapsed() >= duration) {
             break;
         }
