@@ -8,7 +8,7 @@ async fn chaos(flags: &str) -> Output {
     run(chaos, b"").await
 }
 
-/// The run ends with the first round that shows the bug. One round in two or three does, so there is time for dozens.
+/// The run ends with the first round that shows the bug. Any one round may miss it, so there is time for many.
 async fn assert_caught(bug: &str, fault: &str) {
     let output = chaos(&format!("--bug {bug} --faults {fault} --seed 1 --masters 1 --servers 3 --duration 10m")).await;
     let verdict = output.stdout.lines().find(|line| line.contains("FAILED")).unwrap_or("the run did not fail");

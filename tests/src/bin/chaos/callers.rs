@@ -5,6 +5,7 @@ use crate::history::{Call, History, Operation};
 use crate::operator::Harm;
 use crate::rows::{self, SLOTS, State, TABLE};
 use anyhow::{Context, Result, ensure};
+use futures::future::join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
@@ -257,4 +258,18 @@ pub async fn read_everything(cluster: &Cluster, round: u32, history: &History) -
     let found = scan(&table, Scan { ranges: vec![KeyRange::default()], ..Scan::default() }).await??;
     record_scan(history, call, rows::of_round(round), &found);
     Ok(found)
+}
+
+/// Ends the round's history with a read of each row whose region answers. Returns the number of the others.
+pub async fn read_what_serves(cluster: &Cluster, round: u32, history: &History) -> Result<usize> {
+    let (table, call) = (cluster.table(TABLE).await, Call::begin(0));
+    let read = async |row: String| match table.get(get(&row)).await {
+        Ok(found) => {
+            history.record(call, &row, rows::state(&row, &found.cells)?.into());
+            Ok(0)
+        }
+        Err(error) if error.is_retryable() => Ok(1),
+        Err(error) => Err(error).with_context(|| format!("the last read of row {row} failed")),
+    };
+    join_all(rows::of_round(round).map(read)).await.into_iter().sum()
 }

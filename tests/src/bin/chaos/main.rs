@@ -165,7 +165,7 @@ async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -
     let (operator, mut settled, mut plan) = (Operator::new(cluster), BTreeMap::new(), Vec::new());
     operator.wait_healed().await?;
     // Under this bug a majority can lose a split, or an entry that the third replica has applied for good. Raft mends
-    // neither, and the region may stay without a leader. So regions keep their shape, and only the history is judged.
+    // neither, and the region may stay without a leader. So regions keep their shape, and need not serve again.
     let can_heal = !matches!(flags.bug, Some(Bug::AckBeforeSync));
     for round in 0.. {
         if plan.is_empty() {
@@ -194,11 +194,9 @@ async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -
         }
         counts.absorb(callers.stop().await?);
 
-        let table = callers::read_everything(cluster, round, &history).await.context("the last scan failed");
-        checker.check(&history).await?;
-        note(format_args!("round {round}: {} operations are linearizable", history.len()));
         if can_heal {
-            let table = table?;
+            let table = callers::read_everything(cluster, round, &history).await.context("the last scan failed")?;
+            checker.check(&history).await?;
             for (row, before) in &settled {
                 let now = table.get(row).copied().unwrap_or_default();
                 ensure!(now == *before, "row {row} held {before:?} after its round, and holds {now:?} now");
@@ -206,9 +204,12 @@ async fn run(cluster: &Cluster, flags: &Flags, seed: u64, counts: &mut Counts) -
             let certain = rows::of_round(round).filter(|row| history.is_certain(row));
             settled.extend(certain.map(|row| (row.clone(), table.get(&row).copied().unwrap_or_default())));
             operator.wait_healed().await.context("after the round")?;
-            note(format_args!("round {round}: check is clean"));
-        } else if let Err(cause) = table {
-            note(format_args!("round {round}: {cause:#}"));
+            note(format_args!("round {round}: {} operations are linearizable, and check is clean", history.len()));
+        } else {
+            let unread = callers::read_what_serves(cluster, round, &history).await?;
+            note(format_args!("round {round}: {unread} rows cannot be read"));
+            checker.check(&history).await?;
+            note(format_args!("round {round}: {} operations are linearizable", history.len()));
         }
         counts.add("rounds", 1);
         if flags.duration.map_or(plan.is_empty(), |duration| started.elapsed() >= duration) {
