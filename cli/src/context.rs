@@ -1,15 +1,17 @@
 //! The flags that every client command takes, and the connection that they describe.
 
-use crate::output::Format;
-use crate::values;
-use anyhow::{Context as _, Result, bail, ensure};
+use crate::output::{self, Format};
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use rangebase_client::internal::{self, RawAdmin, RawTable};
+use futures::future::BoxFuture;
+use indicatif::ProgressBar;
 use rangebase_client::{Client, ClientBuilder, Tls};
-use rangebase_proto::change_request::Kind;
-use rangebase_proto::{ChangeResponse, DEFAULT_ADDRESS, TableSchema};
+use rangebase_proto::DEFAULT_ADDRESS;
+use rangebase_tools::{Observer, values};
 use std::io::{BufRead, IsTerminal, Write};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -85,37 +87,16 @@ fn read_pem(flag: &str, path: &Path) -> Result<String> {
     Ok(text)
 }
 
-/// What a command runs with. It connects at its first call.
+/// What a command runs with: a tool's context, and the flags. It connects at its first call.
 pub struct Context {
     settings: Settings,
-    client: Client,
-    in_shell: bool,
+    tools: rangebase_tools::Context,
 }
 
 impl Context {
-    pub fn new(settings: Settings) -> Result<Self> {
-        Ok(Self { client: settings.builder()?.connect_lazy()?, settings, in_shell: false })
-    }
-
-    pub fn in_shell(self) -> Self {
-        Self { in_shell: true, ..self }
-    }
-
-    /// Turns Ctrl-C or SIGTERM into an error, so that the caller can tidy up.
-    ///
-    /// A signal that was once caught no longer ends the process. So a shell, which lives on, leaves SIGTERM alone.
-    pub async fn interruptible<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(if self.in_shell { SignalKind::interrupt() } else { SignalKind::terminate() })?;
-        tokio::select! {
-            result = work => result,
-            _ = interrupt.recv() => bail!("interrupted"),
-            _ = terminate.recv() => bail!("interrupted"),
-        }
-    }
-
-    pub fn client(&self) -> &Client {
-        &self.client
+    pub fn new(settings: Settings, in_shell: bool) -> Result<Self> {
+        let (client, observer) = (settings.builder()?.connect_lazy()?, Arc::new(Terminal { in_shell }));
+        Ok(Self { tools: rangebase_tools::Context { client, observer }, settings })
     }
 
     pub fn format(&self) -> Format {
@@ -125,34 +106,43 @@ impl Context {
     pub fn timeout(&self) -> Duration {
         self.settings.timeout()
     }
+}
 
-    pub fn admin(&self) -> RawAdmin {
-        internal::admin(&self.client)
-    }
+impl Deref for Context {
+    type Target = rangebase_tools::Context;
 
-    pub async fn change(&self, kind: Kind) -> Result<ChangeResponse> {
-        Ok(self.admin().change(kind).await?)
-    }
-
-    pub async fn schema(&self, table: &str) -> Result<TableSchema> {
-        self.admin().describe(table, false).await?.schema.context("the master sent no schema")
-    }
-
-    /// A command keeps to one table, and fails if the name passes to another meanwhile.
-    pub async fn table(&self, name: &str) -> Result<RawTable> {
-        pinned_table(&self.client, name).await
-    }
-
-    /// The table as a client in `zone` sees it: stale reads prefer the replicas there.
-    pub async fn table_from_zone(&self, name: &str, zone: Option<&str>) -> Result<RawTable> {
-        let Some(zone) = zone else { return self.table(name).await };
-        pinned_table(&self.settings.builder()?.zone(zone).connect_lazy()?, name).await
+    fn deref(&self) -> &Self::Target {
+        &self.tools
     }
 }
 
-async fn pinned_table(client: &Client, name: &str) -> Result<RawTable> {
-    let table = internal::table(client, name).await?;
-    Ok(table.pinned_to(table.schema()))
+struct Terminal {
+    in_shell: bool,
+}
+
+impl Observer for Terminal {
+    fn note(&self, text: &str) {
+        output::note(text);
+    }
+
+    fn note_delay(&self, text: &str) {
+        if std::io::stderr().is_terminal() {
+            output::note(text);
+        }
+    }
+
+    fn progress(&self, total_bytes: Option<u64>) -> ProgressBar {
+        output::progress(total_bytes)
+    }
+
+    /// Ctrl-C or SIGTERM. A signal that was once caught no longer ends the process, so a shell leaves SIGTERM alone.
+    fn interruption(&self) -> Result<BoxFuture<'static, ()>> {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(if self.in_shell { SignalKind::interrupt() } else { SignalKind::terminate() })?;
+        Ok(Box::pin(async move {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        }))
+    }
 }
 
 /// The `--yes` of a command that destroys data.

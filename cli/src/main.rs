@@ -1,25 +1,20 @@
-//! The `rangebase` binary: the servers, and the commands that talk to them.
+//! The `rangebase` binary: flags, output and the shell. The servers and the tools that it runs are libraries.
 
-mod backup;
 mod bench;
 mod commands;
 mod context;
-mod durable;
 mod output;
-mod scanner;
 mod server;
 mod shell;
-mod transfer;
-mod values;
 
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use context::{Context, Settings};
 use output::Format;
+use rangebase_tools::values::usage;
 use std::io::Write;
 use std::process::ExitCode;
-use values::usage;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -70,11 +65,11 @@ fn run(Cli { command, settings }: Cli, matches: &ArgMatches) -> Result<()> {
             refuse_client_credentials(matches)?;
             server::run(command, settings.cluster)
         }
-        Command::Client(command) => block_on(async { command.run(&Context::new(settings)?).await }),
+        Command::Client(command) => block_on(async { command.run(&Context::new(settings, false)?).await }),
         Command::Shell => shell::run(settings),
         Command::Bench(command) => block_on(async {
-            let context = Context::new(settings)?;
-            bench::run(command, context.client().clone(), context.format() == Format::Json).await
+            let context = Context::new(settings, false)?;
+            bench::run(command, context.client.clone(), context.format() == Format::Json).await
         }),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,6 +1,7 @@
 //! Tables and namespaces.
 
 use crate::raw::RawAdmin;
+use crate::raw::RawTable;
 use crate::{Client, Error, ErrorKind, Family, IntoBytes, Result, Schema, Table};
 use bytes::Bytes;
 use rangebase_proto::change_request::Kind;
@@ -12,7 +13,7 @@ use rangebase_proto::{
 impl Client {
     /// Opens a table. The first call for a name asks the master; later ones cost nothing.
     pub async fn table(&self, name: &str) -> Result<Table> {
-        Ok(Table { raw: self.session.table(name, self.timeout).await? })
+        Ok(Table { raw: RawTable::open(&self.session, name, self.timeout).await? })
     }
 
     /// Creates a table of one region, and returns once it takes writes.

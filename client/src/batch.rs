@@ -1,5 +1,6 @@
 //! Many gets or mutations at once, with a result for each.
 
+use crate::raw::{OrderedWrites, WriteAnswer};
 use crate::{Error, ErrorKind, Get, Mutation, Outcome, Result, Row, Table};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -7,7 +8,6 @@ use prost::Message;
 use rangebase_proto::edit::Kind;
 use rangebase_proto::limits;
 use std::collections::HashMap;
-use std::sync::OnceLock;
 
 /// Requests of one batch that are under way at a time.
 const IN_FLIGHT: usize = 1024;
@@ -50,33 +50,23 @@ impl Table {
         Ok(results.into_iter().map(|(_, result)| result).collect())
     }
 
-    /// Applies mutations of one row, each after the one before has been answered, as a retry could overtake otherwise.
-    /// Neighbouring puts travel together, so that a wide row does not cost a round trip per cell.
+    /// Applies mutations of one row. Neighbouring puts travel together, so that a wide row does not cost a round trip
+    /// per cell.
     pub(crate) async fn mutate_in_order(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
-        let mut results = Vec::with_capacity(mutations.len());
-        let outage = OnceLock::<Error>::new();
-        let send = async |mutation| {
-            // Or a row's queue would wait out one timeout after another.
-            if let Some(cause) = outage.get() {
+        let (mut writes, mut results) = (OrderedWrites::new(mutations), Vec::with_capacity(mutations.len()));
+        while let Some(sent) = writes.next(joinable_puts) {
+            let mut joined = sent[0].clone();
+            joined.wire.edits.extend(sent[1..].iter().flat_map(|member| member.wire.edits.iter().cloned()));
+            let result = self.mutate(joined).await;
+            let ended = writes.answer(sent.len(), result.as_ref().map_or_else(answer_of, |_| WriteAnswer::Final)).len();
+            let unsent = |cause| {
                 let message = format!("not sent, as an earlier write to the row got no answer: {cause}");
-                return Err(Error::new(ErrorKind::Unavailable, message));
-            }
-            self.mutate(mutation).await.inspect_err(|error| {
-                if error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown {
-                    outage.get_or_init(|| error.clone());
-                }
-            })
-        };
-        while results.len() < mutations.len() {
-            let (joined, members) = join_puts(&mutations[results.len()..]);
-            match send(joined).await {
-                Err(error) if members.len() > 1 && may_blame_one(&error) => {
-                    for member in members {
-                        results.push(send(member.clone()).await);
-                    }
-                }
-                result => results.extend(std::iter::repeat_n(result, members.len())),
-            }
+                Error::new(ErrorKind::Unavailable, message)
+            };
+            results.extend(
+                (0..ended)
+                    .map(|at| result.clone().map_err(|error| if at < sent.len() { error } else { unsent(error) })),
+            );
         }
         results
     }
@@ -104,24 +94,25 @@ fn by_row(mutations: Vec<Mutation>) -> Vec<(Vec<usize>, Vec<Mutation>)> {
     rows
 }
 
-/// One mutation that does the work of the first few, and those few.
-fn join_puts(mutations: &[Mutation]) -> (Mutation, &[Mutation]) {
-    let mut joined = mutations[0].clone();
+/// How many of the first mutations can travel as one.
+fn joinable_puts(mutations: &[Mutation]) -> usize {
     let mut bytes = 0;
     let joinable = |mutation: &&Mutation| {
         bytes += mutation.wire.encoded_len();
         bytes <= JOINED_BYTES
-            && mutation.durability == joined.durability
+            && mutation.durability == mutations[0].durability
             && mutation.wire.condition.is_none()
             && mutation.wire.edits.iter().all(|edit| edit.kind() == Kind::Put)
     };
-    let members = &mutations[..mutations.iter().take_while(joinable).count().max(1)];
-    joined.wire.edits.extend(members[1..].iter().flat_map(|member| member.wire.edits.iter().cloned()));
-    (joined, members)
+    mutations.iter().take_while(joinable).count()
 }
 
-fn may_blame_one(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::LimitExceeded | ErrorKind::FamilyNotFound)
+fn answer_of(error: &Error) -> WriteAnswer {
+    match error.kind() {
+        ErrorKind::InvalidArgument | ErrorKind::LimitExceeded | ErrorKind::FamilyNotFound => WriteAnswer::Refused,
+        kind if kind == ErrorKind::OutcomeUnknown || error.is_retryable() => WriteAnswer::Unsettled,
+        _ => WriteAnswer::Final,
+    }
 }
 
 #[cfg(test)]
@@ -140,8 +131,9 @@ mod tests {
         ];
         for stop in stops {
             let mutations = [put("a"), put("b"), stop.clone(), put("d")];
-            assert_eq!(join_puts(&mutations), (put("a").put("f", "b", "v"), &mutations[..2]));
-            assert_eq!(join_puts(&mutations[2..]).0, stop);
+            let first_request = |mutations| OrderedWrites::new(mutations).next(joinable_puts).unwrap();
+            assert_eq!(first_request(&mutations[..]), &mutations[..2]);
+            assert_eq!(first_request(&mutations[2..]), [stop]);
         }
     }
 

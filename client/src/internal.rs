@@ -1,11 +1,11 @@
 //! The client in terms of wire types, for Rangebase's own crates. It may change in any release.
 
 pub use crate::filter::parse::parse_filter;
-pub use crate::raw::{RawAdmin, RawTable, placement_range};
+pub use crate::raw::{OrderedWrites, RawAdmin, RawTable, RowAssembler, WriteAnswer, placement_range};
 pub use rangebase_proto as proto;
 
-use crate::Client;
 use crate::raw::Session;
+use crate::{Bytes, Client, Mutation, Table};
 use proto::Result;
 use proto::net::{Dialer, LocalServer, Rights};
 use std::sync::Arc;
@@ -26,11 +26,26 @@ pub fn with_rights(client: Client, rights: Rights) -> Client {
     Client { session: client.session.with_rights(rights), timeout: client.timeout }
 }
 
+/// A client whose stale reads prefer the replicas in `zone`. It has its own connections.
+pub fn in_zone(client: Client, zone: &str) -> Client {
+    Client { session: client.session.in_zone(zone), timeout: client.timeout }
+}
+
+pub fn typed(raw: RawTable) -> Table {
+    Table { raw }
+}
+
+pub fn mutation(row: Bytes, edits: Vec<proto::Edit>) -> Mutation {
+    let mut mutation = Mutation::new(row);
+    mutation.wire.edits = edits;
+    mutation
+}
+
 pub fn admin(client: &Client) -> RawAdmin {
     client.admin()
 }
 
 /// Asks the master the first time; after that it is a look-up in a map.
 pub async fn table(client: &Client, name: &str) -> Result<RawTable> {
-    client.session.table(name, client.timeout).await
+    RawTable::open(&client.session, name, client.timeout).await
 }

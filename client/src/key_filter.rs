@@ -1,7 +1,6 @@
 //! A Bloom filter of row keys, built by the servers and tested in the client.
 
 use crate::raw::RawTable;
-use crate::scan::by_region;
 use crate::{Error, ErrorKind, Result, RowRange, Table};
 use bloomfilter::Bloom;
 use bytes::Bytes;
@@ -30,7 +29,7 @@ impl Table {
         }
         let range = range.into().0;
         let build = |raw: RawTable, ranges| async move {
-            let ranges: Vec<KeyRange> = by_region(&raw, ranges).await?.concat();
+            let ranges: Vec<KeyRange> = raw.cut_by_region(ranges).await?.concat();
             let builds = stream::iter(ranges).map(|range| fetch(&raw, range, false_positive_rate));
             let parts = builds.buffered(PARALLEL_REGIONS).try_concat().await?;
             Ok(KeyFilter { schema: raw.schema(), parts: parts.into() })

@@ -11,14 +11,14 @@ mod descriptor;
 mod directory;
 mod exception;
 mod listener;
-#[doc(hidden)]
-pub mod memory;
+mod memory;
 mod meta;
 mod multi;
 mod paging;
 mod regions;
 mod rpc;
 mod scan;
+mod scanners;
 pub mod thrift;
 mod translate;
 #[doc(hidden)]
@@ -83,7 +83,7 @@ impl Gateway {
         tokio::select! {
             () = listener::accept(listener, "hbase", |socket| rpc::serve(shared.clone(), socket)) => {}
             () = shared.directory.follow_regions() => {}
-            () = shared.scanners.expire_idle() => {}
+            () = shared.scanners.registry.expire_idle() => {}
             () = stop.cancelled() => {}
         }
     }

@@ -1,12 +1,13 @@
 //! What a caller says of its release in a call's headers, and which callers a server refuses for it.
 
 use crate::level::{self, InForce};
-use crate::net::VERSION_HEADER;
 use crate::{Code, Error, KnownFields, PROTOCOL_VERSION, Result, text};
 use std::str::FromStr;
 use tonic::GrpcMethod;
 use tonic::codegen::http::HeaderMap;
 
+/// The header in which a caller names its protocol version.
+pub const VERSION_HEADER: &str = "rangebase-protocol";
 /// In calls to the services for servers: the highest feature level that the caller supports, and its cluster's id.
 const SUPPORT_HEADER: &str = "rangebase-supported-level";
 const CLUSTER_HEADER: &str = "rangebase-cluster";

@@ -51,8 +51,9 @@ pub const RETRY_WINDOW_MS: u64 = 10 * 60 * 1000;
 
 /// Refuses `amount` past `limit`, naming both: "the row key has 40000 bytes; the limit is 32767".
 pub fn check(subject: &str, amount: usize, unit: &str, limit: usize) -> Result<()> {
-    if amount <= limit {
-        return Ok(());
-    }
-    Err(Error::new(Code::LimitExceeded, format!("{subject} has {amount} {unit}; the limit is {limit}")))
+    if amount <= limit { Ok(()) } else { Err(exceeded(subject, amount, unit, limit)) }
+}
+
+pub fn exceeded(subject: &str, amount: usize, unit: &str, limit: usize) -> Error {
+    Error::new(Code::LimitExceeded, format!("{subject} has {amount} {unit}; the limit is {limit}"))
 }

@@ -27,7 +27,6 @@ mod port;
 #[cfg(target_os = "linux")]
 mod power;
 mod process;
-mod targets;
 mod wait;
 
 pub use cli::{Output, binary, rangebase, run};
@@ -42,5 +41,4 @@ pub use port::Port;
 #[cfg(target_os = "linux")]
 pub use power::{BLOCK_BYTES, Remains, Unsynced, cut_power, cut_power_with, cut_power_with_names};
 pub use process::{Process, command};
-pub use targets::Targets;
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -3,12 +3,12 @@
 use super::change;
 use crate::context::{Consent, Context};
 use crate::output::{self, Format, printable};
-use crate::values;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use rangebase_client::internal;
 use rangebase_proto::change_request::Kind;
 use rangebase_proto::{self as proto, ClusterStatus, Event, LevelHolder, ServerStatus};
+use rangebase_tools::values;
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 
@@ -48,7 +48,7 @@ impl Status {
         let started = Instant::now();
         loop {
             let timeout = wait.saturating_sub(started.elapsed()).max(SHORTEST_LOOK).min(context.timeout());
-            let status = internal::admin(&context.client().with_timeout(timeout)).status().await;
+            let status = internal::admin(&context.client.with_timeout(timeout)).status().await;
             let may_improve = status.as_ref().map_or_else(proto::Error::is_retryable, |status| !status.ready);
             if !may_improve || started.elapsed() >= wait {
                 return status;

@@ -14,7 +14,7 @@ pub async fn tables(context: &Context, namespace: Option<String>) -> Result<()> 
         ensure!(namespaces.iter().any(|namespace| namespace.name == name), "there is no namespace '{name}'");
         tables.retain(|table| table.namespace() == name);
     }
-    for unfinished in tables.extract_if(.., |table| crate::backup::is_unfinished(&table.name)) {
+    for unfinished in tables.extract_if(.., |table| rangebase_tools::is_unfinished(&table.name)) {
         output::note(format_args!("note: a restore is filling {}, or was killed and left it", unfinished.name));
     }
     tables.sort_by(|left, right| left.name.cmp(&right.name));

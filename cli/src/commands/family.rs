@@ -1,8 +1,8 @@
 //! A family as it is typed: `page,versions=3,ttl=30d`.
 
-use crate::values;
 use clap::{Args, ValueEnum};
 use rangebase_proto::{self as proto, FamilySchema};
+use rangebase_tools::values;
 
 const SETTINGS: &str = "versions, min-versions, ttl, compression and bloom";
 

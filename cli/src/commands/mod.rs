@@ -4,20 +4,17 @@ mod cluster;
 mod describe;
 mod family;
 mod namespace;
-pub mod query;
 mod read;
 mod regions;
 mod schema;
+mod transfer;
 mod write;
 
-pub use schema::TableSettings;
-
-use crate::backup;
 use crate::context::{Consent, Context};
-use crate::transfer::{export::Export, import::Import};
 use anyhow::Result;
 use clap::Subcommand;
 use rangebase_proto::change_request::Kind;
+use rangebase_tools::{Backup, Export, Import, Restore};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -47,9 +44,9 @@ pub enum Command {
     /// Write a table to a JSON Lines, CSV or TSV file
     Export(Export),
     /// Copy a live table to a folder or to S3
-    Backup(backup::Backup),
+    Backup(Backup),
     /// Create a table from a backup
-    Restore(backup::Restore),
+    Restore(Restore),
     /// List the tables
     #[command(alias = "list")]
     Tables {
@@ -133,10 +130,10 @@ impl Command {
             Self::Increment(increment) => increment.run(context).await,
             Self::Append(append) => append.run(context).await,
             Self::Mutate(mutate) => mutate.run(context).await,
-            Self::Import(import) => import.run(context).await,
-            Self::Export(export) => export.run(context).await,
-            Self::Backup(backup) => backup.run(context).await,
-            Self::Restore(restore) => restore.run(context).await,
+            Self::Import(import) => transfer::import(context, import).await,
+            Self::Export(export) => transfer::export(context, export).await,
+            Self::Backup(backup) => transfer::backup(context, backup).await,
+            Self::Restore(restore) => transfer::restore(context, restore).await,
             Self::Tables { namespace } => describe::tables(context, namespace).await,
             Self::Describe { table } => describe::table(context, &table).await,
             Self::Alter(alter) => alter.run(context).await,

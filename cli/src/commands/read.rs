@@ -1,17 +1,16 @@
 //! `get`, `scan` and `count`.
 
-use super::query::{Bounds, Consistency, Criteria, without_values};
 use crate::context::Context;
 use crate::output::rows::RowPrinter;
 use crate::output::{self, Format};
-use crate::scanner::{PARALLEL_REGIONS, Scanner, by_region};
-use crate::values::{self, Columns};
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
-use rangebase_client::internal::RawTable;
 use rangebase_proto::{self as proto, Row};
+use rangebase_tools::query::{Bounds, Consistency, Criteria, without_values};
+use rangebase_tools::scanner::{PARALLEL_REGIONS, Scanner};
+use rangebase_tools::values::{self, Columns};
 use serde_json::json;
 use std::io::Write;
 
@@ -48,7 +47,7 @@ impl Get {
         let table = self.consistency.table(context, &self.table).await?;
         let get = proto::Get {
             row: self.row.clone(),
-            selection: Some(self.criteria.selection(&table.schema(), &self.columns, self.versions)?),
+            selection: Some(self.criteria.selection(context, &table.schema(), &self.columns, self.versions)?),
             existence_only: self.exists,
             max_staleness_ms: self.consistency.max_staleness_ms(),
             ..Default::default()
@@ -105,7 +104,7 @@ pub struct Scan {
 impl Scan {
     pub async fn run(self, context: &Context) -> Result<()> {
         let table = self.consistency.table(context, &self.table).await?;
-        let selection = self.criteria.selection(&table.schema(), &self.columns, self.versions)?;
+        let selection = self.criteria.selection(context, &table.schema(), &self.columns, self.versions)?;
         let scan = proto::Scan {
             ranges: self.bounds.ranges(&table.schema(), self.reverse)?,
             reverse: self.reverse,
@@ -150,32 +149,19 @@ impl Count {
         let mut ranges = self.bounds.ranges(&table.schema(), self.reverse)?;
         // A filter may carry state from row to row, and so from region to region.
         if !self.criteria.has_filter() {
-            ranges = by_region(context, &self.table, &ranges).await?.0;
+            ranges = table.cut_by_region(ranges).await?.concat();
         }
         let scan = proto::Scan {
             reverse: self.reverse,
-            selection: Some(self.criteria.selection(&table.schema(), &self.columns, 1)?),
+            selection: Some(self.criteria.selection(context, &table.schema(), &self.columns, 1)?),
             max_staleness_ms: self.consistency.max_staleness_ms(),
-            count_only: true,
             ..Default::default()
         };
         let rows = stream::iter(ranges)
-            .map(|range| count(&table, proto::Scan { ranges: vec![range], ..scan.clone() }))
+            .map(|range| table.count(proto::Scan { ranges: vec![range], ..scan.clone() }, u64::MAX))
             .buffer_unordered(PARALLEL_REGIONS)
             .try_fold(0, async |sum, rows| Ok(sum + rows))
             .await?;
         context.format().report(rows, json!({ "rows": rows }))
-    }
-}
-
-async fn count(table: &RawTable, mut scan: proto::Scan) -> Result<u64> {
-    let mut rows = 0;
-    loop {
-        let page = table.scan_page(&scan).await?;
-        rows += page.rows_counted;
-        scan.cursor = page.next;
-        if scan.cursor.is_none() {
-            return Ok(rows);
-        }
     }
 }

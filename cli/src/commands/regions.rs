@@ -3,7 +3,6 @@
 use super::change;
 use crate::context::Context;
 use crate::output;
-use crate::values;
 use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
 use clap::Args;
@@ -12,6 +11,7 @@ use rangebase_proto::{
     LocateRequest, MergeRegions, MoveRegion, Region, RegionLoad, RegionStatus, Route, SplitRegion, key_after, text,
     validate,
 };
+use rangebase_tools::values;
 use serde_json::json;
 
 struct Listed {

@@ -3,7 +3,6 @@
 use super::family::{Family, FamilySettings};
 use super::{announce, change};
 use crate::context::{Consent, Context};
-use crate::values::{self, usage};
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use clap::{Args, ValueEnum, value_parser};
@@ -12,40 +11,8 @@ use rangebase_proto::{
     self as proto, AlterTable, Code, CreateTable, HashPartitioning, RenameTable, TableSchema, TruncateTable, limits,
     validate,
 };
-
-/// Settings that are left out stay as they are.
-#[derive(Args, Default, PartialEq)]
-pub struct TableSettings {
-    /// Copies of each region; a new table has 3, or fewer while there are fewer servers
-    #[arg(long, value_name = "N", value_parser = values::positive)]
-    replicas: Option<u32>,
-    /// The size past which a region splits; 256MiB in a new table
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
-    split_size: Option<u64>,
-    /// When a write is acknowledged; `fsync` in a new table
-    #[arg(long, ignore_case = true)]
-    durability: Option<Durability>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Durability {
-    /// Once a majority has it on disk
-    Fsync,
-    /// Once a majority has handed it to the operating system
-    Os,
-}
-
-impl TableSettings {
-    pub fn apply(&self, schema: &mut TableSchema) {
-        schema.replicas = self.replicas.unwrap_or(schema.replicas);
-        schema.split_bytes = self.split_size.unwrap_or(schema.split_bytes);
-        match self.durability {
-            Some(Durability::Fsync) => schema.set_durability(proto::Durability::Fsync),
-            Some(Durability::Os) => schema.set_durability(proto::Durability::Os),
-            None => {}
-        }
-    }
-}
+use rangebase_tools::TableSettings;
+use rangebase_tools::values::{self, usage};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Partition {

@@ -1,10 +1,7 @@
 //! The commands that change rows.
 
-use super::query::{self, Bounds};
 use crate::context::{Consent, Context};
-use crate::output::rows::column_name;
 use crate::output::{self, Format};
-use crate::values::{self, Column, Columns, usage};
 use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
 use clap::Args;
@@ -14,6 +11,9 @@ use rangebase_proto::edit::Kind;
 use rangebase_proto::{
     Cell, ColumnCheck, Comparison, Condition, Edit, KeyRange, Mutation, condition, limits, text, validate,
 };
+use rangebase_tools::json::column_name;
+use rangebase_tools::query::{self, Bounds};
+use rangebase_tools::values::{self, Column, Columns, usage};
 use serde_json::json;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -46,7 +46,7 @@ struct Guard {
 }
 
 impl Guard {
-    fn condition(self) -> Result<Option<Box<Condition>>> {
+    fn condition(self, context: &Context) -> Result<Option<Box<Condition>>> {
         let check = |Column { family, qualifier }, test: Test, comparison| {
             condition::Kind::Column(ColumnCheck { family, qualifier, test: test.into(), comparison })
         };
@@ -59,7 +59,7 @@ impl Guard {
             let comparison = Comparison { op: operator(op)?.into(), comparator };
             check(values::column(column).map_err(usage)?, Test::Compare, Some(comparison))
         } else if let Some(expression) = &self.if_filter {
-            condition::Kind::Filter(query::filter(expression)?)
+            condition::Kind::Filter(query::filter(context, expression)?)
         } else {
             return Ok(None);
         };
@@ -82,7 +82,7 @@ fn operator(typed: &str) -> Result<Op> {
 impl Target {
     /// Returns the new cell of each increment and append.
     async fn apply(self, context: &Context, edits: Vec<Edit>, guard: Guard) -> Result<Vec<Cell>> {
-        let mutation = Mutation { row: self.row, edits, condition: guard.condition()? };
+        let mutation = Mutation { row: self.row, edits, condition: guard.condition(context)? };
         validate::mutation(&mutation)?;
         validate::given_timestamps(&mutation.edits)?;
         let result = context.table(&self.table).await?.mutate(mutation, None, None).await?;

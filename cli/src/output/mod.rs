@@ -1,14 +1,15 @@
 //! What commands print: results to standard output, and errors, notes and progress to standard error.
 
-pub mod json;
 pub mod rows;
 
-use crate::values::Usage;
+pub use rangebase_tools::values::counted;
+
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rangebase_proto::text;
+use rangebase_tools::values::Usage;
 use serde_json::Value;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -111,11 +112,6 @@ pub fn time(ms: i64) -> String {
     const END_OF_9999_MS: i64 = 253_402_300_799_000;
     let since_1970 = Duration::from_millis(ms.clamp(0, END_OF_9999_MS).unsigned_abs());
     humantime::format_rfc3339_seconds(UNIX_EPOCH + since_1970).to_string()
-}
-
-/// "1 row", "2 rows".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Counts bytes on standard error if that is a terminal, and vanishes when dropped.

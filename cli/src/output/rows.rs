@@ -1,9 +1,9 @@
 //! Prints rows as they arrive.
 
-use super::json::RowObject;
 use super::{Format, visible};
 use anyhow::Result;
-use rangebase_proto::{Cell, Row, text};
+use rangebase_proto::{Cell, Row};
+use rangebase_tools::json::RowObject;
 use std::io::Write;
 
 /// One long key does not push every other line's cells this far to the right.
@@ -83,9 +83,4 @@ fn show_as_number(cell: &mut Cell) {
     if let Ok(bytes) = cell.value[..].try_into() {
         cell.value = i64::from_be_bytes(bytes).to_string().into();
     }
-}
-
-/// A cell's column as it is typed.
-pub fn column_name(cell: &Cell) -> String {
-    format!("{}:{}", text::escape(&cell.family), text::escape(&cell.qualifier))
 }

@@ -6,10 +6,10 @@ mod words;
 use crate::commands;
 use crate::context::{Context, Settings};
 use crate::output::{self, Format};
-use crate::values::{self, usage};
 use anyhow::{Context as _, Result, bail};
 use clap::{Parser, Subcommand};
 use complete::Completion;
+use rangebase_tools::values::{self, usage};
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
@@ -94,8 +94,8 @@ impl Shell {
             .max_history_size(HISTORY_LINES)?
             .build();
         let mut editor = Editor::<Completion, FileHistory>::with_config(config)?;
-        let context = self.runtime.block_on(async { Context::new(self.settings.clone()) })?;
-        editor.set_helper(Some(Completion::new(context.client().clone(), self.runtime.handle().clone())));
+        let context = self.runtime.block_on(async { Context::new(self.settings.clone(), false) })?;
+        editor.set_helper(Some(Completion::new(context.client.clone(), self.runtime.handle().clone())));
         // History is a convenience: the shell works without a home folder to keep it in.
         let history = history_path();
         history.iter().for_each(|path| _ = editor.load_history(path));
@@ -142,7 +142,7 @@ impl Shell {
         (settings.format, settings.timeout) = (format.or(settings.format), timeout.or(settings.timeout));
         self.runtime.block_on(async {
             // A client for each command, as on the command line, so that none sees a schema cached long ago.
-            let context = Context::new(settings)?.in_shell();
+            let context = Context::new(settings, true)?;
             if command.tidies_up_when_interrupted() {
                 command.run(&context).await
             } else {

@@ -1,5 +1,6 @@
-//! The ways to one region server, and whether it is answering.
+//! The connections to one region server.
 
+use super::liveness::Liveness;
 use super::pipe::{Pending, Pipe};
 use super::{Failure, Source};
 use futures::future::BoxFuture;
@@ -8,7 +9,6 @@ use rangebase_proto::net::{Dialer, LocalServer, Rights};
 use rangebase_proto::{Code, Error, Request, Response, request, response};
 use std::collections::HashMap;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
@@ -43,7 +43,7 @@ impl Links {
             dialer: self.dialer.clone(),
             local: self.local.clone().filter(|local| local.address == address),
             pipes: Default::default(),
-            health: Arc::default(),
+            liveness: Arc::default(),
         });
         links.insert(address.to_owned(), Arc::downgrade(&link));
         link
@@ -60,7 +60,7 @@ enum Lane {
 
 pub(super) struct Link {
     pub address: String,
-    pub health: Arc<Health>,
+    pub liveness: Arc<Liveness>,
     dialer: Dialer,
     local: Option<Local>,
     pipes: [Mutex<Option<Pipe>>; 3],
@@ -86,7 +86,7 @@ impl Link {
 
     /// Whether to prefer other servers. It keeps knocking at a silent one, so that it is used again once it answers.
     pub fn is_best_avoided(&self) -> bool {
-        let silent = self.health.is_silent() && !self.is_local();
+        let silent = self.liveness.is_silent() && !self.is_local();
         if silent {
             self.with_pipe(Lane::Gets, |_| ());
         }
@@ -96,33 +96,7 @@ impl Link {
     fn with_pipe<T>(&self, lane: Lane, act: impl FnOnce(&Pipe) -> T) -> T {
         let mut slot = self.pipes[lane as usize].lock();
         slot.take_if(|pipe| pipe.needs_reopening());
-        act(slot.get_or_insert_with(|| Pipe::open(self.dialer.clone(), self.address.clone(), self.health.clone())))
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Health {
-    messages_heard: AtomicU64,
-    silent: AtomicBool,
-}
-
-impl Health {
-    pub fn mark_heard(&self) {
-        self.messages_heard.fetch_add(1, Relaxed);
-        self.silent.store(false, Relaxed);
-    }
-
-    pub fn mark_silent(&self) {
-        self.silent.store(true, Relaxed);
-    }
-
-    pub fn messages_heard(&self) -> u64 {
-        self.messages_heard.load(Relaxed)
-    }
-
-    /// A connection failed, or a call waited long with nothing heard, and nothing has been heard since.
-    pub fn is_silent(&self) -> bool {
-        self.silent.load(Relaxed)
+        act(slot.get_or_insert_with(|| Pipe::open(self.dialer.clone(), self.address.clone(), self.liveness.clone())))
     }
 }
 

@@ -1,16 +1,18 @@
-//! One table name's cached schema and routes, and the look-ups that mend them.
+//! Each table name's cached schema and routes, and the look-ups that mend them.
 //!
 //! Look-ups run as tasks of their own and are shared, so many callers cause one, and none depends on a caller.
 
+use super::SILENCE_TIMEOUT;
+use super::link::Links;
+use super::masters::Masters;
 use super::routes::{Region, Routes};
-use super::{PATIENCE, RawAdmin, Session};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::{Mutex, RwLock};
 use rangebase_proto::{
     Code, Error, KeyRange, LocateRequest, LocateResponse, Position, Result, Route, Scan, TableSchema, key_after,
-    request,
+    request, validate,
 };
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,13 +24,60 @@ pub(super) const ROUTES_PER_MISS: u32 = 256;
 const ROUTES_PER_DOUBT: u32 = 4;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A question to the master, whose answer goes into the cache.
+/// A request to the master, whose answer goes into the cache.
 #[derive(Clone)]
 pub(super) struct Lookup {
     pub started: Instant,
     pub done: Shared<BoxFuture<'static, Result<()>>>,
 }
 
+/// What one client knows of its cluster. Any thread may use it.
+pub(super) struct RouteCache {
+    pub masters: Masters,
+    pub links: Links,
+    tables: RwLock<HashMap<String, Arc<Locator>>>,
+}
+
+impl RouteCache {
+    pub fn new(masters: Masters, links: Links) -> Arc<Self> {
+        Arc::new(Self { masters, links, tables: RwLock::default() })
+    }
+
+    /// Asks the master the first time.
+    pub async fn locator(&self, name: &str, timeout: Duration) -> Result<Arc<Locator>> {
+        let cached = self.tables.read().get(name.strip_prefix("default:").unwrap_or(name)).cloned();
+        match cached {
+            Some(locator) if !name.starts_with("default:") || validate::table_name(name).is_ok() => Ok(locator),
+            _ => Box::pin(self.open_table(validate::table_name(name)?, timeout)).await,
+        }
+    }
+
+    async fn open_table(&self, name: &str, timeout: Duration) -> Result<Arc<Locator>> {
+        let locate_request =
+            LocateRequest { table: name.to_owned(), limit: ROUTES_PER_MISS, ..LocateRequest::default() };
+        let answer = self.masters.locate(locate_request, timeout).await?;
+        let schema = answer.schema.clone().ok_or_else(|| Error::new(Code::Internal, "the master sent no schema"))?;
+        let locator = self.tables.write().entry(name.to_owned()).or_insert_with(|| Locator::new(schema).into()).clone();
+        locator.learn_table(self, answer);
+        Ok(locator)
+    }
+
+    /// Updates the table's cached schema, if it has one.
+    pub fn learn_schema(&self, schema: &TableSchema) {
+        let cached = self.tables.read().get(&schema.name).cloned();
+        if let Some(locator) = cached {
+            locator.learn_table(self, LocateResponse { schema: Some(schema.clone()), routes: Vec::new() });
+        }
+    }
+
+    /// Drops a name that no longer stands for the cached table. Handles that are still held ask the master again.
+    pub fn forget_table(&self, name: &str) {
+        let cached = self.tables.write().remove(name.strip_prefix("default:").unwrap_or(name));
+        cached.iter().for_each(|locator| locator.forget_routes());
+    }
+}
+
+/// The schema and routes of whichever table has one name.
 pub(super) struct Locator {
     pub name: String,
     view: RwLock<View>,
@@ -53,7 +102,7 @@ impl Locator {
     }
 
     /// Takes in a master's answer. Another table id means that the name has passed to another table.
-    pub fn learn_table(&self, session: &Session, answer: LocateResponse) {
+    pub fn learn_table(&self, cache: &RouteCache, answer: LocateResponse) {
         let Some(schema) = answer.schema else { return };
         let mut view = self.view.write();
         if schema.id != view.schema.id {
@@ -61,14 +110,14 @@ impl Locator {
         } else if schema.version > view.schema.version {
             view.schema = Arc::new(schema);
         }
-        answer.routes.iter().for_each(|route| view.routes.learn(route, &session.links));
+        answer.routes.iter().for_each(|route| view.routes.learn(route, &cache.links));
     }
 
     /// Takes in a region server's hint.
-    pub fn learn_route(&self, session: &Session, route: &Route) {
+    pub fn learn_route(&self, cache: &RouteCache, route: &Route) {
         let mut view = self.view.write();
         if route.region.as_ref().is_some_and(|region| region.table_id == view.schema.id) {
-            view.routes.learn(route, &session.links);
+            view.routes.learn(route, &cache.links);
         }
     }
 
@@ -76,25 +125,26 @@ impl Locator {
         self.view.write().routes = Routes::default();
     }
 
-    pub fn question(&self, position: Position<'_>, limit: u32) -> LocateRequest {
+    pub fn locate_request(&self, position: Position<'_>, limit: u32) -> LocateRequest {
         let (Position::At(key) | Position::Before(key)) = position;
         let before = matches!(position, Position::Before(_));
         LocateRequest { table: self.name.clone(), key: Bytes::copy_from_slice(key), before, limit }
     }
 
-    /// Asks the master about `position`, or joins a like question that is under way.
-    pub fn look_up(self: &Arc<Self>, session: &Arc<Session>, position: Position<'_>, doubted: Option<u64>) -> Lookup {
+    /// Asks the master about `position`, or joins a like look-up that is under way.
+    pub fn look_up(self: &Arc<Self>, cache: &Arc<RouteCache>, position: Position<'_>, doubted: Option<u64>) -> Lookup {
         let mut lookups = self.lookups.lock();
         if let Some(lookup) = lookups.get(&doubted).filter(|lookup| lookup.started.elapsed() < 2 * LOOKUP_TIMEOUT) {
             return lookup.clone();
         }
-        let question = self.question(position, if doubted.is_some() { ROUTES_PER_DOUBT } else { ROUTES_PER_MISS });
-        let (locator, session) = (self.clone(), session.clone());
+        let locate_request =
+            self.locate_request(position, if doubted.is_some() { ROUTES_PER_DOUBT } else { ROUTES_PER_MISS });
+        let (locator, cache) = (self.clone(), cache.clone());
         let task = tokio::spawn(async move {
-            let answer = RawAdmin::new(session.clone(), LOOKUP_TIMEOUT).locate(question).await;
-            let result = answer.map(|answer| locator.learn_table(&session, answer));
+            let answer = cache.masters.locate(locate_request, LOOKUP_TIMEOUT).await;
+            let result = answer.map(|answer| locator.learn_table(&cache, answer));
             if result.as_ref().is_err_and(|error| error.code() == Code::TableNotFound) {
-                session.forget_table(&locator.name);
+                cache.forget_table(&locator.name);
             }
             locator.lookups.lock().remove(&doubted);
             result
@@ -106,9 +156,9 @@ impl Locator {
     }
 
     /// Asks the region's replicas, except the one that keeps a call waiting, who leads at `position`.
-    pub fn inquire(
+    pub fn probe_replicas(
         self: &Arc<Self>,
-        session: &Arc<Session>,
+        cache: &Arc<RouteCache>,
         table_id: u64,
         region: &Arc<Region>,
         except: usize,
@@ -117,13 +167,11 @@ impl Locator {
         let probe = probe(position);
         for index in (0..region.replicas.len()).filter(|&index| index != except) {
             let attempt = region.replicas[index].link.send(table_id, &self.name, request::Kind::Scan(probe.clone()));
-            let (locator, session, region) = (self.clone(), session.clone(), region.clone());
+            let (locator, cache, region) = (self.clone(), cache.clone(), region.clone());
             tokio::spawn(async move {
-                match timeout(2 * PATIENCE, attempt).await {
+                match timeout(2 * SILENCE_TIMEOUT, attempt).await {
                     Ok(Ok(_)) => region.set_leader(index),
-                    Ok(Err(failure)) => {
-                        failure.error.route.iter().for_each(|route| locator.learn_route(&session, route))
-                    }
+                    Ok(Err(failure)) => failure.error.route.iter().for_each(|route| locator.learn_route(&cache, route)),
                     Err(_) => {}
                 }
             });

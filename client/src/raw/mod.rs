@@ -1,11 +1,13 @@
 //! The client in terms of wire types: connections, routes and retries. The public API is a typed layer on top.
 
+mod admin;
+mod assemble;
 mod backoff;
-mod dispatch;
 mod link;
+mod liveness;
 mod locator;
 mod masters;
-mod pin;
+mod ordered;
 mod pipe;
 mod placement;
 mod routes;
@@ -13,7 +15,9 @@ mod session;
 mod table;
 mod write_ids;
 
-pub use masters::RawAdmin;
+pub use admin::RawAdmin;
+pub use assemble::RowAssembler;
+pub use ordered::{OrderedWrites, WriteAnswer};
 pub use placement::placement_range;
 pub(crate) use session::Session;
 pub use table::RawTable;
@@ -23,7 +27,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// How long a server may stay silent before its peers are asked whether it still leads.
-const PATIENCE: Duration = Duration::from_secs(1);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Stands in for any longer timeout, which could overflow the clock.
 const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);

@@ -3,7 +3,7 @@
 //! Requests stay in the queue until the server has accepted the stream, so a failure to connect is known to have had
 //! no effect. A pipe that broke stays broken; its [`Link`](super::link::Link) opens another.
 
-use super::link::Health;
+use super::liveness::Liveness;
 use super::{Failure, Source};
 use futures::Stream;
 use parking_lot::Mutex;
@@ -59,13 +59,13 @@ enum Phase {
 }
 
 impl Pipe {
-    pub fn open(dialer: Dialer, address: String, health: Arc<Health>) -> Self {
+    pub fn open(dialer: Dialer, address: String, liveness: Arc<Liveness>) -> Self {
         let state = Arc::<Mutex<State>>::default();
         let error = Error::unavailable(format!("the connection to {address} was closed"));
         let mut closer = Closer { state: state.clone(), error };
         let task = tokio::spawn(async move {
-            let error = exchange(&dialer, &address, &closer.state, &health).await;
-            health.mark_silent();
+            let error = exchange(&dialer, &address, &closer.state, &liveness).await;
+            liveness.mark_silent();
             closer.error = error;
             drop(closer);
         });
@@ -103,7 +103,7 @@ impl Drop for Pipe {
 }
 
 /// Runs the stream until it breaks, and returns the reason.
-async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<State>>, health: &Health) -> Error {
+async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<State>>, liveness: &Liveness) -> Error {
     let opening = async {
         let mut client = DataClient::new(dialer.dial(address)?).max_decoding_message_size(limits::MESSAGE_BYTES);
         let answers = client.pipe(Batches { state: state.clone(), gathered: false }).await?.into_inner();
@@ -117,14 +117,14 @@ async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<State>>, hea
         Ok(Err(refusal)) => return refusal,
         Err(_) => return Error::unavailable(format!("the region server at {address} does not answer")),
     };
-    health.mark_heard();
+    liveness.mark_heard();
     state.lock().enter(Phase::Open);
 
     let mut deliveries = Vec::new();
     let cause = loop {
         match answers.message().await {
             Ok(Some(batch)) => {
-                health.mark_heard();
+                liveness.mark_heard();
                 let mut state = state.lock();
                 let claim = |response: Response| Some((state.waiting.remove(&response.id)?, response));
                 deliveries.extend(batch.responses.into_iter().filter_map(claim));

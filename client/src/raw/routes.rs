@@ -31,7 +31,7 @@ pub(super) struct Region {
     turn: AtomicUsize,
     /// One bit per replica that was unreachable or disowned the region.
     failed: AtomicU64,
-    last_inquiry: Mutex<Option<Instant>>,
+    last_probe: Mutex<Option<Instant>>,
 }
 
 impl Region {
@@ -44,7 +44,7 @@ impl Region {
     }
 
     /// Moves the guess on from a replica that did not serve, unless someone already has. The others take turns.
-    pub fn doubt(&self, replica: usize) {
+    pub fn guess_another_leader(&self, replica: usize) {
         let others = || (0..self.replicas.len()).filter(|&other| other != replica);
         let mut candidates: Vec<_> = others().filter(|&other| !self.replicas[other].link.is_best_avoided()).collect();
         if candidates.is_empty() {
@@ -60,7 +60,7 @@ impl Region {
     }
 
     /// Every replica has failed, so even an older route is worth more.
-    fn is_discredited(&self) -> bool {
+    fn have_all_failed(&self) -> bool {
         self.failed.load(Relaxed).count_ones() as usize >= self.replicas.len()
     }
 
@@ -83,8 +83,8 @@ impl Region {
     }
 
     /// True for one caller per `interval`.
-    pub fn claim_inquiry(&self, interval: Duration) -> bool {
-        let mut last = self.last_inquiry.lock();
+    pub fn claim_probe(&self, interval: Duration) -> bool {
+        let mut last = self.last_probe.lock();
         let due = last.is_none_or(|last| last.elapsed() >= interval);
         if due {
             *last = Some(Instant::now());
@@ -133,7 +133,7 @@ impl Routes {
         let version = (described.epoch, route.term);
         let outranks = |known: &Region| {
             let its_version = (known.epoch, known.term);
-            !known.is_discredited() && (its_version > version || its_version == version && known.has_servers_of(route))
+            !known.have_all_failed() && (its_version > version || its_version == version && known.has_servers_of(route))
         };
         if let Some((_, known)) = overlapped.iter().find(|(_, known)| outranks(known)) {
             if known.id == described.id
@@ -159,7 +159,7 @@ impl Routes {
             leader: AtomicUsize::new(0),
             turn: AtomicUsize::new(0),
             failed: AtomicU64::new(0),
-            last_inquiry: Mutex::default(),
+            last_probe: Mutex::default(),
         };
         let earlier_guess =
             || region.replica_on(overlapped.first().map(|(_, old)| old.replicas[old.leader()].server_id)?);

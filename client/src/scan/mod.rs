@@ -1,15 +1,13 @@
 //! Scans as streams: from a [`Scan`] to requests for pages, and from pages to rows.
 
-mod assemble;
-mod parts;
+mod rows;
 
 use crate::raw::RawTable;
 use crate::{Error, Result, Row, Scan, Table};
-use assemble::Assembler;
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use futures::{FutureExt, future};
-pub(crate) use parts::by_region;
+use futures::{FutureExt, TryFutureExt, future};
 use rangebase_proto::{self as wire, KeyRange, ScanPage};
+use rows::RowBuilder;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -50,7 +48,7 @@ impl Table {
         let (scan, limit) = (&scan, scan.limit.unwrap_or(u64::MAX));
         let count = |raw: RawTable, ranges| async move {
             let parts = parts(&raw, ranges, scan).await?;
-            let counts = stream::iter(parts).map(|request| count_part(&raw, request, limit));
+            let counts = stream::iter(parts).map(|request| raw.count(request, limit).err_into::<Error>());
             counts.buffer_unordered(scan.parallel_regions).try_fold(0, |sum, count| future::ok(sum + count)).await
         };
         Ok(self.placed(&scan.ranges, count).await?.min(limit))
@@ -71,7 +69,7 @@ async fn parts(raw: &RawTable, ranges: Vec<KeyRange>, scan: &Scan) -> Result<Vec
     if ranges.is_empty() || scan.limit == Some(0) {
         return Ok(Vec::new());
     }
-    let mut parts = if scan.parallel_regions > 1 { by_region(raw, ranges).await? } else { vec![ranges] };
+    let mut parts = if scan.parallel_regions > 1 { raw.cut_by_region(ranges).await? } else { vec![ranges] };
     if scan.reverse {
         parts.reverse();
     }
@@ -91,8 +89,8 @@ fn pages(raw: RawTable, ranges: Vec<KeyRange>, scan: &Scan) -> Pages {
     let opening = async move {
         let parts = parts(&raw, ranges, &scan).await?;
         let streams = stream::iter(parts).map(move |request| {
-            let assembler = Assembler::new(scan.limit, scan.partial_rows);
-            let pager = Pager { raw: raw.clone(), request, assembler, ahead: None };
+            let builder = RowBuilder::new(scan.limit, scan.partial_rows);
+            let pager = Pager { raw: raw.clone(), request, builder, ahead: None };
             stream::try_unfold(Some(pager), Pager::turn).boxed()
         });
         Result::<Pages>::Ok(match scan.parallel_regions {
@@ -101,21 +99,6 @@ fn pages(raw: RawTable, ranges: Vec<KeyRange>, scan: &Scan) -> Pages {
         })
     };
     stream::once(opening).try_flatten().boxed()
-}
-
-async fn count_part(raw: &RawTable, mut request: wire::Scan, limit: u64) -> Result<u64> {
-    request.count_only = true;
-    let mut rows = 0;
-    while rows < limit {
-        request.page_rows = page_rows(limit - rows);
-        let page = raw.scan_page(&request).await?;
-        rows += page.rows_counted;
-        request.cursor = page.next;
-        if request.cursor.is_none() {
-            break;
-        }
-    }
-    Ok(rows)
 }
 
 /// 0 sets no limit.
@@ -127,7 +110,7 @@ fn page_rows(wanted: u64) -> u32 {
 struct Pager {
     raw: RawTable,
     request: wire::Scan,
-    assembler: Assembler,
+    builder: RowBuilder,
     /// The answer to `request`, fetched while the caller works through the page before.
     ahead: Option<AbortOnDropHandle<wire::Result<ScanPage>>>,
 }
@@ -135,20 +118,19 @@ struct Pager {
 impl Pager {
     async fn turn(pager: Option<Self>) -> Result<Option<(Vec<Row>, Option<Self>)>> {
         let Some(mut pager) = pager else { return Ok(None) };
-        let mut page = match pager.ahead.take() {
+        let page = match pager.ahead.take() {
             Some(ahead) => ahead.await.map_err(|_| wire::Error::unavailable("the scan's runtime has shut down"))??,
             None => {
-                pager.request.page_rows = page_rows(pager.assembler.rows_wanted());
+                pager.request.page_rows = page_rows(pager.builder.rows_wanted());
                 pager.raw.scan_page(&pager.request).await?
             }
         };
-        pager.request.cursor = page.next.take();
-        let rows = pager.assembler.take_page(page)?;
-        if pager.request.cursor.is_none() || pager.assembler.rows_wanted() == 0 {
-            pager.assembler.finish()?;
+        pager.request.cursor = page.next.clone();
+        let rows = pager.builder.take_page(page)?;
+        if pager.request.cursor.is_none() || pager.builder.rows_wanted() == 0 {
             return Ok(Some((rows, None)));
         }
-        pager.request.page_rows = page_rows(pager.assembler.rows_wanted());
+        pager.request.page_rows = page_rows(pager.builder.rows_wanted());
         let (raw, request) = (pager.raw.clone(), pager.request.clone());
         pager.ahead = Some(AbortOnDropHandle::new(tokio::spawn(async move { raw.scan_page(&request).await })));
         Ok(Some((rows, Some(pager))))

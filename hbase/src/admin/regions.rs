@@ -10,7 +10,6 @@ use rand::seq::IteratorRandom;
 use rangebase_client::internal::proto::change_request::Kind;
 use rangebase_client::internal::proto::server_status::State;
 use rangebase_client::internal::proto::{MergeRegions, MoveRegion, Server, SplitRegion, text};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 pub async fn find(directory: &Directory, region: &wire::RegionRef) -> Result<Located> {
     directory.find(region).await?.ok_or_else(|| {
@@ -130,7 +129,7 @@ pub fn load(region: &Located) -> wire::RegionLoad {
 pub async fn flush(directory: &Directory, region: &wire::RegionRef) -> Result<wire::RegionFlushed> {
     let table = find(directory, region).await?.schema.name.clone();
     directory.admin.change(Kind::FlushTable(table)).await?;
-    let time_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    let time_ms = rangebase_system::wall_clock_ms() as u64;
     Ok(wire::RegionFlushed { time_ms, flushed: true })
 }
 

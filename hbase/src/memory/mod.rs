@@ -1,24 +1,16 @@
 //! The memory that the HBase and Thrift ports share, and the callers who hold it.
 
-mod budget;
 mod pace;
-#[cfg(test)]
-mod tests;
 mod window;
 
-pub use budget::{Account, Budget, Charge, SMALL_BYTES};
 pub use pace::{Pace, TICK};
-pub(crate) use window::ReadWindow;
+pub use rangebase_system::memory::calls::{Account, CallMemory, Charge, SMALL_BYTES};
+pub use window::ReadWindow;
 
-use std::time::Duration;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// The share of a server at its default `--memory`.
 const DEFAULT_BYTES: u64 = 64 << 20;
-/// What each open scanner takes outside the budget, so that the limit on their number holds in a small one too.
-const FREE_SCANNER_BYTES: usize = 2 << 10;
-/// While scanners wait for room, one that holds some is closed after so long without a call.
-const PRESSED_SCANNER_LEASE: Duration = Duration::from_secs(10);
 /// The default of `hbase.server.scanner.max.result.size`.
 const HBASE_REPLY_BYTES: usize = 100 << 20;
 /// Building so many bytes of lists takes several milliseconds.
@@ -31,16 +23,16 @@ pub(crate) const RESULT_DROPPED: &str = "the write has taken effect, but the ser
 #[derive(Clone)]
 pub struct Memory {
     /// Calls, from their first bytes until the socket has taken their replies.
-    pub(crate) calls: Budget,
+    pub(crate) calls: CallMemory,
     /// What scanners hold between calls. It is apart because an idle scanner holds its part for minutes. A call may
     /// wait for room here. Of two scanners that are each larger than all of it, one is closed when that wait ends.
-    pub(crate) scanners: Budget,
+    pub(crate) scanners: CallMemory,
 }
 
 impl Memory {
     pub fn new(bytes: u64) -> Self {
         let quarter = usize::try_from(bytes / 4).unwrap_or(usize::MAX / 4);
-        Self { calls: Budget::new(3 * quarter), scanners: Budget::new(quarter) }
+        Self { calls: CallMemory::new(3 * quarter), scanners: CallMemory::new(quarter) }
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -54,7 +46,7 @@ impl Memory {
 
     /// Sets the gauges.
     pub fn publish(&self) {
-        publish("gateways", &[&self.calls, &self.scanners]);
+        rangebase_system::memory::publish("gateways", self.calls.used() + self.scanners.used(), self.limit());
     }
 }
 
@@ -62,26 +54,6 @@ impl Default for Memory {
     fn default() -> Self {
         Self::new(DEFAULT_BYTES)
     }
-}
-
-/// Sets the gauges of one use of memory.
-pub fn publish(name: &'static str, budgets: &[&Budget]) {
-    let sum = |bytes: fn(&Budget) -> usize| budgets.iter().map(|budget| bytes(budget) as f64).sum::<f64>();
-    metrics::gauge!("rangebase_memory_bytes", "use" => name).set(sum(Budget::used));
-    metrics::gauge!("rangebase_memory_limit_bytes", "use" => name).set(sum(Budget::limit));
-}
-
-/// Makes a scanner's charge cover `bytes` until its next call. False if there is no room: it must then be closed.
-pub(crate) async fn hold_for_scanner(charge: &Charge, bytes: usize) -> bool {
-    let bytes = bytes.saturating_sub(FREE_SCANNER_BYTES);
-    let added = charge.add(bytes.saturating_sub(charge.bytes())).await;
-    charge.settle(bytes);
-    added.is_ok()
-}
-
-/// Whether to close a scanner that has been `idle` so long. One that is in a call shows no charge.
-pub(crate) fn is_expired(idle: Duration, lease: Duration, charge: Option<&Charge>) -> bool {
-    idle >= lease || idle >= PRESSED_SCANNER_LEASE && charge.is_some_and(Charge::is_in_the_way)
 }
 
 /// Does `work` on a thread of its own if it builds many `bytes`, so that other connections do not wait for it.

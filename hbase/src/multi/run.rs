@@ -12,6 +12,7 @@ use crate::translate::write::Write;
 use crate::{Shared, cells, data, meta};
 use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
+use rangebase_client::internal::{OrderedWrites, WriteAnswer};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::task::coop::consume_budget;
@@ -161,32 +162,24 @@ impl Batch<'_> {
 
     async fn run_row(&self, RowSteps { steps, weight, .. }: RowSteps<'_>) -> Finished {
         let mut finished = Finished { weight, largest_result: None };
-        let mut rest = steps;
-        // Writes that were refused together go one by one, so that each gets its own answer.
-        let mut to_run_alone = 0;
-        while !rest.is_empty() && !self.is_stopped() {
+        let mut steps = OrderedWrites::new(steps);
+        while let Some(sent) = steps.next(joinable).filter(|_| !self.is_stopped()) {
             // Reads from memory never wait, so a long batch of them would keep the thread.
             consume_budget().await;
-            let count = if to_run_alone > 0 { 1 } else { joinable(rest).max(1) };
-            let outcome = match &rest[..count] {
+            let outcome = match sent {
                 [step] => self.run_step(step, &mut finished.largest_result).await,
                 writes => Box::pin(self.run_joined(writes)).await.map_err(Arc::new),
             };
-            let done = match &outcome {
-                // What the client sends again must not land on top of what it meant to follow.
-                Err(exception) if exception.class.is_retried() => rest.len(),
-                Err(_) if count > 1 => {
-                    to_run_alone = count;
-                    continue;
-                }
-                _ => count,
+            let answer = match &outcome {
+                Ok(_) => WriteAnswer::Final,
+                Err(exception) if exception.class.is_retried() => WriteAnswer::Unsettled,
+                Err(_) => WriteAnswer::Refused,
             };
-            let steps = rest.split_off(..done).expect("they were counted in it");
-            steps[1..].iter().for_each(|step| {
-                self.record(step, outcome.as_ref().map(|_| data::Outcome::default()).map_err(Arc::clone));
-            });
-            self.record(&steps[0], outcome);
-            to_run_alone = to_run_alone.saturating_sub(1);
+            if let [first, others @ ..] = steps.answer(sent.len(), answer) {
+                let shared = || outcome.as_ref().map(|_| data::Outcome::default()).map_err(Arc::clone);
+                others.iter().for_each(|step| self.record(step, shared()));
+                self.record(first, outcome);
+            }
         }
         finished
     }

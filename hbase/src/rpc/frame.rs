@@ -208,7 +208,7 @@ pub fn write_reply(call_id: u32, outcome: &Result<Reply>, out: &mut Vec<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::Budget;
+    use crate::memory::CallMemory;
 
     fn frame(call_id: u32, message_bytes: usize) -> Vec<u8> {
         let header = wire::CallHeader { call_id, has_message: true, ..Default::default() };
@@ -223,7 +223,7 @@ mod tests {
         let stream = [frame(1, 10), PING.to_be_bytes().to_vec(), frame(2, 300_000), frame(3, 100_000), frame(4, 0)];
         let stream = stream.concat();
         for piece_bytes in [1, 7, 4096, stream.len()] {
-            let budget = Budget::new(200_000);
+            let budget = CallMemory::new(200_000);
             let overdraft = budget.account().charge();
             assert!(overdraft.try_add(1 << 20));
             let mut input = Input::new(budget.account());

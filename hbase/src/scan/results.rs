@@ -2,8 +2,8 @@
 
 use crate::cells;
 use crate::exception::{Class, Exception, Result};
-use rangebase_client::internal::proto::{Cell, Row};
-use std::collections::VecDeque;
+use rangebase_client::internal::RowAssembler;
+use rangebase_client::internal::proto::{Cell, Row, ScanPage};
 use std::mem::take;
 
 /// A row that may be split is cut once a result has this many bytes.
@@ -24,14 +24,12 @@ pub enum Cut {
     AtBytes(usize),
 }
 
+/// The rows that a scanner has read and not yet given out.
 #[derive(Default)]
 pub struct Results {
     /// At most this many cells in a result; 0 sets no limit.
     cells_per_result: usize,
-    /// Whole rows, or their ends.
-    complete: VecDeque<Row>,
-    /// The row that the last page ended inside.
-    unfinished: Option<Row>,
+    rows: RowAssembler,
     /// The client has some of the unfinished row.
     partly_sent: bool,
     /// Cells of the first row that were given out. They are removed together, as removing each part would move the rest.
@@ -46,7 +44,7 @@ impl Results {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.complete.is_empty() && self.unfinished.is_none()
+        self.rows.complete.is_empty() && self.rows.unfinished.is_none()
     }
 
     pub fn are_batched(&self) -> bool {
@@ -61,66 +59,44 @@ impl Results {
         }
         self.detached_bytes.unwrap_or_else(|| {
             self.remove_taken();
-            self.complete.shrink_to_fit();
+            self.rows.complete.shrink_to_fit();
             let detach = |row: &mut Row| {
                 cells::detach(row);
                 cells::row_memory(&row.key, &row.cells)
             };
-            *self.detached_bytes.insert(self.complete.iter_mut().chain(&mut self.unfinished).map(detach).sum())
+            *self
+                .detached_bytes
+                .insert(self.rows.complete.iter_mut().chain(&mut self.rows.unfinished).map(detach).sum())
         })
     }
 
     fn remove_taken(&mut self) {
-        if let Some(row) = self.complete.front_mut().or(self.unfinished.as_mut()) {
+        if let Some(row) = self.rows.complete.front_mut().or(self.rows.unfinished.as_mut()) {
             row.cells.drain(..take(&mut self.taken));
         }
     }
 
-    /// Takes back the unfinished row, and returns its memory. If the client has some of it, only a new scanner can
-    /// mend that.
-    pub fn drop_unfinished(&mut self) -> Result<usize> {
-        self.remove_taken();
-        let dropped = self.unfinished.take().map_or(0, |row| cells::row_memory(&row.key, &row.cells));
-        if self.partly_sent {
-            return Err(Exception::new(Class::ScannerReset, "the row in progress has to be read again"));
-        }
-        Ok(dropped)
-    }
-
-    /// A row that a page leaves partial is closed by a later piece, which may have no cells.
-    pub fn add_page(&mut self, rows: Vec<Row>) {
+    /// Takes the page's rows. If it takes the unfinished row back, this returns that row's memory, or fails if the
+    /// client has some of it, which only a new scanner can mend.
+    pub fn add_page(&mut self, page: &mut ScanPage) -> Result<Option<usize>> {
         self.remove_taken();
         self.detached_bytes = None;
-        if self.is_empty() && rows.iter().all(|row| !row.partial && !row.cells.is_empty()) {
-            self.complete = rows.into();
-            return;
+        let taken_back = self.rows.take_back(page).map(|row| cells::row_memory(&row.key, &row.cells));
+        if taken_back.is_some() && self.partly_sent {
+            return Err(Exception::new(Class::ScannerReset, "the row in progress has to be read again"));
         }
-        for mut row in rows {
-            if let Some(mut start) = self.unfinished.take_if(|start| start.key == row.key) {
-                start.cells.append(&mut row.cells);
-                row.cells = start.cells;
-            } else {
-                self.finish_row();
-            }
-            let partial = row.partial;
-            self.unfinished = Some(row);
-            if !partial {
-                self.finish_row();
-            }
-        }
-    }
-
-    fn finish_row(&mut self) {
-        self.partly_sent = false;
-        let row = self.unfinished.take().filter(|row| !row.cells.is_empty());
-        self.complete.extend(row.map(|row| Row { partial: false, ..row }));
+        self.partly_sent &= page.rows.first().is_none_or(|row| row.partial);
+        self.rows.add(page)?;
+        // The piece that ends a row may have no cells.
+        self.rows.complete.retain(|row| !row.cells.is_empty());
+        Ok(taken_back)
     }
 
     /// The next result, if it is in hand. One is marked partial only if more of its row is, too.
     pub fn next(&mut self, cut: Cut) -> Result<Option<Row>> {
         let most = if self.cells_per_result == 0 { usize::MAX } else { self.cells_per_result };
-        let is_complete = !self.complete.is_empty();
-        let Some(row) = self.complete.front_mut().or(self.unfinished.as_mut()) else { return Ok(None) };
+        let is_complete = !self.rows.complete.is_empty();
+        let Some(row) = self.rows.complete.front_mut().or(self.rows.unfinished.as_mut()) else { return Ok(None) };
         let rest = &mut row.cells[self.taken..];
         if cut == Cut::OnlyBatchesOfEndedRows && !is_complete {
             return cells::check_size(&row.key, rest).map(|()| None);
@@ -135,7 +111,7 @@ impl Results {
         cells::check_size(&row.key, &rest[..count])?;
         Ok(if is_complete && count == rest.len() {
             self.remove_taken();
-            self.complete.pop_front()
+            self.rows.complete.pop_front()
         } else if count == most || (full_part.is_some() && count > 0) {
             self.partly_sent |= !is_complete;
             self.taken += count;
@@ -164,6 +140,10 @@ mod tests {
         Row { key: key.into(), cells: vec![Cell::default(); cells], partial }
     }
 
+    fn add(results: &mut Results, rows: Vec<Row>) {
+        results.add_page(&mut ScanPage { rows, next: Some(Default::default()), ..ScanPage::default() }).unwrap();
+    }
+
     fn drain(results: &mut Results, cut: Cut) -> Vec<(usize, bool)> {
         std::iter::from_fn(|| results.next(cut).unwrap()).map(|row| (row.cells.len(), row.partial)).collect()
     }
@@ -171,9 +151,9 @@ mod tests {
     #[test]
     fn a_rows_last_result_is_never_partial() {
         let mut results = Results::new(0);
-        results.add_page(vec![row("a", 2, false), row("b", 5, true)]);
+        add(&mut results, vec![row("a", 2, false), row("b", 5, true)]);
         assert_eq!(drain(&mut results, Cut::Anywhere), [(2, false), (4, true)]);
-        results.add_page(vec![row("b", 0, false)]);
+        add(&mut results, vec![row("b", 0, false)]);
         assert_eq!(drain(&mut results, Cut::Anywhere), [(1, false)]);
         assert!(results.is_empty());
     }
@@ -182,7 +162,7 @@ mod tests {
     fn a_long_row_key_counts_for_every_cell() {
         let long = || Row { key: vec![b'k'; 30_000].into(), ..row("", 15_000, false) };
         let mut results = Results::new(0);
-        results.add_page(vec![long()]);
+        add(&mut results, vec![long()]);
         assert!(results.next(Cut::Never).is_err());
         let parts = drain(&mut results, Cut::Anywhere);
         assert!(parts.iter().all(|(cells, _)| (cells - 1) * 30_000 < PART_BYTES));
@@ -193,27 +173,27 @@ mod tests {
     fn a_part_that_the_program_sees_waits_for_its_size() {
         let three_cells = Cut::AtBytes(3 * (cells::cell_bytes(b"a", &Cell::default()) + CELL_HEAP_BYTES));
         let mut results = Results::new(0);
-        results.add_page(vec![row("a", 6, true)]);
+        add(&mut results, vec![row("a", 6, true)]);
         assert_eq!(drain(&mut results, three_cells), [(3, true)]);
-        results.add_page(vec![row("a", 1, false)]);
+        add(&mut results, vec![row("a", 1, false)]);
         assert_eq!(drain(&mut results, three_cells), [(3, true), (1, false)]);
     }
 
     #[test]
     fn no_batch_leaves_a_row_that_the_filter_may_yet_reject() {
         let mut results = Results::new(4);
-        results.add_page(vec![row("a", 6, true)]);
+        add(&mut results, vec![row("a", 6, true)]);
         assert_eq!(drain(&mut results, Cut::OnlyBatchesOfEndedRows), []);
-        results.add_page(vec![row("a", 0, false)]);
+        add(&mut results, vec![row("a", 0, false)]);
         assert_eq!(drain(&mut results, Cut::OnlyBatchesOfEndedRows), [(4, true), (2, false)]);
     }
 
     #[test]
     fn batches_fill_across_pages() {
         let mut results = Results::new(4);
-        results.add_page(vec![row("a", 6, true)]);
+        add(&mut results, vec![row("a", 6, true)]);
         assert_eq!(drain(&mut results, Cut::Never), [(4, true)]);
-        results.add_page(vec![row("a", 6, false), row("b", 1, false)]);
+        add(&mut results, vec![row("a", 6, false), row("b", 1, false)]);
         assert_eq!(drain(&mut results, Cut::Never), [(4, true), (4, false), (1, false)]);
     }
 
@@ -222,7 +202,7 @@ mod tests {
         let page = bytes::Bytes::from((0..=255).collect::<Vec<u8>>());
         let cell = |at: usize| Cell { value: page.slice(at..at + 1), ..Cell::default() };
         let mut results = Results::new(2);
-        results.add_page(vec![Row { cells: (0..5).map(cell).collect(), ..row("a", 0, false) }]);
+        add(&mut results, vec![Row { cells: (0..5).map(cell).collect(), ..row("a", 0, false) }]);
         results.next(Cut::Never).unwrap();
         assert!(!page.is_unique());
         assert!(results.detach() > 3 * size_of::<Cell>());
@@ -236,9 +216,12 @@ mod tests {
     fn a_row_starts_again_in_silence_only_if_none_of_it_was_sent() {
         for cut in [Cut::Never, Cut::Anywhere] {
             let mut results = Results::new(0);
-            results.add_page(vec![row("a", 3, true)]);
+            add(&mut results, vec![row("a", 3, true)]);
             drain(&mut results, cut);
-            assert_eq!(results.drop_unfinished().is_err(), cut == Cut::Anywhere);
+            assert_eq!(
+                results.add_page(&mut ScanPage { row_restarted: true, ..ScanPage::default() }).is_err(),
+                cut == Cut::Anywhere
+            );
         }
     }
 }

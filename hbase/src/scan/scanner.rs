@@ -12,7 +12,7 @@ use crate::wire::shape::REGION_NAME_BYTES;
 use crate::{Shared, cells, data, regions, wire};
 use bytes::Bytes;
 use rangebase_client::internal::proto::filter::Kind;
-use rangebase_client::internal::proto::{Code, Filter, Row, Scan, limits};
+use rangebase_client::internal::proto::{Code, Filter, Row, Scan, ScanPage, limits};
 use std::time::Instant;
 
 /// A page smaller than this is not worth its overhead; the call ends early or runs over instead.
@@ -238,17 +238,15 @@ impl Scanner {
         match &mut self.source {
             Source::Table(pager) => {
                 (pager.scan.page_rows, pager.scan.page_bytes) = (rows as u32, bytes as u32);
-                let page = pager.next_page(room.charge).await.map_err(|error| match error.code() {
+                let mut page = pager.next_page(room.charge).await.map_err(|error| match error.code() {
                     // Sent back to meta, the client would go on in whichever table gets the name next.
                     Code::TableNotFound if pager.scan.cursor.is_some() => error.into(),
                     _ => Exception::in_region(error),
                 })?;
-                if page.row_restarted || page.row_withdrawn {
+                if let Some(dropped) = self.results.add_page(&mut page)? {
                     // The call may have been charged less: some of the row may be from earlier calls.
-                    let dropped = self.results.drop_unfinished()?;
                     room.charge.release(dropped.saturating_sub(std::mem::take(&mut self.carried_bytes)));
                 }
-                self.results.add_page(page.rows);
                 batch.stale |= page.stale;
                 batch.rows_scanned += page.rows_examined;
                 batch.rows_filtered += page.rows_filtered;
@@ -263,7 +261,7 @@ impl Scanner {
                         rows.iter_mut().for_each(|row| row.key.truncate(limits::ROW_KEY_BYTES));
                     }
                     room.add(rows.iter().map(|row| cells::row_memory(&row.key, &row.cells)).sum()).await?;
-                    self.results.add_page(rows);
+                    self.results.add_page(&mut ScanPage { rows, ..ScanPage::default() })?;
                 }
                 None => self.source = Source::Ended { by_filter: false },
             },

@@ -374,7 +374,7 @@ mod tests {
     use super::super::encode::encode;
     use super::super::packed::Packed;
     use super::*;
-    use crate::memory::Budget;
+    use crate::memory::CallMemory;
     use tokio::io::AsyncWriteExt;
 
     const DIALECTS: [Dialect; 4] = [
@@ -390,7 +390,7 @@ mod tests {
     }
 
     async fn refusal(bytes: &[u8]) -> String {
-        let charge = Budget::new(1 << 20).account().charge();
+        let charge = CallMemory::new(1 << 20).account().charge();
         let mut decoder = Decoder::new(bytes, &charge);
         match decoder.header().await {
             Ok(_) => decoder.arguments().await.unwrap_err().message,
@@ -410,7 +410,7 @@ mod tests {
         let stream = DIALECTS.map(|dialect| call(dialect, &arguments)).concat();
         let (mut writer, reader) = tokio::io::duplex(1);
         tokio::spawn(async move { writer.write_all(&stream).await });
-        let charge = Budget::new(1 << 20).account().charge();
+        let charge = CallMemory::new(1 << 20).account().charge();
         let mut decoder = Decoder::new(reader, &charge);
         for dialect in DIALECTS {
             assert!(decoder.has_call().await);
@@ -448,7 +448,7 @@ mod tests {
         let arguments = Fields(vec![(2, Value::structs(vec![row.clone(); 10_000]))]);
         let header = Header { method: "mutateRows".into(), sequence: 1 };
         let bytes = encode(DIALECTS[0], &header, TMessageType::Call, arguments).unwrap().concat();
-        let charge = Budget::new(1 << 20).account().charge();
+        let charge = CallMemory::new(1 << 20).account().charge();
         let mut decoder = Decoder::new(&bytes[..], &charge);
         decoder.header().await.unwrap();
         let rows: Packed = decoder.arguments().await.unwrap().required(2, "rows").unwrap();
@@ -459,7 +459,7 @@ mod tests {
     #[tokio::test]
     async fn many_small_values_count_against_the_budget() {
         let arguments = Fields(vec![(1, Value::List(TType::I08, vec![Value::I8(0); 10_000]))]);
-        let (bytes, budget) = (call(DIALECTS[1], &arguments), Budget::new(100_000));
+        let (bytes, budget) = (call(DIALECTS[1], &arguments), CallMemory::new(100_000));
         let (overdraft, charge) = (budget.account().charge(), budget.account().charge());
         assert!(overdraft.try_add(1 << 20));
         let mut decoder = Decoder::new(&bytes[..], &charge);

@@ -94,7 +94,7 @@ pub async fn serve_with_memory(client: Client, listener: impl Listener, memory: 
     let service = Arc::new(Service { client, scanners: Scanners::new(&memory.scanners), memory });
     tokio::select! {
         () = listener::accept(listener, "thrift", |socket| converse(service.clone(), socket)) => {}
-        () = service.scanners.expire_idle() => {}
+        () = service.scanners.registry.expire_idle() => {}
         () = stop.cancelled() => {}
     }
 }

@@ -7,6 +7,7 @@ use crate::cells;
 use crate::memory::{Charge, compute};
 use crate::paging::Pager;
 use bytes::Bytes;
+use rangebase_client::internal::RowAssembler;
 use rangebase_client::internal::proto::{Error, KeyRange, Result, Row, ScanPage, key_after, limits};
 use std::collections::VecDeque;
 use std::mem::{replace, take};
@@ -45,56 +46,38 @@ pub struct Wanted {
     pub may_read_ahead: bool,
 }
 
-/// Joins pages into results. A row is given out only once it is whole, as a later page may take it back.
-struct Assembly {
+/// Cuts rows into results. A row is given out only once it is whole, as a later page may take it back.
+#[derive(Default)]
+struct Results {
     cells_per_result: usize,
+    rows: RowAssembler,
     /// Each with its memory.
     ready: VecDeque<(Row, usize)>,
     /// Cells of the first row that were given out.
     taken: usize,
     ready_results: usize,
     ready_memory: usize,
-    unfinished: Option<(Row, usize)>,
+    unfinished_memory: usize,
     /// Rows at the end of `ready` that still share their pages' buffers.
     attached: usize,
 }
 
-impl Assembly {
-    fn new(cells_per_result: usize) -> Self {
-        let (ready, unfinished) = Default::default();
-        Self { cells_per_result, ready, taken: 0, ready_results: 0, ready_memory: 0, unfinished, attached: 0 }
-    }
-
+impl Results {
     /// Returns the memory of a row that the page took back.
-    fn absorb(&mut self, page: ScanPage) -> usize {
-        let dropped = self.unfinished.take_if(|_| page.row_restarted || page.row_withdrawn);
-        for mut row in page.rows {
-            let mut memory = cells::row_memory(&row.key, &row.cells);
-            match self.unfinished.take() {
-                Some((mut begun, begun_memory)) if begun.key == row.key => {
-                    begun.cells.append(&mut row.cells);
-                    (row.cells, memory) = (begun.cells, memory + begun_memory);
-                }
-                begun => self.finish(begun),
-            }
-            if row.partial { self.unfinished = Some((row, memory)) } else { self.finish(Some((row, memory))) }
-        }
-        let last = self.unfinished.take_if(|_| page.next.is_none());
-        self.finish(last);
-        dropped.map_or(0, |(_, memory)| memory)
-    }
-
-    fn finish(&mut self, row: Option<(Row, usize)>) {
-        if let Some((row, memory)) = row.filter(|(row, _)| !row.cells.is_empty()) {
+    fn add_page(&mut self, mut page: ScanPage) -> Result<usize> {
+        let memory = |row: &Row| cells::row_memory(&row.key, &row.cells);
+        let dropped = self.rows.take_back(&page).map_or(0, |_| take(&mut self.unfinished_memory));
+        self.unfinished_memory *= usize::from(page.rows.first().is_none_or(|row| row.partial));
+        self.unfinished_memory += page.rows.last().filter(|row| row.partial).map_or(0, memory);
+        self.rows.add(&mut page)?;
+        for row in take(&mut self.rows.complete).into_iter().filter(|row| !row.cells.is_empty()) {
+            let memory = memory(&row);
             self.ready_results += row.cells.len().div_ceil(self.cells_per_result);
             self.ready_memory += memory;
             self.attached += 1;
-            self.ready.push_back((Row { partial: false, ..row }, memory));
+            self.ready.push_back((row, memory));
         }
-    }
-
-    fn unfinished_memory(&self) -> usize {
-        self.unfinished.as_ref().map_or(0, |(_, memory)| *memory)
+        Ok(dropped)
     }
 
     /// How many of the next `wanted` results make a slice, and their bytes in a reply.
@@ -132,10 +115,11 @@ impl Assembly {
     fn detach(&mut self) -> usize {
         let attached = self.ready.iter_mut().rev().take(take(&mut self.attached));
         // A row of several pages keeps at most two alive for nothing, and a copy of it would cost more.
-        let is_short = |(_, memory): &&mut (Row, usize)| *memory < 4 * limits::DEFAULT_PAGE_BYTES;
-        attached.chain(&mut self.unfinished).filter(is_short).for_each(|(row, _)| cells::detach(row));
+        let is_short = |memory: usize| memory < 4 * limits::DEFAULT_PAGE_BYTES;
+        let unfinished = self.rows.unfinished.as_mut().filter(|_| is_short(self.unfinished_memory));
+        attached.filter_map(|(row, memory)| is_short(*memory).then_some(row)).chain(unfinished).for_each(cells::detach);
         self.ready.shrink_to(2 * self.ready.len());
-        self.ready_memory + self.unfinished_memory()
+        self.ready_memory + self.unfinished_memory
     }
 }
 
@@ -143,7 +127,7 @@ pub struct Scanner {
     /// None after the last page.
     pager: Option<Pager>,
     shape: Shape,
-    assembly: Assembly,
+    results: Results,
     /// Between calls it is empty, unless one has failed midway.
     reply: EncodedRows,
     /// What the scan's arguments keep in memory.
@@ -155,7 +139,7 @@ impl Scanner {
         Self {
             pager,
             shape,
-            assembly: Assembly::new(shape.cells_per_result),
+            results: Results { cells_per_result: shape.cells_per_result, ..Results::default() },
             reply: EncodedRows::new(false),
             request_bytes,
         }
@@ -163,7 +147,7 @@ impl Scanner {
 
     /// The memory that it needs between calls.
     pub fn detach(&mut self) -> usize {
-        self.request_bytes + self.reply.bytes() + self.assembly.detach()
+        self.request_bytes + self.reply.bytes() + self.results.detach()
     }
 
     /// Many clients take a short reply for the last, so only the end of the scan or `most_bytes` makes one. A failed
@@ -179,36 +163,36 @@ impl Scanner {
         charge.add(self.request_bytes + self.reply.bytes()).await?;
         while self.reply.count < wanted.count && self.reply.bytes() < wanted.most_bytes {
             self.read_slice(wanted, charge).await?;
-            let Self { assembly, reply, shape, .. } = self;
-            let (count @ 1.., bytes) = assembly.next_slice(wanted.count - reply.count) else {
+            let Self { results, reply, shape, .. } = self;
+            let (count @ 1.., bytes) = results.next_slice(wanted.count - reply.count) else {
                 break;
             };
             charge.add(bytes).await?;
-            let mut results = std::iter::from_fn(|| assembly.pop()).take(count);
-            compute(bytes, || results.try_for_each(|row| reply.push(row, shape.sorted_columns)))?;
-            let needed = held + reply.bytes() + assembly.ready_memory + assembly.unfinished_memory();
+            let mut slice = std::iter::from_fn(|| results.pop()).take(count);
+            compute(bytes, || slice.try_for_each(|row| reply.push(row, shape.sorted_columns)))?;
+            let needed = held + reply.bytes() + results.ready_memory + results.unfinished_memory;
             charge.release(charge.bytes().saturating_sub(needed));
         }
         Ok(Value::Rows(replace(&mut self.reply, EncodedRows::new(false)).into()))
     }
 
     async fn read_slice(&mut self, wanted: Wanted, charge: &Charge) -> Result<()> {
-        let (assembly, count) = (&mut self.assembly, wanted.count - self.reply.count);
+        let (results, count) = (&mut self.results, wanted.count - self.reply.count);
         // The call may not have been charged for this, so it cannot release it.
-        let mut carried = assembly.unfinished_memory();
-        while assembly.ready_results < count
-            && assembly.ready_memory < SLICE_BYTES
-            && (self.reply.count == 0 || self.reply.bytes() + assembly.unfinished_memory() < wanted.most_bytes)
+        let mut carried = results.unfinished_memory;
+        while results.ready_results < count
+            && results.ready_memory < SLICE_BYTES
+            && (self.reply.count == 0 || self.reply.bytes() + results.unfinished_memory < wanted.most_bytes)
             && let Some(pager) = &mut self.pager
         {
-            limits::check("the row", assembly.unfinished_memory(), "bytes or more in memory", ROWS_MEMORY_BYTES)?;
-            let rows = (count - assembly.ready_results).max(if wanted.may_read_ahead { self.shape.caching } else { 1 });
+            limits::check("the row", results.unfinished_memory, "bytes or more in memory", ROWS_MEMORY_BYTES)?;
+            let rows = (count - results.ready_results).max(if wanted.may_read_ahead { self.shape.caching } else { 1 });
             pager.scan.page_rows = rows.try_into().unwrap_or(u32::MAX);
             let page = pager.next_page(charge).await?;
             if page.next.is_none() {
                 self.pager = None;
             }
-            let dropped = assembly.absorb(page);
+            let dropped = results.add_page(page)?;
             if dropped > 0 {
                 charge.release(dropped.saturating_sub(take(&mut carried)));
             }
@@ -233,20 +217,20 @@ mod tests {
 
     #[test]
     fn rows_that_span_pages_are_joined_restarted_or_withdrawn() {
-        let mut assembly = Assembly::new(4);
+        let mut results = Results { cells_per_result: 4, ..Results::default() };
         for page in [
             page(&[("a", 2, true)]),
             page(&[("a", 3, false), ("b", 2, true)]),
             ScanPage { row_restarted: true, ..page(&[("b", 1, false), ("c", 9, true)]) },
             ScanPage { row_withdrawn: true, ..page(&[("d", 1, true)]) },
-            ScanPage::default(),
+            ScanPage { next: None, ..page(&[("d", 0, false)]) },
         ] {
-            assembly.absorb(page);
+            results.add_page(page).unwrap();
         }
-        assert_eq!((assembly.ready_results, assembly.next_slice(9).0), (4, 4));
-        let results: Vec<_> = std::iter::from_fn(|| assembly.pop()).map(|row| (row.key[0], row.cells.len())).collect();
-        assert_eq!(assembly.detach(), 0);
-        assert_eq!(results, [(b'a', 4), (b'a', 1), (b'b', 1), (b'd', 1)]);
+        assert_eq!((results.ready_results, results.next_slice(9).0), (4, 4));
+        let given: Vec<_> = std::iter::from_fn(|| results.pop()).map(|row| (row.key[0], row.cells.len())).collect();
+        assert_eq!(results.detach(), 0);
+        assert_eq!(given, [(b'a', 4), (b'a', 1), (b'b', 1), (b'd', 1)]);
     }
 
     #[test]

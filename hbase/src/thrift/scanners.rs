@@ -1,23 +1,19 @@
-//! The open scanners. As in HBase, any connection may use one.
+//! `scannerOpen`, `scannerGet` and `scannerClose`, and their kin.
 
 use super::calls::{Arguments, Parameter};
 use super::scanner::{Scanner, Shape, Wanted, row_range};
 use super::value::{Fields, Value};
 use super::{Dialect, Service, columns};
-use crate::memory::{self, Account, Budget, Charge, TICK, compute};
+use crate::memory::{self, CallMemory, Charge, compute};
 use crate::paging::Pager;
+use crate::scanners::{OPEN_SCANNERS, ScannerRegistry, hold_memory};
 use bytes::Bytes;
-use parking_lot::Mutex;
 use prost::Message;
 use rangebase_client::internal::proto::{Code, Error, KeyRange, Result, Scan, Selection, limits, validate};
 use rangebase_client::internal::{RawTable, parse_filter, placement_range};
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-const IDLE_TIME: Duration = Duration::from_secs(600);
-const OPEN_SCANNERS: usize = 10_000;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_SHAPE: Shape = Shape { caching: 100, cells_per_result: usize::MAX, sorted_columns: false };
 /// A decoded request takes up to this many times its encoded size.
 const REQUEST_WEIGHT: usize = 16;
@@ -26,92 +22,52 @@ const FILTER_WEIGHT: usize = 32;
 /// Scanners fetch no more rows than they are asked for unless their budget has this much free.
 const READ_AHEAD_BYTES: usize = 2 * limits::DEFAULT_PAGE_BYTES;
 
-/// A call takes the scanner out, so one that is cut off midway leaves none that has skipped rows.
-type Slot = Arc<tokio::sync::Mutex<Option<(Scanner, Charge)>>>;
-
-struct Open {
-    slot: Slot,
-    used: Instant,
-}
-
 pub struct Scanners {
-    open: Mutex<HashMap<i32, Open>>,
-    budget: Budget,
-    account: Account,
+    pub registry: ScannerRegistry<Scanner>,
+    memory: CallMemory,
 }
 
 impl Scanners {
-    pub fn new(budget: &Budget) -> Self {
-        Self { open: Mutex::default(), budget: budget.clone(), account: budget.account() }
+    pub fn new(memory: &CallMemory) -> Self {
+        Self { registry: ScannerRegistry::new(IDLE_TIMEOUT, memory), memory: memory.clone() }
     }
 
     pub async fn next(&self, id: i32, count: i32, dialect: Dialect, most_bytes: usize, call: &Charge) -> Result<Value> {
         let count = count.try_into().map_err(|_| Error::invalid(format!("nbRows is {count}, which is negative")))?;
-        let slot = self.touch(id)?;
+        let open = self.registry.find(id as u64).ok_or_else(|| unknown(id))?;
         // The call ahead may wait for memory, so this one keeps none from it.
         call.settle(call.bytes().min(memory::SMALL_BYTES));
-        let mut slot = slot.lock().await;
+        let mut slot = open.state.lock().await;
         let (mut scanner, charge) = slot.take().ok_or_else(|| unknown(id))?;
-        let may_read_ahead = self.budget.free() >= READ_AHEAD_BYTES;
+        let may_read_ahead = self.memory.free() >= READ_AHEAD_BYTES;
         let results =
             scanner.next(Wanted { count, most_bytes, is_compact: dialect.compact, may_read_ahead }, call).await;
         let can_go_on = results.as_ref().err().is_none_or(|error| error.code() != Code::LimitExceeded);
         // Otherwise the id stays, with no scanner. Clients close it after an error, and a second one would hide the first.
-        if can_go_on && memory::hold_for_scanner(&charge, compute(call.bytes(), || scanner.detach())).await {
+        if can_go_on && hold_memory(&charge, compute(call.bytes(), || scanner.detach())).await {
             *slot = Some((scanner, charge));
         }
         results
     }
 
     pub fn close(&self, id: i32) -> Result<()> {
-        self.open.lock().remove(&id).map(drop).ok_or_else(|| unknown(id))
-    }
-
-    pub async fn expire_idle(&self) {
-        loop {
-            tokio::time::sleep(TICK).await;
-            self.close_idle(Instant::now());
-        }
-    }
-
-    fn close_idle(&self, now: Instant) {
-        self.open.lock().retain(|_, open| {
-            let Some(slot) = Arc::get_mut(&mut open.slot) else {
-                open.used = now;
-                return true;
-            };
-            let charge = slot.get_mut().as_ref().map(|(_, charge)| charge);
-            !memory::is_expired(now.duration_since(open.used), IDLE_TIME, charge)
-        });
-    }
-
-    fn touch(&self, id: i32) -> Result<Slot> {
-        let mut scanners = self.open.lock();
-        let open = scanners.get_mut(&id).ok_or_else(|| unknown(id))?;
-        open.used = Instant::now();
-        Ok(open.slot.clone())
+        self.registry.remove(id as u64).then_some(()).ok_or_else(|| unknown(id))
     }
 
     async fn insert(&self, mut scanner: Scanner) -> Result<i32> {
-        let charge = self.account.charge();
-        if !memory::hold_for_scanner(&charge, scanner.detach()).await {
+        let charge = self.registry.charge();
+        if !hold_memory(&charge, scanner.detach()).await {
             return Err(Error::new(Code::Overloaded, "the server has no memory left for another scanner"));
         }
-        let mut scanners = self.open.lock();
-        limits::check("the Thrift port", scanners.len() + 1, "open scanners with this one", OPEN_SCANNERS)?;
-        loop {
-            // Random, so that an id from before a restart does not read somebody else's scan.
-            let id = rand::random_range(0..i32::MAX);
-            if let Entry::Vacant(entry) = scanners.entry(id) {
-                entry.insert(Open { slot: Arc::new(Some((scanner, charge)).into()), used: Instant::now() });
-                return Ok(id);
-            }
-        }
+        let id = self.registry.insert(scanner, charge, || rand::random_range(0..i32::MAX as u64));
+        let too_many =
+            || limits::exceeded("the Thrift port", OPEN_SCANNERS + 1, "open scanners with this one", OPEN_SCANNERS);
+        id.map(|id| id as i32).ok_or_else(too_many)
     }
 }
 
 fn unknown(id: i32) -> Error {
-    let minutes = IDLE_TIME.as_secs() / 60;
+    let minutes = IDLE_TIMEOUT.as_secs() / 60;
     Error::invalid(format!(
         "scanner ID is invalid: {id} was never opened, is closed, was idle for {minutes} minutes, or held memory that ran short"
     ))

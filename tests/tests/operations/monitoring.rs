@@ -3,7 +3,8 @@
 use crate::secured::http;
 use futures::stream;
 use rangebase_proto::admin_client::AdminClient;
-use rangebase_proto::net::{Dialer, VERSION_HEADER};
+use rangebase_proto::caller::VERSION_HEADER;
+use rangebase_proto::net::Dialer;
 use rangebase_tests::{Cluster, Node, wait_for, wait_until};
 use serde_json::Value;
 use std::collections::BTreeSet;

@@ -43,7 +43,7 @@ struct Tree {
 pub fn translate(expression: &[u8], scope: &Scope<'_>) -> Result<Filter> {
     let mut words = words(expression);
     let mut next = || words.next().ok_or_else(|| garbled("its expression ends early"));
-    let mut budget = Budget { parts: limits::FILTER_NODES, bytes: limits::FILTER_BYTES };
+    let mut budget = CallMemory { parts: limits::FILTER_NODES, bytes: limits::FILTER_BYTES };
     let mut open = Vec::new();
     let whole = 'terms: loop {
         let name = next()?;
@@ -82,12 +82,12 @@ pub fn misplaced(word: &[u8], expected: &str) -> Exception {
 }
 
 /// What is left of the limits on one filter. A term that does not fit is left to Spark.
-struct Budget {
+struct CallMemory {
     parts: usize,
     bytes: usize,
 }
 
-impl Budget {
+impl CallMemory {
     fn spend(&mut self, parts: usize, bytes: usize) -> Option<()> {
         *self = Self { parts: self.parts.checked_sub(parts)?, bytes: self.bytes.checked_sub(bytes)? };
         Some(())

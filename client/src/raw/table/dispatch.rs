@@ -1,0 +1,353 @@
+//! One request, from its first attempt to its answer or its deadline.
+//!
+//! Every attempt of a write carries the same id, so any number of them take effect once. After an attempt that may
+//! have taken effect, the only error that a write can end with is `OUTCOME_UNKNOWN`. Nor does it go to another
+//! table that has got the name since, which would not know its id.
+
+use super::RawTable;
+use super::pin::replaced;
+use crate::raw::backoff::Backoff;
+use crate::raw::link::Attempt;
+use crate::raw::locator::Lookup;
+use crate::raw::routes::Region;
+use crate::raw::{Failure, SILENCE_TIMEOUT, Source, deadline_after};
+use bytes::Bytes;
+use rangebase_proto::net::Rights;
+use rangebase_proto::request::Kind;
+use rangebase_proto::{Code, Error, Position, Result, TableSchema, response, write};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+/// How often a waiting call looks for a new leader once its server has fallen silent.
+const SILENT_SERVER_TIMEOUT: Duration = Duration::from_millis(50);
+/// Attempts that follow a failure at once, if they go to another server.
+const QUICK_RETRIES: usize = 2;
+
+pub(super) async fn dispatch(table: &RawTable, request: Kind) -> Result<response::Kind> {
+    let is_write = matches!(request, Kind::Write(_));
+    table.session.rights.require(if is_write { Rights::Write } else { Rights::Read })?;
+    let started = Instant::now();
+    let mut call = Call {
+        table,
+        request,
+        started,
+        deadline: deadline_after(started, table.timeout),
+        failures: 0,
+        backoff: Backoff::default(),
+        lookup: None,
+        may_have_changed: None,
+        earlier: None,
+    };
+    match call.run().await {
+        Err(error) if call.may_have_changed.is_some() && error.code() != Code::OutcomeUnknown => {
+            let unknown =
+                || Error::new(Code::OutcomeUnknown, format!("the write may or may not have taken effect: {error}"));
+            Box::pin(call.ask_former_table(&error)).await.ok_or_else(unknown)
+        }
+        result => result,
+    }
+}
+
+struct Call<'a> {
+    table: &'a RawTable,
+    request: Kind,
+    started: Instant,
+    deadline: Instant,
+    failures: usize,
+    backoff: Backoff,
+    /// A look-up that is under way. The call never waits for it while it has a route to try.
+    lookup: Option<Lookup>,
+    /// The id of the table in which an attempt of this write may have taken effect, and its last known region there.
+    may_have_changed: Option<(u64, Arc<Region>)>,
+    /// A server's last answer, or else the last failure before the deadline. Either explains a timeout better than
+    /// an attempt that was cut short.
+    earlier: Option<Box<Failure>>,
+}
+
+/// Where one attempt goes.
+struct Target {
+    schema: Arc<TableSchema>,
+    place: Place,
+    region: Arc<Region>,
+    replica: usize,
+}
+
+/// An owned [`Position`].
+struct Place {
+    key: Bytes,
+    before: bool,
+}
+
+impl Place {
+    fn of(request: &Kind, schema: &TableSchema) -> Self {
+        let key = match request {
+            Kind::Get(get) => schema.placement_key(&get.row),
+            Kind::Write(write) => match &write.kind {
+                Some(write::Kind::Mutation(mutation)) => schema.placement_key(&mutation.row),
+                Some(write::Kind::DeleteRange(range)) => range.start.clone(),
+                None => Bytes::new(),
+            },
+            Kind::Scan(scan) => {
+                let (Position::At(key) | Position::Before(key)) = scan.position();
+                return Self { key: Bytes::copy_from_slice(key), before: scan.reverse };
+            }
+            Kind::KeyFilter(build) => build.range.as_ref().map(|range| range.start.clone()).unwrap_or_default(),
+        };
+        Self { key, before: false }
+    }
+
+    fn position(&self) -> Position<'_> {
+        if self.before { Position::Before(&self.key) } else { Position::At(&self.key) }
+    }
+}
+
+impl Target {
+    fn address(&self) -> &str {
+        &self.region.replicas[self.replica].link.address
+    }
+}
+
+impl Call<'_> {
+    async fn run(&mut self) -> Result<response::Kind> {
+        // The rare paths are boxed to keep the future of an ordinary call small.
+        loop {
+            let target = match self.choose_target() {
+                Ok(target) => target,
+                Err(place) => {
+                    Box::pin(self.find_route(&place)).await?;
+                    continue;
+                }
+            };
+            self.check_same_table(&target)?;
+            let link = &target.region.replicas[target.replica].link;
+            let heard_before = link.liveness.messages_heard();
+            let timeout = if link.liveness.is_silent() { SILENT_SERVER_TIMEOUT } else { SILENCE_TIMEOUT };
+            let mut attempt = link.send(target.schema.id, self.table.name(), self.next_request());
+            let outcome = match timeout_at(self.within(timeout), &mut attempt).await {
+                Ok(outcome) => outcome,
+                Err(_) => Box::pin(self.wait_long(attempt, &target, heard_before)).await,
+            };
+            match outcome {
+                Ok(answer) => return self.accept(target.schema.id).map(|()| answer),
+                Err(failure) => Box::pin(self.recover(failure, &target)).await?,
+            }
+        }
+    }
+
+    /// A name can come to stand for another table, which knows neither the old one's write ids nor its placement.
+    fn check_same_table(&self, target: &Target) -> Result<()> {
+        if self.may_have_changed.as_ref().is_some_and(|(table_id, _)| *table_id != target.schema.id) {
+            return Err(replaced(self.table.name()));
+        }
+        self.table.pinned.as_ref().map_or(Ok(()), |pin| pin.check(&target.schema))
+    }
+
+    fn accept(&self, table_id: u64) -> Result<()> {
+        let accepted = self.table.pinned.as_ref().map_or(Ok(()), |pin| pin.accept(table_id));
+        accepted.map_err(|error| match self.request {
+            Kind::Write(_) => Error::new(Code::OutcomeUnknown, format!("the write went to a new table: {error}")),
+            _ => error,
+        })
+    }
+
+    /// If the write ended with `error` because its table has lost the name, asks that table for its result. A renamed
+    /// table gives that, and applies nothing. Not finding it proves nothing: an attempt may still be on its way, and
+    /// the name may return.
+    async fn ask_former_table(&self, error: &Error) -> Option<response::Kind> {
+        let (table_id, region) = self.may_have_changed.as_ref()?;
+        let mut may_answer =
+            error.code() == Code::TableNotFound || self.table.locator.view(|view| view.schema.id != *table_id);
+        let mut backoff = Backoff::default();
+        while std::mem::take(&mut may_answer) {
+            let (leader, count) = (region.leader(), region.replicas.len());
+            for replica in (leader..leader + count).take_while(|_| Instant::now() < self.deadline) {
+                let attempt =
+                    region.replicas[replica % count].link.send(*table_id, self.table.name(), self.next_request());
+                match timeout_at(self.within(2 * SILENCE_TIMEOUT), attempt).await {
+                    Ok(Ok(answer)) => return self.accept(*table_id).ok().map(|()| answer),
+                    Ok(Err(Failure { error, source: Source::Server })) => match error.code() {
+                        Code::NotLeader | Code::Overloaded | Code::Unavailable => may_answer = true,
+                        Code::WrongServer => {}
+                        _ => return None,
+                    },
+                    _ => {}
+                }
+            }
+            sleep_until(self.within(backoff.next_pause())).await;
+        }
+        None
+    }
+
+    fn within(&self, wait: Duration) -> Instant {
+        self.deadline.min(Instant::now() + wait)
+    }
+
+    fn any_replica_may_answer(&self) -> bool {
+        match &self.request {
+            Kind::Get(get) => get.max_staleness_ms.is_some(),
+            Kind::Scan(scan) => scan.max_staleness_ms.is_some(),
+            Kind::Write(_) | Kind::KeyFilter(_) => false,
+        }
+    }
+
+    fn next_request(&self) -> Kind {
+        let mut request = self.request.clone();
+        if let Kind::Write(write) = &mut request
+            && let Some(id) = &mut write.id
+        {
+            id.age_ms = id.age_ms.saturating_add(self.started.elapsed().as_millis() as u64);
+        }
+        request
+    }
+
+    /// Fails with the place for which no route is known.
+    fn choose_target(&self) -> Result<Target, Place> {
+        let (schema, place, region) = self.table.locator.view(|view| {
+            let place = Place::of(&self.request, &view.schema);
+            let region = view.routes.find(place.position()).cloned();
+            (view.schema.clone(), place, region)
+        });
+        let Some(region) = region else { return Err(place) };
+        let replica = if self.any_replica_may_answer() {
+            let session = &self.table.session;
+            // A scan keeps to one replica, which holds the snapshot of a row that spans pages.
+            let spread = matches!(self.request, Kind::Get(_)) && self.failures == 0;
+            let turn = if spread { region.next_turn() } else { session.salt ^ region.id as usize };
+            let order = region.by_nearness(session.settings.zone.as_deref(), turn);
+            order[self.failures % order.len()]
+        } else {
+            region.leader()
+        };
+        Ok(Target { schema, place, region, replica })
+    }
+
+    async fn find_route(&mut self, place: &Place) -> Result<()> {
+        let lookup = self.table.locator.look_up(&self.table.session.cache, place.position(), None);
+        self.lookup = Some(lookup);
+        self.await_lookup(self.deadline).await?;
+        if self.choose_target().is_err() {
+            let pause = self.backoff.next_pause();
+            sleep_until(self.within(pause)).await;
+        }
+        if Instant::now() >= self.deadline {
+            let cause = self.table.session.cache.masters.last_trouble();
+            return Err(self.timed_out(cause.unwrap_or_else(|| Error::unavailable("no master gave a route"))));
+        }
+        Ok(())
+    }
+
+    /// Waits for the look-up, if there is one, until `until`. Fails if the master refuses for good.
+    async fn await_lookup(&mut self, until: Instant) -> Result<()> {
+        let Some(lookup) = &self.lookup else { return Ok(()) };
+        let Ok(result) = timeout_at(until, lookup.done.clone()).await else { return Ok(()) };
+        // An older look-up may have missed a table that was created just before this call.
+        let current = lookup.started >= self.started;
+        self.lookup = None;
+        match result {
+            Err(error) if current && !error.is_retryable() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits on for a slow answer while asking the other replicas and the master whether someone else leads now.
+    async fn wait_long(
+        &self,
+        mut attempt: Attempt,
+        target: &Target,
+        mut heard_before: u64,
+    ) -> Result<response::Kind, Failure> {
+        let (locator, cache) = (&self.table.locator, &self.table.session.cache);
+        let link = &target.region.replicas[target.replica].link;
+        let began = Instant::now();
+        loop {
+            let heard = link.liveness.messages_heard();
+            if heard == heard_before && !link.is_local() {
+                link.liveness.mark_silent();
+            }
+            heard_before = heard;
+            let move_on = if self.any_replica_may_answer() {
+                // Each replica gets longer than the last, so that a read that is merely slow still ends.
+                target.region.replicas.len() > 1 && began.elapsed() >= SILENCE_TIMEOUT * self.failures as u32
+            } else {
+                self.choose_target().map_or(true, |now| now.address() != target.address())
+            };
+            if move_on || Instant::now() >= self.deadline {
+                let error = Error::unavailable(format!("the region server at {} does not answer", link.address));
+                return Err(Failure { error, source: attempt.abandon() });
+            }
+            // A server that answers other calls is probably just busy, and probes would add to the load.
+            let timeout = if link.liveness.is_silent() { SILENT_SERVER_TIMEOUT } else { SILENCE_TIMEOUT / 2 };
+            if let Ok(now) = self.choose_target()
+                && now.region.claim_probe(2 * timeout)
+            {
+                locator.probe_replicas(cache, now.schema.id, &now.region, now.replica, now.place.position());
+                locator.look_up(cache, now.place.position(), Some(now.region.id));
+            }
+            if let Ok(outcome) = timeout_at(self.within(timeout), &mut attempt).await {
+                return outcome;
+            }
+        }
+    }
+
+    /// Learns from a failed attempt and pauses before the next. Fails if there is to be none.
+    async fn recover(&mut self, failure: Failure, target: &Target) -> Result<()> {
+        if matches!(self.request, Kind::Write(_))
+            && (failure.may_have_taken_effect() || self.may_have_changed.is_some())
+        {
+            self.may_have_changed = Some((target.schema.id, target.region.clone()));
+        }
+        self.failures += 1;
+        let Failure { mut error, source } = failure;
+        if !error.is_retryable() {
+            return Err(error);
+        }
+        let (locator, cache) = (&self.table.locator, &self.table.session.cache);
+        let hint = error.route.take();
+        let was_refused = self.earlier.as_ref().is_some_and(|earlier| earlier.source == Source::Server);
+        if source == Source::Server || (!was_refused && Instant::now() < self.deadline) {
+            self.earlier = Some(Box::new(Failure { error: error.clone(), source }));
+        }
+        hint.iter().for_each(|route| locator.learn_route(cache, route));
+        let lost = error.code() == Code::WrongServer || source != Source::Server;
+        if lost {
+            target.region.mark_failed(target.replica);
+        }
+        let is_overloaded = error.code() == Code::Overloaded;
+        let is_misnamed = error.code() == Code::WrongTable;
+        if !is_overloaded
+            && !is_misnamed
+            && let Ok(now) = self.choose_target()
+            && !self.any_replica_may_answer()
+            && now.address() == target.address()
+        {
+            now.region.guess_another_leader(now.replica);
+        }
+        // An overloaded server may have been deposed without knowing it.
+        if self.lookup.is_none()
+            && (lost || is_misnamed || self.failures > QUICK_RETRIES)
+            && (!is_overloaded || target.region.claim_probe(SILENCE_TIMEOUT))
+        {
+            self.lookup = Some(locator.look_up(cache, target.place.position(), Some(target.region.id)));
+        }
+
+        let elsewhere = self.choose_target().is_ok_and(|next| next.address() != target.address());
+        if !elsewhere || self.failures > QUICK_RETRIES {
+            let pause = self.backoff.next_pause();
+            let until = self.within(pause);
+            self.await_lookup(until).await?;
+            sleep_until(until).await;
+        }
+        if Instant::now() >= self.deadline { Err(self.timed_out(error)) } else { Ok(()) }
+    }
+
+    fn timed_out(&self, cause: Error) -> Error {
+        let earlier = self.earlier.as_ref().map(|earlier| &earlier.error);
+        let is_overloaded = earlier.unwrap_or(&cause).code() == Code::Overloaded;
+        let code = if is_overloaded { Code::Overloaded } else { Code::Unavailable };
+        let earlier = earlier.filter(|earlier| earlier.message != cause.message);
+        let earlier = earlier.map(|earlier| format!("; before that: {earlier}")).unwrap_or_default();
+        let (table, timeout) = (&self.table.locator.name, self.table.timeout);
+        Error::new(code, format!("table {table} did not serve the request within {timeout:?}: {cause}{earlier}"))
+    }
+}

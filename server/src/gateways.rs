@@ -1,0 +1,77 @@
+//! Starts the HBase, ZooKeeper and Thrift ports. They serve through a hand-over, until the process ends.
+
+use crate::config::{self, Grant};
+use crate::connections::{Acceptor, ConnectionLimit};
+use crate::ports::GatewayPorts;
+use crate::roles::Roles;
+use rangebase_client::{Client, internal};
+use rangebase_hbase::{Availability, Gateway, Memory, thrift};
+use rangebase_proto::net::Rights;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio_util::sync::CancellationToken;
+
+/// How long the gateways retry a request: long enough for a failover, and within HBase clients' own timeout.
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+const AVAILABILITY_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Gateways<'a> {
+    pub roles: &'a Roles,
+    /// This server's advertised address.
+    pub address: &'a str,
+    /// It has the server's own credentials, so each port gets a copy that does only what the port is granted.
+    pub client: Client,
+    pub memory: Memory,
+}
+
+impl Gateways<'_> {
+    pub fn serve(&self, ports: GatewayPorts, limit: &Arc<ConnectionLimit>, config: &config::Gateway) {
+        if let Some(port) = ports.hbase {
+            let settings = rangebase_hbase::Config {
+                client: self.client(config.hbase_rights),
+                rpc_address: Some(port.advertised.to_string()),
+                standalone: self.roles.master.is_some() && self.roles.regions.is_some(),
+                scanner_lease: config.scanner_lease(),
+            };
+            let gateway = Gateway::with_memory(settings, self.memory.clone());
+            gateway.set_availability(availability(self.roles));
+            tokio::spawn(report_availability(self.roles.clone(), gateway.clone()));
+            if let Some(port) = ports.zookeeper {
+                let (gateway, acceptor) = (gateway.clone(), Acceptor::new(port.listener, "zookeeper", limit));
+                tokio::spawn(async move { gateway.serve_zookeeper(acceptor, CancellationToken::new()).await });
+            }
+            let acceptor = Acceptor::new(port.listener, "hbase", limit);
+            tokio::spawn(async move { gateway.serve_rpc(acceptor, CancellationToken::new()).await });
+        }
+        if let Some(port) = ports.thrift {
+            let (client, acceptor) = (self.client(config.thrift_rights), Acceptor::new(port.listener, "thrift", limit));
+            tokio::spawn(thrift::serve_with_memory(client, acceptor, self.memory.clone(), CancellationToken::new()));
+        }
+    }
+
+    fn client(&self, grant: Option<Grant>) -> Client {
+        let (client, rights) = (self.client.clone(), grant.map_or(Rights::Admin, Rights::from));
+        match &self.roles.regions {
+            Some(regions) => internal::with_local(client, self.address, regions.local(), rights),
+            None => internal::with_rights(client, rights),
+        }
+    }
+}
+
+/// A server cannot tell masters that are down from masters that only it has lost. It turns new clients away in both
+/// cases: in the first, no other server could look up a region for them either.
+fn availability(roles: &Roles) -> Availability {
+    match &roles.regions {
+        Some(regions) if regions.is_isolated() => Availability::Isolated,
+        Some(regions) if roles.master.is_none() && !regions.reaches_master() => Availability::KnownRegions,
+        _ if roles.is_ready() => Availability::Full,
+        _ => Availability::KnownRegions,
+    }
+}
+
+async fn report_availability(roles: Roles, gateway: Gateway) {
+    loop {
+        tokio::time::sleep(AVAILABILITY_INTERVAL).await;
+        gateway.set_availability(availability(&roles));
+    }
+}

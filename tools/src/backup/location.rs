@@ -1,0 +1,73 @@
+//! Where a backup lives: a folder, or a path in an S3 bucket.
+
+use super::address::Address;
+use super::folder::Folder;
+use super::outcome::WriteOutcome;
+use super::s3::{Bucket, S3Options};
+use crate::Context;
+use anyhow::Result;
+use bytes::Bytes;
+use object_store::path::Path;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub enum Location {
+    Folder(Folder),
+    Bucket(Arc<Bucket>),
+}
+
+impl Location {
+    /// With `create`, a missing folder is made.
+    pub fn open(context: &Context, url: &str, s3: &S3Options, create: bool) -> Result<Self> {
+        Ok(match Address::parse(url)? {
+            Address::Folder(path) if create => Self::Folder(Folder::create(&path)?),
+            Address::Folder(path) => Self::Folder(Folder::open(&path)?),
+            Address::S3 { bucket, prefix } => {
+                Self::Bucket(Arc::new(Bucket::new(s3.connect(&bucket)?, prefix, context.observer.clone())))
+            }
+        })
+    }
+
+    /// `None` if we are not allowed to know.
+    pub async fn exists(&self, path: &str) -> Result<Option<bool>> {
+        let path = Path::parse(path)?;
+        match self {
+            Self::Folder(folder) => folder.exists(&path).await.map(Some),
+            Self::Bucket(bucket) => bucket.exists(&path).await,
+        }
+    }
+
+    /// `None` if there is no such object.
+    pub async fn read(&self, path: &str, most_bytes: u64) -> Result<Option<Bytes>> {
+        // Parsing refuses `..`, so a manifest cannot name a part outside its location.
+        let path = Path::parse(path)?;
+        match self {
+            Self::Folder(folder) => folder.read(&path, most_bytes).await,
+            Self::Bucket(bucket) => bucket.read(&path, most_bytes).await,
+        }
+    }
+
+    /// For a name that nobody else uses. Returns once it is durable.
+    pub async fn write(&self, path: &Path, bytes: Bytes) -> Result<()> {
+        match self {
+            Self::Folder(folder) => folder.write(path, bytes).await,
+            Self::Bucket(bucket) => bucket.write(path, bytes).await,
+        }
+    }
+
+    /// For a name that others may want too: stores the object whole and durably, unless the name is taken.
+    pub async fn write_new(&self, path: &Path, bytes: Bytes) -> WriteOutcome {
+        match self {
+            Self::Folder(folder) => folder.write_new(path, bytes).await,
+            Self::Bucket(bucket) => bucket.write_new(path, bytes).await,
+        }
+    }
+
+    /// Succeeds if there is no such object.
+    pub async fn remove(&self, path: &Path) -> Result<()> {
+        match self {
+            Self::Folder(folder) => folder.remove(path).await,
+            Self::Bucket(bucket) => bucket.remove(path).await,
+        }
+    }
+}

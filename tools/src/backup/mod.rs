@@ -1,0 +1,29 @@
+//! `backup` and `restore`.
+//!
+//! A backup is a set of compressed parts and a manifest with their checksums. The manifest is written last, so
+//! without it there is no backup.
+
+mod address;
+mod folder;
+mod format;
+mod location;
+mod outcome;
+mod restore;
+mod s3;
+mod save;
+mod upload;
+
+pub use restore::{Restore, is_unfinished};
+pub use s3::S3Options;
+pub use save::Backup;
+
+/// What a backup holds.
+#[derive(Debug)]
+pub struct BackupReport {
+    /// The table that it was made of.
+    pub table: String,
+    pub started_ms: i64,
+    pub rows: u64,
+    /// As stored.
+    pub bytes: u64,
+}

@@ -1,0 +1,69 @@
+//! What a tool runs with: a cluster, and whoever watches.
+
+use anyhow::{Context as _, Result, bail};
+use futures::future::BoxFuture;
+use indicatif::ProgressBar;
+use rangebase_client::Client;
+use rangebase_client::internal::{self, RawAdmin, RawTable};
+use rangebase_proto::change_request::Kind;
+use rangebase_proto::{ChangeResponse, TableSchema};
+use std::sync::Arc;
+
+/// Whoever runs a tool. Any thread may call it.
+pub trait Observer: Send + Sync {
+    /// A line for a person, such as a warning or what was guessed about a file.
+    fn note(&self, text: &str);
+
+    /// The same for news that matters only to someone who is waiting, such as a retry.
+    fn note_delay(&self, _text: &str) {}
+
+    /// A bar that the tool advances by the bytes that it has done.
+    fn progress(&self, _total_bytes: Option<u64>) -> ProgressBar {
+        ProgressBar::hidden()
+    }
+
+    /// The future ends if the work that is about to begin should stop. A tool then tidies up, and fails.
+    fn interruption(&self) -> Result<BoxFuture<'static, ()>> {
+        Ok(Box::pin(std::future::pending()))
+    }
+}
+
+pub struct Context {
+    pub client: Client,
+    pub observer: Arc<dyn Observer>,
+}
+
+impl Context {
+    /// Turns an interruption into an error, so that the caller can tidy up.
+    pub async fn interruptible<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let interruption = self.observer.interruption()?;
+        tokio::select! {
+            result = work => result,
+            () = interruption => bail!("interrupted"),
+        }
+    }
+
+    pub fn admin(&self) -> RawAdmin {
+        internal::admin(&self.client)
+    }
+
+    pub async fn change(&self, kind: Kind) -> Result<ChangeResponse> {
+        Ok(self.admin().change(kind).await?)
+    }
+
+    pub async fn schema(&self, table: &str) -> Result<TableSchema> {
+        self.admin().describe(table, false).await?.schema.context("the master sent no schema")
+    }
+
+    /// A tool keeps to one table, and fails if the name passes to another meanwhile.
+    pub async fn table(&self, name: &str) -> Result<RawTable> {
+        self.table_from_zone(name, None).await
+    }
+
+    /// The table as a client in `zone` sees it: stale reads prefer the replicas there.
+    pub async fn table_from_zone(&self, name: &str, zone: Option<&str>) -> Result<RawTable> {
+        let in_zone = zone.map(|zone| internal::in_zone(self.client.clone(), zone));
+        let table = internal::table(in_zone.as_ref().unwrap_or(&self.client), name).await?;
+        Ok(table.pinned_to(table.schema()))
+    }
+}
