@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         // The only nested messages are the entries of maps.
         let entries = file.message_type.iter().flat_map(|message| &message.nested_type);
         for (message, size) in outer.chain(entries.map(|entry| (entry, "size_of::<[String; 2]>()".to_owned()))) {
-            write!(layouts, "Layout {{ name: {:?}, size: {size}, fields: &[", message.name())?;
+            write!(layouts, "MessageLayout {{ name: {:?}, size: {size}, fields: &[", message.name())?;
             for field in &message.field {
                 let kind = match field.r#type().as_str_name() {
                     "TYPE_MESSAGE" => format!("Message({:?})", field.type_name().rsplit('.').next().unwrap_or("")),

@@ -1,6 +1,7 @@
 //! Which failures mean that stored data is lost, and which only that the disk takes no writes for now.
 
 use rangebase_proto::{Code, Error};
+use rangebase_system::fault::{Fault, Kind};
 use std::io;
 use std::path::Path;
 
@@ -20,46 +21,34 @@ fn mentions(message: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| message.contains(phrase))
 }
 
-/// The code for the text of a RocksDB status. Bytes that cannot be read are as lost as bytes that are wrong.
-pub fn code_of(status: &str) -> Code {
+/// The kind of fault for the text of a RocksDB status. Bytes that cannot be read are as lost as bytes that are wrong.
+pub fn kind_of(status: &str) -> Kind {
     let is_lost = mentions(status, &BAD_MEDIUM) || status.contains("No such file");
     if status.starts_with("Corruption") || (is_lost && mentions(status, &READING)) {
-        Code::Corruption
+        Kind::Corruption
     } else if mentions(status, &["No space left", "quota exceeded"]) {
-        Code::DiskFull
+        Kind::DiskFull
     } else {
-        Code::Internal
+        Kind::Other
     }
 }
 
-/// The code for a failure to write.
-pub fn io_code_of(error: &io::Error) -> Code {
-    match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Code::DiskFull,
-        _ => Code::Internal,
-    }
-}
-
-/// The disk refused a write or a sync. What was synced before is whole, so a new start recovers it.
+/// Whether the disk refused a write or a sync. What was synced before is whole, so a restart recovers it.
 pub fn is_write_failure(error: &Error) -> bool {
     // Once a file has failed, RocksDB's further errors about it name no cause.
     let is_refusal = mentions(&error.message, &BAD_MEDIUM) || mentions(&error.message, &["IO error", "Read-only file"]);
     error.code() == Code::DiskFull || (error.code() == Code::Internal && is_refusal)
 }
 
-pub(crate) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::new(Code::Corruption, format!("{} is damaged: {cause}", path.display()))
+pub(crate) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Fault {
+    Fault::corruption(format!("{} is damaged: {cause}", path.display()))
 }
 
-pub(crate) fn reading(path: &Path, error: io::Error) -> Error {
+pub(crate) fn reading(path: &Path, error: io::Error) -> Fault {
     match error.kind() == io::ErrorKind::NotFound || mentions(&error.to_string(), &BAD_MEDIUM) {
         true => damaged(path, error),
-        false => Error::new(Code::Internal, format!("{}: {error}", path.display())),
+        false => Fault::new(Kind::Other, format!("{}: {error}", path.display())),
     }
-}
-
-pub(crate) fn writing(path: &Path, error: io::Error) -> Error {
-    Error::new(io_code_of(&error), format!("{}: {error}", path.display()))
 }
 
 #[cfg(test)]
@@ -69,19 +58,19 @@ mod tests {
     #[test]
     fn only_a_failure_to_read_is_damage() {
         let cases = [
-            ("Corruption: block checksum mismatch", Code::Corruption),
-            ("IO error: While pread offset 0 len 9: 7.sst: Input/output error", Code::Corruption),
-            ("IO error: No such file or directory: While open a file for random read: 7.sst", Code::Corruption),
-            ("IO error: While open a file for random read: 7.sst: Too many open files", Code::Internal),
-            ("IO error: While fdatasync: 7.log: Input/output error", Code::Internal),
-            ("IO error: No space left on device: While appending to file: 7.sst", Code::DiskFull),
+            ("Corruption: block checksum mismatch", Kind::Corruption),
+            ("IO error: While pread offset 0 len 9: 7.sst: Input/output error", Kind::Corruption),
+            ("IO error: No such file or directory: While open a file for random read: 7.sst", Kind::Corruption),
+            ("IO error: While open a file for random read: 7.sst: Too many open files", Kind::Other),
+            ("IO error: While fdatasync: 7.log: Input/output error", Kind::Other),
+            ("IO error: No space left on device: While appending to file: 7.sst", Kind::DiskFull),
         ];
-        cases.into_iter().for_each(|(status, code)| assert_eq!(code_of(status), code, "{status}"));
+        cases.into_iter().for_each(|(status, kind)| assert_eq!(kind_of(status), kind, "{status}"));
     }
 
     #[test]
     fn a_write_after_a_failed_one_is_a_write_failure_too() {
-        let error = |status| Error::new(code_of(status), status);
+        let error = |status| Error::from(Fault::new(kind_of(status), status));
         assert!(is_write_failure(&error("IO error: Seen error. Skip writing buffer.")));
         assert!(!is_write_failure(&error("IO error: While pread offset 0 len 9: 7.sst: Input/output error")));
     }

@@ -1,8 +1,8 @@
 //! The parts of RocksDB's C interface that its Rust binding lacks.
 
-use crate::code_of;
+use crate::kind_of;
 use librocksdb_sys as ffi;
-use rangebase_proto::{Error, Result};
+use rangebase_system::fault::{Fault, Result};
 use rocksdb::{AsRawPtr, DBWithThreadMode, MultiThreaded};
 use std::ffi::{CStr, CString, c_char};
 
@@ -21,10 +21,10 @@ pub unsafe fn take_message(message: *mut c_char) -> Option<String> {
     })
 }
 
-/// As for [`take_message`].
+/// Turns a message into a fault. `message` must be as for [`take_message`].
 unsafe fn check(message: *mut c_char) -> Result<()> {
     // SAFETY: as the caller promises.
-    unsafe { take_message(message) }.map_or(Ok(()), |message| Err(Error::new(code_of(&message), message)))
+    unsafe { take_message(message) }.map_or(Ok(()), |message| Err(Fault::new(kind_of(&message), message)))
 }
 
 /// Changes options of the whole database.

@@ -1,9 +1,9 @@
 //! The names of the files in a RocksDB's folder.
 
-use crate::error::{damaged, reading, writing};
-use rangebase_proto::Result;
+use crate::error::{damaged, reading};
+use rangebase_system::fault::{Fault, Result};
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 pub fn wal_path(dir: &Path, number: u64) -> PathBuf {
@@ -14,31 +14,28 @@ pub fn manifest_path(dir: &Path, number: u64) -> PathBuf {
     dir.join(format!("MANIFEST-{number:06}"))
 }
 
-/// Oldest first.
+/// The numbers of the WALs, oldest first.
 pub fn wal_numbers(dir: &Path) -> Result<Vec<u64>> {
     numbers(dir, |name| name.strip_suffix(".log"))
 }
 
+fn list(dir: &Path) -> Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    paths.map_err(|error| reading(dir, error))
+}
+
+/// The numbers in the names of one kind of file, sorted.
 fn numbers(dir: &Path, digits_of: impl Fn(&str) -> Option<&str>) -> Result<Vec<u64>> {
-    let mut numbers = Vec::new();
-    for entry in fs::read_dir(dir).map_err(|error| reading(dir, error))? {
-        let name = entry.map_err(|error| reading(dir, error))?.file_name();
-        numbers.extend(name.to_str().and_then(|name| digits_of(name)?.parse::<u64>().ok()));
-    }
+    let number = |path: &PathBuf| digits_of(path.file_name()?.to_str()?)?.parse().ok();
+    let mut numbers: Vec<u64> = list(dir)?.iter().filter_map(number).collect();
     numbers.sort_unstable();
     Ok(numbers)
 }
 
 /// The SSTables and blob files.
 pub fn data_files(dir: &Path) -> Result<BTreeSet<PathBuf>> {
-    let mut files = BTreeSet::new();
-    for entry in fs::read_dir(dir).map_err(|error| reading(dir, error))? {
-        let path = entry.map_err(|error| reading(dir, error))?.path();
-        files.extend(
-            path.extension().is_some_and(|extension| extension == "sst" || extension == "blob").then_some(path),
-        );
-    }
-    Ok(files)
+    let is_data = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "sst" || extension == "blob");
+    Ok(list(dir)?.into_iter().filter(is_data).collect())
 }
 
 /// Whether a database has ever stored anything here.
@@ -72,13 +69,7 @@ pub fn current_manifest(dir: &Path) -> Result<u64> {
 /// Has `CURRENT` name the latest MANIFEST, if it names none that exists.
 pub fn restore_current(dir: &Path) -> Result<()> {
     let (path, present) = (dir.join("CURRENT"), numbers(dir, |name| name.strip_prefix("MANIFEST-"))?);
-    match present.last().filter(|_| !current_manifest(dir).is_ok_and(|number| present.contains(&number))) {
-        Some(latest) => fs::write(&path, format!("MANIFEST-{latest:06}\n")).map_err(|error| writing(&path, error)),
-        None => Ok(()),
-    }
-}
-
-/// For a file or a folder.
-pub fn sync(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).map_err(|error| writing(path, error))
+    let is_valid = current_manifest(dir).is_ok_and(|number| present.contains(&number));
+    let Some(latest) = present.last().filter(|_| !is_valid) else { return Ok(()) };
+    fs::write(&path, format!("MANIFEST-{latest:06}\n")).map_err(|error| Fault::of_file(&path, error))
 }

@@ -4,9 +4,9 @@
 
 use crate::error::reading;
 use crate::files::manifest_path;
-use crate::records::{Flaw, Reader};
-use prost::encoding::decode_varint;
-use rangebase_proto::Result;
+use crate::records::{BadRecord, LogReader};
+use rangebase_proto::packed::take_number;
+use rangebase_system::fault::Result;
 use std::path::Path;
 
 const LOG_NUMBER: u64 = 2;
@@ -15,8 +15,9 @@ const PREVIOUS_LOG_NUMBER: u64 = 9;
 const MIN_LOG_NUMBER_TO_KEEP: u64 = 10;
 const MAX_COLUMN_FAMILY: u64 = 203;
 
+/// What the edits that have been read so far come to.
 #[derive(Default)]
-pub struct Manifest {
+pub struct ManifestState {
     pub number: u64,
     /// The end of the last whole edit that was read.
     pub length: u64,
@@ -26,25 +27,26 @@ pub struct Manifest {
     pub flushed_before_wal: u64,
 }
 
-impl Manifest {
+impl ManifestState {
     pub fn unread(number: u64) -> Self {
         Self { number, ..Self::default() }
     }
 
     /// Takes in the edits that have been added since the last call.
-    pub fn read_on(&mut self, dir: &Path) -> Result<Option<Flaw>> {
+    pub fn read_new_edits(&mut self, dir: &Path) -> Result<Option<BadRecord>> {
         let path = manifest_path(dir, self.number);
-        let mut reader = Reader::open(&path, self.length).map_err(|error| reading(&path, error))?;
+        let mut reader = LogReader::open(&path, self.length).map_err(|error| reading(&path, error))?;
         while let Some(edit) = reader.next_head().map_err(|error| reading(&path, error))? {
             self.note(&edit);
         }
         self.length = reader.end;
-        Ok(reader.flaw)
+        Ok(reader.bad_record)
     }
 
-    /// An edit that creates a family starts with another field. Its log number, which implies no sync, is thus left out.
+    /// Takes the WAL numbers from one edit. An edit that creates a family starts with another field, so its log number,
+    /// which implies no sync, is left out.
     fn note(&mut self, mut edit: &[u8]) {
-        while let (Ok(tag), Ok(value)) = (decode_varint(&mut edit), decode_varint(&mut edit)) {
+        while let (Ok(tag), Ok(value)) = (take_number(&mut edit), take_number(&mut edit)) {
             let field = match tag {
                 LOG_NUMBER => &mut self.flushed_before_wal,
                 MIN_LOG_NUMBER_TO_KEEP => &mut self.oldest_wal,

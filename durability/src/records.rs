@@ -1,7 +1,7 @@
-//! Reads the format in which RocksDB writes its WALs and its MANIFEST, and stops at the first flaw.
+//! Reads the format in which RocksDB writes its WALs and its MANIFEST, and stops at the first bad record.
 //!
-//! A file is a row of 32 KiB blocks. A record is one or more fragments, none of which crosses a block. A fragment is a
-//! masked CRC32C of its type and payload, the payload's length, its type, and the payload.
+//! A file is a sequence of 32 KiB blocks. A record is one or more fragments, none of which crosses a block. A fragment
+//! is a masked CRC32C of its type and payload, the payload's length, its type, and the payload.
 
 use std::fs::File;
 use std::io;
@@ -19,20 +19,20 @@ const HEAD_BYTES: usize = 256;
 
 /// Why a file's records end before the file does.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flaw {
+pub enum BadRecord {
     /// The file ends inside a record, and is right as far as it goes.
-    CutShort,
-    Garbled,
+    Truncated,
+    Corrupt,
 }
 
-pub struct Reader {
+pub struct LogReader {
     file: File,
-    /// As when it was opened. What is appended meanwhile is not read.
+    /// The file's length when it was opened. What is appended later is not read.
     length: u64,
     /// The end of the last whole record.
     pub end: u64,
     /// Set once [`Self::next_head`] has returned `None`, unless the file ends with a whole record.
-    pub flaw: Option<Flaw>,
+    pub bad_record: Option<BadRecord>,
     block: Vec<u8>,
     block_start: Option<u64>,
 }
@@ -41,11 +41,12 @@ fn masked(crc: u32) -> u32 {
     crc.rotate_right(15).wrapping_add(0xa282_ead8)
 }
 
-impl Reader {
-    /// `offset` is the start of a record.
+impl LogReader {
+    /// Opens a log at `offset`, which must be the start of a record.
     pub fn open(path: &Path, offset: u64) -> io::Result<Self> {
         let file = File::open(path)?;
-        Ok(Self { length: file.metadata()?.len(), file, end: offset, flaw: None, block: Vec::new(), block_start: None })
+        let length = file.metadata()?.len();
+        Ok(Self { length, file, end: offset, bad_record: None, block: Vec::new(), block_start: None })
     }
 
     /// The first bytes of the next record, all of which has been checked.
@@ -61,7 +62,7 @@ impl Reader {
                 Ok((kind @ (FULL | FIRST), payload)) if !has_begun => (kind, payload),
                 Ok((kind @ (MIDDLE | LAST), payload)) if has_begun => (kind, payload),
                 found => {
-                    self.flaw = Some(found.err().unwrap_or(Flaw::Garbled));
+                    self.bad_record = Some(found.err().unwrap_or(BadRecord::Corrupt));
                     return Ok(None);
                 }
             };
@@ -72,7 +73,7 @@ impl Reader {
                 return Ok(Some(head));
             }
         }
-        self.flaw = (self.end < self.length).then_some(Flaw::CutShort);
+        self.bad_record = (self.end < self.length).then_some(BadRecord::Truncated);
         Ok(None)
     }
 
@@ -97,22 +98,22 @@ pub fn holds_a_record(bytes: &[u8]) -> bool {
 }
 
 /// The type and payload of the fragment at the start of `bytes`, which has `room` bytes to the end of its block.
-fn fragment(bytes: &[u8], room: usize) -> Result<(u8, &[u8]), Flaw> {
+fn fragment(bytes: &[u8], room: usize) -> Result<(u8, &[u8]), BadRecord> {
     let Some((&[a, b, c, d, low, high, kind], rest)) = bytes.split_first_chunk::<HEADER_BYTES>() else {
-        return Err(Flaw::CutShort);
+        return Err(BadRecord::Truncated);
     };
     let (stored, length) = (u32::from_le_bytes([a, b, c, d]), usize::from(u16::from_le_bytes([low, high])));
     let mut crc = crc32c::crc32c(&[kind]);
     match rest.get(..length) {
         Some(payload) if masked(crc32c::crc32c_append(crc, payload)) == stored => Ok((kind, payload)),
-        Some(_) => Err(Flaw::Garbled),
+        Some(_) => Err(BadRecord::Corrupt),
         None => {
             // The checksum does not cover the length. If it fits a shorter payload, the length is what is wrong.
             let fits_shorter = rest.chunks(1).any(|byte| {
                 crc = crc32c::crc32c_append(crc, byte);
                 masked(crc) == stored
             });
-            Err(if fits_shorter || HEADER_BYTES + length > room { Flaw::Garbled } else { Flaw::CutShort })
+            Err(if fits_shorter || HEADER_BYTES + length > room { BadRecord::Corrupt } else { BadRecord::Truncated })
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Finds rot in the logs of an open RocksDB, which nothing reads until the next start, and writes them anew.
+//! Finds corruption in the logs of an open RocksDB, which nothing reads until the next start, and writes them anew.
 
 use crate::ffi::{self, Db};
 use crate::recovery::{self, Tolerance};
-use rangebase_proto::{Code, Result};
+use rangebase_system::fault::Result;
 use std::path::Path;
 
 /// RocksDB's defaults for when it replaces its MANIFEST, and values with which it does so at its next edit.
@@ -14,10 +14,10 @@ const AT_ONCE: [(&str, &str); 2] = [("max_manifest_file_size", "1"), ("max_manif
 /// All that the WALs and the MANIFEST hold is also in memory, so nothing is lost.
 pub fn scrub_logs(dir: &Path, db: &Db, flush: impl FnOnce() -> Result<()>) -> Result<bool> {
     // Files come and go meanwhile, which can look like damage once.
-    let judge = || recovery::plan(dir, Tolerance::LenientIfUnmarked).map(drop);
-    let damage = match judge().or_else(|_| judge()).or_else(|_| judge()) {
-        Err(error) if error.code() == Code::Corruption => error,
-        judged => return judged.map(|()| false),
+    let check = || recovery::plan(dir, Tolerance::LenientIfUnmarked).map(drop);
+    let damage = match check().or_else(|_| check()).or_else(|_| check()) {
+        Err(error) if error.is_corruption() => error,
+        checked => return checked.map(|()| false),
     };
     tracing::warn!(%damage, "a log is written anew from memory");
     ffi::set_db_options(db, &AT_ONCE)?;

@@ -2,7 +2,7 @@
 
 use crate::files::{current_manifest, data_files, manifest_path, wal_numbers, wal_path};
 use crate::{Db, Syncer, Tolerance, open_tidily, recover, scrub_logs};
-use rangebase_proto::{Code, Error, Result};
+use rangebase_system::fault::{Fault, Kind, Result};
 use rocksdb::{DBRecoveryMode, Options};
 use std::fs;
 use std::path::Path;
@@ -81,7 +81,7 @@ fn rows_after(image: &TempDir, tolerance: Tolerance) -> Result<u32> {
 
 #[track_caller]
 fn assert_damaged(image: &TempDir) {
-    assert_eq!(recover(image.path(), Tolerance::Strict).unwrap_err().code(), Code::Corruption);
+    assert_eq!(recover(image.path(), Tolerance::Strict).unwrap_err().kind, rangebase_system::fault::Kind::Corruption);
 }
 
 #[test]
@@ -194,7 +194,10 @@ fn a_manifest_is_never_cut_before_a_whole_edit_and_no_sstable_is_lost_to_a_cut()
         image
     };
     for tolerance in [Tolerance::LenientIfUnmarked, Tolerance::GiveUpDamaged] {
-        assert_eq!(recover(unmarked(512..1024).path(), tolerance).unwrap_err().code(), Code::Corruption);
+        assert_eq!(
+            recover(unmarked(512..1024).path(), tolerance).unwrap_err().kind,
+            rangebase_system::fault::Kind::Corruption
+        );
         let image = unmarked(length - 600..length);
         recover(image.path(), tolerance).unwrap();
         let count = |dir: &Path| data_files(dir).unwrap().len();
@@ -217,7 +220,7 @@ fn a_failed_open_leaves_no_file_behind_and_takes_none_away() {
     let mut running = Running::start();
     running.write(3, 10);
     running.db.flush().unwrap();
-    let (image, failure) = (running.image(), Error::new(Code::DiskFull, "full"));
+    let (image, failure) = (running.image(), Fault::new(Kind::DiskFull, "full"));
     let before = data_files(image.path()).unwrap();
     let open = || {
         fs::write(image.path().join("000099.sst"), "half").unwrap();

@@ -13,13 +13,13 @@ const CELL_BYTES: &str = "hbase.server.keyvalue.maxsize";
 const SPLIT_ENABLED: &str = "SPLIT_ENABLED";
 const MERGE_ENABLED: &str = "MERGE_ENABLED";
 const NORMALIZATION_ENABLED: &str = "NORMALIZATION_ENABLED";
-/// The first one that is set counts.
+/// The names of the split policy. The first that is set counts.
 const SPLIT_POLICY: [&str; 2] = ["SPLIT_POLICY", "hbase.regionserver.region.split.policy"];
 const NO_SPLITS: &str = "org.apache.hadoop.hbase.regionserver.DisabledRegionSplitPolicy";
 /// What HBase counts for a cell beside its row, family, qualifier and value.
 const CELL_OVERHEAD: usize = 24;
 
-/// The gateway turns these into the schema's own fields.
+/// Attributes that the gateway turns into the schema's own fields.
 const OF_TABLE_FIELDS: [&str; 2] = ["DURABILITY", "MAX_FILESIZE"];
 const OF_FAMILY_FIELDS: [&str; 5] = ["BLOOMFILTER", "COMPRESSION", "MIN_VERSIONS", "TTL", "VERSIONS"];
 
@@ -57,7 +57,7 @@ pub struct WriteRules {
 }
 
 impl WriteRules {
-    /// All that can be told of a write without its row. One with no `mutation` deletes a range.
+    /// Checks a write as far as that is possible without its row. A write with no `mutation` deletes a range.
     pub fn check(self, schema: &TableSchema, mutation: Option<&Mutation>) -> Result<()> {
         if self.read_only {
             return Err(Error::precondition(format!(
@@ -72,7 +72,7 @@ impl WriteRules {
         puts.try_for_each(|put| self.check_cell(row, put, put.value.len()))
     }
 
-    /// For the cell that `edit` leaves, with a value of so many bytes.
+    /// Checks the size of the cell that `edit` leaves, with a value of so many bytes.
     pub fn check_cell(self, row: &[u8], edit: &Edit, value_bytes: usize) -> Result<()> {
         let bytes = CELL_OVERHEAD + row.len() + edit.family.len() + edit.qualifier.len() + value_bytes;
         let Some(limit) = self.most_cell_bytes.filter(|&limit| bytes > limit) else { return Ok(()) };

@@ -34,11 +34,12 @@ pub(crate) fn introduce(request: &mut tonic::Request<()>, server: Option<&InForc
     }
 }
 
+/// The release of whoever made a gRPC call, as its headers state it.
 #[derive(Clone, Copy, Debug)]
 pub struct Caller {
     /// For a server, this is the feature level that it knows to be in force.
     pub version: u32,
-    /// 0 unless it is a server that belongs to a cluster, and knows of feature levels.
+    /// 0 unless the caller is a server that belongs to a cluster, and knows of feature levels.
     pub cluster_id: u64,
     supported_level: u32,
 }
@@ -59,13 +60,15 @@ impl Caller {
         Ok(Self { version, cluster_id: number(headers, CLUSTER_HEADER).unwrap_or(0), supported_level })
     }
 
-    /// For a caller that is a server. One that supports the level, but has not heard of it yet, passes.
+    /// Refuses a calling server that does not support the level in force. A server that supports it, but has not heard
+    /// of it yet, passes.
     pub fn require_level(&self, in_force: u32) -> Result<()> {
         if self.supported_level >= in_force {
             return Ok(());
         }
         Err(Error::precondition(format!(
-            "the cluster is at feature level {in_force}, and the calling server's release supports only level {}: upgrade it",
+            "the cluster is at feature level {in_force}, and the calling server's release supports only level {}: \
+             upgrade it",
             self.supported_level
         )))
     }
@@ -75,7 +78,7 @@ fn number<T: FromStr>(headers: &HeaderMap, name: &str) -> Option<T> {
     headers.get(name)?.to_str().ok()?.parse().ok()
 }
 
-/// The server that was called runs a release too old for this cluster. That is its fault, and not the caller's.
+/// Whether the server that was called runs a release too old for this cluster. The caller is then not to blame.
 pub fn is_version_refusal(error: &Error) -> bool {
     // Release 42b44ae gives it no code of its own.
     error.code() == Code::FailedPrecondition && error.message.contains(VERSION_REFUSAL)

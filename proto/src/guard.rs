@@ -9,13 +9,13 @@ use crate::limits::{self, check};
 use bytes::Bytes;
 use std::sync::LazyLock;
 
-/// As in prost.
+/// The deepest nesting, as in prost.
 const DEPTH: usize = 100;
-/// Twice what the largest legal request has. This bounds the walk, whatever it meets.
+/// The most fields in a message: twice what the largest legal request has. This bounds the walk, whatever it meets.
 const FIELDS: usize = 4_000_000;
-const MOST_RULES: usize = 16;
+const MAX_RULES: usize = 16;
 
-/// For `Request`.
+/// The guard for a `Request`.
 pub static REQUEST: LazyLock<Guard> = LazyLock::new(|| {
     let rules = [
         Rule::bytes("Write.mutation", "the mutation", limits::MUTATION_BYTES),
@@ -53,7 +53,7 @@ impl Rule {
 }
 
 /// A message as its `.proto` file declares it, with the size of its Rust type.
-struct Layout {
+struct MessageLayout {
     name: &'static str,
     size: usize,
     fields: &'static [Declared],
@@ -74,7 +74,7 @@ enum Type {
     Message(&'static str),
 }
 
-static LAYOUTS: &[Layout] = include!(concat!(env!("OUT_DIR"), "/layouts.rs"));
+static LAYOUTS: &[MessageLayout] = include!(concat!(env!("OUT_DIR"), "/layouts.rs"));
 
 fn index_of(message: &str) -> usize {
     LAYOUTS.iter().position(|layout| layout.name == message).expect("the package has this message")
@@ -92,6 +92,7 @@ struct Cost {
     rule: Option<usize>,
 }
 
+/// The limits of one type of message. It never changes, and any thread may use it.
 pub struct Guard {
     root: usize,
     /// By message and field number.
@@ -101,16 +102,16 @@ pub struct Guard {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Usage {
     decoded: usize,
     fields: usize,
-    by_rule: [usize; MOST_RULES],
+    by_rule: [usize; MAX_RULES],
 }
 
 impl Guard {
     /// Panics on a name that the package does not have.
     pub fn new(message: &str, rules: &[Rule], decoded_limit: usize) -> Self {
-        assert!(rules.len() <= MOST_RULES);
+        assert!(rules.len() <= MAX_RULES);
         let mut costs: Vec<_> = LAYOUTS.iter().map(|layout| costs_of(layout, rules)).collect();
         for (index, rule) in rules.iter().enumerate() {
             let (message, field) = rule.field.split_once('.').expect("a rule names a message and its field");
@@ -123,38 +124,38 @@ impl Guard {
 
     /// At most so many bytes are allocated in decoding `encoded` from a [`Bytes`], which its `bytes` fields then share.
     pub fn measure(&self, encoded: &[u8]) -> Result<usize> {
-        let mut tally = Tally::default();
-        self.walk(self.root, encoded, 0, &mut tally).map(|()| tally.decoded)
+        let mut usage = Usage::default();
+        self.walk(self.root, encoded, 0, &mut usage).map(|()| usage.decoded)
     }
 
-    fn walk(&self, message: usize, mut rest: &[u8], depth: usize, tally: &mut Tally) -> Result<()> {
+    fn walk(&self, message: usize, mut rest: &[u8], depth: usize, usage: &mut Usage) -> Result<()> {
         check("the request", depth, "levels of nesting or more", DEPTH)?;
         let mut previous = 0;
         while let Some((number, value)) = next_field(&mut rest)? {
-            tally.fields += 1;
-            check("the request", tally.fields, "fields or more", FIELDS)?;
+            usage.fields += 1;
+            check("the request", usage.fields, "fields or more", FIELDS)?;
             let Some(cost) = usize::try_from(number).ok().and_then(|number| self.costs[message].get(number)) else {
                 continue;
             };
             let content = if let Value::Delimited(content) = value { content } else { &[] };
             if let Some(index) = cost.rule {
-                let (rule, amount) = (&self.rules[index], &mut tally.by_rule[index]);
+                let (rule, amount) = (&self.rules[index], &mut usage.by_rule[index]);
                 *amount += if rule.counts_bytes { content.len() } else { 1 };
                 check(rule.subject, *amount, rule.unit, rule.limit)?;
             }
-            tally.decoded +=
+            usage.decoded +=
                 cost.each + cost.per_byte * content.len() + if number == previous { 0 } else { cost.first };
-            check("the request", tally.decoded, "bytes or more once decoded", self.decoded_limit)?;
+            check("the request", usage.decoded, "bytes or more once decoded", self.decoded_limit)?;
             previous = number;
             if let Some(inner) = cost.inner {
-                self.walk(inner, content, depth + 1, tally)?;
+                self.walk(inner, content, depth + 1, usage)?;
             }
         }
         Ok(())
     }
 }
 
-fn costs_of(layout: &Layout, rules: &[Rule]) -> Vec<Cost> {
+fn costs_of(layout: &MessageLayout, rules: &[Rule]) -> Vec<Cost> {
     let mut costs = vec![Cost::default(); layout.fields.iter().map(|field| field.number + 1).max().unwrap_or(0)];
     for field in layout.fields {
         let (size, inner) = match field.kind {

@@ -4,8 +4,8 @@
 //! on the encoded messages, so a new field needs only a number above all earlier ones of its message.
 
 use crate::TableSchema;
+use crate::fields::take_field;
 use prost::Message;
-use prost::encoding::{DecodeContext, decode_key, skip_field};
 
 /// The highest field numbers of `TableSchema` and of `FamilySchema` that a program was built with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct KnownFields {
 }
 
 impl KnownFields {
-    /// Those of release 42b44ae, and of any caller that names none.
+    /// The fields of release 42b44ae, and of any caller that names none.
     pub const FIRST: Self = Self { table: 10, family: 8 };
     pub const ALL: Self = include!(concat!(env!("OUT_DIR"), "/known_fields.rs"));
 
@@ -42,8 +42,7 @@ fn carry_over<M: Message>(stored: &M, sent: &mut M, highest_known: u32) {
 fn fields(mut rest: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     std::iter::from_fn(move || {
         let start = Some(rest).filter(|rest| !rest.is_empty())?;
-        let (number, wire_type) = decode_key(&mut rest).expect("it was just encoded");
-        skip_field(wire_type, number, &mut rest, DecodeContext::default()).expect("it was just encoded");
-        Some((number, &start[..start.len() - rest.len()]))
+        let (number, _) = take_field(&mut rest).expect("it was just encoded");
+        Some((number as u32, &start[..start.len() - rest.len()]))
     })
 }

@@ -34,7 +34,7 @@ pub const REGEX_BYTES: usize = 64 * KIB;
 pub const NAME_BYTES: usize = 255;
 pub const FAMILY_NAME_BYTES: usize = 127;
 pub const FAMILIES_PER_TABLE: usize = 100;
-/// Each is a RocksDB column family on the servers that host it.
+/// Each family is a RocksDB column family on the servers that host it.
 pub const FAMILIES_PER_CLUSTER: usize = 2_000;
 pub const ATTRIBUTE_BYTES: usize = 64 * KIB;
 pub const SEPARATOR_BYTES: usize = 16;

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 /// The most regions in one page.
 pub const PAGE_REGIONS: u32 = 1000;
 
+/// The regions of one table that have been listed so far. It does no I/O.
 #[derive(Default)]
 pub struct Listing {
     /// Neighbours, from the table's start on.
@@ -22,7 +23,8 @@ impl Listing {
         }
     }
 
-    /// Takes the page for [`Self::next_start`]. It wins over what it overlaps, which may move that key back.
+    /// Adds the page for [`Self::next_start`]. The page replaces the regions that it overlaps, which may move that key
+    /// back.
     pub fn add(&mut self, page: Vec<RegionStatus>) -> Result<()> {
         let (Some(wanted), Some(first), Some(last)) = (self.next_start(), page.first(), page.last()) else {
             return Err(Error::unavailable("the master sent an empty page of regions"));
@@ -30,7 +32,7 @@ impl Listing {
         if range(first).start > wanted || !range(last).ends_after(&wanted) {
             return Err(Error::unavailable("the master sent a page of regions that lacks the key asked for"));
         }
-        // The name has passed to another table.
+        // The table's name now belongs to another table.
         if self.regions.last().is_some_and(|known| region(known).table_id != region(first).table_id) {
             self.regions.clear();
         }

@@ -1,8 +1,7 @@
-//! Narrow rows as they are stored, and as they travel to a caller that takes them so. `data.proto` gives the layout.
+//! Packed rows as they are stored, and as they travel to a caller that takes them so. `data.proto` gives the layout.
 
 use crate::{Cell, Code, Error, GetResult, Result, Row, ScanPage};
 use bytes::Bytes;
-use prost::encoding::{decode_varint, encode_varint};
 
 /// Room for the cells of a usual row, so that their list is allocated once.
 pub const USUAL_CELLS: usize = 12;
@@ -15,13 +14,22 @@ pub struct Version<'a> {
     pub value: &'a [u8],
 }
 
-#[cold]
-fn cut_short() -> Error {
-    Error::new(Code::Corruption, "a packed row is cut short")
+/// The bytes end in the middle of a number or a string, or hold a number of more than 64 bits.
+#[derive(Debug, PartialEq)]
+pub struct CutShort;
+
+impl CutShort {
+    pub const MESSAGE: &str = "a packed row is cut short";
+}
+
+impl From<CutShort> for Error {
+    fn from(_: CutShort) -> Self {
+        Self::new(Code::Corruption, CutShort::MESSAGE)
+    }
 }
 
 #[inline(always)]
-pub fn take_number(bytes: &mut &[u8]) -> Result<u64> {
+pub fn take_number(bytes: &mut &[u8]) -> Result<u64, CutShort> {
     if let [small @ 0..0x80, rest @ ..] = *bytes {
         *bytes = rest;
         return Ok(u64::from(*small));
@@ -29,25 +37,47 @@ pub fn take_number(bytes: &mut &[u8]) -> Result<u64> {
     take_long_number(bytes)
 }
 
-/// Apart, so that the usual number of one byte is read without a call.
+/// Not inlined, which keeps [`take_number`] small: the usual number has one byte.
 #[inline(never)]
-fn take_long_number(bytes: &mut &[u8]) -> Result<u64> {
-    decode_varint(bytes).map_err(|_| cut_short())
+fn take_long_number(bytes: &mut &[u8]) -> Result<u64, CutShort> {
+    let mut number = 0_u64;
+    for index in 0..10 {
+        let byte = *bytes.get(index).ok_or(CutShort)?;
+        number += u64::from(byte) << (7 * index);
+        // Only one bit of a tenth byte fits.
+        if byte < if index == 9 { 2 } else { 0x80 } {
+            *bytes = &bytes[index + 1..];
+            return Ok(number);
+        }
+        // Taking the top bit out afterwards is faster than masking each byte.
+        number -= 0x80 << (7 * index);
+    }
+    Err(CutShort)
+}
+
+/// Appends a varint: seven bits a byte, lowest first, with the top bit set in all bytes but the last.
+#[inline]
+pub fn push_number(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
 }
 
 #[inline(always)]
-fn take_string<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8]> {
+fn take_string<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], CutShort> {
     let length = take_number(bytes)? as usize;
-    bytes.split_off(..length).ok_or_else(cut_short)
+    bytes.split_off(..length).ok_or(CutShort)
 }
 
 pub fn push_string(out: &mut Vec<u8>, string: &[u8]) {
-    encode_varint(string.len() as u64, out);
+    push_number(out, string.len() as u64);
     out.extend_from_slice(string);
 }
 
 pub fn push_ttl(out: &mut Vec<u8>, ttl_ms: Option<u64>) {
-    encode_varint(ttl_ms.map_or(0, |ttl| ttl.saturating_add(1)), out);
+    push_number(out, ttl_ms.map_or(0, |ttl| ttl.saturating_add(1)));
 }
 
 pub fn push_cells<'a>(out: &mut Vec<u8>, cells: impl Iterator<Item = (&'a [u8], Version<'a>)>) {
@@ -56,15 +86,15 @@ pub fn push_cells<'a>(out: &mut Vec<u8>, cells: impl Iterator<Item = (&'a [u8], 
         push_string(out, qualifier);
         let change = version.timestamp.wrapping_sub(previous);
         previous = version.timestamp;
-        encode_varint(((change << 1) ^ (change >> 63)) as u64, out);
+        push_number(out, ((change << 1) ^ (change >> 63)) as u64);
         push_ttl(out, version.ttl_ms);
         push_string(out, version.value);
     }
 }
 
-/// `previous` is the timestamp of the cell before this one, or zero.
+/// Reads the next cell's qualifier and version. `previous` is the timestamp of the cell before it, or zero.
 #[inline]
-pub fn take_cell<'a>(cells: &mut &'a [u8], previous: i64) -> Result<Option<(&'a [u8], Version<'a>)>> {
+pub fn take_cell<'a>(cells: &mut &'a [u8], previous: i64) -> Result<Option<(&'a [u8], Version<'a>)>, CutShort> {
     if cells.is_empty() {
         return Ok(None);
     }
@@ -75,7 +105,7 @@ pub fn take_cell<'a>(cells: &mut &'a [u8], previous: i64) -> Result<Option<(&'a 
     Ok(Some((qualifier, Version { timestamp, ttl_ms, value: take_string(cells)? })))
 }
 
-/// `families` lies within `buffer`, which the cells share.
+/// Unpacks one row's families. They must lie within `buffer`, which the cells share.
 fn unpack_families(buffer: &Bytes, mut families: &[u8]) -> Result<Vec<Cell>> {
     let mut cells = Vec::with_capacity(USUAL_CELLS);
     while !families.is_empty() {
@@ -134,6 +164,19 @@ mod tests {
         let page = ScanPage { packed_rows: PAGE.into(), ..Default::default() }.unpack().unwrap();
         let cells = vec![cell(300, "v", None), cell(298, "", Some(9))];
         assert_eq!(page.rows, [Row { key: "r".into(), cells, partial: false }]);
+    }
+
+    #[test]
+    fn numbers_are_protobuf_varints() {
+        for number in (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit]).chain([u64::MAX]) {
+            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            push_number(&mut ours, number);
+            prost::encode_length_delimiter(number as usize, &mut theirs).unwrap();
+            assert_eq!(ours, theirs);
+            assert_eq!(take_number(&mut &ours[..]), Ok(number));
+            assert_eq!(take_number(&mut &ours[..ours.len() - 1]), Err(CutShort));
+        }
+        assert_eq!(take_number(&mut &b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x02"[..]), Err(CutShort));
     }
 
     #[test]

@@ -16,7 +16,7 @@ pub fn row_key(row: &[u8]) -> Result<()> {
     check("the row key", row.len(), "bytes", limits::ROW_KEY_BYTES)
 }
 
-/// One that a user gave, which must not pass for the region's time.
+/// Checks a timestamp that a user gave, which must not be mistaken for [`REGION_TIME`](crate::REGION_TIME).
 pub fn given_timestamp(timestamp: i64) -> Result<()> {
     match timestamp {
         ..0 => Err(Error::invalid(format!("the timestamp {timestamp} is negative"))),
@@ -25,7 +25,7 @@ pub fn given_timestamp(timestamp: i64) -> Result<()> {
     }
 }
 
-/// For edits that a user has written, in which [`REGION_TIME`](crate::REGION_TIME) is a mistake.
+/// As [`given_timestamp`], for each of the edits that a user has written.
 pub fn given_timestamps(edits: &[Edit]) -> Result<()> {
     edits.iter().filter_map(|edit| edit.timestamp).try_for_each(given_timestamp)
 }

@@ -1,12 +1,16 @@
 //! The open RocksDB, and owned forms of the handles that borrow from it.
 
-use crate::compactions::Compactions;
+mod garbage;
+mod listener;
+
+pub use garbage::{GarbageStats, Removed};
+pub use listener::CompactionListener;
+
 use crate::error;
-use crate::reclaim::Garbage;
-use crate::tuning::Layout;
+use crate::tuning::FileOptions;
 use parking_lot::Mutex;
 pub use rangebase_durability::Db;
-use rangebase_proto::{Code, Error, Result};
+use rangebase_system::fault::{Fault, Kind, Result};
 use rocksdb::{
     AsColumnFamilyRef, AsRawPtr, BottommostLevelCompaction, BoundColumnFamily, DBPinnableSlice,
     DBRawIteratorWithThreadMode, PerfContext, PerfMetric, PerfStatsLevel, ReadOptions, ReadTier,
@@ -29,59 +33,62 @@ pub fn tombstones_crossed() -> u64 {
     COUNTERS.with(|counters| counters.metric(PerfMetric::InternalDeleteSkippedCount))
 }
 
+/// The open database, with options that are built once. All threads share it, and every handle keeps it open.
 pub struct Engine {
     pub db: Db,
-    pub compactions: Arc<Compactions>,
+    pub compactions: Arc<CompactionListener>,
     latest: ReadOptions,
     latest_in_memory: ReadOptions,
     write_options: WriteOptions,
 }
 
 impl Engine {
-    pub fn new(db: Db, compactions: Arc<Compactions>) -> Self {
+    pub fn new(db: Db, compactions: Arc<CompactionListener>) -> Self {
         let mut write_options = WriteOptions::default();
         // A region may still write to a family that was just dropped.
         write_options.set_ignore_missing_column_families(true);
         Self {
             db,
             compactions,
-            latest: Effort::Full.options(None),
-            latest_in_memory: Effort::Quick.options(None),
+            latest: ReadMode::Full.options(None),
+            latest_in_memory: ReadMode::Quick.options(None),
             write_options,
         }
     }
 
-    /// A write reads nothing, so whatever fails it has stopped the whole store. That is no damage to the rows written.
-    /// Ends the compactions that we asked for, and refuses new ones until they are allowed again.
+    /// Ends the running manual compactions, and refuses new ones until they are allowed again.
     pub fn cancel_manual_compactions(&self) {
         // SAFETY: the database is open for as long as `self` lives.
         unsafe { librocksdb_sys::rocksdb_disable_manual_compaction(self.db.as_raw_ptr()) }
     }
 
-    /// Once for each cancelling.
+    /// Call it once for each [`Self::cancel_manual_compactions`], as RocksDB counts them.
     pub fn allow_manual_compactions(&self) {
         // SAFETY: as above.
         unsafe { librocksdb_sys::rocksdb_enable_manual_compaction(self.db.as_raw_ptr()) }
     }
 
+    /// A write reads nothing, so whatever fails it has stopped the whole store. Such a failure is never reported as
+    /// corruption, which would blame the rows written.
     pub fn write(&self, batch: WriteBatch) -> Result<()> {
         self.db.write_opt(batch, &self.write_options).map_err(|cause| match error::engine(cause) {
-            error if error.code() == Code::Corruption => Error::new(Code::Internal, error.message),
+            error if error.is_corruption() => Fault::new(Kind::Other, error.message),
             error => error,
         })
     }
 }
 
-/// One moment's state of the whole store.
+/// A RocksDB snapshot of the whole store, as opposed to a Raft snapshot. Any thread may hold a clone. Compactions keep
+/// what it can read until the last clone is dropped.
 #[derive(Clone)]
-pub struct Snapshot(Arc<OwnedSnapshot>);
+pub struct StoreSnapshot(Arc<OwnedSnapshot>);
 
 struct OwnedSnapshot {
     raw: SnapshotWithThreadMode<'static, Db>,
     _engine: Arc<Engine>,
 }
 
-impl Snapshot {
+impl StoreSnapshot {
     pub(crate) fn new(engine: &Arc<Engine>) -> Self {
         // SAFETY: the `Arc` keeps the database in place, and as the later field it is dropped after the snapshot.
         let db: &'static Db = unsafe { &*std::ptr::from_ref(&engine.db) };
@@ -89,16 +96,17 @@ impl Snapshot {
     }
 }
 
-/// The RocksDB column family that holds one family of one table, for all its regions here.
+/// The RocksDB column family that holds one family of one table, for all its regions on this server. All threads share
+/// it.
 pub struct ColumnFamily {
     handle: Arc<BoundColumnFamily<'static>>,
     engine: Arc<Engine>,
     pub table_id: u64,
     pub id: u64,
-    /// The layout in force, and the schema version that asked for it.
-    pub layout: Mutex<(u64, Layout)>,
+    /// The schema version that asked for the file options in force, and those options.
+    pub layout: Mutex<(u64, FileOptions)>,
     memtable_filter_bytes: u64,
-    pub garbage: Garbage,
+    pub garbage: GarbageStats,
     /// See [`Self::is_damaged`].
     pub damaged: AtomicBool,
     pub bloom_useful: AtomicU64,
@@ -115,23 +123,17 @@ impl ColumnFamily {
         Some((table_id.parse().ok()?, family_id.parse().ok()?))
     }
 
-    pub fn find(
-        engine: &Arc<Engine>,
-        table_id: u64,
-        id: u64,
-        layout: Layout,
-        memtable_filter_bytes: u64,
-    ) -> Result<Arc<Self>> {
+    pub fn find(engine: &Arc<Engine>, ids: (u64, u64), layout: FileOptions, filter_bytes: u64) -> Result<Arc<Self>> {
         // SAFETY: as for a snapshot; `handle` is lent only for the life of `self`.
         let db: &'static Db = unsafe { &*std::ptr::from_ref(&engine.db) };
         Ok(Arc::new(Self {
-            handle: db.cf_handle(&Self::name(table_id, id)).ok_or_else(|| error::corrupt("list of families"))?,
+            handle: db.cf_handle(&Self::name(ids.0, ids.1)).ok_or_else(|| error::corrupt("list of families"))?,
             engine: engine.clone(),
-            table_id,
-            id,
+            table_id: ids.0,
+            id: ids.1,
             layout: Mutex::new((0, layout)),
-            memtable_filter_bytes,
-            garbage: Garbage::default(),
+            memtable_filter_bytes: filter_bytes,
+            garbage: GarbageStats::default(),
             damaged: AtomicBool::new(false),
             bloom_useful: AtomicU64::new(0),
             bloom_passed: AtomicU64::new(0),
@@ -146,7 +148,7 @@ impl ColumnFamily {
         &self.engine.db
     }
 
-    /// Its table has unreadable cells here, and is not compacted until they are gone.
+    /// Whether the family's table has unreadable cells on this server. It is not compacted until they are gone.
     pub fn is_damaged(&self) -> bool {
         self.damaged.load(Relaxed)
     }
@@ -207,9 +209,9 @@ impl ColumnFamily {
     }
 }
 
-/// How far a read may go.
+/// How a read may use RocksDB: the disk, the block cache, and skipping tombstones.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Effort {
+pub enum ReadMode {
     /// Gives up rather than touch the disk or cross many tombstones.
     Quick,
     /// Crosses a run of tombstones in bounded steps.
@@ -219,7 +221,7 @@ pub enum Effort {
     Background,
 }
 
-impl Effort {
+impl ReadMode {
     /// The tombstones that one step of an iterator may cross, with zero for any number.
     pub fn skip_limit(self) -> u64 {
         match self {
@@ -229,7 +231,7 @@ impl Effort {
         }
     }
 
-    fn options(self, snapshot: Option<&Snapshot>) -> ReadOptions {
+    fn options(self, snapshot: Option<&StoreSnapshot>) -> ReadOptions {
         let mut options = ReadOptions::default();
         if let Some(snapshot) = snapshot {
             options.set_snapshot(&snapshot.0.raw);
@@ -243,31 +245,31 @@ impl Effort {
     }
 }
 
-/// The state that a read sees: a snapshot's, or else the latest at each call.
+/// The state that a read sees: a store snapshot's, or else the latest at each call.
 #[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub snapshot: Option<&'a Snapshot>,
-    pub effort: Effort,
+pub struct ReadView<'a> {
+    pub snapshot: Option<&'a StoreSnapshot>,
+    pub mode: ReadMode,
 }
 
-impl<'a> View<'a> {
-    pub const LATEST: View<'static> = View { snapshot: None, effort: Effort::Full };
+impl<'a> ReadView<'a> {
+    pub const LATEST: ReadView<'static> = ReadView { snapshot: None, mode: ReadMode::Full };
 
-    pub fn of(snapshot: &'a Snapshot, effort: Effort) -> Self {
-        Self { snapshot: Some(snapshot), effort }
+    pub fn of(snapshot: &'a StoreSnapshot, mode: ReadMode) -> Self {
+        Self { snapshot: Some(snapshot), mode }
     }
 
     pub fn get(self, family: &'a ColumnFamily, key: &[u8]) -> Result<Option<DBPinnableSlice<'a>>> {
         let get = |options| family.db().get_pinned_cf_opt(family.handle(), key, options).map_err(error::engine);
-        match (self.snapshot, self.effort) {
-            (None, Effort::Full) => get(&family.engine.latest),
-            (None, Effort::Quick) => get(&family.engine.latest_in_memory),
-            (snapshot, effort) => get(&effort.options(snapshot)),
+        match (self.snapshot, self.mode) {
+            (None, ReadMode::Full) => get(&family.engine.latest),
+            (None, ReadMode::Quick) => get(&family.engine.latest_in_memory),
+            (snapshot, mode) => get(&mode.options(snapshot)),
         }
     }
 
     pub fn iterator(self, family: &'a ColumnFamily, low: &[u8], high: &[u8], skip_limit: u64) -> RawIterator<'a> {
-        let mut options = self.effort.options(self.snapshot);
+        let mut options = self.mode.options(self.snapshot);
         options.set_iterate_lower_bound(low);
         options.set_iterate_upper_bound(high);
         options.set_max_skippable_internal_keys(skip_limit);

@@ -1,38 +1,42 @@
-//! RocksDB's failures in the shared vocabulary.
+//! RocksDB's failures as faults.
 
-use rangebase_durability::{code_of, io_code_of};
-use rangebase_proto::{Code, Error};
+use rangebase_durability::kind_of;
+use rangebase_proto::packed::CutShort;
+use rangebase_system::fault::{Fault, Kind};
 use rocksdb::ErrorKind;
 
-/// A read gave up, because it would need the disk or too much work. It never leaves this crate.
-const GAVE_UP: Code = Code::Overloaded;
-
-pub fn engine(error: rocksdb::Error) -> Error {
-    if error.kind() == ErrorKind::Incomplete {
-        Error::new(GAVE_UP, error.into_string())
-    } else {
-        status(error.as_ref())
+pub fn engine(error: rocksdb::Error) -> Fault {
+    match error.kind() {
+        ErrorKind::Incomplete => Fault::new(Kind::Incomplete, error.into_string()),
+        _ => status(error.as_ref()),
     }
 }
 
 /// For the text of a RocksDB status.
-pub fn status(status: &str) -> Error {
-    Error::new(code_of(status), format!("the cell store failed: {status}"))
+pub fn status(status: &str) -> Fault {
+    Fault::new(kind_of(status), format!("the cell store failed: {status}"))
 }
 
-pub fn io(error: std::io::Error) -> Error {
-    Error::new(io_code_of(&error), format!("the cell store failed: {error}"))
+pub fn io(error: std::io::Error) -> Fault {
+    Fault::new(Kind::of(&error), format!("the cell store failed: {error}"))
+}
+
+/// For stored bytes that pass RocksDB's checksums but cannot be decoded.
+#[cold]
+pub fn corrupt(what: &str) -> Fault {
+    Fault::corruption(format!("the cell store holds a damaged {what}"))
 }
 
 #[cold]
-pub fn corrupt(what: &str) -> Error {
-    Error::new(Code::Corruption, format!("the cell store holds a damaged {what}"))
+pub fn cut_short(_: CutShort) -> Fault {
+    Fault::corruption(CutShort::MESSAGE)
 }
 
-pub fn give_up() -> Error {
-    Error::new(GAVE_UP, String::new())
+/// Ends a read that would need the disk or more work than it may do. This fault never leaves the crate.
+pub fn give_up() -> Fault {
+    Fault::new(Kind::Incomplete, "")
 }
 
-pub fn gave_up(error: &Error) -> bool {
-    error.code() == GAVE_UP
+pub fn gave_up(fault: &Fault) -> bool {
+    fault.kind == Kind::Incomplete
 }

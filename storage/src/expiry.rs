@@ -1,35 +1,36 @@
-//! Which versions of a column are alive. Reads, writes and sweeps all ask here.
+//! Which versions of a column are alive, under its TTLs and version limits. Reads, writes and sweeps all ask here.
 //!
-//! A dead version stays dead, and removing the dead changes nothing for the others. So no answer tells whether a sweep
-//! has run.
+//! A dead version stays dead, and removing dead versions changes nothing for the others. So no answer tells whether a
+//! sweep has run.
 
-use crate::retention::{Change, Rule};
+use crate::retention::{RuleChange, VersionRule};
 use std::cell::Cell;
 use std::collections::BinaryHeap;
 
 pub const NEVER: i64 = i64::MAX;
-/// Below every timestamp. See [`Sieve::tail`].
+/// The tail of a column that has none: it is below every timestamp. See [`VersionFilter::tail`].
 pub const NO_TAIL: i64 = -1;
 
-/// A family's settings in one region.
-pub struct Policy {
-    pub rule: Rule,
-    pub changes: Vec<Change>,
-    /// The stamp of columns written now.
+/// A family's TTL and version limits in one region, with the history of their changes.
+pub struct RetentionPolicy {
+    pub rule: VersionRule,
+    pub changes: Vec<RuleChange>,
+    /// The stamp of columns written now, which is the schema's version.
     pub stamp: u64,
 }
 
-impl Policy {
+impl RetentionPolicy {
     /// Whether a version's life depends on nothing but itself, in a column with this stamp.
-    pub fn judges_singly(&self, stamp: u64) -> bool {
+    pub fn expires_singly(&self, stamp: u64) -> bool {
         self.rule.min_versions == 0 && self.is_current(stamp)
     }
 
+    /// Whether no rule has changed since a column got this stamp.
     pub fn is_current(&self, stamp: u64) -> bool {
         self.changes.iter().all(|change| change.schema_version <= stamp)
     }
 
-    /// Whether only a cell's own TTL can end it.
+    /// Whether nothing but its own TTL can expire a stored cell.
     pub fn keeps_everything(&self) -> bool {
         self.rule.ttl_ms.is_none() && self.changes.is_empty()
     }
@@ -41,11 +42,11 @@ pub fn expiry(timestamp: i64, ttl_ms: Option<u64>) -> i64 {
     ttl_ms.map_or(NEVER, |ttl| timestamp.saturating_add_unsigned(ttl).saturating_add(1))
 }
 
-/// The time by which a read judges expiry.
+/// The time by which a read tests for expiry.
 #[derive(Clone, Copy)]
 pub struct ReadTime<'a> {
     pub now: i64,
-    /// Is raised to the time of death of each expired version that the read passes over.
+    /// The read raises this to the time of death of each expired version that it passes over.
     pub latest_expiry: Option<&'a Cell<i64>>,
 }
 
@@ -55,9 +56,9 @@ impl From<i64> for ReadTime<'_> {
     }
 }
 
-/// One rule applied at one moment.
-struct Stage {
-    rule: Rule,
+/// One rule, applied at the time `at` to the versions of one column.
+struct RuleState {
+    rule: VersionRule,
     at: i64,
     kept: u32,
     /// Newer versions that outlast the family's TTL of the version in hand, up to `min_versions`.
@@ -66,12 +67,12 @@ struct Stage {
     expiries: BinaryHeap<i64>,
 }
 
-impl Stage {
-    fn new(rule: Rule, at: i64) -> Self {
+impl RuleState {
+    fn new(rule: VersionRule, at: i64) -> Self {
         Self { rule, at, kept: 0, outlasting: 0, expiries: BinaryHeap::new() }
     }
 
-    /// Whether `min_versions` keeps the next version past `family_expiry`. That is judged as of the moment when its
+    /// Whether `min_versions` keeps the next version past `family_expiry`. That is decided as of the moment when its
     /// time runs out: newer versions that expire later do not bring it back.
     #[inline]
     fn protects(&mut self, family_expiry: i64) -> bool {
@@ -87,7 +88,7 @@ impl Stage {
 
     fn note_protected(&mut self, own_expiry: i64) {
         self.expiries.push(own_expiry);
-        // The latest count first, and once so many have, the others cannot matter.
+        // Later expiries are counted first, and once `needed` of them have been, the others cannot matter.
         let needed = (self.rule.min_versions - self.outlasting) as usize;
         if self.expiries.len() > 2 * needed + 2 {
             let latest: Vec<_> = std::iter::from_fn(|| self.expiries.pop()).take(needed).collect();
@@ -96,7 +97,7 @@ impl Stage {
         }
     }
 
-    /// As [`Sieve::tail`], for this rule alone.
+    /// As [`VersionFilter::tail`], for this rule alone.
     fn tail(&mut self, timestamp: i64, left: u64) -> Option<i64> {
         if self.kept >= self.rule.max_versions {
             return Some(timestamp);
@@ -131,19 +132,19 @@ impl Stage {
     }
 }
 
-/// Judges the versions of one column after another, newest first.
-pub struct Sieve<'a> {
-    policy: &'a Policy,
+/// Tells which versions are alive. It must be shown each column's versions newest first.
+pub struct VersionFilter<'a> {
+    policy: &'a RetentionPolicy,
     row: &'a [u8],
-    past: Vec<Stage>,
-    present: Stage,
+    past: Vec<RuleState>,
+    present: RuleState,
     latest_expiry: Option<&'a Cell<i64>>,
 }
 
-impl<'a> Sieve<'a> {
-    pub fn new(policy: &'a Policy, row: &'a [u8], time: impl Into<ReadTime<'a>>) -> Self {
+impl<'a> VersionFilter<'a> {
+    pub fn new(policy: &'a RetentionPolicy, row: &'a [u8], time: impl Into<ReadTime<'a>>) -> Self {
         let ReadTime { now, latest_expiry } = time.into();
-        Self { policy, row, past: Vec::new(), present: Stage::new(policy.rule, now), latest_expiry }
+        Self { policy, row, past: Vec::new(), present: RuleState::new(policy.rule, now), latest_expiry }
     }
 
     #[inline]
@@ -154,7 +155,7 @@ impl<'a> Sieve<'a> {
             self.past.clear();
             for change in &self.policy.changes {
                 if change.schema_version > stamp && change.rows.contains(self.row) {
-                    self.past.extend([change.before, change.after].map(|rule| Stage::new(rule, change.at)));
+                    self.past.extend([change.before, change.after].map(|rule| RuleState::new(rule, change.at)));
                 }
             }
         }

@@ -13,6 +13,7 @@ use rangebase_proto::KeyRange;
 const ROWS: u8 = b'r';
 const ESCAPED_ZERO: [u8; 2] = [0, 0xff];
 const END: [u8; 2] = [0, 1];
+/// The bytes that may follow a column's prefix. No stored key has `PAST_VERSIONS`, which is for seeks.
 pub const NEWEST: u8 = 0;
 pub const OLDER: u8 = 1;
 pub const PAST_VERSIONS: u8 = 2;
@@ -41,7 +42,7 @@ pub fn unescape(escaped: &[u8], name: &mut Vec<u8>) -> usize {
     }
 }
 
-/// Above every key of the rows below `row`, and below every key of the others.
+/// A RocksDB key above all keys of the rows below `row`, and below all keys of the other rows.
 pub fn bound(row: &[u8]) -> Vec<u8> {
     let mut key = Vec::with_capacity(row.len() + 8);
     key.push(ROWS);
@@ -65,7 +66,7 @@ pub fn row_of(key: &[u8], row: &mut Vec<u8>) -> bool {
     escaped[unescape(escaped, row)..] == END
 }
 
-/// Above every key of the row with this head.
+/// A RocksDB key above all keys of the row with this head.
 pub fn past_row(head: &[u8]) -> Vec<u8> {
     [&head[..head.len() - 1], &[END[1] + 1]].concat()
 }

@@ -1,10 +1,10 @@
-//! Opens the cell database after any kind of end, or says that it is damaged.
+//! Opens the cell database after a shutdown or a crash, or says that it is damaged.
 
 pub mod options_file;
 
 use crate::error;
 use rangebase_durability::{Db, Syncer, Tolerance, open_tidily, recover, set_db_options};
-use rangebase_proto::{Code, Error, Result};
+use rangebase_system::fault::{Fault, Result};
 use rocksdb::{ColumnFamilyDescriptor, DEFAULT_COLUMN_FAMILY_NAME, Options};
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -13,15 +13,15 @@ use std::path::Path;
 /// A file that names the layout of keys and values. It is read before RocksDB touches anything.
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT: &str = "rangebase cells 1\n";
-/// The first release keeps no `SYNCED` file. It keeps this one, with a sequence number that a barrier covered.
-const BARRIER_FILE: &str = "BARRIER";
+/// The first release keeps no `SYNCED` file. It keeps this one, with a sequence number that a WAL sync covered.
+const LEGACY_SYNC_FILE: &str = "BARRIER";
 
-/// Checks the folder, cuts off torn writes, and returns the names of the column families.
+/// Checks the folder, truncates torn writes, and returns the names of the column families.
 pub fn prepare(dir: &Path, options: &Options, gives_up_damaged: bool) -> Result<Vec<String>> {
     check_format(dir)?;
     recover(dir, if gives_up_damaged { Tolerance::GiveUpDamaged } else { Tolerance::LenientIfUnmarked })?;
     if gives_up_damaged {
-        remove_barrier(dir)?;
+        remove_legacy_sync(dir)?;
     }
     match dir.join("CURRENT").exists() {
         true => Db::list_cf(options, dir).map_err(error::engine),
@@ -45,8 +45,8 @@ pub fn open(
         open_tidily(dir, || Db::open_cf_descriptors(options, dir, families()).map_err(error::engine))
     };
     let mut db = match open(&options) {
-        // One SSTable that cannot be opened must not cost all the others. This way it fails only those who read it.
-        Err(error) if error.code() == Code::Corruption => {
+        // One SSTable that cannot be opened must not cost all the others. Opened lazily, it fails only its readers.
+        Err(error) if error.is_corruption() => {
             let lazy = "open_files_async=true;skip_stats_update_on_db_open=true";
             open(&options.get_options_from_string(lazy).map_err(error::engine)?)?
         }
@@ -56,9 +56,9 @@ pub fn open(
     if let Some(limit) = open_files {
         set_db_options(&db, &[("max_open_files", &limit.to_string())])?;
     }
-    check_barrier(dir, db.latest_sequence_number())?;
+    check_legacy_sync(dir, db.latest_sequence_number())?;
     let syncer = Syncer::start(dir, &db)?;
-    remove_barrier(dir).map(|()| (db, syncer))
+    remove_legacy_sync(dir).map(|()| (db, syncer))
 }
 
 fn check_format(dir: &Path) -> Result<()> {
@@ -76,30 +76,27 @@ fn check_format(dir: &Path) -> Result<()> {
     let found = fs::read(&path).map_err(|cause| error::corrupt(&format!("file {}: {cause}", path.display())))?;
     if found != FORMAT.as_bytes() {
         let (dir, found, known) = (dir.display(), rangebase_proto::text::excerpt(found.trim_ascii()), FORMAT.trim());
-        return Err(Error::precondition(format!(
+        return Err(Fault::unknown_format(format!(
             "{dir} is damaged or from a later release, as it has the format '{found}'; this release reads '{known}'"
         )));
     }
     Ok(())
 }
 
-fn check_barrier(dir: &Path, recovered: u64) -> Result<()> {
-    let covered = match fs::read(dir.join(BARRIER_FILE)) {
+fn check_legacy_sync(dir: &Path, recovered: u64) -> Result<()> {
+    let covered = match fs::read(dir.join(LEGACY_SYNC_FILE)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         read => read.map_err(error::io)?.try_into().map_or(0, u64::from_be_bytes),
     };
     if recovered < covered {
         let (dir, gone) = (dir.display(), covered - recovered);
-        return Err(Error::new(
-            Code::Corruption,
-            format!("the write-ahead log in {dir} is damaged: {gone} writes are gone"),
-        ));
+        return Err(Fault::corruption(format!("the write-ahead log in {dir} is damaged: {gone} writes are gone")));
     }
     Ok(())
 }
 
-fn remove_barrier(dir: &Path) -> Result<()> {
-    match fs::remove_file(dir.join(BARRIER_FILE)) {
+fn remove_legacy_sync(dir: &Path) -> Result<()> {
+    match fs::remove_file(dir.join(LEGACY_SYNC_FILE)) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error::io(error)),
         _ => Ok(()),
     }

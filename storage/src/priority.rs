@@ -19,8 +19,8 @@ pub enum Priority {
 }
 
 impl Priority {
-    /// For the calling thread, which has the usual one, and for those that it starts. It cannot be undone. If the
-    /// system refuses, the thread goes on as it was.
+    /// Gives this priority to the calling thread, which must have the usual one, and to the threads that it starts. It
+    /// cannot be undone. If the system refuses, the thread goes on as it was.
     pub fn adopt(self) {
         #[cfg(target_os = "linux")]
         {
@@ -63,7 +63,7 @@ pub fn in_background<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
 /// Starts RocksDB's threads for flushes and compactions in the background. All databases of a process share them, so
 /// this must come before the first is opened.
 pub fn start_rocksdb_threads() -> Result<()> {
-    // Asked here, as the background sees fewer cores.
+    // Counted on this thread, as a background thread sees fewer cores.
     let jobs = tuning::background_jobs();
     in_background(|| {
         let mut env = rocksdb::Env::new().map_err(error::engine)?;

@@ -8,16 +8,16 @@
 use bytes::Bytes;
 use rangebase_proto::{FamilySchema, KeyRange, TableSchema};
 
-/// Replicated with each region, and copied at a split.
+/// The changes of a region's version limits and TTLs. It is replicated with the region, and copied at a split.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Retention {
     /// For any one row and family, oldest first.
     #[prost(message, repeated, tag = "1")]
-    pub(crate) changes: Vec<Change>,
+    pub(crate) changes: Vec<RuleChange>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub(crate) struct Change {
+pub(crate) struct RuleChange {
     #[prost(uint64, tag = "1")]
     pub family_id: u64,
     #[prost(uint64, tag = "2")]
@@ -25,17 +25,17 @@ pub(crate) struct Change {
     #[prost(int64, tag = "3")]
     pub at: i64,
     #[prost(message, required, tag = "4")]
-    pub before: Rule,
+    pub before: VersionRule,
     #[prost(message, required, tag = "5")]
-    pub after: Rule,
-    /// Regions take a change at different times, and may merge later.
+    pub after: VersionRule,
+    /// The rows that the change holds for. Regions apply a schema change at different times, and may merge later.
     #[prost(message, required, tag = "6")]
     pub rows: KeyRange,
 }
 
 /// Which versions of a column a family keeps.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
-pub(crate) struct Rule {
+pub(crate) struct VersionRule {
     #[prost(uint32, tag = "1")]
     pub max_versions: u32,
     #[prost(uint32, tag = "2")]
@@ -44,7 +44,7 @@ pub(crate) struct Rule {
     pub ttl_ms: Option<u64>,
 }
 
-impl Rule {
+impl VersionRule {
     pub fn of(family: &FamilySchema) -> Self {
         Self { max_versions: family.max_versions.max(1), min_versions: family.min_versions, ttl_ms: family.ttl_ms }
     }
@@ -55,9 +55,9 @@ impl Retention {
         let mut changes = self.changes.clone();
         changes.retain(|change| new.families.iter().any(|family| family.id == change.family_id));
         changes.extend(new.families.iter().filter_map(|family| {
-            let before = Rule::of(old.families.iter().find(|earlier| earlier.id == family.id)?);
-            let (after, rows) = (Rule::of(family), KeyRange::default());
-            let change = Change { family_id: family.id, schema_version: new.version, at: now, before, after, rows };
+            let before = VersionRule::of(old.families.iter().find(|earlier| earlier.id == family.id)?);
+            let (after, rows) = (VersionRule::of(family), KeyRange::default());
+            let change = RuleChange { family_id: family.id, schema_version: new.version, at: now, before, after, rows };
             (before != after).then_some(change)
         }));
         Self { changes }
@@ -72,12 +72,13 @@ impl Retention {
         let boundary = Bytes::copy_from_slice(boundary);
         let sides = [(self, KeyRange::new("", boundary.clone())), (right, KeyRange::new(boundary, ""))];
         let clipped = sides.iter().flat_map(|(side, range)| {
-            side.changes.iter().filter_map(|change| Some(Change { rows: change.rows.intersect(range)?, ..*change }))
+            side.changes.iter().filter_map(|change| Some(RuleChange { rows: change.rows.intersect(range)?, ..*change }))
         });
-        let mut changes: Vec<Change> = clipped.collect();
+        let mut changes: Vec<RuleChange> = clipped.collect();
         changes.sort_by_key(|change| (change.schema_version, change.family_id, change.rows.start.clone()));
         changes.dedup_by(|next, kept| {
-            let continues = next.rows.start == kept.rows.end && *kept == Change { rows: kept.rows.clone(), ..*next };
+            let continues =
+                next.rows.start == kept.rows.end && *kept == RuleChange { rows: kept.rows.clone(), ..*next };
             if continues {
                 kept.rows.end = next.rows.end.clone();
             }

@@ -1,39 +1,44 @@
-//! One server's cells: opening the database, its upkeep, and the owner's own records.
+//! One server's cell database: opening it, syncing it, and its upkeep.
 
+mod blob_files;
+mod compact;
 mod families;
 mod footprint;
+mod meta;
 mod pressure;
+mod reclaim;
+mod space;
+mod sstables;
 mod throttle;
 
-use crate::compactions::Compactions;
-use crate::engine::{ColumnFamily, Db, Engine, Snapshot};
-use crate::reclaim::Reclaimer;
-use crate::space::Space;
-use crate::sstables::BadFiles;
-use crate::tuning::{Layout, Memory, MemoryUse};
-use crate::{Batch, error, open};
-use bytes::Bytes;
+pub use meta::META;
+pub use sstables::SsTable;
+
+use crate::engine::{ColumnFamily, CompactionListener, Db, Engine, StoreSnapshot};
+use crate::tuning::{FileOptions, MemoryUse, Tuning};
+use crate::{error, open};
 use parking_lot::{Mutex, RwLock};
 use rangebase_durability::{Syncer, scrub_logs};
-use rangebase_proto::{FamilyStats, Result};
+use rangebase_proto::{Error, FamilyStats};
+use rangebase_system::fault::Result;
+use reclaim::Reclaimer;
 use rocksdb::statistics::Ticker;
 use rocksdb::{ColumnFamilyDescriptor, DEFAULT_COLUMN_FAMILY_NAME};
+use space::Disk;
+use sstables::BadFiles;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// In the default column family, the owner's records start with this byte.
-pub(crate) const META: u8 = b'm';
-
 #[derive(Clone, Debug)]
 pub struct Options {
     /// For the block cache, the memtables and RocksDB's working space together.
     pub memory_bytes: u64,
-    /// Past either of these, a row takes a key per cell.
+    /// Past either of these two limits, a row becomes wide.
     pub packed_row_bytes: usize,
     pub packed_row_cells: usize,
-    /// The free space that the owner keeps for flushes and compactions. They are sized to fit it.
+    /// The free space that the caller keeps for flushes and compactions, which are sized to fit it.
     pub disk_reserve_bytes: u64,
     /// The most files that RocksDB keeps open. Without a limit it is a little faster.
     pub open_files: Option<u32>,
@@ -54,47 +59,50 @@ impl Options {
     }
 }
 
+/// The RocksDB that holds the cells of all regions on one server. Cheap to clone, and any thread may use it. Most calls
+/// block on the disk or on RocksDB's locks.
 #[derive(Clone)]
-pub struct Store(pub(crate) Arc<Shared>);
+pub struct Store(pub(crate) Arc<StoreInner>);
 
-pub(crate) struct Shared {
+pub(crate) struct StoreInner {
     pub engine: Arc<Engine>,
     pub options: Options,
-    pub memory: Memory,
+    pub tuning: Tuning,
     pub reclaimer: Reclaimer,
-    pub space: Space,
+    pub disk: Disk,
     pub bad_files: BadFiles,
     pub records_are_damaged: AtomicBool,
     /// Holds RocksDB's counters.
     database_options: rocksdb::Options,
     families: RwLock<BTreeMap<(u64, u64), Arc<ColumnFamily>>>,
-    /// Creating, changing and dropping families is slow, so it does not hold `families`.
+    /// Held to create, change or drop a family. That is slow, so it must not hold the lock of `families`.
     changing_families: Mutex<()>,
     syncer: Mutex<Syncer>,
-    throttle: Mutex<throttle::Throttle>,
+    throttle: Mutex<throttle::ThrottleState>,
 }
 
 impl Store {
-    /// Fails unless `dir` holds a store that [`Options::gives_up_damaged`] can mend. It cuts nothing.
+    /// Fails unless `dir` holds a store that [`Options::gives_up_damaged`] can open. It truncates nothing.
     pub fn check_can_give_up(dir: &Path) -> Result<()> {
         rangebase_durability::check_can_give_up(dir)
     }
 
     pub fn open(dir: &Path, options: Options) -> Result<Store> {
-        let space = Space::new(dir, options.disk_reserve_bytes)?;
-        let (memory, compactions) = (Memory::new(options.memory_bytes, space.sizes), Arc::<Compactions>::default());
-        let mut database_options = memory.database_options();
-        // This finds the loss of a log that RocksDB has synced by itself since the last barrier.
+        let disk = Disk::new(dir, options.disk_reserve_bytes)?;
+        let (tuning, compactions) =
+            (Tuning::new(options.memory_bytes, disk.sizes), Arc::<CompactionListener>::default());
+        let mut database_options = tuning.database_options();
+        // This finds the loss of a WAL that RocksDB has synced by itself since our last WAL sync.
         database_options.set_track_and_verify_wals_in_manifest(!options.gives_up_damaged);
         compactions.listen(&mut database_options);
         let names = open::prepare(dir, &database_options, options.gives_up_damaged)?;
-        let filter_bytes = memory.memtable_filter_bytes(names.len() - 1);
-        memory.make_room_for_families(names.len() - 1);
-        let record_options = memory.family_options(Layout::DEFAULT, 0)?;
-        let mut family_options = memory.family_options(Layout::DEFAULT, filter_bytes)?;
-        if space.room()?.is_full() {
+        let filter_bytes = tuning.memtable_filter_bytes(names.len() - 1);
+        tuning.reserve_for_families(names.len() - 1);
+        let record_options = tuning.family_options(FileOptions::DEFAULT, 0)?;
+        let mut family_options = tuning.family_options(FileOptions::DEFAULT, filter_bytes)?;
+        if disk.space()?.is_full() {
             family_options.set_disable_auto_compactions(true);
-            space.note_held(names.iter().filter_map(|name| ColumnFamily::ids(name)));
+            disk.note_held(names.iter().filter_map(|name| ColumnFamily::ids(name)));
         }
         let descriptor = |name: &String| {
             let options = if name == DEFAULT_COLUMN_FAMILY_NAME { &record_options } else { &family_options };
@@ -104,14 +112,14 @@ impl Store {
         let (db, syncer) = open::open(dir, database_options.clone(), options.open_files, descriptors)?;
         let engine = Arc::new(Engine::new(db, compactions));
         let families = (names.iter().filter_map(|name| ColumnFamily::ids(name)))
-            .map(|ids| Ok((ids, ColumnFamily::find(&engine, ids.0, ids.1, Layout::DEFAULT, filter_bytes)?)))
+            .map(|ids| Ok((ids, ColumnFamily::find(&engine, ids, FileOptions::DEFAULT, filter_bytes)?)))
             .collect::<Result<_>>()?;
-        let store = Self(Arc::new(Shared {
+        let store = Self(Arc::new(StoreInner {
             engine,
             options,
-            memory,
+            tuning,
             reclaimer: Reclaimer::default(),
-            space,
+            disk,
             database_options,
             families: RwLock::new(families),
             changing_families: Mutex::new(()),
@@ -120,46 +128,24 @@ impl Store {
             bad_files: BadFiles::default(),
             records_are_damaged: AtomicBool::new(false),
         }));
-        store.recall_garbage()?;
+        store.estimate_garbage()?;
         Ok(store)
     }
 
-    pub fn batch(&self) -> Batch<'_> {
-        Batch::new(self)
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot::new(&self.0.engine)
+    pub fn snapshot(&self) -> StoreSnapshot {
+        StoreSnapshot::new(&self.0.engine)
     }
 
     /// Makes all committed batches durable. From then on their loss, or that of a new file or family, shows as damage.
-    pub fn barrier(&self) -> Result<()> {
+    pub fn sync_wal(&self) -> Result<()> {
         self.0.syncer.lock().sync_all(self.db())
     }
 
-    /// Checks the write-ahead logs and the MANIFEST, and writes them anew if they have rotted. Tells whether they had.
+    /// Checks the WALs and the MANIFEST, and writes them anew if they are corrupt. Tells whether they were.
     pub fn scrub_logs(&self) -> Result<bool> {
         let flush = || self.db().delete([]).map_err(error::engine).and_then(|()| self.flush_all());
         let had_rotted = scrub_logs(self.db().path(), self.db(), flush)?;
-        self.barrier().map(|()| had_rotted)
-    }
-
-    /// The owner's records whose keys start with `prefix`, in key order.
-    pub fn meta(&self, prefix: &[u8]) -> Result<Vec<(Bytes, Bytes)>> {
-        self.records(META, prefix)
-    }
-
-    pub(crate) fn records(&self, kind: u8, prefix: &[u8]) -> Result<Vec<(Bytes, Bytes)>> {
-        let prefix = [&[kind], prefix].concat();
-        let mut iterator = self.db().raw_iterator();
-        let mut records = Vec::new();
-        iterator.seek(&prefix);
-        while let Some((key, value)) = iterator.item().filter(|(key, _)| key.starts_with(&prefix)) {
-            records.push((Bytes::copy_from_slice(&key[1..]), Bytes::copy_from_slice(value)));
-            iterator.next();
-        }
-        iterator.status().map_err(error::engine)?;
-        Ok(records)
+        self.sync_wal().map(|()| had_rotted)
     }
 
     /// The table id and family id of each family held here.
@@ -172,7 +158,7 @@ impl Store {
     }
 
     /// Rewrites all of the table's files, with today's compression and Bloom filters and without garbage.
-    pub fn compact_table(&self, table_id: u64) -> Result<()> {
+    pub fn compact_table(&self, table_id: u64) -> Result<(), Error> {
         self.flush_all()?;
         self.families_of(table_id).iter().try_for_each(|family| self.unless_dropped(family, self.rewrite(family)))
     }
@@ -199,9 +185,9 @@ impl Store {
         count(Ticker::BlockCacheDataHit) + count(Ticker::BlockCacheDataMiss)
     }
 
-    /// It takes no lock.
+    /// The memory in use. This takes no lock, so it never blocks.
     pub fn memory_use(&self) -> MemoryUse {
-        self.0.memory.in_use()
+        self.0.tuning.in_use()
     }
 
     /// Whether a commit would wait for compaction.
@@ -234,7 +220,7 @@ impl Store {
     }
 
     /// Upkeep of a family fails when the family is dropped meanwhile, and that is no failure of the store.
-    pub(crate) fn unless_dropped(&self, family: &ColumnFamily, result: Result<()>) -> Result<()> {
+    pub(crate) fn unless_dropped<E>(&self, family: &ColumnFamily, result: Result<(), E>) -> Result<(), E> {
         result.or_else(|error| self.family(family.table_id, family.id).map_or(Ok(()), |_| Err(error)))
     }
 }

@@ -1,21 +1,30 @@
-//! A table as one region sees it. Its reads and upkeep are in the modules named for them.
+//! A table as one region sees it. Gets and scans are in `read`, and mutations in `write`.
+
+mod salvage;
+mod survey;
+mod transfer;
+
+pub use survey::{Survey, has_live_cell, visit_versions};
+pub use transfer::Parts;
 
 use crate::engine::ColumnFamily;
-use crate::expiry::Policy;
-use crate::retention::Rule;
+use crate::expiry::RetentionPolicy;
+use crate::retention::VersionRule;
 use crate::{Retention, Store};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rangebase_proto::attributes::WriteRules;
-use rangebase_proto::{Result, TableSchema, level};
+use rangebase_proto::{Error, TableSchema, level};
+use rangebase_system::fault::Result;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// One region's schema and retention, with the handles of its families. Cheap to clone.
+/// One region's schema and retention, with the handles of its families. It never changes, is cheap to clone, and any
+/// thread may use it. Its reads and exports block.
 #[derive(Clone)]
-pub struct Table(Arc<Parts>);
+pub struct Table(Arc<TableInner>);
 
-struct Parts {
+struct TableInner {
     store: Store,
     schema: Arc<TableSchema>,
     write_rules: WriteRules,
@@ -24,36 +33,38 @@ struct Parts {
     families: Vec<Arc<Family>>,
 }
 
+/// One family of a [`Table`].
 pub(crate) struct Family {
     pub name: Bytes,
     pub cells: Arc<ColumnFamily>,
-    pub policy: Policy,
+    pub policy: RetentionPolicy,
+}
+
+impl Store {
+    /// Creates missing column families and applies changed options. Regions at different schema versions coexist:
+    /// the latest version shapes the files.
+    pub fn table(&self, schema: TableSchema, retention: Retention) -> Result<Table> {
+        let cells = self.open_families(&schema)?;
+        Ok(Table::new(self.clone(), Arc::new(schema), retention, cells))
+    }
 }
 
 impl Table {
-    pub(crate) fn new(store: Store, schema: TableSchema, retention: Retention, cells: Vec<Arc<ColumnFamily>>) -> Self {
-        Self::with_shared_schema(store, Arc::new(schema), retention, cells)
-    }
-
-    fn with_shared_schema(
-        store: Store,
-        schema: Arc<TableSchema>,
-        retention: Retention,
-        cells: Vec<Arc<ColumnFamily>>,
-    ) -> Self {
+    fn new(store: Store, schema: Arc<TableSchema>, retention: Retention, cells: Vec<Arc<ColumnFamily>>) -> Self {
+        assert_eq!(cells.len(), schema.families.len(), "each family has a column family");
         let families = schema.families.iter().zip(cells).map(|(family, cells)| {
             let changes = retention.changes.iter().filter(|change| change.family_id == family.id).cloned().collect();
-            let policy = Policy { rule: Rule::of(family), changes, stamp: schema.version };
+            let policy = RetentionPolicy { rule: VersionRule::of(family), changes, stamp: schema.version };
             Arc::new(Family { name: intern(&family.name), cells, policy })
         });
         let families = families.collect();
-        Self(Arc::new(Parts { store, write_rules: schema.write_rules(), schema, retention, families }))
+        Self(Arc::new(TableInner { store, write_rules: schema.write_rules(), schema, retention, families }))
     }
 
     /// The same schema and families under another retention. It neither calls RocksDB nor waits.
     pub fn reshaped(&self, retention: Retention) -> Self {
         let cells = self.families().iter().map(|family| family.cells.clone()).collect();
-        Self::with_shared_schema(self.0.store.clone(), self.0.schema.clone(), retention, cells)
+        Self::new(self.0.store.clone(), self.0.schema.clone(), retention, cells)
     }
 
     pub fn schema(&self) -> &Arc<TableSchema> {
@@ -64,7 +75,7 @@ impl Table {
         &self.0.retention
     }
 
-    /// Those that hold for a log entry of this feature level.
+    /// The write rules that hold for a log entry of this feature level.
     pub fn write_rules(&self, level: u32) -> WriteRules {
         if level >= level::WRITE_RULES { self.0.write_rules } else { WriteRules::default() }
     }
@@ -77,11 +88,9 @@ impl Table {
         &self.0.families
     }
 
-    pub(crate) fn family(&self, name: &[u8]) -> Result<&Arc<Family>> {
-        match self.families().iter().find(|family| family.name == name) {
-            Some(family) => Ok(family),
-            None => Err(self.schema().family(name).err().unwrap_or_default()),
-        }
+    pub(crate) fn family(&self, name: &[u8]) -> Result<&Arc<Family>, Error> {
+        let found = self.families().iter().find(|family| family.name == name);
+        found.ok_or_else(|| self.schema().family(name).err().unwrap_or_default())
     }
 
     pub(crate) fn family_by_id(&self, id: u64) -> Option<&Arc<Family>> {

@@ -1,9 +1,9 @@
 //! RocksDB's options. `docs/architecture.md` gives the reasons that do not fit here.
 
 use crate::error;
-use crate::space::Sizes;
 use parking_lot::Mutex;
-use rangebase_proto::{Compression, FamilySchema, Result};
+use rangebase_proto::{Compression, FamilySchema};
+use rangebase_system::fault::Result;
 use rocksdb::statistics::StatsLevel;
 use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LogLevel, Options, WriteBufferManager};
 
@@ -28,9 +28,9 @@ const BLOCK_BYTES: usize = 8 * KIB;
 /// RocksDB delays the writes to all families when one has so many level-0 files. `Store::write_limits` stops that one
 /// table far sooner. The distance lets a family whose compactions were held catch up without stalling the others.
 pub const STALLING_LEVEL0_FILES: u64 = 1024;
-/// The same for the memtables that wait for their flush.
+/// As [`STALLING_LEVEL0_FILES`], for the memtables that wait for their flush.
 pub const STALLING_MEMTABLES: u64 = 7;
-/// The same for RocksDB's estimate of the bytes that compactions have yet to rewrite.
+/// As [`STALLING_LEVEL0_FILES`], for RocksDB's estimate of the bytes that compactions have yet to rewrite.
 pub const STALLING_COMPACTION_DEBT: u64 = 64 << 30;
 /// Level 0 is compacted when it has so many files.
 pub const LEVEL0_TRIGGER: u64 = 4;
@@ -45,23 +45,49 @@ pub fn background_jobs() -> i32 {
 pub struct MemoryUse {
     /// Data blocks, indexes and Bloom filters.
     pub block_cache: u64,
-    /// Also those that are being flushed, or that a reader still holds.
+    /// Includes those that are being flushed, or that a reader still holds.
     pub memtables: u64,
 }
 
-/// How the memory budget is spent.
-pub struct Memory {
+/// Upper bounds, in bytes, that keep RocksDB's files and compactions within the disk reserve.
+#[derive(Clone, Copy)]
+pub struct SizeLimits {
+    /// The reserve that the other fields are shares of.
+    pub reserve: u64,
+    /// One SSTable or blob file.
+    pub file: u64,
+    /// Four flushed memtables are compacted with all of the base level, which makes three quarters of the reserve.
+    memtable: u64,
+    base_level: u64,
+    /// The input of a compaction below the base level.
+    pub compaction: u64,
+    /// The WAL, and so all that is yet to be flushed.
+    wal: u64,
+}
+
+impl SizeLimits {
+    /// A reserve that is tiny for its disk counts as larger, or the disk would hold too many files.
+    pub fn new(reserve_bytes: u64, disk_bytes: u64) -> Self {
+        let reserve = reserve_bytes.max((disk_bytes / 256).clamp(64 << 20, 1 << 30));
+        let file = (reserve / 16).min(64 << 20);
+        let compaction = (reserve / 8 * 3).min(25 * file);
+        Self { reserve, file, memtable: reserve / 8, base_level: reserve / 4, compaction, wal: reserve / 2 }
+    }
+}
+
+/// Divides the store's memory, and builds RocksDB's options from that and the size limits. All threads share it.
+pub struct Tuning {
     /// Blocks, indexes and Bloom filters. Memtables are charged to it too.
     cache: Cache,
     memtables: WriteBufferManager,
     cache_budget: usize,
     memtable_budget: usize,
-    sizes: Sizes,
+    sizes: SizeLimits,
     footprint: Mutex<Footprint>,
 }
 
-impl Memory {
-    pub fn new(budget: u64, sizes: Sizes) -> Self {
+impl Tuning {
+    pub fn new(budget: u64, sizes: SizeLimits) -> Self {
         let budget = (budget as usize).max(8 * MIB);
         // The rest is for compactions, iterators and the allocator's slack.
         let cache_budget = budget / 5 * 4;
@@ -72,7 +98,7 @@ impl Memory {
     }
 
     /// Takes what RocksDB needs for so many families out of the cache, as long as that keeps room for the memtables.
-    pub fn make_room_for_families(&self, families: usize) {
+    pub fn reserve_for_families(&self, families: usize) {
         let capacity = self.cache_budget.saturating_sub(families * FAMILY_BYTES).max(self.memtable_budget / 4 * 5);
         self.cache.clone().set_capacity(capacity);
     }
@@ -81,11 +107,11 @@ impl Memory {
         let mut options = Options::default();
         options.create_if_missing(true);
         options.set_write_buffer_manager(&self.memtables);
-        // The Raft log makes writes durable; this log only keeps the families in step with each other.
+        // The Raft log makes writes durable. The WAL only keeps the families consistent with each other.
         options.set_manual_wal_flush(true);
-        // Torn writes are cut off before RocksDB opens.
+        // Torn writes are truncated before RocksDB opens.
         options.set_wal_recovery_mode(DBRecoveryMode::AbsoluteConsistency);
-        options.set_max_total_wal_size((self.memtable_budget as u64 * 2).min(1 << 30).min(self.sizes.log()));
+        options.set_max_total_wal_size((self.memtable_budget as u64 * 2).min(1 << 30).min(self.sizes.wal));
         // Each new file would at once take the most that it could grow to, however little is free.
         // SAFETY: the options outlive the call.
         unsafe { librocksdb_sys::rocksdb_options_set_allow_fallocate(rocksdb::AsRawPtr::as_raw_ptr(&options), 0) };
@@ -108,7 +134,7 @@ impl Memory {
         Some(now.after(file_bytes, self.cache_budget as u64)).filter(|next| *next != now)
     }
 
-    /// For the families that are opened from now on.
+    /// Sets the footprint for the families that are opened from now on.
     pub fn set_footprint(&self, footprint: Footprint) {
         *self.footprint.lock() = footprint;
     }
@@ -118,17 +144,17 @@ impl Memory {
         MemoryUse { block_cache: (self.cache.get_usage() as u64).saturating_sub(memtables), memtables }
     }
 
-    /// For all memtables together. RocksDB flushes to stay within it, but makes no writer wait.
+    /// The bytes for all memtables together. RocksDB flushes to stay within them, but makes no writer wait.
     pub fn memtable_budget(&self) -> u64 {
         self.memtable_budget as u64
     }
 
     pub fn memtable_bytes(&self) -> usize {
-        (self.memtable_budget / 3).clamp(MIB, 128 * MIB).min(self.sizes.memtable() as usize)
+        (self.memtable_budget / 3).clamp(MIB, 128 * MIB).min(self.sizes.memtable as usize)
     }
 
     pub fn base_level_bytes(&self) -> u64 {
-        (self.memtable_bytes() as u64 * 4).max(256 * MIB as u64).min(self.sizes.base_level())
+        (self.memtable_bytes() as u64 * 4).max(256 * MIB as u64).min(self.sizes.base_level)
     }
 
     /// The size of the memtable's filter for a family that is opened as one of so many. It may be zero.
@@ -138,7 +164,7 @@ impl Memory {
     }
 
     /// There is no prefix extractor: with one, a scan can miss cells in silence.
-    pub fn family_options(&self, layout: Layout, memtable_filter_bytes: u64) -> Result<Options> {
+    pub fn family_options(&self, layout: FileOptions, memtable_filter_bytes: u64) -> Result<Options> {
         let mut options = Options::default();
         let mut blocks = BlockBasedOptions::default();
         blocks.set_block_cache(&self.cache);
@@ -160,8 +186,8 @@ impl Memory {
         // A growing memtable pushes blocks out of the cache. In pieces of their size it reuses their memory.
         options.set_arena_block_size(BLOCK_BYTES);
         options.set_max_bytes_for_level_base(self.base_level_bytes());
-        options.set_target_file_size_base(self.sizes.file());
-        options.set_max_compaction_bytes(self.sizes.compaction());
+        options.set_target_file_size_base(self.sizes.file);
+        options.set_max_compaction_bytes(self.sizes.compaction);
         options.set_level_zero_file_num_compaction_trigger(LEVEL0_TRIGGER as i32);
         options.set_level_zero_slowdown_writes_trigger(STALLING_LEVEL0_FILES as i32);
         options.set_level_zero_stop_writes_trigger(2 * STALLING_LEVEL0_FILES as i32);
@@ -170,7 +196,7 @@ impl Memory {
 
         options.set_enable_blob_files(true);
         options.set_min_blob_size(BLOB_BYTES as u64);
-        options.set_blob_file_size(self.sizes.file());
+        options.set_blob_file_size(self.sizes.file);
         options.set_enable_blob_gc(true);
         // Only `reclaim` moves values between blob files: RocksDB would move any amount in one compaction.
         options.set_blob_gc_age_cutoff(0.0);
@@ -184,7 +210,7 @@ impl Memory {
 /// How large the store's SSTables are beside the block cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Footprint {
-    /// They fit. A block that is not in the cache costs a read a hand-over between threads, so new files start in it.
+    /// The SSTables fit the cache. A miss moves a read to another thread, so new files are put into the cache.
     Cached,
     /// The output of compactions is mostly cold, and would only push other blocks out.
     Large,
@@ -197,7 +223,7 @@ impl Footprint {
     pub const OPTION: &str = "block_based_table_factory";
     const HUGE_FACTOR: u64 = 16;
 
-    /// It falls only at half the size at which it rose, so that a store near a bound does not switch to and fro.
+    /// The next footprint. It falls only at half the size at which it rose, so that it does not flap near a bound.
     fn after(self, file_bytes: u64, cache_bytes: u64) -> Self {
         let of = |bytes| match bytes / cache_bytes {
             0 => Self::Cached,
@@ -221,12 +247,12 @@ impl Footprint {
 
 /// The part of a family's schema that shapes its files.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Layout {
+pub struct FileOptions {
     compression: Compression,
     bloom: bool,
 }
 
-impl Layout {
+impl FileOptions {
     pub const DEFAULT: Self = Self { compression: Compression::Lz4, bloom: true };
 
     pub fn of(family: &FamilySchema) -> Self {
@@ -241,7 +267,7 @@ impl Layout {
         }
     }
 
-    /// The same, for a family that is open.
+    /// These options as `SetOptions` takes them, for a family that is open.
     pub fn settings(self) -> [(&'static str, String); 3] {
         let filter = if self.bloom { format!("bloomfilter:{BLOOM_BITS}") } else { "nullptr".to_owned() };
         [

@@ -9,23 +9,33 @@
 //!
 //! A *stamp* is the version of the schema under which the column was last written; see `retention`.
 
-use crate::error::corrupt;
-use prost::encoding::encode_varint;
-use rangebase_proto::Result;
+use crate::error::{corrupt, cut_short};
 pub use rangebase_proto::packed::Version;
-use rangebase_proto::packed::{self, push_ttl, take_number as number};
+use rangebase_proto::packed::{self, push_number, push_ttl};
+use rangebase_system::fault::Result;
 
 const PACKED: u8 = 1;
 const WIDE: u8 = 2;
 
-/// What a cell adds to a region's size. It is the same in both forms of a row.
+#[inline(always)]
+fn number(bytes: &mut &[u8]) -> Result<u64> {
+    packed::take_number(bytes).map_err(cut_short)
+}
+
+/// [`packed::take_cell`] for a stored row, in which bytes that end early are corruption.
+#[inline(always)]
+pub fn take_cell<'a>(cells: &mut &'a [u8], previous: i64) -> Result<Option<(&'a [u8], Version<'a>)>> {
+    packed::take_cell(cells, previous).map_err(cut_short)
+}
+
+/// The bytes that a cell adds to its region's size, which are the same in packed and wide rows.
 pub fn weight(qualifier: &[u8], value: &[u8]) -> u64 {
     (qualifier.len() + value.len() + size_of::<i64>()) as u64
 }
 
 /// What a row holds in one family, expired cells included.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Totals {
+pub struct RowTotals {
     pub cells: u64,
     pub bytes: u64,
     /// No cell is newer.
@@ -34,9 +44,10 @@ pub struct Totals {
     pub cell_ttls: bool,
 }
 
+/// The value under a row's own key.
 pub enum Head<'a> {
     Packed { stamp: u64, cells: &'a [u8] },
-    Wide(Totals),
+    Wide(RowTotals),
 }
 
 impl<'a> Head<'a> {
@@ -44,7 +55,7 @@ impl<'a> Head<'a> {
     pub fn decode(value: &'a [u8]) -> Result<Self> {
         match value.split_first() {
             Some((&PACKED, mut rest)) => Ok(Self::Packed { stamp: number(&mut rest)?, cells: rest }),
-            Some((&WIDE, mut rest)) => Ok(Self::Wide(Totals {
+            Some((&WIDE, mut rest)) => Ok(Self::Wide(RowTotals {
                 cells: number(&mut rest)?,
                 bytes: number(&mut rest)?,
                 latest: number(&mut rest)? as i64,
@@ -55,18 +66,18 @@ impl<'a> Head<'a> {
     }
 }
 
-pub fn encode_wide_head(out: &mut Vec<u8>, totals: Totals) {
+pub fn encode_wide_head(out: &mut Vec<u8>, totals: RowTotals) {
     out.clear();
     out.push(WIDE);
     for number in [totals.cells, totals.bytes, totals.latest as u64, totals.cell_ttls.into()] {
-        encode_varint(number, out);
+        push_number(out, number);
     }
 }
 
 pub fn encode_packed<'a>(out: &mut Vec<u8>, stamp: u64, cells: impl Iterator<Item = (&'a [u8], Version<'a>)>) {
     out.clear();
     out.push(PACKED);
-    encode_varint(stamp, out);
+    push_number(out, stamp);
     packed::push_cells(out, cells);
 }
 
@@ -91,10 +102,10 @@ pub fn decode_version(mut value: &[u8]) -> Result<Version<'_>> {
 pub fn encode_version(out: &mut Vec<u8>, version: &Version<'_>, header: Option<ColumnHeader>) {
     out.clear();
     if let Some(header) = header {
-        encode_varint(header.stamp, out);
-        encode_varint(header.older, out);
+        push_number(out, header.stamp);
+        push_number(out, header.older);
     }
-    encode_varint(version.timestamp as u64, out);
+    push_number(out, version.timestamp as u64);
     push_ttl(out, version.ttl_ms);
     out.extend_from_slice(version.value);
 }
@@ -102,7 +113,6 @@ pub fn encode_version(out: &mut Vec<u8>, version: &Version<'_>, header: Option<C
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rangebase_proto::Code;
 
     const NEW: Version = Version { timestamp: 300, ttl_ms: None, value: b"new" };
     const OLD: Version = Version { timestamp: 298, ttl_ms: Some(9), value: b"" };
@@ -113,7 +123,7 @@ mod tests {
         let mut out = Vec::new();
         encode_packed(&mut out, 7, [(&b"q"[..], NEW), (b"q", OLD)].into_iter());
         assert_eq!(out, ROW);
-        encode_wide_head(&mut out, Totals { cells: 2, bytes: 21, latest: 300, cell_ttls: true });
+        encode_wide_head(&mut out, RowTotals { cells: 2, bytes: 21, latest: 300, cell_ttls: true });
         assert_eq!(out, b"\x02\x02\x15\xac\x02\x01");
         encode_version(&mut out, &NEW, Some(ColumnHeader { stamp: 7, older: 1 }));
         assert_eq!(out, b"\x07\x01\xac\x02\x00new");
@@ -123,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_cut_row_or_an_unknown_form_is_corruption() {
-        assert_eq!(packed::take_cell(&mut &ROW[2..9], 0).unwrap_err().code(), Code::Corruption);
-        assert!(Head::decode(b"\x03\x00").is_err_and(|error| error.code() == Code::Corruption));
+        assert!(take_cell(&mut &ROW[2..9], 0).unwrap_err().is_corruption());
+        assert!(Head::decode(b"\x03\x00").is_err_and(|error| error.is_corruption()));
     }
 }

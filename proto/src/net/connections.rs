@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 use tonic::{Response, Status};
 
-/// No method waits: a connection opens at its first call.
+/// A cache of connections. Any thread may use it, and no method waits: a connection opens at its first call.
 pub struct Connections {
     dialer: Dialer,
     by_address: Mutex<HashMap<String, Connection>>,

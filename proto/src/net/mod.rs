@@ -46,7 +46,7 @@ impl Dialer {
         self
     }
 
-    /// Its calls name the feature level in force as their protocol version.
+    /// Makes the dialer a server's, whose calls name the feature level in force as their protocol version.
     pub fn for_server(mut self, in_force: Arc<InForce>) -> Self {
         self.headers.server = Some(in_force);
         self

@@ -1,4 +1,5 @@
-//! Walks what is stored: the rows of a range, and the cells of a row in either form. Nothing here judges a cell.
+//! Cursors over what is stored: the rows of a range, and the cells of a packed or a wide row. They return dead cells
+//! too.
 
 mod arena;
 mod gap;
@@ -8,12 +9,12 @@ mod wide;
 
 pub use arena::Arena;
 pub use packed::PackedCells;
-pub use rows::Rows;
+pub use rows::RowCursor;
 pub use wide::WideCells;
 
 use crate::value::Version;
 use bytes::Bytes;
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 
 /// The cells of one row in one family: by qualifier, then newest first. It only moves forwards.
 pub trait Cells {
@@ -37,7 +38,7 @@ pub trait Cells {
 
     fn stamp(&self) -> u64;
 
-    /// `None` past the column's last version. A column may have none: it is then a stop on a long way.
+    /// `None` past the column's last version. A column without any is a pause in a long run of tombstones.
     fn version(&self) -> Option<Version<'_>>;
 
     /// The qualifier and value as owned bytes, for a caller that takes most of the row.

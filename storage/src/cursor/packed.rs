@@ -1,9 +1,9 @@
 //! The cells of a packed row.
 
 use super::{Arena, Cells};
+use crate::value::{Version, take_cell};
 use bytes::Bytes;
-use rangebase_proto::Result;
-use rangebase_proto::packed::{Version, take_cell};
+use rangebase_system::fault::Result;
 
 pub struct PackedCells<'a> {
     stamp: u64,

@@ -1,89 +1,91 @@
 //! The rows of a range, across families, in either direction.
 
 use super::{WideCells, gap};
-use crate::engine::{ColumnFamily, RawIterator, View};
+use crate::engine::{ColumnFamily, RawIterator, ReadView};
 use crate::key;
 use crate::value::Head;
-use rangebase_proto::{KeyRange, Result};
+use rangebase_proto::KeyRange;
+use rangebase_system::fault::Result;
 use rocksdb::DBPinnableSlice;
 
-/// Stands on one row after another. A row may have no head in any family: it is then a stop in a run of tombstones.
-pub struct Rows<'a> {
-    walk: Walk<'a>,
-    lanes: Vec<Lane<'a>>,
-    /// The lane whose row comes first.
+/// Merges one iterator per family. A row without a head in any family is a pause in a long run of tombstones.
+pub struct RowCursor<'a> {
+    bounds: Bounds<'a>,
+    cursors: Vec<FamilyCursor<'a>>,
+    /// The index of the cursor whose row comes first.
     first: Option<usize>,
 }
 
-struct Walk<'a> {
-    view: View<'a>,
+struct Bounds<'a> {
+    view: ReadView<'a>,
     reverse: bool,
     low: Vec<u8>,
     high: Vec<u8>,
 }
 
-/// The walk in one family.
-struct Lane<'a> {
+/// The iterator of one family, and the row that it is on.
+struct FamilyCursor<'a> {
     family: &'a ColumnFamily,
     iterator: RawIterator<'a>,
     row: Vec<u8>,
-    place: Place<'a>,
+    source: HeadSource<'a>,
 }
 
-enum Place<'a> {
+enum HeadSource<'a> {
     /// The iterator stands on the row's head.
     Head,
+    /// The iterator is elsewhere, so the head was read by a point lookup.
     Lookup(Option<DBPinnableSlice<'a>>),
     End,
 }
 
-impl<'a> Rows<'a> {
-    /// With several families, or to read wide rows, `view` needs a snapshot.
+impl<'a> RowCursor<'a> {
+    /// With several families, or to read wide rows, `view` needs a store snapshot.
     pub fn new(
-        view: View<'a>,
+        view: ReadView<'a>,
         families: impl Iterator<Item = &'a ColumnFamily>,
         range: &KeyRange,
         reverse: bool,
     ) -> Result<Self> {
         let (low, high) = key::bounds(range);
-        let walk = Walk { view, reverse, low, high };
-        let lanes = families.map(|family| {
-            let iterator = view.iterator(family, &walk.low, &walk.high, view.effort.skip_limit());
-            let mut lane = Lane { family, iterator, row: Vec::new(), place: Place::End };
-            lane.seek(&walk, if reverse { &walk.high } else { &walk.low })?;
-            Ok(lane)
+        let bounds = Bounds { view, reverse, low, high };
+        let cursors = families.map(|family| {
+            let iterator = view.iterator(family, &bounds.low, &bounds.high, view.mode.skip_limit());
+            let mut cursor = FamilyCursor { family, iterator, row: Vec::new(), source: HeadSource::End };
+            cursor.seek(&bounds, if reverse { &bounds.high } else { &bounds.low })?;
+            Ok(cursor)
         });
-        let mut rows = Self { lanes: lanes.collect::<Result<_>>()?, walk, first: None };
+        let mut rows = Self { cursors: cursors.collect::<Result<_>>()?, bounds, first: None };
         rows.choose();
         Ok(rows)
     }
 
     /// The placement key of the present row.
     pub fn row(&self) -> Option<&[u8]> {
-        self.first.map(|lane| &self.lanes[lane].row[..])
+        self.first.map(|cursor| &self.cursors[cursor].row[..])
     }
 
     /// The present row's head in the family at this index.
     #[inline]
     pub fn head(&self, family: usize) -> Result<Option<Head<'_>>> {
-        let lane = &self.lanes[family];
-        let here = self.first == Some(family) || self.row() == Some(&lane.row);
-        lane.head().filter(|_| here).map(Head::decode).transpose()
+        let cursor = &self.cursors[family];
+        let here = self.first == Some(family) || self.row() == Some(&cursor.row);
+        cursor.head().filter(|_| here).map(Head::decode).transpose()
     }
 
     pub fn wide_cells(&self, family: usize) -> WideCells<'a> {
-        let lane = &self.lanes[family];
-        WideCells::new(self.walk.view, lane.family, key::head(&lane.row))
+        let cursor = &self.cursors[family];
+        WideCells::new(self.bounds.view, cursor.family, key::head(&cursor.row))
     }
 
     pub fn advance(&mut self) -> Result<()> {
         let Some(first) = self.first else { return Ok(()) };
-        // No lane before the first is on its row.
-        let (leader, others) = self.lanes[first..].split_at_mut(1);
-        for lane in others.iter_mut().filter(|lane| !matches!(lane.place, Place::End) && lane.row == leader[0].row) {
-            lane.advance(&self.walk)?;
+        // No cursor before the first is on the same row.
+        let (front, others) = self.cursors[first..].split_at_mut(1);
+        for cursor in others.iter_mut().filter(|cursor| cursor.has_row() && cursor.row == front[0].row) {
+            cursor.advance(&self.bounds)?;
         }
-        leader[0].advance(&self.walk)?;
+        front[0].advance(&self.bounds)?;
         self.choose();
         Ok(())
     }
@@ -91,9 +93,9 @@ impl<'a> Rows<'a> {
     /// Goes on to the rows at or above `position`, or in reverse to those below it.
     pub fn skip_to(&mut self, position: &[u8]) -> Result<()> {
         let bound = key::bound(position);
-        for lane in &mut self.lanes {
-            if !matches!(lane.place, Place::End) && (&lane.row[..] < position) != self.walk.reverse {
-                lane.seek(&self.walk, &bound)?;
+        for cursor in &mut self.cursors {
+            if cursor.has_row() && (&cursor.row[..] < position) != self.bounds.reverse {
+                cursor.seek(&self.bounds, &bound)?;
             }
         }
         self.choose();
@@ -101,8 +103,8 @@ impl<'a> Rows<'a> {
     }
 
     fn choose(&mut self) {
-        let open = self.lanes.iter().enumerate().filter(|(_, lane)| !matches!(lane.place, Place::End));
-        let first = open.min_by(|(_, left), (_, right)| match self.walk.reverse {
+        let open = self.cursors.iter().enumerate().filter(|(_, cursor)| cursor.has_row());
+        let first = open.min_by(|(_, left), (_, right)| match self.bounds.reverse {
             false => left.row.cmp(&right.row),
             true => right.row.cmp(&left.row),
         });
@@ -110,60 +112,64 @@ impl<'a> Rows<'a> {
     }
 }
 
-impl<'a> Lane<'a> {
+impl<'a> FamilyCursor<'a> {
+    fn has_row(&self) -> bool {
+        !matches!(self.source, HeadSource::End)
+    }
+
     #[inline]
     fn head(&self) -> Option<&[u8]> {
-        match &self.place {
-            Place::Head => self.iterator.value(),
-            Place::Lookup(found) => found.as_deref(),
-            Place::End => None,
+        match &self.source {
+            HeadSource::Head => self.iterator.value(),
+            HeadSource::Lookup(found) => found.as_deref(),
+            HeadSource::End => None,
         }
     }
 
     /// `bound` lies between two rows.
-    fn seek(&mut self, walk: &Walk<'a>, bound: &[u8]) -> Result<()> {
-        if walk.reverse {
+    fn seek(&mut self, bounds: &Bounds<'a>, bound: &[u8]) -> Result<()> {
+        if bounds.reverse {
             self.iterator.seek_for_prev(bound)
         } else {
             self.iterator.seek(bound)
         }
-        self.arrive(walk, |_| bound.to_vec())
+        self.arrive(bounds, |_| bound.to_vec())
     }
 
-    fn advance(&mut self, walk: &Walk<'a>) -> Result<()> {
-        let beyond = |row: &[u8]| key::bound(&if walk.reverse { row.to_vec() } else { [row, &[0]].concat() });
-        let on_packed_head =
-            matches!(self.place, Place::Head) && matches!(self.head().map(Head::decode), Some(Ok(Head::Packed { .. })));
+    fn advance(&mut self, bounds: &Bounds<'a>) -> Result<()> {
+        let beyond = |row: &[u8]| key::bound(&if bounds.reverse { row.to_vec() } else { [row, &[0]].concat() });
+        let on_packed_head = matches!(self.source, HeadSource::Head)
+            && matches!(self.head().map(Head::decode), Some(Ok(Head::Packed { .. })));
         if !on_packed_head {
-            return self.seek(walk, &beyond(&self.row));
+            return self.seek(bounds, &beyond(&self.row));
         }
-        if walk.reverse {
+        if bounds.reverse {
             self.iterator.prev()
         } else {
             self.iterator.next()
         }
-        self.arrive(walk, beyond)
+        self.arrive(bounds, beyond)
     }
 
     /// Takes the row that the iterator has come to. `origin` tells, given the previous row, where it set out.
-    fn arrive(&mut self, walk: &Walk<'a>, origin: impl FnOnce(&[u8]) -> Vec<u8>) -> Result<()> {
-        self.place = Place::End;
+    fn arrive(&mut self, bounds: &Bounds<'a>, origin: impl FnOnce(&[u8]) -> Vec<u8>) -> Result<()> {
+        self.source = HeadSource::End;
         if let Some(found) = self.iterator.key() {
             if key::row_of(found, &mut self.row) {
-                self.place = Place::Head;
+                self.source = HeadSource::Head;
                 return Ok(());
             }
         } else {
-            let end = if walk.reverse { &walk.low } else { &walk.high };
-            if !gap::is_ahead(walk.view, &self.iterator)? {
+            let end = if bounds.reverse { &bounds.low } else { &bounds.high };
+            if !gap::is_ahead(bounds.view, &self.iterator)? {
                 return Ok(());
             }
-            let Some(stop) = gap::cross(walk.view, self.family, origin(&self.row), end, walk.reverse)? else {
+            let Some(stop) = gap::cross(bounds.view, self.family, origin(&self.row), end, bounds.reverse)? else {
                 return Ok(());
             };
             key::row_of(&stop, &mut self.row);
         }
-        self.place = Place::Lookup(walk.view.get(self.family, &key::head(&self.row))?);
+        self.source = HeadSource::Lookup(bounds.view.get(self.family, &key::head(&self.row))?);
         Ok(())
     }
 }

@@ -1,14 +1,14 @@
 //! The cells of a wide row, each under its own key.
 
 use super::{Cells, gap};
-use crate::engine::{ColumnFamily, RawIterator, View};
+use crate::engine::{ColumnFamily, RawIterator, ReadView};
 use crate::value::{ColumnHeader, Version, decode_version};
 use crate::{error, key};
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use rocksdb::DBPinnableSlice;
 
 pub struct WideCells<'a> {
-    view: View<'a>,
+    view: ReadView<'a>,
     family: &'a ColumnFamily,
     /// What all keys of the present column share. It starts with the row's head.
     column: Vec<u8>,
@@ -17,15 +17,15 @@ pub struct WideCells<'a> {
     header: ColumnHeader,
     /// At most so many versions follow in this column.
     older_left: u64,
-    /// Made when first needed: a named column takes only a point lookup.
+    /// The iterator over the row. It is made when first needed: a named column takes only a point lookup.
     columns: Option<RawIterator<'a>>,
-    holder: Holder<'a>,
-    /// The present version's timestamp and TTL, and the length of its value, which ends the holder's bytes.
+    source: ValueSource<'a>,
+    /// The present version's timestamp and TTL, and the length of its value, which ends the source's bytes.
     version: Option<(i64, Option<u64>, usize)>,
 }
 
 /// What holds the present version's bytes.
-enum Holder<'a> {
+enum ValueSource<'a> {
     Columns,
     Lookup(Option<DBPinnableSlice<'a>>),
     /// An iterator over this column alone, which crosses any number of deleted versions.
@@ -33,7 +33,7 @@ enum Holder<'a> {
 }
 
 impl<'a> WideCells<'a> {
-    pub fn new(view: View<'a>, family: &'a ColumnFamily, head: Vec<u8>) -> Self {
+    pub fn new(view: ReadView<'a>, family: &'a ColumnFamily, head: Vec<u8>) -> Self {
         Self {
             view,
             family,
@@ -43,7 +43,7 @@ impl<'a> WideCells<'a> {
             header: ColumnHeader::default(),
             older_left: 0,
             columns: None,
-            holder: Holder::Lookup(None),
+            source: ValueSource::Lookup(None),
             version: None,
         }
     }
@@ -53,10 +53,10 @@ impl<'a> WideCells<'a> {
     }
 
     fn bytes(&self) -> Option<&[u8]> {
-        match &self.holder {
-            Holder::Columns => self.columns.as_ref()?.value(),
-            Holder::Lookup(found) => found.as_deref(),
-            Holder::Versions(iterator) => iterator.value(),
+        match &self.source {
+            ValueSource::Columns => self.columns.as_ref()?.value(),
+            ValueSource::Lookup(found) => found.as_deref(),
+            ValueSource::Versions(iterator) => iterator.value(),
         }
     }
 
@@ -84,7 +84,7 @@ impl<'a> WideCells<'a> {
     fn seek_key(&mut self, target: &[u8]) -> &mut RawIterator<'a> {
         let head = &self.column[..self.head_length];
         let columns = self.columns.get_or_insert_with(|| {
-            self.view.iterator(self.family, head, &key::past_row(head), self.view.effort.skip_limit())
+            self.view.iterator(self.family, head, &key::past_row(head), self.view.mode.skip_limit())
         });
         columns.seek(target);
         columns
@@ -94,7 +94,7 @@ impl<'a> WideCells<'a> {
     fn arrive(&mut self, from: u8) -> Result<bool> {
         let Some(columns) = &self.columns else { return Ok(false) };
         let Some(found) = columns.key() else {
-            (self.version, self.holder) = (None, Holder::Lookup(None));
+            (self.version, self.source) = (None, ValueSource::Lookup(None));
             if !gap::is_ahead(self.view, columns)? {
                 return Ok(false);
             }
@@ -113,7 +113,7 @@ impl<'a> WideCells<'a> {
             return Err(error::corrupt("column, without its newest version"));
         }
         found[..spelled].clone_into(&mut self.column);
-        self.holder = Holder::Columns;
+        self.source = ValueSource::Columns;
         self.decode(true).map(|()| true)
     }
 }
@@ -129,14 +129,14 @@ impl Cells for WideCells<'_> {
 
     fn find(&mut self, qualifier: &[u8]) -> Result<bool> {
         self.name_column(qualifier);
-        self.holder = Holder::Lookup(self.view.get(self.family, &key::in_column(&self.column, key::NEWEST))?);
+        self.source = ValueSource::Lookup(self.view.get(self.family, &key::in_column(&self.column, key::NEWEST))?);
         self.decode(true)?;
         Ok(self.version.is_some())
     }
 
     fn next_column(&mut self) -> Result<bool> {
-        match (&self.holder, &mut self.columns) {
-            (Holder::Columns, Some(columns)) if self.header.older == 0 => columns.next(),
+        match (&self.source, &mut self.columns) {
+            (ValueSource::Columns, Some(columns)) if self.header.older == 0 => columns.next(),
             // A step would walk the tombstone of every version that was ever pushed out.
             _ => _ = self.seek_key(&key::in_column(&self.column, key::PAST_VERSIONS)),
         }
@@ -151,15 +151,17 @@ impl Cells for WideCells<'_> {
         }
         let adjacent = next == timestamp - 1;
         let target = || key::older(&self.column, next);
-        match (&mut self.holder, &mut self.columns) {
-            (Holder::Versions(iterator), _) | (Holder::Columns, Some(iterator)) if adjacent => iterator.next(),
-            (Holder::Versions(iterator), _) => iterator.seek(target()),
+        match (&mut self.source, &mut self.columns) {
+            (ValueSource::Versions(iterator), _) | (ValueSource::Columns, Some(iterator)) if adjacent => {
+                iterator.next()
+            }
+            (ValueSource::Versions(iterator), _) => iterator.seek(target()),
             _ => {
                 self.seek_key(&key::older(&self.column, next));
-                self.holder = Holder::Columns;
+                self.source = ValueSource::Columns;
             }
         }
-        if let (Holder::Columns, Some(columns)) = (&self.holder, &self.columns) {
+        if let (ValueSource::Columns, Some(columns)) = (&self.source, &self.columns) {
             if columns.key().is_some_and(|found| found.starts_with(&self.column)) {
                 return self.decode(false);
             }
@@ -169,9 +171,9 @@ impl Cells for WideCells<'_> {
             let (low, high) = (key::older(&self.column, next), key::in_column(&self.column, key::PAST_VERSIONS));
             let mut versions = self.view.iterator(self.family, &low, &high, 0);
             versions.seek(low);
-            self.holder = Holder::Versions(versions);
+            self.source = ValueSource::Versions(versions);
         }
-        if let Holder::Versions(versions) = &self.holder {
+        if let ValueSource::Versions(versions) = &self.source {
             versions.status().map_err(error::engine)?;
         }
         self.decode(false)

@@ -1,9 +1,9 @@
 //! What each filter makes of one cell.
 
-use super::tree::{Node, Tree};
-use super::{RowHint, State};
+use super::tree::{FilterTree, Node};
+use super::{MatchState, RowHint};
 use crate::cursor::Arena;
-use crate::read::{Cause, Rules};
+use crate::meter::{Cause, Rules};
 use bytes::Bytes;
 use rangebase_proto::{ColumnPaginationFilter, ColumnRangeFilter, key_after};
 
@@ -25,7 +25,7 @@ impl Candidate<'_> {
 
 /// Where the next cell of interest is, nearest first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step {
+pub enum NextCell {
     Version,
     Column,
     /// At or after this qualifier, which is above the present one.
@@ -52,7 +52,7 @@ impl Transform {
         }
     }
 
-    /// Of what `apply` returns.
+    /// The length of what `apply` returns.
     pub fn length(self, value: &[u8]) -> usize {
         match self {
             Self::Value => value.len(),
@@ -73,30 +73,30 @@ impl Transform {
 
 pub struct Verdict {
     pub include: bool,
-    pub step: Step,
+    pub step: NextCell,
     pub transform: Transform,
 }
 
 impl Verdict {
-    pub const INCLUDE: Self = Self { include: true, step: Step::Version, transform: Transform::Value };
-    const INCLUDE_NEWEST: Self = Self { include: true, step: Step::Column, transform: Transform::Value };
+    pub const INCLUDE: Self = Self { include: true, step: NextCell::Version, transform: Transform::Value };
+    const INCLUDE_NEWEST: Self = Self { include: true, step: NextCell::Column, transform: Transform::Value };
 
-    pub fn reject(step: Step) -> Self {
+    pub fn reject(step: NextCell) -> Self {
         Self { include: false, step, transform: Transform::Value }
     }
 
-    fn unless(rejected: bool, step: Step) -> Self {
+    fn unless(rejected: bool, step: NextCell) -> Self {
         if rejected { Self::reject(step) } else { Self::INCLUDE }
     }
 
-    /// Anything else is a mismatch to SkipFilter and WhileMatchFilter.
+    /// SkipFilter and WhileMatchFilter take any other verdict for a mismatch.
     fn is_plain_include(&self) -> bool {
-        self.include && self.step == Step::Version
+        self.include && self.step == NextCell::Version
     }
 }
 
-impl Tree<'_> {
-    pub(super) fn cell(&self, node: usize, state: &mut State<'_>, cell: &Candidate<'_>) -> Verdict {
+impl FilterTree<'_> {
+    pub(super) fn cell(&self, node: usize, state: &mut MatchState<'_>, cell: &Candidate<'_>) -> Verdict {
         let (memory, meter) = (&mut state.memory[node], state.meter);
         match &self.nodes[node] {
             Node::All(children) => self.all(children, state, cell),
@@ -112,37 +112,37 @@ impl Tree<'_> {
                 verdict
             }
             Node::Row(_) | Node::RandomRow(_) | Node::InclusiveStop(_) | Node::RowRanges(_) | Node::FuzzyRow(_) => {
-                Verdict::unless(memory.rejects, Step::Family)
+                Verdict::unless(memory.rejects, NextCell::Family)
             }
             Node::Page(_) => Verdict::INCLUDE,
-            Node::Family(test) => Verdict::unless(!test.passes(cell.family, meter), Step::Family),
+            Node::Family(test) => Verdict::unless(!test.passes(cell.family, meter), NextCell::Family),
             Node::Qualifier(test) if test.passes(cell.qualifier, meter) => Verdict::INCLUDE,
-            Node::Qualifier(_) if self.counts_cells => Verdict::reject(Step::Version),
+            Node::Qualifier(_) if self.counts_cells => Verdict::reject(NextCell::Version),
             Node::Qualifier(test) => {
                 Verdict::reject(match test.passing().map(|ranges| RowHint::of_ranges(ranges, cell.qualifier, false)) {
-                    Some(RowHint::SkipTo(qualifier)) => Step::Seek(qualifier),
-                    Some(RowHint::End) => Step::Family,
-                    Some(RowHint::Read) | None => Step::Column,
+                    Some(RowHint::SkipTo(qualifier)) => NextCell::Seek(qualifier),
+                    Some(RowHint::End) => NextCell::Family,
+                    Some(RowHint::Read) | None => NextCell::Column,
                 })
             }
-            Node::Value(test) => Verdict::unless(!test.passes(cell.value, meter), Step::Version),
+            Node::Value(test) => Verdict::unless(!test.passes(cell.value, meter), NextCell::Version),
             Node::SingleColumnValue(column, test) => {
                 let decided = memory.matched || (memory.found && column.latest_version_only);
                 if !decided && cell.is_in(&column.family, &column.qualifier) {
                     (memory.found, memory.matched) = (true, test.passes(cell.value, meter));
                 }
-                Verdict::unless(memory.found && !memory.matched && column.latest_version_only, Step::Family)
+                Verdict::unless(memory.found && !memory.matched && column.latest_version_only, NextCell::Family)
             }
             Node::ColumnValue(column, test) if cell.is_in(&column.family, &column.qualifier) => {
                 memory.found = true;
-                Verdict::unless(!test.passes(cell.value, meter), Step::Version)
+                Verdict::unless(!test.passes(cell.value, meter), NextCell::Version)
             }
             Node::ColumnValue(column, _) => Verdict::reject(match () {
-                _ if self.counts_cells && !memory.found => Step::Column,
+                _ if self.counts_cells && !memory.found => NextCell::Column,
                 _ if cell.family == &column.family && cell.qualifier < &column.qualifier[..] => {
-                    Step::Seek(column.qualifier.clone())
+                    NextCell::Seek(column.qualifier.clone())
                 }
-                _ => Step::Family,
+                _ => NextCell::Family,
             }),
             Node::DependentColumn(column, test) if cell.is_in(&column.family, &column.qualifier) => {
                 let passes = test.as_ref().is_none_or(|test| test.passes(cell.value, meter));
@@ -150,7 +150,7 @@ impl Tree<'_> {
                 if state.timestamps.len() > TIMESTAMPS && meter.rules != Rules::FirstLevel {
                     meter.charge(u64::MAX, Cause::Parts);
                 }
-                Verdict::unless(!passes || column.drop_dependent_column, Step::Version)
+                Verdict::unless(!passes || column.drop_dependent_column, NextCell::Version)
             }
             Node::DependentColumn(..) => Verdict::INCLUDE,
             Node::ColumnPrefixes(prefixes) => column_prefixes(prefixes, cell.qualifier),
@@ -162,34 +162,34 @@ impl Tree<'_> {
             }
             Node::KeyOnly { length_as_value: true } => Verdict { transform: Transform::Length, ..Verdict::INCLUDE },
             Node::KeyOnly { length_as_value: false } => Verdict { transform: Transform::Empty, ..Verdict::INCLUDE },
-            Node::FirstKeyOnly => Verdict::unless(std::mem::replace(&mut memory.found, true), Step::Family),
+            Node::FirstKeyOnly => Verdict::unless(std::mem::replace(&mut memory.found, true), NextCell::Family),
             Node::FirstKeyMatching(qualifiers) => {
                 let found_before = memory.found;
                 memory.found |= qualifiers.binary_search_by(|name| name[..].cmp(cell.qualifier)).is_ok();
-                Verdict::unless(found_before, Step::Family)
+                Verdict::unless(found_before, NextCell::Family)
             }
             Node::Timestamps(timestamps) => match timestamps.binary_search(&cell.timestamp) {
                 Ok(_) => Verdict::INCLUDE,
-                Err(0) => Verdict::reject(Step::Column),
-                Err(_) => Verdict::reject(Step::Version),
+                Err(0) => Verdict::reject(NextCell::Column),
+                Err(_) => Verdict::reject(NextCell::Version),
             },
         }
     }
 
     /// The parts after the first to reject a cell do not see it.
-    fn all(&self, children: &[usize], state: &mut State<'_>, cell: &Candidate<'_>) -> Verdict {
+    fn all(&self, children: &[usize], state: &mut MatchState<'_>, cell: &Candidate<'_>) -> Verdict {
         let mut all = Verdict::INCLUDE;
         for &child in children {
             if !all.include {
-                // These two remember nothing, and may know a longer leap.
+                // These two filters have no state, and may know a longer seek.
                 if matches!(self.nodes[child], Node::ColumnPrefixes(_) | Node::ColumnRange(_))
                     && let step = self.cell(child, state, cell).step
-                    && (!self.counts_cells || matches!(step, Step::Seek(_)))
+                    && (!self.counts_cells || matches!(step, NextCell::Seek(_)))
                 {
                     all.step = all.step.max(step);
                 }
             } else if self.is_done(child, state) {
-                return Verdict::reject(Step::Family);
+                return Verdict::reject(NextCell::Family);
             } else {
                 let Verdict { include, step, transform } = self.cell(child, state, cell);
                 all = Verdict { include, step: all.step.max(step), transform: all.transform.then(transform) };
@@ -199,8 +199,8 @@ impl Tree<'_> {
     }
 
     /// Each part sees the cells that it would see if it stood alone.
-    fn any(&self, children: &[usize], state: &mut State<'_>, cell: &Candidate<'_>) -> Verdict {
-        let (mut any, mut seeks) = (Verdict::reject(Step::Family), false);
+    fn any(&self, children: &[usize], state: &mut MatchState<'_>, cell: &Candidate<'_>) -> Verdict {
+        let (mut any, mut seeks) = (Verdict::reject(NextCell::Family), false);
         for &child in children {
             if self.is_done(child, state) {
                 continue;
@@ -209,20 +209,22 @@ impl Tree<'_> {
             if memory.spared_family == cell.family
                 && memory.spared_below.as_ref().is_none_or(|below| cell.qualifier < &below[..])
             {
-                any.step = any.step.min(memory.spared_below.clone().map_or(Step::Family, Step::Seek));
+                any.step = any.step.min(memory.spared_below.clone().map_or(NextCell::Family, NextCell::Seek));
                 continue;
             }
             let Verdict { include, step, transform } = self.cell(child, state, cell);
-            if self.counts_cells && step != Step::Version {
+            if self.counts_cells && step != NextCell::Version {
                 let memory = &mut state.memory[child];
                 memory.spared_family = cell.family.clone();
                 memory.spared_below = match &step {
-                    Step::Seek(qualifier) => Some(qualifier.clone()),
-                    Step::Column => Some(state.next_column.get_or_insert_with(|| key_after(cell.qualifier)).clone()),
-                    Step::Version | Step::Family => None,
+                    NextCell::Seek(qualifier) => Some(qualifier.clone()),
+                    NextCell::Column => {
+                        Some(state.next_column.get_or_insert_with(|| key_after(cell.qualifier)).clone())
+                    }
+                    NextCell::Version | NextCell::Family => None,
                 };
             }
-            seeks |= matches!(step, Step::Seek(_));
+            seeks |= matches!(step, NextCell::Seek(_));
             any.step = any.step.min(step);
             if include {
                 (any.include, any.transform) = (true, any.transform.then(transform));
@@ -230,7 +232,7 @@ impl Tree<'_> {
         }
         // As in HBase, where it decides whether a SkipFilter or a WhileMatchFilter sees a mismatch.
         if any.include && seeks && self.counts_cells {
-            any.step = Step::Version;
+            any.step = NextCell::Version;
         }
         any
     }
@@ -241,27 +243,27 @@ fn column_prefixes(prefixes: &[&Bytes], qualifier: &[u8]) -> Verdict {
     if below.last().is_some_and(|prefix| qualifier.starts_with(prefix)) {
         return Verdict::INCLUDE;
     }
-    Verdict::reject(above.first().map_or(Step::Family, |&prefix| Step::Seek(prefix.clone())))
+    Verdict::reject(above.first().map_or(NextCell::Family, |&prefix| NextCell::Seek(prefix.clone())))
 }
 
 fn column_range(range: &ColumnRangeFilter, qualifier: &[u8]) -> Verdict {
     if qualifier < &range.min[..] {
-        return Verdict::reject(Step::Seek(range.min.clone()));
+        return Verdict::reject(NextCell::Seek(range.min.clone()));
     }
     if !range.min.is_empty() && !range.min_inclusive && qualifier == range.min {
-        return Verdict::reject(Step::Column);
+        return Verdict::reject(NextCell::Column);
     }
     let within = range.max.is_empty() || qualifier < &range.max[..] || (range.max_inclusive && qualifier == range.max);
-    Verdict::unless(!within, Step::Family)
+    Verdict::unless(!within, NextCell::Family)
 }
 
 fn column_pagination(page: &ColumnPaginationFilter, count: &mut u64, qualifier: &[u8]) -> Verdict {
     let offset = if page.from_qualifier.is_some() { 0 } else { page.offset.into() };
     if *count >= offset + u64::from(page.limit) {
-        return Verdict::reject(Step::Family);
+        return Verdict::reject(NextCell::Family);
     }
     if let Some(from) = page.from_qualifier.as_ref().filter(|from| *count == 0 && qualifier < &from[..]) {
-        return Verdict::reject(Step::Seek(from.clone()));
+        return Verdict::reject(NextCell::Seek(from.clone()));
     }
     *count += 1;
     Verdict { include: *count > offset, ..Verdict::INCLUDE_NEWEST }

@@ -1,16 +1,16 @@
 //! Comparators. Each test reads `stored OP given`.
 
-use super::regex::Search;
-use crate::read::{Cause, Meter};
+use super::regex::RegexSearch;
+use crate::meter::{Cause, Meter};
 use bytes::Bytes;
 use num_bigint::BigInt;
 use rangebase_proto::comparison::{Comparator, Op};
 use rangebase_proto::{BitMask, Comparison, Error, KeyRange, Result, bit_mask, key_after, limits};
 use std::cmp::Ordering;
 
-/// Some 9,800 digits. Longer values are not taken for decimals, as comparing them takes more than linear time.
+/// The longest decimal, of some 9,800 digits. Comparing longer ones would take more than linear time.
 const DECIMAL_BYTES: usize = 4096;
-/// What all regular expressions of one request may keep of what they learn.
+/// The memory for the lazy DFAs of all regular expressions of one request.
 pub const DFA_BYTES: usize = 4 << 20;
 /// Comparing so many bytes is one step.
 pub const BYTES_PER_STEP: usize = 16;
@@ -31,11 +31,11 @@ enum Given<'a> {
     Bits(&'a BitMask),
     /// In lower case.
     Substring(String),
-    Regex(Box<Search>),
+    Regex(Box<RegexSearch>),
 }
 
 impl<'a> Test<'a> {
-    /// A regular expression may keep `dfa_bytes`.
+    /// Compiles a comparison, and refuses a missing one. A regular expression's DFA may take `dfa_bytes`.
     pub fn required(comparison: Option<&'a Comparison>, dfa_bytes: usize, meter: &Meter<'_>) -> Result<Self> {
         let comparison = comparison.ok_or_else(|| Error::invalid("a test of a column lacks its comparison"))?;
         let (op, mut passing) = (comparison.op(), None);
@@ -63,7 +63,7 @@ impl<'a> Test<'a> {
                     true => Given::Substring(text.to_lowercase()),
                     false => return Err(meter.refusal("the filter")),
                 },
-                Comparator::Regex(regex) => Given::Regex(Search::new(regex, dfa_bytes, meter)?.into()),
+                Comparator::Regex(regex) => Given::Regex(RegexSearch::new(regex, dfa_bytes, meter)?.into()),
             };
         Ok(Self { op, given, passing })
     }
@@ -82,7 +82,7 @@ impl<'a> Test<'a> {
         })
     }
 
-    /// Where all that passes lies, if the test follows the order of keys.
+    /// The ranges that hold all that passes, if the test follows the order of keys.
     pub fn passing(&self) -> Option<&[KeyRange]> {
         self.passing.as_deref()
     }

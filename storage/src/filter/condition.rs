@@ -2,7 +2,7 @@
 
 use super::tree::is_regex;
 use super::{Matcher, Order, Test, is_simple};
-use crate::read::{Meter, Rules, STEPS_PER_UNIT};
+use crate::meter::{Meter, Rules, STEPS_PER_UNIT};
 use rangebase_proto::{ColumnCheck, Comparison, Condition, Result, column_check, condition};
 
 /// A condition holds up its region's writes on every replica. This many units take about a quarter of a second.

@@ -1,7 +1,7 @@
 //! Filters, with HBase's meanings.
 //!
-//! A filter is told of a row, judges its cells in order, and may veto the row at its end. Several filters count what
-//! they are shown, so which cells each one sees is part of the meaning.
+//! A filter is a tree of *parts*, or nodes. It is shown a row's key, then its cells in order, and may veto the row at
+//! its end. Several filters count what they are shown, so which cells each one sees is part of the meaning.
 
 mod cell;
 mod compare;
@@ -10,17 +10,17 @@ mod regex;
 mod row;
 mod tree;
 
-pub use cell::{Candidate, Step, Transform, Verdict};
+pub use cell::{Candidate, NextCell, Transform, Verdict};
 pub use compare::{DFA_BYTES, Test};
 pub use condition::{CONDITION_WORK, check_condition, condition_meter, is_costly_to_prepare};
 pub use row::RowHint;
 
-use crate::read::{Cause, Meter};
+use crate::meter::{Cause, Meter};
 use bytes::Bytes;
 use prost::Message;
 use rangebase_proto::{Error, Filter, Result, Selection};
 use std::collections::BTreeSet;
-use tree::{Node, Tree, count_regexes};
+use tree::{FilterTree, Node, count_regexes};
 
 /// The order in which row keys come.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,42 +32,42 @@ pub enum Order {
 
 /// What one part of a filter remembers. It travels in a scan's cursor.
 #[derive(Clone, PartialEq, Message)]
-pub struct Memory {
+pub struct NodeState {
     /// The part's index. Set only in a cursor.
     #[prost(uint32, tag = "1")]
     node: u32,
     #[prost(uint64, tag = "2")]
     count: u64,
-    /// It has seen the cell that it looks for.
+    /// The part has seen the cell that it looks for.
     #[prost(bool, tag = "3")]
     found: bool,
-    /// The row has passed its test.
+    /// The row has passed the part's test.
     #[prost(bool, tag = "4")]
     matched: bool,
-    /// It is against the row.
+    /// The part rejects the row.
     #[prost(bool, tag = "5")]
     rejects: bool,
-    /// It will pass nothing more.
+    /// The part will pass nothing more.
     #[prost(bool, tag = "6")]
     done: bool,
-    /// As a part of an OR, it asked to be spared this family, up to `spared_below` if that is set.
+    /// Within an OR: the part asked to skip this family, up to `spared_below` if that is set.
     #[prost(bytes = "bytes", tag = "7")]
     spared_family: Bytes,
     #[prost(bytes = "bytes", optional, tag = "8")]
     spared_below: Option<Bytes>,
 }
 
-/// A filter at work.
+/// A compiled filter with its state, for one read or condition on one thread.
 pub struct Matcher<'a> {
-    tree: Tree<'a>,
-    state: State<'a>,
+    tree: FilterTree<'a>,
+    state: MatchState<'a>,
     /// The work left for cells, as conditions of the first feature level count it. Past it, every cell is rejected.
     allowance: Option<u64>,
 }
 
-struct State<'a> {
+struct MatchState<'a> {
     /// By node.
-    memory: Vec<Memory>,
+    memory: Vec<NodeState>,
     /// The timestamps of each DependentColumnFilter's column, by node. Such a row never spans pages.
     timestamps: BTreeSet<(usize, i64)>,
     order: Order,
@@ -96,18 +96,19 @@ impl<'a> Matcher<'a> {
 
     /// `seed` decides which rows a RandomRowFilter takes.
     pub fn new(filter: &'a Filter, order: Order, seed: u64, meter: &'a Meter<'a>) -> Result<Self> {
-        let tree = Tree::new(filter, meter)?;
-        let memory = vec![Memory::default(); tree.nodes.len()];
-        let state = State { memory, timestamps: BTreeSet::new(), order, seed, meter, next_column: None };
+        let tree = FilterTree::new(filter, meter)?;
+        let memory = vec![NodeState::default(); tree.nodes.len()];
+        let state = MatchState { memory, timestamps: BTreeSet::new(), order, seed, meter, next_column: None };
         Ok(Self { tree, state, allowance: Some(u64::MAX) })
     }
 
-    /// Each cell costs each part of the filter one unit, and one more for every 256 bytes. No clock has a say.
+    /// Limits the work as the first feature level does: each cell costs each part one unit, and one more for every 256
+    /// bytes.
     pub fn with_allowance(self, units: u64) -> Self {
         Self { allowance: Some(units), ..self }
     }
 
-    pub fn is_overdrawn(&self) -> bool {
+    pub fn is_over_limit(&self) -> bool {
         self.allowance.is_none()
     }
 
@@ -138,8 +139,8 @@ impl<'a> Matcher<'a> {
         let cost = self.tree.nodes.len() * (1 + (cell.qualifier.len() + cell.value.len()) / BYTES_PER_UNIT);
         self.allowance = self.allowance.and_then(|left| left.checked_sub(cost as u64));
         let is_paid = self.state.meter.charge(self.tree.steps_for(cell.qualifier.len()), Cause::Parts);
-        if !is_paid || self.is_overdrawn() || self.is_done() {
-            return Verdict::reject(Step::Family);
+        if !is_paid || self.is_over_limit() || self.is_done() {
+            return Verdict::reject(NextCell::Family);
         }
         self.state.next_column = None;
         self.tree.cell(ROOT, &mut self.state, cell)
@@ -170,7 +171,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// Whether the cells after the first that passes can matter.
-    pub fn judges_rows(&self) -> bool {
+    pub fn may_veto_rows(&self) -> bool {
         self.tree.counts_cells
     }
 
@@ -178,17 +179,17 @@ impl<'a> Matcher<'a> {
         self.tree.ends_at_a_mismatch
     }
 
-    /// For going on inside a row.
-    pub fn memory(&self) -> Vec<Memory> {
+    /// The state to resume with inside a row.
+    pub fn save(&self) -> Vec<NodeState> {
         sparse(self.state.memory.iter().cloned())
     }
 
-    /// For going on at the next row.
-    pub fn lasting_memory(&self) -> Vec<Memory> {
+    /// The state to resume with at the next row.
+    pub fn save_between_rows(&self) -> Vec<NodeState> {
         sparse(self.tree.nodes.iter().zip(&self.state.memory).map(|(node, memory)| lasting(node, memory)))
     }
 
-    pub fn recall(&mut self, saved: &[Memory]) -> Result<()> {
+    pub fn restore(&mut self, saved: &[NodeState]) -> Result<()> {
         for memory in saved {
             let place = self.state.memory.get_mut(memory.node as usize);
             *place.ok_or_else(|| Error::invalid("the scan's cursor belongs to another filter"))? = memory.clone();
@@ -197,14 +198,12 @@ impl<'a> Matcher<'a> {
     }
 }
 
-fn lasting(node: &Node<'_>, memory: &Memory) -> Memory {
-    match node {
-        Node::Page(_) | Node::WhileMatch(_) => Memory { count: memory.count, done: memory.done, ..Memory::default() },
-        _ => Memory::default(),
-    }
+fn lasting(node: &Node<'_>, memory: &NodeState) -> NodeState {
+    let (blank, spans_rows) = (NodeState::default(), matches!(node, Node::Page(_) | Node::WhileMatch(_)));
+    if spans_rows { NodeState { count: memory.count, done: memory.done, ..blank } } else { blank }
 }
 
-fn sparse(memories: impl Iterator<Item = Memory>) -> Vec<Memory> {
-    let used = (0..).zip(memories).filter(|(_, memory)| *memory != Memory::default());
-    used.map(|(node, memory)| Memory { node, ..memory }).collect()
+fn sparse(memories: impl Iterator<Item = NodeState>) -> Vec<NodeState> {
+    let used = (0..).zip(memories).filter(|(_, memory)| *memory != NodeState::default());
+    used.map(|(node, memory)| NodeState { node, ..memory }).collect()
 }

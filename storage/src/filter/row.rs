@@ -1,7 +1,7 @@
-//! What each filter makes of a row as a whole, and which rows a scan may leap over.
+//! What each filter makes of a row as a whole, and which rows a scan may skip.
 
-use super::tree::{Node, Tree};
-use super::{Order, State};
+use super::tree::{FilterTree, Node};
+use super::{MatchState, Order};
 use bytes::Bytes;
 use rangebase_proto::{FuzzyKey, KeyRange, key_after};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -64,7 +64,7 @@ fn first_mismatch(fuzzy: &FuzzyKey, row: &[u8]) -> Option<usize> {
     (0..row.len().min(fuzzy.key.len())).find(|&at| fuzzy.mask[at] == 0 && row[at] != fuzzy.key[at])
 }
 
-impl Tree<'_> {
+impl FilterTree<'_> {
     pub fn row_hint(&self, node: usize, row: &[u8], reverse: bool) -> RowHint {
         let hint = |&child: &usize| self.row_hint(child, row, reverse);
         match &self.nodes[node] {
@@ -82,7 +82,7 @@ impl Tree<'_> {
     }
 
     /// Tells whether the row's cells are wanted. A part of an OR is shown them even if it said no.
-    pub(super) fn start_row(&self, node: usize, state: &mut State<'_>, row: &[u8]) -> bool {
+    pub(super) fn start_row(&self, node: usize, state: &mut MatchState<'_>, row: &[u8]) -> bool {
         let (ordered, reverse) = (state.order != Order::Hashed, state.order == Order::Reverse);
         let mut wanting = |children: &[usize]| {
             children.iter().filter(|&&child| !self.is_done(child, state) && self.start_row(child, state, row)).count()
@@ -123,7 +123,7 @@ impl Tree<'_> {
     }
 
     /// HBase's SkipFilter keeps the row key from its filter, so that only those that work through cells take effect.
-    fn start_row_under_skip(&self, node: usize, state: &mut State<'_>, row: &[u8]) {
+    fn start_row_under_skip(&self, node: usize, state: &mut MatchState<'_>, row: &[u8]) {
         match &self.nodes[node] {
             Node::All(children) | Node::Any(children) => {
                 children.iter().for_each(|&child| self.start_row_under_skip(child, state, row));
@@ -136,7 +136,7 @@ impl Tree<'_> {
 
     /// Tells whether the row is returned. Lists stop at the first part that decides, so a later PageFilter does not
     /// count the row.
-    pub(super) fn finish_row(&self, node: usize, state: &mut State<'_>) -> bool {
+    pub(super) fn finish_row(&self, node: usize, state: &mut MatchState<'_>) -> bool {
         let memory = &mut state.memory[node];
         match &self.nodes[node] {
             Node::All(children) => children.iter().all(|&child| self.finish_row(child, state)),
@@ -146,13 +146,8 @@ impl Tree<'_> {
                 state.memory[node].done |= !kept;
                 kept
             }
-            Node::SingleColumnValue(column, _) => {
-                if memory.found {
-                    memory.matched
-                } else {
-                    !column.filter_if_missing
-                }
-            }
+            Node::SingleColumnValue(..) if memory.found => memory.matched,
+            Node::SingleColumnValue(column, _) => !column.filter_if_missing,
             Node::Page(rows) => {
                 memory.count = memory.count.saturating_add(1);
                 memory.count <= *rows
@@ -164,7 +159,7 @@ impl Tree<'_> {
         }
     }
 
-    pub(super) fn is_done(&self, node: usize, state: &State<'_>) -> bool {
+    pub(super) fn is_done(&self, node: usize, state: &MatchState<'_>) -> bool {
         let memory = &state.memory[node];
         match &self.nodes[node] {
             Node::All(children) => children.iter().any(|&child| self.is_done(child, state)),

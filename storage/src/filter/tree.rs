@@ -1,7 +1,7 @@
 //! A filter, checked and made ready to run.
 
 use super::compare::{BYTES_PER_STEP, DFA_BYTES, Test};
-use crate::read::{Cause, Meter};
+use crate::meter::{Cause, Meter};
 use bytes::Bytes;
 use rangebase_proto::filter::Kind;
 use rangebase_proto::{
@@ -9,7 +9,7 @@ use rangebase_proto::{
     FuzzyKey, KeyRange, Result, SingleColumnValueFilter, comparison, limits,
 };
 
-/// Each may take megabytes and milliseconds to compile.
+/// The most regular expressions in one filter. Each may take megabytes and milliseconds to compile.
 const REGEXES: usize = 256;
 const REGEX_MEMORY: usize = 32 << 20;
 
@@ -22,7 +22,7 @@ const DEPENDENT: u64 = 100;
 
 /// Children are indexes into the tree's nodes.
 pub enum Node<'a> {
-    /// Empty, it passes everything.
+    /// An AND. Without children it passes everything.
     All(Vec<usize>),
     Any(Vec<usize>),
     Skip(usize),
@@ -55,14 +55,14 @@ pub enum Node<'a> {
 }
 
 #[derive(Default)]
-pub struct Tree<'a> {
+pub struct FilterTree<'a> {
     /// The root comes first.
     pub nodes: Vec<Node<'a>>,
     /// Sorted.
     pub hidden_columns: Vec<(&'a [u8], &'a [u8])>,
     /// The nodes that are DependentColumnFilters.
     pub dependents: Vec<usize>,
-    /// Some part must see the cells that others reject, so they are passed over only where HBase does so.
+    /// Whether some part must see the cells that others reject. If so, cells are skipped only where HBase skips them.
     pub counts_cells: bool,
     pub ends_at_a_mismatch: bool,
     /// The steps that the parts take for a cell or a row key, beside their tests and its bytes.
@@ -76,7 +76,7 @@ pub struct Tree<'a> {
     regex_memory: usize,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> FilterTree<'a> {
     pub fn new(filter: &'a Filter, meter: &Meter<'_>) -> Result<Self> {
         let mut tree = Self { dfa_bytes: DFA_BYTES / count_regexes(filter).max(1), ..Self::default() };
         tree.add(filter, true, 1, meter)?;
@@ -94,7 +94,8 @@ impl<'a> Tree<'a> {
         self.fuzzy_bytes.min(self.fuzzy_keys * key_bytes as u64)
     }
 
-    /// `in_lists`: only ANDs and ORs are above it. No others pass on a wish to drop cells at the end of the row.
+    /// Adds a filter and returns its index. `in_lists` says that only ANDs and ORs are above it: in HBase, no other
+    /// parent lets a filter drop cells at the end of the row.
     fn add(&mut self, filter: &'a Filter, in_lists: bool, depth: u64, meter: &Meter<'_>) -> Result<usize> {
         let items = sorted_items(filter);
         if !meter.charge(PREPARING * (1 + items), Cause::Parts) {

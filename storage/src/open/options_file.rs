@@ -10,7 +10,7 @@ use crate::engine::{ColumnFamily, Db};
 use crate::error;
 use librocksdb_sys::{rocksdb_column_family_handle_t, rocksdb_options_t, rocksdb_t};
 use rangebase_durability::take_message;
-use rangebase_proto::{Error, Result};
+use rangebase_system::fault::{Fault, Result};
 use rocksdb::{AsColumnFamilyRef, AsRawPtr, Options};
 use std::ffi::{CString, c_char};
 
@@ -38,11 +38,12 @@ unsafe extern "C" {
     ) -> Message;
 }
 
-/// For the options that the database is opened with. RocksDB's C++ classes change with each minor version.
+/// Installs the file system that declines the `OPTIONS` file. Fails for a RocksDB of another minor version than our
+/// headers, as its C++ classes may differ.
 pub(super) fn set_file_system(options: &mut Options) -> Result<()> {
     // SAFETY: the message is ours, and the options outlive the call.
     unsafe {
-        take_message(rangebase_check_version()).map_or(Ok(()), |message| Err(Error::precondition(message)))?;
+        take_message(rangebase_check_version()).map_or(Ok(()), |message| Err(Fault::unknown_format(message)))?;
         rangebase_set_file_system(options.as_raw_ptr());
     }
     Ok(())
@@ -81,7 +82,7 @@ pub fn set_options(db: &Db, families: &[&ColumnFamily], settings: &[(&str, &str)
     })
 }
 
-/// As for [`take_message`].
+/// Turns a message into a fault. `message` must be as for [`take_message`].
 unsafe fn check(message: Message) -> Result<()> {
     // SAFETY: as the caller promises.
     unsafe { take_message(message) }.map_or(Ok(()), |message| Err(error::status(&message)))

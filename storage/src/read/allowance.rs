@@ -1,28 +1,19 @@
 //! How much one get or page may take, and on whose behalf.
 
-use super::Budget;
-use super::meter::{Meter, STEPS_PER_UNIT, Stop};
-use crate::engine::Effort;
-use crate::{error, filter};
-use rangebase_proto::{Result, Selection};
+use super::ReadBudget;
+use crate::engine::ReadMode;
+use crate::filter;
+use crate::meter::{Meter, ReadCaller, STEPS_PER_UNIT, StopReason};
+use rangebase_proto::{Code, Result, Selection};
 
 /// The units of work of one get or page: about ten seconds, or 30 million small cells.
 const READ_WORK: u64 = 30_000_000;
 /// More named columns take too long to sort on the caller's thread.
 const QUICK_COLUMNS: usize = 1_000;
 
-/// Whoever waits for a read.
-pub trait Caller {
-    fn is_waiting(&self) -> bool;
+struct UnlimitedCaller;
 
-    /// The result is about to take so many bytes, with its encoded copy. Returns the bytes that it may take. If those
-    /// are fewer, a page ends early or the read gives up.
-    fn make_room(&self, bytes: usize) -> usize;
-}
-
-struct Patient;
-
-impl Caller for Patient {
+impl ReadCaller for UnlimitedCaller {
     fn is_waiting(&self) -> bool {
         true
     }
@@ -32,40 +23,42 @@ impl Caller for Patient {
     }
 }
 
+/// How much work a read may do. A read that gives up is meant to be repeated with the next greater effort.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pace {
+pub enum ReadEffort {
     /// Gives up rather than touch the disk or take much over a millisecond.
     Quick,
     /// Gives up past some tens of milliseconds of work, or a few on one cell.
     Brief,
-    /// Is refused past so many units of work.
+    /// Never gives up for work, but is refused past so many units of it.
     Long(u64),
 }
 
-impl Pace {
+impl ReadEffort {
     pub const LONG: Self = Self::Long(READ_WORK);
 }
 
+/// The effort and the caller of one get or page.
 #[derive(Clone, Copy)]
 pub struct Allowance<'a> {
-    pub pace: Pace,
-    pub caller: &'a dyn Caller,
+    pub pace: ReadEffort,
+    pub caller: &'a dyn ReadCaller,
 }
 
 impl<'a> Allowance<'a> {
-    /// For a caller that never leaves, and has room for any result.
-    pub fn patient(pace: Pace) -> Self {
-        Self { pace, caller: &Patient }
+    /// An allowance for a caller that never cancels, and has memory for any result.
+    pub fn patient(pace: ReadEffort) -> Self {
+        Self { pace, caller: &UnlimitedCaller }
     }
 
-    /// Even a long read crosses tombstones in steps, between which it can be called off.
-    pub(super) fn effort(self) -> Effort {
-        if self.pace == Pace::Quick { Effort::Quick } else { Effort::Paged }
+    /// Even a long read crosses tombstones in steps, between which it can be cancelled.
+    pub(super) fn mode(self) -> ReadMode {
+        if self.pace == ReadEffort::Quick { ReadMode::Quick } else { ReadMode::Paged }
     }
 
     /// What a get may do before it gives up.
-    pub(super) fn get_budget(self) -> Budget {
-        Budget::new(if matches!(self.pace, Pace::Long(_)) { Effort::Full } else { self.effort() })
+    pub(super) fn get_budget(self) -> ReadBudget {
+        ReadBudget::new(if matches!(self.pace, ReadEffort::Long(_)) { ReadMode::Full } else { self.mode() })
     }
 
     /// Runs `read` under a meter. `None` if it gave up.
@@ -75,17 +68,20 @@ impl<'a> Allowance<'a> {
         read: impl FnOnce(&Meter<'_>) -> Result<T>,
     ) -> Option<Result<T>> {
         let (limit, burst) = match self.pace {
-            Pace::Quick if !is_simple(selection) => return None,
-            Pace::Quick => (2_000_000, 300_000),
-            Pace::Brief => (100_000_000, 5_000_000),
-            Pace::Long(units) => (units.saturating_mul(STEPS_PER_UNIT), u64::MAX),
+            ReadEffort::Quick if !is_simple(selection) => return None,
+            ReadEffort::Quick => (2_000_000, 300_000),
+            ReadEffort::Brief => (100_000_000, 5_000_000),
+            ReadEffort::Long(units) => (units.saturating_mul(STEPS_PER_UNIT), u64::MAX),
         };
         let meter = Meter::for_read(limit, burst, self.caller);
         let result = read(&meter);
         match (meter.stop(), self.pace) {
-            (None, Pace::Long(_)) => Some(result),
-            (None, _) => Some(result).filter(|result| !result.as_ref().is_err_and(error::gave_up)),
-            (Some(Stop::Overdrawn), Pace::Long(_)) => Some(Err(meter.refusal("the read"))),
+            (None, ReadEffort::Long(_)) => Some(result),
+            // In a read, only `error::give_up` leads to this code.
+            (None, _) => {
+                Some(result).filter(|result| !matches!(result, Err(error) if error.code() == Code::Overloaded))
+            }
+            (Some(StopReason::OverLimit), ReadEffort::Long(_)) => Some(Err(meter.refusal("the read"))),
             (Some(_), _) => None,
         }
     }

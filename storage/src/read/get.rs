@@ -1,12 +1,13 @@
 //! Reads of one row.
 
 use super::row::Bookmark;
-use super::{Allowance, Meter, Pace, Plan, RowReader, Want};
+use super::{Allowance, ReadEffort, ReadOutput, ReadPlan, RowReader};
 use crate::cursor::{PackedCells, WideCells};
-use crate::engine::View;
+use crate::engine::ReadView;
 use crate::filter::{self, Matcher};
+use crate::meter::Meter;
 use crate::value::Head;
-use crate::{ReadTime, Snapshot, Table, error, key};
+use crate::{ReadTime, StoreSnapshot, Table, error, key};
 use rangebase_proto::packed::USUAL_CELLS;
 use rangebase_proto::{Code, Error, Get, GetResult, Result, limits};
 
@@ -14,35 +15,26 @@ use rangebase_proto::{Code, Error, Get, GetResult, Result, limits};
 const PIECE_BYTES: usize = 256 << 10;
 
 impl Table {
-    /// Atomic across families.
+    /// Reads the row as it is now, atomically across families.
     pub fn get<'a>(&self, get: &Get, now: impl Into<ReadTime<'a>>) -> Result<GetResult> {
-        self.get_within(None, get, now.into(), Allowance::patient(Pace::LONG)).expect("a long read does not give up")
-    }
-
-    pub fn get_at<'a>(&self, snapshot: &Snapshot, get: &Get, now: impl Into<ReadTime<'a>>) -> Result<GetResult> {
-        let read = self.get_within(Some(snapshot), get, now.into(), Allowance::patient(Pace::LONG));
-        read.expect("a long read does not give up")
-    }
-
-    /// `None` if the get needs the disk or much work.
-    pub fn get_if_quick<'a>(&self, get: &Get, now: impl Into<ReadTime<'a>>) -> Option<Result<GetResult>> {
-        self.get_within(None, get, now.into(), Allowance::patient(Pace::Quick))
+        let allowance = Allowance::patient(ReadEffort::LONG);
+        self.get_within(None, get, now.into(), allowance).expect("a long read does not give up")
     }
 
     /// Reads the row at `snapshot`, or else as it is now. `None` if the get gave up.
     pub fn get_within(
         &self,
-        snapshot: Option<&Snapshot>,
+        snapshot: Option<&StoreSnapshot>,
         get: &Get,
         now: ReadTime<'_>,
         allowance: Allowance<'_>,
     ) -> Option<Result<GetResult>> {
         allowance.run(get.selection.as_ref(), |meter| {
-            let plan = Plan::new(self, get.selection.as_ref())?;
-            let read = |snapshot: Option<&Snapshot>| {
-                self.get_in(View { snapshot, effort: allowance.effort() }, &plan, get, now, allowance, meter)
+            let plan = ReadPlan::new(self, get.selection.as_ref())?;
+            let read = |snapshot: Option<&StoreSnapshot>| {
+                self.get_in(ReadView { snapshot, mode: allowance.mode() }, &plan, get, now, allowance, meter)
             };
-            // A packed row in one family is a single lookup, which is atomic without a snapshot.
+            // A packed row in one family is a single lookup, which is atomic without a store snapshot.
             if (snapshot.is_some() || plan.families.len() == 1)
                 && let Some(result) = read(snapshot)?
             {
@@ -55,16 +47,16 @@ impl Table {
     /// `None` if the row is wide and `view` has no snapshot.
     fn get_in(
         &self,
-        view: View<'_>,
-        plan: &Plan<'_>,
+        view: ReadView<'_>,
+        plan: &ReadPlan<'_>,
         get: &Get,
         now: ReadTime<'_>,
         allowance: Allowance<'_>,
         meter: &Meter<'_>,
     ) -> Result<Option<GetResult>> {
         let filter = Matcher::of(get.selection.as_ref(), filter::Order::Forward, meter)?;
-        let want = if get.existence_only { Want::Existence } else { Want::Cells };
-        let mut reader = RowReader::new(plan, filter, want, now, allowance.get_budget(), meter);
+        let output = if get.existence_only { ReadOutput::Existence } else { ReadOutput::Cells };
+        let mut reader = RowReader::new(plan, filter, output, now, allowance.get_budget(), meter);
         if !reader.start_row(&get.row) {
             return Ok(Some(GetResult::default()));
         }
@@ -94,7 +86,8 @@ impl Table {
             }
         }
         let exists = reader.finish_row();
-        let (cells, packed) = if exists && want == Want::Cells { (reader.cells, packed) } else { Default::default() };
+        let (cells, packed) =
+            if exists && output == ReadOutput::Cells { (reader.cells, packed) } else { Default::default() };
         Ok(Some(GetResult { cells, exists, stale: false, packed_cells: packed.into() }))
     }
 }
@@ -108,10 +101,10 @@ fn read_wide<'a>(
     mut packed: Option<&mut Vec<u8>>,
 ) -> Result<()> {
     let (mut from, mut piece_bytes) = (None::<Bookmark>, PIECE_BYTES);
-    let can_leap = reader.plan.families[index].family.policy.judges_singly(0);
+    let can_seek = reader.plan.families[index].family.policy.expires_singly(0);
     loop {
-        // Without leaps each piece walks its column from the start. Doubling keeps that linear.
-        let walks_again = !can_leap && from.as_ref().is_some_and(Bookmark::is_inside_column);
+        // Without seeks, each piece walks its column from the start. Doubling keeps that linear.
+        let walks_again = !can_seek && from.as_ref().is_some_and(Bookmark::is_inside_column);
         piece_bytes = if walks_again { 2 * piece_bytes } else { PIECE_BYTES };
         let piece_end = if packed.is_some() { reader.bytes + piece_bytes } else { usize::MAX };
         reader.byte_limit = piece_end.min(limits::GET_RESULT_BYTES);
@@ -124,7 +117,7 @@ fn read_wide<'a>(
         }
         match &mut packed {
             Some(packed) if !reader.is_out_of_work() => reader.pack_cells(packed),
-            _ => return Err(error::give_up()),
+            _ => return Err(error::give_up().into()),
         }
     }
 }

@@ -4,14 +4,12 @@ mod allowance;
 mod budget;
 mod cursor;
 mod get;
-mod meter;
 mod plan;
 mod row;
 mod scan;
 
-pub use allowance::{Allowance, Caller, Pace, is_simple};
-pub use budget::Budget;
-pub use meter::{Cause, Meter, Rules, STEPS_PER_UNIT, Stop};
-pub use plan::Plan;
-pub use row::{RowReader, Want};
+pub use allowance::{Allowance, ReadEffort, is_simple};
+pub use budget::ReadBudget;
+pub use plan::ReadPlan;
+pub use row::{ReadOutput, RowReader};
 pub use scan::Scanned;

@@ -5,8 +5,9 @@ use crate::table::Family;
 use rangebase_proto::{Result, Selection, TimeRange};
 use std::ops::Range;
 
-pub struct Plan<'a> {
-    /// By name.
+/// The families, columns and versions that a read asks for.
+pub struct ReadPlan<'a> {
+    /// Sorted by name.
     pub families: Vec<FamilyPlan<'a>>,
     pub max_versions: u64,
     /// Which of a row's passing cells in one family are returned, counted from zero.
@@ -20,7 +21,7 @@ pub struct FamilyPlan<'a> {
     pub timestamps: Range<i64>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> ReadPlan<'a> {
     pub fn new(table: &'a Table, selection: Option<&'a Selection>) -> Result<Self> {
         let span = |range: Option<TimeRange>| range.map_or(0..i64::MAX, |range| range.from..range.until);
         let time_range = selection.and_then(|selection| selection.time_range);

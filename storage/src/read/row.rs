@@ -1,13 +1,15 @@
 //! What a read returns of one row, in either form. Each cell meets, in this order: the choice of columns, expiry,
 //! the time range, the filter, the number of versions asked for, and the family's offset and limit.
 
-use super::plan::FamilyPlan;
-use super::{Budget, Meter, Plan, Rules, Stop};
+use super::ReadBudget;
+use super::plan::{FamilyPlan, ReadPlan};
 use crate::cursor::{Arena, Cells};
-use crate::expiry::{ReadTime, Sieve};
-use crate::filter::{Candidate, Matcher, Step, Transform, Verdict};
+use crate::expiry::{ReadTime, VersionFilter};
+use crate::filter::{Candidate, Matcher, NextCell, Transform, Verdict};
+use crate::meter::{Meter, Rules, StopReason};
 use bytes::Bytes;
-use rangebase_proto::{Cell, Result, limits, packed};
+use rangebase_proto::{Cell, limits, packed};
+use rangebase_system::fault::Result;
 
 /// What a cell costs in a message beyond its strings.
 const CELL_OVERHEAD: usize = 32;
@@ -15,7 +17,7 @@ const CELL_OVERHEAD: usize = 32;
 const LEAST_PAGE_ROOM: usize = 512 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Want {
+pub enum ReadOutput {
     Cells,
     /// Only whether the row has a cell that passes.
     Existence,
@@ -41,12 +43,13 @@ impl Bookmark {
     }
 }
 
+/// Builds the result of one get, page or condition, a row at a time. It lives on the reading thread.
 pub struct RowReader<'a> {
-    pub plan: &'a Plan<'a>,
+    pub plan: &'a ReadPlan<'a>,
     pub filter: Option<Matcher<'a>>,
-    want: Want,
+    output: ReadOutput,
     pub time: ReadTime<'a>,
-    pub budget: Budget,
+    pub budget: ReadBudget,
     meter: &'a Meter<'a>,
     /// The units that went into preparing the filter. Counting them would leave each page room for a single row.
     units_before: u64,
@@ -70,7 +73,7 @@ pub struct RowReader<'a> {
 }
 
 /// How the reading of a column ended.
-enum Next {
+enum ColumnEnd {
     Column,
     Seek(Bytes),
     Family,
@@ -79,17 +82,17 @@ enum Next {
 
 impl<'a> RowReader<'a> {
     pub fn new(
-        plan: &'a Plan<'a>,
+        plan: &'a ReadPlan<'a>,
         filter: Option<Matcher<'a>>,
-        want: Want,
+        output: ReadOutput,
         time: ReadTime<'a>,
-        budget: Budget,
+        budget: ReadBudget,
         meter: &'a Meter<'a>,
     ) -> Self {
         Self {
             plan,
             filter,
-            want,
+            output,
             time,
             budget,
             meter,
@@ -139,8 +142,8 @@ impl<'a> RowReader<'a> {
 
     /// Whether no further cell of the row can change the answer.
     pub fn is_settled(&self) -> bool {
-        let judges_rows = || self.filter.as_ref().is_some_and(Matcher::judges_rows);
-        self.meter.is_stopped() || (self.want == Want::Existence && self.found.is_some() && !judges_rows())
+        let may_veto_rows = || self.filter.as_ref().is_some_and(Matcher::may_veto_rows);
+        self.meter.is_stopped() || (self.output == ReadOutput::Existence && self.found.is_some() && !may_veto_rows())
     }
 
     pub fn is_full(&self) -> bool {
@@ -153,7 +156,7 @@ impl<'a> RowReader<'a> {
         self.meter.is_stopped() || self.budget.is_spent_with(self.meter.filter_units() - self.units_before)
     }
 
-    /// Tells whether the result may grow by so many bytes. If not, the read is called off.
+    /// Tells whether the result may grow by so many bytes. If not, the read is cancelled.
     #[inline]
     fn has_room(&mut self, bytes: usize) -> bool {
         // The bytes are copied once more when they are encoded, and a list doubles as it grows.
@@ -168,7 +171,7 @@ impl<'a> RowReader<'a> {
         self.is_out_of_room =
             self.is_paged && self.room >= LEAST_PAGE_ROOM && needed <= self.room + LEAST_PAGE_ROOM / 2;
         if !self.is_out_of_room {
-            self.meter.halt(Stop::CalledOff);
+            self.meter.halt(StopReason::Cancelled);
         }
         self.is_out_of_room
     }
@@ -199,19 +202,19 @@ impl<'a> RowReader<'a> {
     ) -> Result<bool> {
         let plan = &self.plan.families[index];
         let is_whole = plan.qualifiers.is_empty() && self.plan.window == (0..u64::MAX);
-        if !is_whole || self.filter.is_some() || self.want != Want::Cells {
+        if !is_whole || self.filter.is_some() || self.output != ReadOutput::Cells {
             return Ok(false);
         }
-        let mut sieve = Sieve::new(&plan.family.policy, row, self.time);
+        let mut version_filter = VersionFilter::new(&plan.family.policy, row, self.time);
         let (mut rest, mut column, mut versions, mut timestamp, mut bytes) = (cells, None, 0, 0, 0);
-        while let Some((qualifier, version)) = packed::take_cell(&mut rest, timestamp)? {
+        while let Some((qualifier, version)) = crate::value::take_cell(&mut rest, timestamp)? {
             if column.replace(qualifier) != Some(qualifier) {
-                sieve.start_column(stamp);
+                version_filter.start_column(stamp);
                 versions = 0;
             }
             (versions, timestamp) = (versions + 1, version.timestamp);
             let is_wanted = versions <= self.plan.max_versions && plan.timestamps.contains(&timestamp);
-            if !is_wanted || sieve.admit(timestamp, version.ttl_ms).is_none() {
+            if !is_wanted || version_filter.admit(timestamp, version.ttl_ms).is_none() {
                 return Ok(false);
             }
             self.budget.spend(version.value.len());
@@ -238,7 +241,7 @@ impl<'a> RowReader<'a> {
         from: Option<Bookmark>,
     ) -> Result<Option<Bookmark>> {
         let plan = &self.plan.families[index];
-        let mut sieve = Sieve::new(&plan.family.policy, row, self.time);
+        let mut version_filter = VersionFilter::new(&plan.family.policy, row, self.time);
         let mut mark = from.unwrap_or(Bookmark { timestamp: i64::MAX, ..Bookmark::default() });
         let mut named = &plan.qualifiers[..];
         let mut target = Some(std::mem::take(&mut mark.qualifier));
@@ -264,17 +267,17 @@ impl<'a> RowReader<'a> {
                 (mark.timestamp, mark.versions) = (i64::MAX, 0);
             }
             let next = match present {
-                true => self.read_column(plan, cells, &mut sieve, &mut mark)?,
-                false if self.meter.look_at(0) => Next::Column,
-                false => Next::Family,
+                true => self.read_column(plan, cells, &mut version_filter, &mut mark)?,
+                false if self.meter.look_at(0) => ColumnEnd::Column,
+                false => ColumnEnd::Family,
             };
             match next {
-                Next::Family => return Ok(None),
-                Next::Pause(timestamp) => {
+                ColumnEnd::Family => return Ok(None),
+                ColumnEnd::Pause(timestamp) => {
                     return Ok(Some(Bookmark { qualifier: cells.qualifier().to_vec().into(), timestamp, ..mark }));
                 }
-                Next::Seek(qualifier) => target = Some(qualifier),
-                Next::Column => self.budget.spend(0),
+                ColumnEnd::Seek(qualifier) => target = Some(qualifier),
+                ColumnEnd::Column => self.budget.spend(0),
             }
             if C::UNBOUNDED && self.is_full() {
                 let qualifier = target.unwrap_or_else(|| rangebase_proto::key_after(cells.qualifier()));
@@ -288,15 +291,16 @@ impl<'a> RowReader<'a> {
         &mut self,
         plan: &FamilyPlan<'_>,
         cells: &mut C,
-        sieve: &mut Sieve<'_>,
+        version_filter: &mut VersionFilter<'_>,
         mark: &mut Bookmark,
-    ) -> Result<Next> {
+    ) -> Result<ColumnEnd> {
         let newest_wanted = mark.timestamp.min(plan.timestamps.end - 1);
         // What a condition pays must not depend on the row's form.
-        let may_leap = C::UNBOUNDED && self.meter.rules == Rules::Read;
-        // Where a version's life depends on the newer ones, the sieve must see them all.
-        let leap = if may_leap && plan.family.policy.judges_singly(cells.stamp()) { newest_wanted } else { i64::MAX };
-        sieve.start_column(cells.stamp());
+        let may_seek = C::UNBOUNDED && self.meter.rules == Rules::Read;
+        // Where a version's life depends on the newer ones, the version filter must see them all.
+        let seek_to =
+            if may_seek && plan.family.policy.expires_singly(cells.stamp()) { newest_wanted } else { i64::MAX };
+        version_filter.start_column(cells.stamp());
         let mut advanced = false;
         // Replicas need not hold the same dead cells, so a condition pays for the live ones alone.
         let counts_dead = self.meter.rules != Rules::Condition;
@@ -304,20 +308,20 @@ impl<'a> RowReader<'a> {
             let timestamp = version.timestamp;
             let bytes = cells.qualifier().len() + version.value.len();
             if timestamp < plan.timestamps.start {
-                if counts_dead || sieve.admit(timestamp, version.ttl_ms).is_some() {
-                    return Ok(if self.meter.look_at(bytes) { Next::Column } else { Next::Family });
+                if counts_dead || version_filter.admit(timestamp, version.ttl_ms).is_some() {
+                    return Ok(if self.meter.look_at(bytes) { ColumnEnd::Column } else { ColumnEnd::Family });
                 }
-                cells.next_version(leap)?;
+                cells.next_version(seek_to)?;
                 continue;
             }
             if C::UNBOUNDED && advanced && self.is_full() {
-                return Ok(Next::Pause(timestamp));
+                return Ok(ColumnEnd::Pause(timestamp));
             }
             self.budget.spend(version.value.len());
             advanced = timestamp <= newest_wanted;
-            let is_live = sieve.admit(timestamp, version.ttl_ms).is_some();
+            let is_live = version_filter.admit(timestamp, version.ttl_ms).is_some();
             if (is_live || counts_dead) && !self.meter.look_at(bytes) {
-                return Ok(Next::Family);
+                return Ok(ColumnEnd::Family);
             }
             if is_live && advanced {
                 let verdict = match &mut self.filter {
@@ -333,7 +337,7 @@ impl<'a> RowReader<'a> {
                         break;
                     }
                     if mark.passed >= self.plan.window.end {
-                        return Ok(Next::Family);
+                        return Ok(ColumnEnd::Family);
                     }
                     if mark.passed >= self.plan.window.start {
                         self.take(plan, cells, verdict.transform);
@@ -342,22 +346,22 @@ impl<'a> RowReader<'a> {
                     // As in HBase, a filter goes on to see versions until one passes that is one too many.
                     let plain = self.filter.is_none();
                     if self.is_settled() || (plain && mark.passed == self.plan.window.end) {
-                        return Ok(Next::Family);
+                        return Ok(ColumnEnd::Family);
                     }
                     if plain && mark.versions == self.plan.max_versions {
                         break;
                     }
                 }
                 match verdict.step {
-                    Step::Version => {}
-                    Step::Column => break,
-                    Step::Seek(qualifier) => return Ok(Next::Seek(qualifier)),
-                    Step::Family => return Ok(Next::Family),
+                    NextCell::Version => {}
+                    NextCell::Column => break,
+                    NextCell::Seek(qualifier) => return Ok(ColumnEnd::Seek(qualifier)),
+                    NextCell::Family => return Ok(ColumnEnd::Family),
                 }
             }
-            cells.next_version(leap)?;
+            cells.next_version(seek_to)?;
         }
-        Ok(Next::Column)
+        Ok(ColumnEnd::Column)
     }
 
     #[inline]
@@ -368,7 +372,7 @@ impl<'a> RowReader<'a> {
             return;
         }
         self.found.get_or_insert(timestamp);
-        if self.want == Want::Existence {
+        if self.output == ReadOutput::Existence {
             if self.needs_whole_row() {
                 let value_bytes = transform.length(&[]);
                 self.bytes += family.len() + cells.qualifier().len() + value_bytes + CELL_OVERHEAD;

@@ -1,13 +1,14 @@
 //! Pages of a scan.
 
-use super::cursor::{RowInProgress, State};
-use super::{Allowance, Budget, Meter, Pace, Plan, RowReader, Want};
-use crate::cursor::{PackedCells, Rows};
-use crate::engine::{Effort, View};
+use super::cursor::{CursorState, PartialRow};
+use super::{Allowance, ReadBudget, ReadEffort, ReadOutput, ReadPlan, RowReader};
+use crate::cursor::{PackedCells, RowCursor};
+use crate::engine::{ReadMode, ReadView};
 use crate::filter::{Matcher, Order, RowHint};
-use crate::survey::has_live_cell;
+use crate::meter::Meter;
+use crate::table::has_live_cell;
 use crate::value::Head;
-use crate::{ReadTime, Snapshot, Table, error};
+use crate::{ReadTime, StoreSnapshot, Table, error};
 use bytes::Bytes;
 use prost::Message;
 use rangebase_proto::{
@@ -23,7 +24,7 @@ const FILTER_MEMORY_BYTES: usize = 2 * limits::FILTER_BYTES;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scanned {
     pub page: ScanPage,
-    /// The page ends inside a row, so the next one needs the same snapshot.
+    /// The page ends inside a row, so the next one needs the same store snapshot.
     pub inside_row: bool,
 }
 
@@ -32,32 +33,21 @@ impl Table {
     /// not that of the previous page, the row starts again.
     pub fn scan<'a>(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &StoreSnapshot,
         region: &KeyRange,
         scan: &Scan,
         same_snapshot: bool,
         now: impl Into<ReadTime<'a>>,
     ) -> Result<Scanned> {
-        let read = self.scan_within(snapshot, region, scan, same_snapshot, now.into(), Allowance::patient(Pace::LONG));
+        let read =
+            self.scan_within(snapshot, region, scan, same_snapshot, now.into(), Allowance::patient(ReadEffort::LONG));
         read.expect("a long read does not give up")
-    }
-
-    /// A small page that ends between rows, or `None` if it needs the disk or much work.
-    pub fn scan_if_quick<'a>(
-        &self,
-        region: &KeyRange,
-        scan: &Scan,
-        now: impl Into<ReadTime<'a>>,
-    ) -> Option<Result<ScanPage>> {
-        let quick = Allowance::patient(Pace::Quick);
-        let read = self.scan_within(&self.store().snapshot(), region, scan, false, now.into(), quick)?;
-        Some(read.map(|scanned| scanned.page))
     }
 
     /// As [`Self::scan`], with `None` if it gave up. A quick page ends between rows.
     pub fn scan_within(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &StoreSnapshot,
         region: &KeyRange,
         scan: &Scan,
         same_snapshot: bool,
@@ -66,23 +56,23 @@ impl Table {
     ) -> Option<Result<Scanned>> {
         let short = |cursor: &ScanCursor| cursor.lease == 0 && (1..=QUICK_ROWS).contains(&scan.page_rows);
         let is_small = |cursor: &ScanCursor| cursor.state.len() <= QUICK_STATE_BYTES;
-        if allowance.pace == Pace::Quick && !scan.cursor.as_ref().is_none_or(|at| short(at) && is_small(at)) {
+        if allowance.pace == ReadEffort::Quick && !scan.cursor.as_ref().is_none_or(|at| short(at) && is_small(at)) {
             return None;
         }
-        let view = View::of(snapshot, allowance.effort());
+        let view = ReadView::of(snapshot, allowance.mode());
         allowance.run(scan.selection.as_ref(), |meter| self.page(view, region, scan, same_snapshot, now, meter))
     }
 
     fn page(
         &self,
-        view: View<'_>,
+        view: ReadView<'_>,
         region: &KeyRange,
         scan: &Scan,
         same_snapshot: bool,
         time: ReadTime<'_>,
         meter: &Meter<'_>,
     ) -> Result<Scanned> {
-        let plan = Plan::new(self, scan.selection.as_ref())?;
+        let plan = ReadPlan::new(self, scan.selection.as_ref())?;
         let hashed = self.schema().hash.is_some();
         let order = match (hashed, scan.reverse) {
             (true, _) => Order::Hashed,
@@ -92,17 +82,17 @@ impl Table {
         let mut filter = Matcher::of(scan.selection.as_ref(), order, meter)?;
         let state = scan.cursor.as_ref().map_or(&[][..], |cursor| &cursor.state);
         let state =
-            State::read(state).ok_or_else(|| Error::invalid("the scan's cursor is not one that a page gave"))?;
+            CursorState::read(state).ok_or_else(|| Error::invalid("the scan's cursor is not one that a page gave"))?;
         if let Some(filter) = &mut filter {
-            filter.recall(&state.filter)?;
+            filter.restore(&state.filter)?;
         }
-        if state.row.is_some() && view.effort == Effort::Quick {
-            return Err(error::give_up());
+        if state.row.is_some() && view.mode == ReadMode::Quick {
+            return Err(error::give_up().into());
         }
-        let want = if scan.count_only { Want::Existence } else { Want::Cells };
-        let mut pager = Pager {
+        let output = if scan.count_only { ReadOutput::Existence } else { ReadOutput::Cells };
+        let mut builder = PageBuilder {
             scan,
-            reader: RowReader::new(&plan, filter, want, time, Budget::new(view.effort), meter),
+            reader: RowReader::new(&plan, filter, output, time, ReadBudget::new(view.mode), meter),
             page: ScanPage::default(),
             packed: PackedRows::default(),
             page_bytes: match scan.page_bytes {
@@ -110,11 +100,11 @@ impl Table {
                 bytes => limits::PAGE_BYTES.min(bytes as usize),
             },
             hash_bytes: if hashed { HASH_BYTES } else { 0 },
-            effort: view.effort,
+            mode: view.mode,
             now: time.now,
         };
 
-        pager.reader.is_paged = !pager.reader.needs_whole_row();
+        builder.reader.is_paged = !builder.reader.needs_whole_row();
 
         let (Some(first), Some(last)) = (scan.ranges.first(), scan.ranges.last()) else {
             return Ok(Scanned::default());
@@ -127,22 +117,22 @@ impl Table {
         let stop = match span.and_then(|span| span.intersect(region)) {
             Some(span) => {
                 let families = plan.families.iter().map(|chosen| &*chosen.family.cells);
-                pager.fill(Rows::new(view, families, &span, scan.reverse)?, state.row, same_snapshot)?
+                builder.fill(RowCursor::new(view, families, &span, scan.reverse)?, state.row, same_snapshot)?
             }
-            None => Stop::RegionEnd,
+            None => PageEnd::RegionEnd,
         };
-        Ok(pager.finish(stop, region))
+        Ok(builder.finish(stop, region))
     }
 }
 
-struct Pager<'a> {
+struct PageBuilder<'a> {
     scan: &'a Scan,
     reader: RowReader<'a>,
     page: ScanPage,
     packed: PackedRows,
     page_bytes: usize,
     hash_bytes: usize,
-    effort: Effort,
+    mode: ReadMode,
     now: i64,
 }
 
@@ -150,21 +140,26 @@ struct Pager<'a> {
 struct PackedRows {
     bytes: Vec<u8>,
     count: u64,
-    /// The row in hand.
+    /// The packed families of the present row.
     families: Vec<u8>,
 }
 
 /// Why a page ends. A position is as in a cursor.
-enum Stop {
+enum PageEnd {
     At(Bytes),
-    InsideRow(Bytes, State),
+    InsideRow(Bytes, CursorState),
     RegionEnd,
     ScanEnd,
     FilterEnd,
 }
 
-impl Pager<'_> {
-    fn fill(&mut self, mut rows: Rows<'_>, mut resumed: Option<RowInProgress>, same_snapshot: bool) -> Result<Stop> {
+impl PageBuilder<'_> {
+    fn fill(
+        &mut self,
+        mut rows: RowCursor<'_>,
+        mut resumed: Option<PartialRow>,
+        same_snapshot: bool,
+    ) -> Result<PageEnd> {
         let (scan, mut whole_rows) = (self.scan, 0);
         // Even under the same snapshot the row is gone if its family has been dropped.
         let is_still_there = |cursor: &ScanCursor| rows.row().is_some_and(|row| self.at(row) == cursor.position);
@@ -180,11 +175,11 @@ impl Pager<'_> {
                 _ => RowHint::Read,
             };
             match hint {
-                RowHint::End => return Ok(Stop::FilterEnd),
+                RowHint::End => return Ok(PageEnd::FilterEnd),
                 RowHint::SkipTo(position) => {
-                    let Some(position) = self.within_ranges(position) else { return Ok(Stop::ScanEnd) };
+                    let Some(position) = self.within_ranges(position) else { return Ok(PageEnd::ScanEnd) };
                     if self.reader.is_out_of_work() {
-                        return Ok(Stop::At(position));
+                        return Ok(PageEnd::At(position));
                     }
                     rows.skip_to(&position)?;
                     continue;
@@ -197,29 +192,29 @@ impl Pager<'_> {
             }
             whole_rows += self.rows_taken() - before;
             if self.reader.filter.as_ref().is_some_and(Matcher::is_done) {
-                return Ok(Stop::FilterEnd);
+                return Ok(PageEnd::FilterEnd);
             }
             self.reader.byte_limit = self.page_bytes;
             if (scan.page_rows > 0 && whole_rows >= scan.page_rows.into()) || self.reader.is_full() {
-                return Ok(Stop::At(self.past(row)));
+                return Ok(PageEnd::At(self.past(row)));
             }
             rows.advance()?;
         }
-        Ok(Stop::RegionEnd)
+        Ok(PageEnd::RegionEnd)
     }
 
     /// Adds the present row to the page, or as much of it as fits.
-    fn read_row(&mut self, rows: &Rows<'_>, row: &[u8], resumed: Option<RowInProgress>) -> Result<Option<Stop>> {
+    fn read_row(&mut self, rows: &RowCursor<'_>, row: &[u8], resumed: Option<PartialRow>) -> Result<Option<PageEnd>> {
         let (plan, reader) = (self.reader.plan, &mut self.reader);
         let row_key = row.get(self.hash_bytes..).unwrap_or_default();
-        let memory_before = reader.filter.as_ref().map(Matcher::lasting_memory).unwrap_or_default();
+        let memory_before = reader.filter.as_ref().map(Matcher::save_between_rows).unwrap_or_default();
         let sent_before = resumed.as_ref().is_some_and(|row| row.found.is_some()) && !self.scan.count_only;
         let bytes_before = reader.bytes;
-        // The cursor comes from the caller, and cannot make a cell expire early.
+        // The cursor comes from the caller, who must not be able to make a cell expire early.
         reader.time.now = resumed.as_ref().map_or(self.now, |row| row.now.min(self.now));
         if let Some(resumed) = &resumed {
             reader.found = resumed.found;
-            reader.filter.as_mut().map(|filter| filter.recall(&resumed.filter)).transpose()?;
+            reader.filter.as_mut().map(|filter| filter.restore(&resumed.filter)).transpose()?;
         } else {
             let mut stored = false;
             for index in 0..plan.families.len() {
@@ -260,22 +255,22 @@ impl Pager<'_> {
                     Some(Head::Wide(_)) => reader.read_family(index, row, &mut rows.wide_cells(index), from)?,
                 };
                 let Some(bookmark) = &from else { break };
-                if self.effort == Effort::Quick {
-                    return Err(error::give_up());
+                if self.mode == ReadMode::Quick {
+                    return Err(error::give_up().into());
                 }
                 if !whole {
-                    let filter = reader.filter.as_ref().map(Matcher::memory).unwrap_or_default();
+                    let filter = reader.filter.as_ref().map(Matcher::save).unwrap_or_default();
                     let carried = filter.iter().map(Message::encoded_len).sum();
                     limits::check("the filter's state inside a row", carried, "bytes", FILTER_MEMORY_BYTES)?;
                     let (family, bookmark, now, found) =
                         (name.clone(), bookmark.clone(), reader.time.now, reader.found);
-                    let progress = RowInProgress { family, bookmark, filter, now, found };
+                    let progress = PartialRow { family, bookmark, filter, now, found };
                     if !reader.cells.is_empty() {
                         self.push(row_key, true);
                     }
-                    return Ok(Some(Stop::InsideRow(
+                    return Ok(Some(PageEnd::InsideRow(
                         self.at(row),
-                        State { filter: memory_before, row: Some(progress) },
+                        CursorState { filter: memory_before, row: Some(progress) },
                     )));
                 }
                 if reader.bytes >= reader.byte_limit {
@@ -285,7 +280,7 @@ impl Pager<'_> {
                     break;
                 }
                 // The row cannot be left halfway, so it is finished past the budget and ends the page. The meter holds.
-                (reader.budget, self.page_bytes) = (Budget::new(Effort::Full), 0);
+                (reader.budget, self.page_bytes) = (ReadBudget::new(ReadMode::Full), 0);
             }
         }
 
@@ -302,7 +297,7 @@ impl Pager<'_> {
     }
 
     /// Adds the row as it is stored, if all its families can go so. Tells whether it did.
-    fn pack(&mut self, rows: &Rows<'_>, row: &[u8]) -> Result<bool> {
+    fn pack(&mut self, rows: &RowCursor<'_>, row: &[u8]) -> Result<bool> {
         let (reader, PackedRows { bytes, count, families }) = (&mut self.reader, &mut self.packed);
         let bytes_before = reader.bytes;
         families.clear();
@@ -358,18 +353,18 @@ impl Pager<'_> {
         }
     }
 
-    fn finish(mut self, stop: Stop, region: &KeyRange) -> Scanned {
-        let inside_row = matches!(stop, Stop::InsideRow(..));
+    fn finish(mut self, stop: PageEnd, region: &KeyRange) -> Scanned {
+        let inside_row = matches!(stop, PageEnd::InsideRow(..));
         self.page.packed_rows = std::mem::take(&mut self.packed.bytes).into();
-        self.page.ended_by_filter = matches!(stop, Stop::FilterEnd);
+        self.page.ended_by_filter = matches!(stop, PageEnd::FilterEnd);
         let edge = if self.scan.reverse { &region.start } else { &region.end };
-        let filter = self.reader.filter.as_ref().map(Matcher::lasting_memory).unwrap_or_default();
-        let between_rows = |position| Some((self.within_ranges(position)?, State { filter, row: None }));
+        let filter = self.reader.filter.as_ref().map(Matcher::save_between_rows).unwrap_or_default();
+        let between_rows = |position| Some((self.within_ranges(position)?, CursorState { filter, row: None }));
         let next = match stop {
-            Stop::InsideRow(position, state) => Some((position, state)),
-            Stop::At(position) => between_rows(position),
-            Stop::RegionEnd if !edge.is_empty() => between_rows(edge.clone()),
-            Stop::RegionEnd | Stop::ScanEnd | Stop::FilterEnd => None,
+            PageEnd::InsideRow(position, state) => Some((position, state)),
+            PageEnd::At(position) => between_rows(position),
+            PageEnd::RegionEnd if !edge.is_empty() => between_rows(edge.clone()),
+            PageEnd::RegionEnd | PageEnd::ScanEnd | PageEnd::FilterEnd => None,
         };
         self.page.next =
             next.map(|(position, state)| ScanCursor { position, state: state.encode_to_vec().into(), lease: 0 });

@@ -2,21 +2,17 @@
 
 use crate::engine::ColumnFamily;
 use crate::open::options_file;
-use crate::tuning::Layout;
-use crate::{Retention, Store, Table, error};
-use rangebase_proto::{Result, TableSchema};
+use crate::tuning::FileOptions;
+use crate::{Store, error};
+use rangebase_proto::TableSchema;
+use rangebase_system::fault::Result;
 use std::sync::Arc;
 
 impl Store {
-    /// Creates missing column families and applies changed options. Regions at different schema versions coexist:
-    /// the latest version shapes the files.
-    pub fn table(&self, schema: TableSchema, retention: Retention) -> Result<Table> {
-        let handles = match self.handles(&schema) {
-            Some(handles) => handles,
-            None => self.create_families(&schema)?,
-        };
-        self.apply_layouts(&schema, &handles)?;
-        Ok(Table::new(self.clone(), schema, retention, handles))
+    /// The handles of the schema's families, in its order. Creates those that are missing, and applies changed options.
+    pub(crate) fn open_families(&self, schema: &TableSchema) -> Result<Vec<Arc<ColumnFamily>>> {
+        let handles = self.handles(schema).map_or_else(|| self.create_families(schema), Ok)?;
+        self.apply_file_options(schema, &handles).map(|()| handles)
     }
 
     fn handles(&self, schema: &TableSchema) -> Option<Vec<Arc<ColumnFamily>>> {
@@ -26,28 +22,28 @@ impl Store {
     fn create_families(&self, schema: &TableSchema) -> Result<Vec<Arc<ColumnFamily>>> {
         let _changing = self.0.changing_families.lock();
         let missing = schema.families.iter().filter(|family| self.family(schema.id, family.id).is_none());
-        let missing: Vec<_> = missing.map(|family| (family.id, Layout::of(family))).collect();
+        let missing: Vec<_> = missing.map(|family| (family.id, FileOptions::of(family))).collect();
         if !missing.is_empty() {
-            let (memory, count) = (&self.0.memory, self.0.families.read().len() + missing.len());
-            let filter_bytes = memory.memtable_filter_bytes(count);
+            let (tuning, count) = (&self.0.tuning, self.0.families.read().len() + missing.len());
+            let filter_bytes = tuning.memtable_filter_bytes(count);
             let describe =
-                |&(id, layout)| Ok((ColumnFamily::name(schema.id, id), memory.family_options(layout, filter_bytes)?));
+                |&(id, layout)| Ok((ColumnFamily::name(schema.id, id), tuning.family_options(layout, filter_bytes)?));
             options_file::create_families(self.db(), &missing.iter().map(describe).collect::<Result<Vec<_>>>()?)?;
             // Recovery skips the writes to a family that it does not know, so the loss of one must not go unseen.
-            self.barrier()?;
+            self.sync_wal()?;
             for (id, layout) in missing {
-                let handle = ColumnFamily::find(&self.0.engine, schema.id, id, layout, filter_bytes)?;
+                let handle = ColumnFamily::find(&self.0.engine, (schema.id, id), layout, filter_bytes)?;
                 self.0.families.write().insert((schema.id, id), handle);
             }
-            memory.make_room_for_families(count);
+            tuning.reserve_for_families(count);
         }
         Ok(self.handles(schema).expect("no family is dropped under this lock"))
     }
 
-    fn apply_layouts(&self, schema: &TableSchema, handles: &[Arc<ColumnFamily>]) -> Result<()> {
+    fn apply_file_options(&self, schema: &TableSchema, handles: &[Arc<ColumnFamily>]) -> Result<()> {
         let mut differing = Vec::new();
         for (family, handle) in schema.families.iter().zip(handles) {
-            let (wanted, mut layout) = (Layout::of(family), handle.layout.lock());
+            let (wanted, mut layout) = (FileOptions::of(family), handle.layout.lock());
             if layout.1 == wanted {
                 layout.0 = layout.0.max(schema.version);
             } else if schema.version >= layout.0 {
@@ -79,20 +75,20 @@ impl Store {
         options_file::set_options(self.db(), &live, settings)
     }
 
-    /// A repair drops a family and creates it again under the same ids.
+    /// Whether this handle has not been dropped. Ids cannot tell: a repair creates a family again under the same ones.
     fn is_live(&self, family: &ColumnFamily) -> bool {
         self.family(family.table_id, family.id).is_some_and(|live| std::ptr::eq(&*live, family))
     }
 
-    /// The files go once no `Table` names the family.
+    /// Durably drops a family. Its files are deleted once no `Table` holds its handle.
     pub fn drop_family(&self, table_id: u64, family_id: u64) -> Result<()> {
         let _changing = self.0.changing_families.lock();
         if self.family(table_id, family_id).is_some() {
             // A drop is durable at once, and must not overtake the writes that led to it.
-            self.barrier()?;
+            self.sync_wal()?;
             self.0.families.write().remove(&(table_id, family_id));
             self.db().drop_cf(&ColumnFamily::name(table_id, family_id)).map_err(error::engine)?;
-            self.0.memory.make_room_for_families(self.0.families.read().len());
+            self.0.tuning.reserve_for_families(self.0.families.read().len());
             self.0.reclaimer.release_log_soon();
         }
         Ok(())

@@ -1,22 +1,22 @@
-//! Fits the way that new files are written to the size of all files beside the block cache.
+//! Changes how new SSTables are indexed and cached as the store outgrows its block cache.
 
 use crate::Store;
 use crate::open::options_file;
 use crate::tuning::Footprint;
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::sync::Arc;
 
 impl Store {
-    pub(crate) fn follow_footprint(&self) -> Result<()> {
-        let memory = &self.0.memory;
+    pub(crate) fn tune_for_footprint(&self) -> Result<()> {
+        let tuning = &self.0.tuning;
         let bytes = self.all_families().iter().map(|family| family.property("rocksdb.live-sst-files-size")).sum();
-        let Some(footprint) = memory.new_footprint(bytes) else { return Ok(()) };
+        let Some(footprint) = tuning.new_footprint(bytes) else { return Ok(()) };
         // A family that is created meanwhile would miss the change.
         let _changing = self.0.changing_families.lock();
         let families = self.all_families();
         let families: Vec<_> = families.iter().map(Arc::as_ref).collect();
         options_file::set_options(self.db(), &families, &[(Footprint::OPTION, footprint.setting())])?;
-        memory.set_footprint(footprint);
+        tuning.set_footprint(footprint);
         Ok(())
     }
 }

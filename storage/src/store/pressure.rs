@@ -39,7 +39,7 @@ pub struct Lag {
     pub memtable_bytes: u64,
     pub level0_files: u64,
     pub compaction_debt: u64,
-    /// Nothing would lower the last two, and RocksDB does not stall for them either.
+    /// Compactions are disabled. Nothing would lower the last two measures, and RocksDB does not stall for them either.
     pub compactions_are_held: bool,
 }
 
@@ -53,15 +53,15 @@ impl Lag {
 
 #[derive(Clone, Copy)]
 pub struct Memtables {
-    /// Of a full one.
+    /// The bytes of a full memtable.
     pub size: u64,
-    /// For all of them together, and what they take now.
+    /// The bytes that all memtables together may take, and that they take now.
     pub budget: u64,
     pub in_use: u64,
 }
 
-/// Bytes a second, by table. `families` has the table and the lag of each family that is being written. Every such
-/// write also changes the owner's records, so the lag of those limits all these tables.
+/// The limits in bytes a second, by table. `families` has the table and the lag of each family that is being written.
+/// Every such write also changes meta records, so the lag of `records` limits all these tables.
 pub fn write_limits(families: &[(u64, Lag)], records: Lag, memtables: Memtables) -> BTreeMap<u64, u64> {
     let mut tables = BTreeMap::<u64, (f64, u64)>::new();
     for (table_id, lag) in families {

@@ -4,13 +4,13 @@ use super::pressure::{self, Lag, Memtables};
 use crate::Store;
 use crate::engine::ColumnFamily;
 use crate::tuning::{LEVEL0_TRIGGER, STALLING_LEVEL0_FILES};
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 
-/// What the last look found. Each question to RocksDB takes its lock, so only some families are asked about.
+/// What the last call of `write_limits` found. Reading a property takes RocksDB's lock, so only some families are read.
 #[derive(Default)]
-pub struct Throttle {
+pub struct ThrottleState {
     /// The count of writes to each family that has had any.
     writes: HashMap<(u64, u64), u64>,
     /// The families that are looked at again even without a write.
@@ -37,10 +37,10 @@ impl Store {
 
         let lags: Vec<_> = watched.iter().map(|family| (family.table_id, self.lag_of(family))).collect();
         let records = if lags.is_empty() { Lag::default() } else { self.lag_of_records() };
-        let memory = &self.0.memory;
-        let (size, budget) = (memory.memtable_bytes() as u64, memory.memtable_budget());
+        let tuning = &self.0.tuning;
+        let (size, budget) = (tuning.memtable_bytes() as u64, tuning.memtable_budget());
         let limits =
-            pressure::write_limits(&lags, records, Memtables { size, budget, in_use: memory.in_use().memtables });
+            pressure::write_limits(&lags, records, Memtables { size, budget, in_use: tuning.in_use().memtables });
         let lagging = watched.iter().zip(&lags).filter(|(_, (id, lag))| lag.memtables > 0 || limits.contains_key(id));
         throttle.lagging = lagging.map(|(family, _)| (family.table_id, family.id)).collect();
         limits
@@ -54,7 +54,7 @@ impl Store {
     }
 
     fn lag_of(&self, family: &ColumnFamily) -> Lag {
-        let is_held = family.is_damaged() || self.0.space.is_held(family);
+        let is_held = family.is_damaged() || self.0.disk.is_held(family);
         lag(|name| self.db().property_int_value_cf(family.handle(), name).ok().flatten(), is_held)
     }
 

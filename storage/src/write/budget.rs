@@ -20,7 +20,8 @@ pub struct PurgeCursor {
     pub tail: i64,
 }
 
-pub struct Budget {
+/// The bytes that one step has read or removed, against its limit.
+pub struct StepBudget {
     limit: usize,
     cell_bytes: usize,
     spent: usize,
@@ -31,8 +32,8 @@ pub struct Budget {
     pub cursor: Option<PurgeCursor>,
 }
 
-impl Budget {
-    /// `usize::MAX` is never spent.
+impl StepBudget {
+    /// A `limit` of `usize::MAX` is never spent.
     pub fn new(limit: usize, listed_versions: usize) -> Self {
         let cell_bytes = if limit == usize::MAX { 0 } else { CELL_BYTES.max(limit / STEP_CELLS) };
         Self { limit, cell_bytes, spent: 0, deferred: 0, listed_versions, cursor: None }
@@ -42,7 +43,7 @@ impl Budget {
         Self::new(usize::MAX, LISTED_VERSIONS)
     }
 
-    /// For one cell of so many bytes.
+    /// Counts one cell of so many bytes.
     pub fn spend(&mut self, bytes: usize) {
         self.spent = self.spent.saturating_add(self.cell_bytes + bytes);
     }

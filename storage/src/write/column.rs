@@ -1,10 +1,10 @@
 //! One column while a batch edits it: its newest version, and the changes to its older ones.
 //!
-//! In a wide row the older versions stay in the store, however many they are. Nothing here reads the store or judges
-//! a version.
+//! In a wide row the older versions stay in the store, however many they are. Nothing here reads the store or tests for
+//! expiry.
 
 use crate::cursor::{Cells, WideCells};
-use crate::value::{Totals, Version, weight};
+use crate::value::{RowTotals, Version, weight};
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,13 +17,13 @@ const RECORD_BYTES: usize = 40;
 
 /// A version with its value.
 #[derive(Clone)]
-pub struct Held {
+pub struct OwnedVersion {
     pub timestamp: i64,
     pub ttl_ms: Option<u64>,
     pub value: Bytes,
 }
 
-impl Held {
+impl OwnedVersion {
     pub fn copy(version: Version<'_>) -> Self {
         Self { timestamp: version.timestamp, ttl_ms: version.ttl_ms, value: Bytes::copy_from_slice(version.value) }
     }
@@ -37,7 +37,7 @@ impl Held {
     }
 }
 
-/// A version without its value: enough to judge it and to remove it.
+/// A version without its value: enough to test it for expiry and to remove it.
 #[derive(Clone, Copy)]
 pub struct VersionInfo {
     pub timestamp: i64,
@@ -53,9 +53,9 @@ impl From<Version<'_>> for VersionInfo {
 
 #[derive(Clone)]
 pub enum Older {
-    /// It is stored as it is, under its own key.
+    /// The version is stored unchanged, under its own key.
     Stored(VersionInfo),
-    Unwritten(Held),
+    Unwritten(OwnedVersion),
 }
 
 impl Older {
@@ -67,9 +67,9 @@ impl Older {
     }
 }
 
-/// The versions behind the newest. Each is either listed or unread.
+/// A column's *history*: the versions behind the newest. Each is either *listed* in memory, or *unread* in the store.
 #[derive(Clone, Default)]
-pub struct History {
+pub struct OlderVersions {
     pub listed: BTreeMap<i64, Older>,
     /// Stored versions that are neither listed nor deleted.
     pub unread: u64,
@@ -83,7 +83,7 @@ pub struct History {
     unwritten_bytes: usize,
 }
 
-static NO_HISTORY: History = History {
+static NO_HISTORY: OlderVersions = OlderVersions {
     listed: BTreeMap::new(),
     unread: 0,
     unread_from: 0,
@@ -94,7 +94,7 @@ static NO_HISTORY: History = History {
     unwritten_bytes: 0,
 };
 
-impl History {
+impl OlderVersions {
     /// Whether a stored key with this timestamp would be that of an unread version.
     pub fn may_be_unread(&self, timestamp: i64) -> bool {
         self.unread > 0
@@ -110,7 +110,8 @@ impl History {
         (timestamp <= last).then_some(first)
     }
 
-    /// Both ends were unread versions, so an earlier run lies either wholly inside this one or outside.
+    /// Deletes a run of unread versions. Both ends were unread, so an earlier run lies either wholly inside this one or
+    /// outside.
     pub fn delete_run(&mut self, first: i64, last: i64) {
         while let Some((&inner, _)) = self.deleted_runs.range(first..=last).next() {
             self.deleted_runs.remove(&inner);
@@ -123,7 +124,7 @@ impl History {
         self.listed.insert(unread.timestamp, Older::Stored(unread));
     }
 
-    fn add(&mut self, version: Held) {
+    fn add(&mut self, version: OwnedVersion) {
         (self.unwritten, self.unwritten_bytes) = (self.unwritten + 1, self.unwritten_bytes + version.value.len());
         let replaced = self.listed.insert(version.timestamp, Older::Unwritten(version));
         assert!(replaced.is_none(), "a column has one version for each timestamp");
@@ -143,11 +144,11 @@ impl History {
 }
 
 #[derive(Clone, Default)]
-pub struct Column {
+pub struct BatchColumn {
     /// Between edits, only a column without versions has none.
-    pub newest: Option<Held>,
+    pub newest: Option<OwnedVersion>,
     /// Boxed, as most columns have no history.
-    history: Option<Box<History>>,
+    history: Option<Box<OlderVersions>>,
     pub stamp: u64,
     pub changed: bool,
     /// Whether a wide row has a key for its newest version.
@@ -156,14 +157,14 @@ pub struct Column {
     pub clean_at: Option<i64>,
 }
 
-impl Column {
+impl BatchColumn {
     /// The column that `cells` has just come to.
     pub fn stored(cells: &WideCells<'_>) -> Self {
         let Some(newest) = cells.version() else { return Self::default() };
         let (unread, unread_to) = (cells.older_versions(), newest.timestamp - 1);
-        let history = (unread > 0).then(|| Box::new(History { unread, unread_to, ..History::default() }));
+        let history = (unread > 0).then(|| Box::new(OlderVersions { unread, unread_to, ..OlderVersions::default() }));
         Self {
-            newest: Some(Held::copy(newest)),
+            newest: Some(OwnedVersion::copy(newest)),
             history,
             stamp: cells.stamp(),
             has_newest_key: true,
@@ -171,15 +172,15 @@ impl Column {
         }
     }
 
-    pub fn history(&self) -> &History {
+    pub fn history(&self) -> &OlderVersions {
         self.history.as_deref().unwrap_or(&NO_HISTORY)
     }
 
-    pub fn history_mut(&mut self) -> &mut History {
+    pub fn history_mut(&mut self) -> &mut OlderVersions {
         self.history.get_or_insert_default()
     }
 
-    /// With the dead ones.
+    /// The number of versions, with the dead ones.
     pub fn versions(&self) -> u64 {
         u64::from(self.newest.is_some()) + self.history().listed.len() as u64 + self.history().unread
     }
@@ -189,7 +190,7 @@ impl Column {
     }
 
     /// The older versions that have no key of their own yet, newest first.
-    pub fn unwritten(&self) -> impl DoubleEndedIterator<Item = &Held> {
+    pub fn unwritten(&self) -> impl DoubleEndedIterator<Item = &OwnedVersion> {
         self.history().listed.values().rev().filter_map(|older| match older {
             Older::Unwritten(held) => Some(held),
             Older::Stored(_) => None,
@@ -197,7 +198,7 @@ impl Column {
     }
 
     /// Adds a version with a timestamp that no other has. If there is no newest, this must be it.
-    pub fn add(&mut self, version: Held) {
+    pub fn add(&mut self, version: OwnedVersion) {
         let older = match &self.newest {
             Some(newest) if newest.timestamp > version.timestamp => Some(version),
             _ => self.newest.replace(version),
@@ -214,7 +215,7 @@ impl Column {
         }
     }
 
-    /// About how much memory it takes, with what its commit will build from keys of so many bytes.
+    /// About how much memory the column takes, with what its commit will build from keys of so many bytes.
     pub fn bytes(&self, key_bytes: usize) -> usize {
         let history = self.history();
         let values = self.newest.as_ref().map_or(0, |newest| newest.value.len()) + history.unwritten_bytes;
@@ -227,16 +228,16 @@ impl Column {
     }
 }
 
-/// What a row's edits have come to.
+/// A row's totals, as the batch's edits have left them.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub totals: Totals,
+pub struct RowStats {
+    pub totals: RowTotals,
     /// Bytes of removed values that lie in blob files.
     pub dead_blobs: u64,
 }
 
-impl Tally {
-    pub fn add(&mut self, qualifier: &[u8], version: &Held) {
+impl RowStats {
+    pub fn add(&mut self, qualifier: &[u8], version: &OwnedVersion) {
         self.totals.cells += 1;
         self.totals.bytes += weight(qualifier, &version.value);
         self.totals.latest = self.totals.latest.max(version.timestamp);

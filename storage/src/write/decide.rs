@@ -1,71 +1,72 @@
-//! Works out the results of a mutation's increments and appends, and changes nothing.
+//! Computes the results of a mutation's increments and appends, and changes nothing.
 //!
-//! They are the only edits that can be refused. So once this has passed, the mutation needs no undoing, and its result
-//! is known however many steps it takes.
+//! They are the only edits that can be refused. So once this has passed, the mutation needs no undo, and its result is
+//! known however many steps it takes.
 
-use super::budget::Budget;
-use super::column::{Column, Held};
+use super::budget::StepBudget;
+use super::column::{BatchColumn, OwnedVersion};
 use super::edit::{self, extends};
-use super::editor::{Editor, Progress};
-use super::plan::Plan;
-use super::steps::Task;
+use super::editor::{ColumnEditor, EditStatus};
+use super::plan::MutationPlan;
 use super::{Batch, work};
-use rangebase_proto::{Result, limits};
+use rangebase_proto::{Error, limits};
+use rangebase_system::fault::Result;
 
 /// The new version of each increment and append, by the edit's position.
-pub type Decided = Vec<(usize, Held)>;
+pub type Decided = Vec<(usize, OwnedVersion)>;
 
-#[derive(Default)]
-struct Trial {
+/// Edits columns only to learn the results.
+struct DryRun<'a> {
+    plan: &'a MutationPlan<'a>,
+    put_time: i64,
     decided: Decided,
     result_bytes: usize,
     work: u64,
 }
 
-/// The inner error is a refusal.
-pub fn decide(batch: &mut Batch<'_>, task: &Task<'_>, put_time: i64, budget: &mut Budget) -> Result<Result<Decided>> {
-    let (plan, mut trial) = (&task.plan, Trial::default());
+/// The new versions that the mutation's increments and appends will write. The inner error is a refusal.
+pub fn decide(
+    batch: &mut Batch<'_>,
+    plan: &MutationPlan<'_>,
+    put_time: i64,
+    budget: &mut StepBudget,
+) -> Result<Result<Decided, Error>> {
+    let mut dry_run = DryRun { plan, put_time, decided: Vec::new(), result_bytes: 0, work: 0 };
     for positions in plan.columns() {
         let Some(last) = positions.iter().rposition(|&position| extends(&plan.edits[position])) else { continue };
         let (positions, first) = (&positions[..=last], &plan.edits[positions[0]]);
-        let family = task.table.family(&first.family)?;
+        let family = plan.family(first);
         let only_reads = last == 0 && plan.covered(family, 0..positions[0]).is_empty();
         if !only_reads || first.time_range.is_some() {
-            trial.work += work::of_search(family);
+            dry_run.work += work::of_search(family);
         }
-        let row = batch.row(family, &task.key, task.now)?;
-        let run = |column: &mut Editor<'_>| trial.run(column, plan, positions, put_time);
+        let row = batch.row(family, &plan.key, plan.now)?;
+        let run = |column: &mut ColumnEditor<'_>| dry_run.run(column, positions);
         // The column is kept for the edit itself, while there is room.
         let outcome = if only_reads && (!budget.is_spent() || row.columns.contains_key(&first.qualifier)) {
-            row.edit(&first.qualifier, task.now, budget, run)?
+            row.edit(&first.qualifier, plan.now, budget, run)?
         } else {
-            row.try_out(&first.qualifier, task.now, &mut Budget::new(usize::MAX, budget.listed_versions), run)?
+            row.edit_copy(&first.qualifier, plan.now, &mut StepBudget::new(usize::MAX, budget.listed_versions), run)?
         };
-        batch.work += std::mem::take(&mut trial.work);
+        batch.work += std::mem::take(&mut dry_run.work);
         if let Err(refusal) = outcome {
             return Ok(Err(refusal));
         }
     }
-    trial.decided.sort_unstable_by_key(|(position, _)| *position);
-    Ok(Ok(trial.decided))
+    dry_run.decided.sort_unstable_by_key(|(position, _)| *position);
+    Ok(Ok(dry_run.decided))
 }
 
-impl Trial {
+impl DryRun<'_> {
     /// Makes the column's edits at `positions`, but for the last, of which it only needs the result.
-    fn run(
-        &mut self,
-        column: &mut Editor<'_>,
-        plan: &Plan<'_>,
-        positions: &[usize],
-        put_time: i64,
-    ) -> Result<Result<()>> {
-        let finish = |progress| assert!(progress != Progress::Paused, "a trial has no budget");
-        let mut start = 0;
+    fn run(&mut self, column: &mut ColumnEditor<'_>, positions: &[usize]) -> Result<Result<(), Error>> {
+        let finish = |progress| assert!(progress != EditStatus::Paused, "a trial has no budget");
+        let (plan, mut start) = (self.plan, 0);
         for &position in positions {
             let (edit, covered) = (&plan.edits[position], plan.covered(column.family, start..position));
             start = position + 1;
             if covered.until.is_some() && covered.until >= column.column.newest_timestamp() {
-                *column.column = Column::default();
+                *column.column = BatchColumn::default();
             } else if !covered.is_empty() {
                 finish(column.delete(&covered, false)?);
             }
@@ -73,19 +74,19 @@ impl Trial {
             if extends(edit) {
                 let old = column.newest(edit.time_range)?;
                 self.work += work::of_reading(old.as_ref().map_or(0, |old| old.value.len()));
-                match edit::extended(old, edit, column.now).and_then(|new| self.accept(position, new)) {
+                match edit::new_version(old, edit, column.now).and_then(|new| self.accept(position, new)) {
                     Ok(new) => decided = Some(new),
                     Err(refusal) => return Ok(Err(refusal)),
                 }
             }
             if Some(&position) != positions.last() {
-                finish(edit::apply(column, edit, put_time, decided)?);
+                finish(column.apply(edit, self.put_time, decided)?);
             }
         }
         Ok(Ok(()))
     }
 
-    fn accept(&mut self, position: usize, new: Held) -> Result<Held> {
+    fn accept(&mut self, position: usize, new: OwnedVersion) -> Result<OwnedVersion, Error> {
         self.work += work::of_result(new.value.len());
         self.result_bytes += new.value.len();
         limits::check("the result of the appends", self.result_bytes, "bytes", limits::MUTATION_BYTES)?;

@@ -1,11 +1,11 @@
 //! Applies mutations, range deletes and sweeps. The outcome depends on the stored cells, the request and `now` alone.
 //!
-//! A mutation is put in order ([`plan`]), its condition is tested ([`condition`]), its results are worked out
-//! ([`decide`]), and only then is it made ([`steps`]). Two things are counted on the way: the [`work`] of the log entry,
-//! which is the same on every replica, and the [`budget`] of a step, which is each replica's own.
+//! A mutation's edits are put in order ([`plan`]), its condition is tested ([`condition`]), the results of its
+//! increments and appends are computed ([`decide`]), and only then is the row changed ([`steps`]). Two things are
+//! counted on the way: the [`work`] of the log entry, which is the same on every replica, and the [`budget`] of a step,
+//! which is each replica's own.
 
 mod budget;
-mod cells;
 mod column;
 mod condition;
 mod decide;
@@ -15,35 +15,39 @@ mod plan;
 mod prefetch;
 mod purge;
 mod row;
-mod stage;
 mod steps;
+mod sweep;
 mod versions;
 mod work;
 
-use crate::engine::View;
+pub use prefetch::ColdRow;
+pub use sweep::Expired;
+
+use crate::engine::ReadView;
 use crate::store::META;
-use crate::sweep::Sweep;
 use crate::table::Family;
 use crate::{Store, Table, error, key};
-use budget::Budget;
+use budget::StepBudget;
 use bytes::Bytes;
-pub(crate) use column::Column;
 use foldhash::HashMap;
-pub use prefetch::ColdRow;
 use prost::Message;
-use rangebase_proto::{KeyRange, Mutation, Result, WriteResult, level};
+use rangebase_proto::{Error, KeyRange, Mutation, WriteResult, level};
+use rangebase_system::fault::Result;
 use rocksdb::WriteBatch;
-use row::Row;
+use row::BatchRow;
 use std::sync::Arc;
-pub(crate) use versions::Versions;
+use sweep::Sweep;
 
-/// Writes that commit together. Each sees those before it. A row may be in only one open batch at a time.
+/// Writes that commit atomically, each of which sees those before it. A row may be in only one open batch at a time.
+///
+/// A batch belongs to the thread that applies log entries. It blocks to read rows that are not cached, and to commit.
+/// After any `Fault` it must be dropped.
 pub struct Batch<'a> {
     store: &'a Store,
-    /// Holds the owner's records and range tombstones. The rows follow at commit, so they are the later writes.
+    /// Holds the meta records and range tombstones. The rows follow at commit, so they are the later writes.
     writes: WriteBatch,
-    rows: Vec<Row>,
-    /// By family and placement key.
+    rows: Vec<BatchRow>,
+    /// Indexes into `rows`, by family and placement key.
     index: HashMap<(FamilyId, Bytes), usize>,
     deleted_ranges: Vec<(FamilyId, KeyRange)>,
     /// Bytes that rows lost on meeting a changed schema, and that no caller has been told of yet.
@@ -60,7 +64,7 @@ pub struct Batch<'a> {
     listed_versions: usize,
 }
 
-/// What a range tombstone counts as. It is small, but every later row of the batch is compared with it.
+/// The bytes that a range tombstone counts as. It is small, but every later row of the batch is compared with it.
 const RANGE_BYTES: usize = 1024;
 
 type FamilyId = (u64, u64);
@@ -69,25 +73,27 @@ fn id(family: &Family) -> FamilyId {
     (family.cells.table_id, family.cells.id)
 }
 
+/// What a mutation, or its first step, came to.
 #[derive(Debug)]
 pub struct Mutated {
     /// An error here is a refusal, the same on every replica, which changed nothing.
-    pub result: Result<WriteResult>,
+    pub result: Result<WriteResult, Error>,
     pub bytes_added: i64,
     /// What is left for [`Batch::step`]. The result is final all the same.
     pub remainder: Option<Bytes>,
 }
 
+/// What a later step of a mutation came to. Without a remainder, it was the last.
 #[derive(Debug)]
 pub struct Stepped {
     pub bytes_added: i64,
     pub remainder: Option<Bytes>,
 }
 
-impl<'a> Batch<'a> {
-    pub(crate) fn new(store: &'a Store) -> Self {
-        Self {
-            store,
+impl Store {
+    pub fn batch(&self) -> Batch<'_> {
+        Batch {
+            store: self,
             writes: WriteBatch::default(),
             rows: Vec::new(),
             index: HashMap::default(),
@@ -101,7 +107,9 @@ impl<'a> Batch<'a> {
             listed_versions: budget::LISTED_VERSIONS,
         }
     }
+}
 
+impl Batch<'_> {
     /// The mutations that follow belong to a log entry of this feature level, which has done so much work already.
     pub fn begin_entry(&mut self, level: u32, work: u64) {
         (self.level, self.work) = (level, work);
@@ -122,17 +130,17 @@ impl<'a> Batch<'a> {
         self.step_bytes = step_bytes;
     }
 
-    /// For tests: streams a column with more older versions than this, so that a short one does for a long one.
+    /// For tests: streams any column with more older versions than this, so that short columns test that path.
     #[doc(hidden)]
     pub fn stream_past(&mut self, versions: usize) {
         self.listed_versions = versions.max(1);
     }
 
-    fn budget(&self) -> Budget {
-        Budget::new(self.step_bytes, self.listed_versions)
+    fn budget(&self) -> StepBudget {
+        StepBudget::new(self.step_bytes, self.listed_versions)
     }
 
-    /// An error is a failure of the store, after which the batch must be dropped.
+    /// Applies a mutation, or its first step. A refusal is in [`Mutated::result`].
     pub fn mutate(&mut self, table: &Table, mutation: &Mutation, now: i64) -> Result<Mutated> {
         let mut mutated = steps::first(self, table, mutation, now)?;
         mutated.bytes_added -= std::mem::take(&mut self.bytes_cleaned);
@@ -160,7 +168,7 @@ impl<'a> Batch<'a> {
         for index in 0..self.rows.len() {
             let row = &self.rows[index];
             if row.family.cells.table_id == table.schema().id && range.contains(&row.key) {
-                *self.open(index) = Row::new(row.family.clone(), row.key.clone(), key::head(&row.key), None)?;
+                *self.open(index) = BatchRow::new(row.family.clone(), row.key.clone(), key::head(&row.key), None)?;
             }
         }
         Ok(())
@@ -170,18 +178,18 @@ impl<'a> Batch<'a> {
     /// Returns the bytes added, which are zero or less.
     pub fn sweep(&mut self, table: &Table, region: &KeyRange, sweep: &[u8], now: i64) -> Result<i64> {
         let mut bytes_added = 0;
-        for place in Sweep::decode(sweep).map_err(|_| error::corrupt("sweep"))?.places {
-            let Some(family) = table.family_by_id(place.family_id).filter(|_| region.contains(&place.row)) else {
+        for target in Sweep::decode(sweep).map_err(|_| error::corrupt("sweep"))?.targets {
+            let Some(family) = table.family_by_id(target.family_id).filter(|_| region.contains(&target.row)) else {
                 continue;
             };
-            let mut budget = Budget::new(usize::MAX, self.listed_versions);
-            let row = self.row(family, &place.row, now)?;
+            let mut budget = StepBudget::new(usize::MAX, self.listed_versions);
+            let row = self.row(family, &target.row, now)?;
             bytes_added -= row.size();
-            if place.qualifiers.is_empty() {
+            if target.qualifiers.is_empty() {
                 row.clean(now)?;
             }
-            for qualifier in &place.qualifiers {
-                row.edit(qualifier, now, &mut budget, |column| match place.window {
+            for qualifier in &target.qualifiers {
+                row.edit(qualifier, now, &mut budget, |column| match target.window {
                     Some(window) => column.sweep_window(window.oldest..=window.newest),
                     None => column.clean().map(drop),
                 })?;
@@ -199,7 +207,7 @@ impl<'a> Batch<'a> {
         self.writes.delete([&[META], key].concat());
     }
 
-    /// Atomic, and durable after the next barrier.
+    /// Writes the batch atomically. It is durable after the next [`Store::sync_wal`].
     pub fn commit(mut self) -> Result<()> {
         self.stage_rows()?;
         if self.writes.is_empty() {
@@ -207,8 +215,8 @@ impl<'a> Batch<'a> {
         }
         self.store.0.reclaimer.note_logged(self.writes.size_in_bytes());
         self.store.0.engine.write(self.writes)?;
-        // Only now, or a compaction could come before the deletes and take their garbage for gone.
-        self.rows.iter().for_each(Row::note_garbage);
+        // Garbage is noted after the write, or a compaction could come before the deletes and take it for gone.
+        self.rows.iter().for_each(BatchRow::note_garbage);
         Ok(())
     }
 
@@ -218,6 +226,7 @@ impl<'a> Batch<'a> {
     }
 
     fn stage_rows(&mut self) -> Result<()> {
+        assert_eq!(self.index.len(), self.rows.len(), "a batch has each row once");
         let mut buffer = Vec::new();
         self.rows.iter().try_for_each(|row| row.write(self.store, &mut self.writes, &mut buffer))
     }
@@ -226,15 +235,8 @@ impl<'a> Batch<'a> {
         self.deleted_ranges.iter().any(|(deleted, range)| *deleted == id(family) && range.contains(row))
     }
 
-    fn hold(&mut self, row: Row) -> usize {
-        self.index.insert((id(&row.family), row.key.clone()), self.rows.len());
-        self.settled_bytes += row.bytes();
-        self.rows.push(row);
-        self.rows.len() - 1
-    }
-
     /// Every change to a row goes through here, which keeps `bytes` true without a walk over the rows.
-    fn open(&mut self, index: usize) -> &mut Row {
+    fn open(&mut self, index: usize) -> &mut BatchRow {
         if self.open_row != Some(index) {
             self.settled_bytes += self.open_row.replace(index).map_or(0, |last| self.rows[last].bytes());
             self.settled_bytes -= self.rows[index].bytes();
@@ -243,18 +245,22 @@ impl<'a> Batch<'a> {
     }
 
     /// The index in `rows` of the row with this placement key.
-    fn find_or_read(&mut self, family: &Arc<Family>, row: &Bytes, view: View<'_>) -> Result<usize> {
+    fn find_or_read(&mut self, family: &Arc<Family>, row: &Bytes, view: ReadView<'_>) -> Result<usize> {
         if let Some(&index) = self.index.get(&(id(family), row.clone())) {
             return Ok(index);
         }
         let head = key::head(row);
         let value = if self.is_deleted(family, row) { None } else { view.get(&family.cells, &head)? };
-        Ok(self.hold(Row::new(family.clone(), row.clone(), head, value.as_deref())?))
+        let read = BatchRow::new(family.clone(), row.clone(), head, value.as_deref())?;
+        self.index.insert((id(family), row.clone()), self.rows.len());
+        self.settled_bytes += read.bytes();
+        self.rows.push(read);
+        Ok(self.rows.len() - 1)
     }
 
     /// As `find_or_read`, and brings the row under the family's schema.
     fn locate(&mut self, family: &Arc<Family>, row: &Bytes, now: i64) -> Result<usize> {
-        let index = self.find_or_read(family, row, View::LATEST)?;
+        let index = self.find_or_read(family, row, ReadView::LATEST)?;
         let row = self.open(index);
         let size = row.size();
         row.attach(family, now)?;
@@ -262,7 +268,7 @@ impl<'a> Batch<'a> {
         Ok(index)
     }
 
-    fn row(&mut self, family: &Arc<Family>, row: &Bytes, now: i64) -> Result<&mut Row> {
+    fn row(&mut self, family: &Arc<Family>, row: &Bytes, now: i64) -> Result<&mut BatchRow> {
         let index = self.locate(family, row, now)?;
         Ok(self.open(index))
     }

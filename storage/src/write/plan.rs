@@ -8,19 +8,25 @@ use super::edit::{extends, spans_columns, spans_families, timestamp_or, touches}
 use super::purge::Covered;
 use crate::Table;
 use crate::table::Family;
+use bytes::Bytes;
 use rangebase_proto::edit::Kind;
-use rangebase_proto::{Edit, Result, limits};
+use rangebase_proto::{Edit, Mutation, Result, limits};
 use std::ops::Range;
+use std::sync::Arc;
 
-/// Each is tried on every column of the row.
+/// The most wide deletes by timestamp in one mutation. Each is tried on every column of the row.
 const TIMED_DELETES: usize = 256;
 /// Up to so many puts and deletes in columns are made in the order given.
 const UNSORTED_EDITS: usize = 32;
 
-/// An edit's *position* is its index in the mutation.
-pub struct Plan<'m> {
+/// A mutation, checked against the schema and ordered. Each step makes the same plan again. An edit's *position* is its
+/// index in the mutation.
+pub struct MutationPlan<'m> {
+    pub table: &'m Table,
+    /// The row's placement key.
+    pub key: Bytes,
     pub edits: &'m [Edit],
-    now: i64,
+    pub now: i64,
     /// The positions of the edits that name a column, by family, qualifier and position. `None` for all, as given.
     sorted: Option<Vec<usize>>,
     /// The wide deletes without a timestamp: the family, or no name for all, and the position. Sorted.
@@ -30,10 +36,11 @@ pub struct Plan<'m> {
     pub has_extends: bool,
 }
 
-impl<'m> Plan<'m> {
-    /// An error is a refusal.
-    pub fn new(table: &Table, edits: &'m [Edit], now: i64) -> Result<Self> {
-        let mut plan = Self { edits, now, sorted: None, clears: Vec::new(), timed: Vec::new(), has_extends: false };
+impl<'m> MutationPlan<'m> {
+    /// Refuses a mutation that names an unknown family, or has too many wide deletes by timestamp.
+    pub fn new(table: &'m Table, mutation: &'m Mutation, now: i64) -> Result<Self> {
+        let (edits, key) = (&mutation.edits[..], table.schema().placement_key(&mutation.row));
+        let mut plan = Self { table, key, edits, now, sorted: None, clears: vec![], timed: vec![], has_extends: false };
         let mut has_wide_deletes = false;
         for (position, edit) in edits.iter().enumerate() {
             let family =
@@ -56,6 +63,19 @@ impl<'m> Plan<'m> {
             plan.sorted = Some(sorted);
         }
         Ok(plan)
+    }
+
+    /// The family of an edit that names a column.
+    pub fn family(&self, edit: &Edit) -> &'m Arc<Family> {
+        self.table
+            .family(&edit.family)
+            .expect("the plan refuses a mutation that names a family missing from this table")
+    }
+
+    /// How many parts there are of each of the three kinds that `steps` describes.
+    pub fn parts(&self) -> [usize; 3] {
+        let families = |needed: bool| if needed { self.table.families().len() } else { 0 };
+        [families(self.has_wide_deletes()), self.turns(), families(self.has_timed_deletes())]
     }
 
     fn column(&self, position: usize) -> (&'m [u8], &'m [u8]) {

@@ -1,14 +1,14 @@
 //! Reads ahead the rows that mutations will need, so that applying them does not wait for the disk.
 
-use super::row::Row;
-use super::{Batch, edit, id};
-use crate::engine::{ColumnFamily, Effort, View};
+use super::{Batch, edit};
+use crate::engine::{ColumnFamily, ReadMode, ReadView};
 use crate::table::Family;
 use crate::tuning::BLOB_BYTES;
 use crate::value::Head;
 use crate::{Table, error, key};
 use bytes::Bytes;
-use rangebase_proto::{Mutation, Result, condition};
+use rangebase_proto::{Mutation, condition};
+use rangebase_system::fault::Result;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use std::sync::Arc;
 const COLUMNS: usize = 32;
 const COLUMN_BYTES: usize = 1 << 20;
 
-const CACHED: View<'static> = View { snapshot: None, effort: Effort::Quick };
+const CACHED: ReadView<'static> = ReadView { snapshot: None, mode: ReadMode::Quick };
 
 /// A row of one family that cannot be read without the disk.
 pub struct ColdRow {
@@ -29,7 +29,7 @@ pub struct ColdRow {
 impl ColdRow {
     /// Returns whether the row is wide, so that its columns are still to be read.
     pub fn fetch_head(&self) -> bool {
-        let head = View::LATEST.get(&self.cells, &self.head);
+        let head = ReadView::LATEST.get(&self.cells, &self.head);
         matches!(head, Ok(Some(head)) if matches!(Head::decode(&head), Ok(Head::Wide(_))))
     }
 
@@ -38,7 +38,7 @@ impl ColdRow {
         let (mut bytes, mut uncached) = (0, 0);
         for qualifier in &self.qualifiers {
             let newest = key::in_column(&key::column(&self.head, qualifier), key::NEWEST);
-            let Ok(value) = View::LATEST.get(&self.cells, &newest) else { break };
+            let Ok(value) = ReadView::LATEST.get(&self.cells, &newest) else { break };
             let length = value.map_or(0, |value| value.len());
             bytes += length;
             uncached += if length >= BLOB_BYTES { length } else { 0 };
@@ -51,32 +51,6 @@ impl ColdRow {
 }
 
 impl Batch<'_> {
-    /// Reads the rows that these mutations will need, in one call for each family.
-    pub fn prefetch<'r>(&mut self, table: &Table, rows: impl Iterator<Item = &'r Mutation>) -> Result<()> {
-        let mutations: Vec<_> = rows.collect();
-        if mutations.len() < 2 {
-            return Ok(());
-        }
-        for family in table.families() {
-            let touching = mutations.iter().filter(|mutation| needs(mutation, family));
-            let mut keys: Vec<_> = touching.map(|mutation| table.schema().placement_key(&mutation.row)).collect();
-            keys.retain(|row| !self.index.contains_key(&(id(family), row.clone())) && !self.is_deleted(family, row));
-            if keys.is_empty() {
-                continue;
-            }
-            keys.sort_unstable();
-            keys.dedup();
-            self.rows.reserve(keys.len());
-            self.index.reserve(keys.len());
-            let heads: Vec<_> = keys.iter().map(|row| key::head(row)).collect();
-            let values = self.store.db().batched_multi_get_cf(family.cells.handle(), &heads, true);
-            for ((row, head), value) in keys.into_iter().zip(heads).zip(values) {
-                self.hold(Row::new(family.clone(), row, head, value.map_err(error::engine)?.as_deref())?);
-            }
-        }
-        Ok(())
-    }
-
     /// Takes from memory the rows that these mutations will need, and returns those that need the disk. It stops
     /// looking once the two come to `room_bytes`.
     ///
@@ -97,10 +71,8 @@ impl Batch<'_> {
                 }
                 match self.take_cached(family, &row, mutation, limit) {
                     Err(stop) if error::gave_up(&stop) => {}
-                    taken => {
-                        taken?;
-                        continue;
-                    }
+                    Err(fault) => return Err(fault),
+                    Ok(()) => continue,
                 }
                 let qualifiers: Vec<_> = named_columns(mutation, family).cloned().collect();
                 if listed.insert((family.cells.id, row.clone(), qualifiers.clone())) {
@@ -112,10 +84,10 @@ impl Batch<'_> {
         Ok(cold)
     }
 
-    /// Gives up at the first key that is not in memory.
+    /// Reads the row and its named columns into the batch. Gives up at the first key that is not in memory.
     ///
-    /// It makes one lookup for each key. RocksDB's MultiGet will not do: told to stay off the disk, it reports a key
-    /// in an uncached block as found, with an empty value.
+    /// It makes one lookup for each key. RocksDB's MultiGet will not do: told to stay off the disk, it reports a key in
+    /// an uncached block as found, with an empty value.
     fn take_cached(&mut self, family: &Arc<Family>, row: &Bytes, mutation: &Mutation, limit: usize) -> Result<()> {
         let index = self.find_or_read(family, row, CACHED)?;
         if self.rows[index].partial {

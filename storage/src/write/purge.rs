@@ -3,10 +3,10 @@
 //! The dead are a *tail*, which is all versions up to some timestamp, and those above it whose own TTLs have ended.
 
 use super::budget::{CELL_BYTES, PurgeCursor};
-use super::column::{History, VersionInfo};
-use super::editor::{Editor, Progress};
+use super::column::{OlderVersions, VersionInfo};
+use super::editor::{ColumnEditor, EditStatus};
 use crate::expiry::{NO_TAIL, expiry};
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::ops::RangeInclusive;
 
 /// A short history is listed whole, unless its values come to this.
@@ -27,15 +27,15 @@ impl Covered {
 }
 
 /// Unread versions that are removed one after the other, with no survivor between them.
-struct Run {
-    /// Past this length, it is a range tombstone.
+struct DeleteRun {
+    /// A run that is longer than this becomes a range tombstone.
     point_deletes: usize,
-    /// The first of them, up to one more than `point_deletes`.
+    /// The first versions of the run, up to one more than `point_deletes`.
     timestamps: Vec<i64>,
     oldest: i64,
 }
 
-impl Run {
+impl DeleteRun {
     fn push(&mut self, timestamp: i64) {
         if self.timestamps.len() <= self.point_deletes {
             self.timestamps.push(timestamp);
@@ -43,7 +43,7 @@ impl Run {
         self.oldest = timestamp;
     }
 
-    fn end(&mut self, history: &mut History) {
+    fn end(&mut self, history: &mut OlderVersions) {
         if self.timestamps.len() > self.point_deletes {
             history.delete_run(self.oldest, self.timestamps[0]);
         } else {
@@ -53,18 +53,18 @@ impl Run {
     }
 }
 
-impl Editor<'_> {
+impl ColumnEditor<'_> {
     /// Removes the dead versions.
-    pub fn clean(&mut self) -> Result<Progress> {
+    pub fn clean(&mut self) -> Result<EditStatus> {
         self.purge(NO_TAIL, true)
     }
 
     /// Removes the covered versions. With `cleans`, it leaves no dead one either.
-    pub fn delete(&mut self, covered: &Covered, cleans: bool) -> Result<Progress> {
-        if self.purge(covered.until.unwrap_or(NO_TAIL), cleans || !self.judges_singly())? == Progress::Paused {
-            return Ok(Progress::Paused);
+    pub fn delete(&mut self, covered: &Covered, cleans: bool) -> Result<EditStatus> {
+        if self.purge(covered.until.unwrap_or(NO_TAIL), cleans || !self.expires_singly())? == EditStatus::Paused {
+            return Ok(EditStatus::Paused);
         }
-        // It goes through whichever is shorter: the column, or the list.
+        // Goes through whichever is shorter: the column's versions, or the list of timestamps.
         let mut present = Vec::new();
         let is_short = self.column.versions() < covered.exact.len() as u64;
         let mut versions = self.versions();
@@ -72,9 +72,9 @@ impl Editor<'_> {
             present.extend(covered.exact.binary_search(&version.timestamp).map(|_| version.timestamp));
         }
         for &timestamp in if is_short { &present } else { &covered.exact } {
-            assert!(self.delete_version(timestamp)? == Progress::Done, "the column needs no more cleaning");
+            assert!(self.delete_version(timestamp)? == EditStatus::Done, "the column needs no more cleaning");
         }
-        Ok(Progress::Done)
+        Ok(EditStatus::Done)
     }
 
     /// Removes the dead versions within `window`, as far as the column stays fit to be read.
@@ -85,19 +85,19 @@ impl Editor<'_> {
         let (tail, mut versions) = (self.find_tail()?, self.versions());
         versions.skip_to(tail);
         let is_safe =
-            *window.end() > tail && (self.judges_singly() || versions.next(self.column, self.qualifier)?.is_none());
-        let expired_by = is_safe.then(|| self.sieve().latest_moment());
+            *window.end() > tail && (self.expires_singly() || versions.next(self.column, self.qualifier)?.is_none());
+        let expired_by = is_safe.then(|| self.version_filter().latest_moment());
         let rest = self.remove_within(window, tail, expired_by)?;
         assert!(rest.is_none(), "a sweep has no budget");
         Ok(())
     }
 
     fn find_tail(&mut self) -> Result<i64> {
-        let (versions, mut sieve) = (self.versions(), self.sieve());
-        versions.find_tail(self.column, self.qualifier, &mut sieve, |length| self.budget.spend_later(length))
+        let (versions, mut version_filter) = (self.versions(), self.version_filter());
+        versions.find_tail(self.column, self.qualifier, &mut version_filter, |length| self.budget.spend_later(length))
     }
 
-    fn purge(&mut self, until: i64, cleans: bool) -> Result<Progress> {
+    fn purge(&mut self, until: i64, cleans: bool) -> Result<EditStatus> {
         let (cursor, cleans) = (self.budget.cursor.take(), cleans && !self.is_clean());
         let tail = match cursor {
             Some(cursor) => cursor.tail,
@@ -105,11 +105,11 @@ impl Editor<'_> {
             None => NO_TAIL,
         };
         let until = until.max(tail);
-        let expired_by = (cleans && self.tally.totals.cell_ttls).then(|| self.sieve().latest_moment());
+        let expired_by = (cleans && self.stats.totals.cell_ttls).then(|| self.version_filter().latest_moment());
         let top = cursor.map_or(if expired_by.is_some() { i64::MAX } else { until }, |cursor| cursor.timestamp);
         if let Some(timestamp) = self.remove_within(0..=top, until, expired_by)? {
             self.budget.cursor = Some(PurgeCursor { timestamp, tail });
-            return Ok(Progress::Paused);
+            return Ok(EditStatus::Paused);
         }
         if self.column.history().unread > 0 {
             let history = self.column.history_mut();
@@ -121,7 +121,7 @@ impl Editor<'_> {
             self.column.changed |= is_long && !self.family.policy.is_current(self.column.stamp);
             self.mark_clean();
         }
-        Ok(Progress::Done)
+        Ok(EditStatus::Done)
     }
 
     /// Removes the versions in `window` that are at or below `until`, or whose own TTLs have ended by `expired_by`.
@@ -143,7 +143,7 @@ impl Editor<'_> {
         };
         let key_bytes = self.head.len() + self.qualifier.len();
         let point_deletes = self.budget.listed_versions.saturating_mul(CELL_BYTES) / key_bytes.max(CELL_BYTES);
-        let mut run = Run { point_deletes, timestamps: Vec::new(), oldest: 0 };
+        let mut run = DeleteRun { point_deletes, timestamps: Vec::new(), oldest: 0 };
         let (mut versions, mut rest) = (self.versions(), None);
         versions.skip_to(*window.end());
         while let Some(version) = versions.next(self.column, self.qualifier)?
@@ -152,7 +152,7 @@ impl Editor<'_> {
             let is_unread = self.column.history().may_be_unread(version.timestamp);
             match (is_doomed(version), is_unread) {
                 (true, true) => {
-                    self.tally.remove(self.qualifier, version);
+                    self.stats.remove(self.qualifier, version);
                     self.column.history_mut().unread -= 1;
                     self.column.changed = true;
                     run.push(version.timestamp);
@@ -177,8 +177,8 @@ impl Editor<'_> {
         Ok(rest)
     }
 
-    /// A walk from the top knows by its count where to stop. One that seeks into the column does not, and a short
-    /// column that is often written has far more tombstones than versions.
+    /// Lists a short history in memory. A walk from the top knows by its count where to stop. A walk that seeks into
+    /// the column does not, and a short column that is often written has far more tombstones than versions.
     fn list_if_short(&mut self) -> Result<()> {
         if self.column.history().unread > self.budget.listed_versions as u64 {
             return Ok(());

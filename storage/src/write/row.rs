@@ -1,35 +1,40 @@
-//! One row of one family while a batch edits it. Its form is chosen only when it is written.
+//! One row of one family while a batch edits it. Whether it is packed or wide is chosen only at the commit.
 
-use super::budget::Budget;
-use super::cells::Columns;
-use super::column::{COLUMN_BYTES, Column, HISTORY_BYTES, Held, Tally};
-use super::editor::{Editor, Progress};
+mod cells;
+mod stage;
+
+use super::budget::StepBudget;
+use super::column::{BatchColumn, COLUMN_BYTES, HISTORY_BYTES, OwnedVersion, RowStats};
+use super::editor::{ColumnEditor, EditStatus};
 use crate::cursor::{Cells, WideCells};
-use crate::engine::{Effort, View, tombstones_crossed};
+use crate::engine::{ReadMode, ReadView, tombstones_crossed};
 use crate::table::Family;
-use crate::value::{Head, Totals};
+use crate::value::{Head, RowTotals, take_cell};
 use bytes::Bytes;
-use rangebase_proto::{Result, TimeRange, key_after};
+use cells::ColumnCursor;
+use rangebase_proto::{TimeRange, key_after};
+use rangebase_system::fault::Result;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-/// Stops now and then in a long run of tombstones, at a column without versions.
-const IN_STRIDES: View<'static> = View { snapshot: None, effort: Effort::Paged };
+/// Reads through this view pause now and then in a long run of tombstones, at a column without versions.
+const PAGED: ReadView<'static> = ReadView { snapshot: None, mode: ReadMode::Paged };
 
-pub struct Row {
+/// A packed row is all in memory. Of a wide row, only the columns that the batch has read or edited are.
+pub struct BatchRow {
     pub family: Arc<Family>,
     /// The placement key.
     pub key: Bytes,
     pub head: Vec<u8>,
-    pub stored: Totals,
+    pub stored: RowTotals,
     pub stored_wide: bool,
     /// Whether there are stored columns beyond those in `columns`: the row is wide, and has not been cleared.
     pub partial: bool,
     /// A column without versions hides the stored one.
-    pub columns: BTreeMap<Bytes, Column>,
-    pub tally: Tally,
+    pub columns: BTreeMap<Bytes, BatchColumn>,
+    pub stats: RowStats,
     pub changed: bool,
     /// No column of a row that is not partial has an older stamp.
     pub stamp: u64,
@@ -37,26 +42,26 @@ pub struct Row {
     column_bytes: usize,
 }
 
-impl Row {
+impl BatchRow {
     pub fn new(family: Arc<Family>, key: Bytes, head: Vec<u8>, value: Option<&[u8]>) -> Result<Self> {
-        let (mut columns, mut tally) = (BTreeMap::<Bytes, Column>::new(), Tally::default());
+        let (mut columns, mut stats) = (BTreeMap::<Bytes, BatchColumn>::new(), RowStats::default());
         let (mut wide, mut row_stamp) = (false, family.policy.stamp);
         match value.map(Head::decode).transpose()? {
             None => {}
-            Some(Head::Wide(totals)) => (wide, tally.totals) = (true, totals),
+            Some(Head::Wide(totals)) => (wide, stats.totals) = (true, totals),
             Some(Head::Packed { stamp, cells }) => {
                 row_stamp = stamp;
                 let copy = Bytes::copy_from_slice(cells);
                 let (mut rest, mut timestamp) = (&copy[..], 0);
-                while let Some((qualifier, version)) = rangebase_proto::packed::take_cell(&mut rest, timestamp)? {
+                while let Some((qualifier, version)) = take_cell(&mut rest, timestamp)? {
                     let column = columns.entry(copy.slice_ref(qualifier)).or_default();
                     let oldest = column.unwritten().next_back().or(column.newest.as_ref());
                     if oldest.is_some_and(|oldest| oldest.timestamp <= version.timestamp) {
                         return Err(crate::error::corrupt("row, with versions out of order"));
                     }
                     timestamp = version.timestamp;
-                    let held = Held { timestamp, ttl_ms: version.ttl_ms, value: copy.slice_ref(version.value) };
-                    tally.add(qualifier, &held);
+                    let held = OwnedVersion { timestamp, ttl_ms: version.ttl_ms, value: copy.slice_ref(version.value) };
+                    stats.add(qualifier, &held);
                     column.stamp = stamp;
                     column.add(held);
                 }
@@ -66,11 +71,11 @@ impl Row {
             family,
             key,
             head,
-            stored: tally.totals,
+            stored: stats.totals,
             stored_wide: wide,
             partial: wide,
             columns,
-            tally,
+            stats,
             changed: false,
             stamp: row_stamp,
             column_bytes: 0,
@@ -94,26 +99,26 @@ impl Row {
 
     /// What the row adds to its region's size.
     pub fn size(&self) -> i64 {
-        if self.tally.totals.cells == 0 { 0 } else { (self.key.len() as u64 + self.tally.totals.bytes) as i64 }
+        if self.stats.totals.cells == 0 { 0 } else { (self.key.len() as u64 + self.stats.totals.bytes) as i64 }
     }
 
-    /// About how much memory it takes, with what its commit will build.
+    /// About how much memory the row takes, with what its commit will build.
     pub fn bytes(&self) -> usize {
         let held = if self.partial {
             self.column_bytes
         } else {
             // The commit may give each cell a key.
-            let (cells, columns) = (self.tally.totals.cells as usize, self.columns.len());
+            let (cells, columns) = (self.stats.totals.cells as usize, self.columns.len());
             let histories = cells.saturating_sub(columns).min(columns);
             cells.max(columns) * (COLUMN_BYTES + self.head.len())
                 + histories * HISTORY_BYTES
-                + 2 * self.tally.totals.bytes as usize
+                + 2 * self.stats.totals.bytes as usize
         };
         size_of::<Self>() + 3 * self.head.len() + held + self.bytes_to_clear()
     }
 
     /// Holds a column of a partial row, for an edit that is to come.
-    pub fn read_column(&mut self, qualifier: &Bytes, view: View<'_>) -> Result<()> {
+    pub fn read_column(&mut self, qualifier: &Bytes, view: ReadView<'_>) -> Result<()> {
         if let Entry::Vacant(entry) = self.columns.entry(qualifier.clone()) {
             let column = entry.insert(read(view, &self.family, &self.head, qualifier)?);
             self.column_bytes += column.bytes(self.head.len() + qualifier.len());
@@ -122,18 +127,18 @@ impl Row {
     }
 
     /// The column's newest live version within `range`.
-    pub fn newest(&mut self, qualifier: &Bytes, range: Option<TimeRange>, now: i64) -> Result<Option<Held>> {
-        self.edit(qualifier, now, &mut Budget::unlimited(), |column| column.newest(range))
+    pub fn newest(&mut self, qualifier: &Bytes, range: Option<TimeRange>, now: i64) -> Result<Option<OwnedVersion>> {
+        self.edit(qualifier, now, &mut StepBudget::unlimited(), |column| column.newest(range))
     }
 
     pub fn edit<T>(
         &mut self,
         qualifier: &Bytes,
         now: i64,
-        budget: &mut Budget,
-        edit: impl FnOnce(&mut Editor<'_>) -> Result<T>,
+        budget: &mut StepBudget,
+        edit: impl FnOnce(&mut ColumnEditor<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (family, row, head, tally) = (&*self.family, &self.key[..], &self.head[..], &mut self.tally);
+        let (family, row, head, stats) = (&*self.family, &self.key[..], &self.head[..], &mut self.stats);
         let key_bytes = head.len() + qualifier.len();
         let column = match self.columns.entry(qualifier.clone()) {
             Entry::Occupied(entry) if self.partial => {
@@ -141,13 +146,13 @@ impl Row {
                 entry.into_mut()
             }
             Entry::Vacant(entry) if self.partial => {
-                let column = entry.insert(read(View::LATEST, family, head, qualifier)?);
+                let column = entry.insert(read(ReadView::LATEST, family, head, qualifier)?);
                 budget.spend(column.newest.as_ref().map_or(0, |newest| newest.value.len()));
                 column
             }
             entry => entry.or_default(),
         };
-        let result = edit(&mut Editor { family, row, head, qualifier, column, tally, budget, now });
+        let result = edit(&mut ColumnEditor { family, row, head, qualifier, column, stats, budget, now });
         self.changed |= column.changed;
         if self.partial {
             self.column_bytes += column.bytes(key_bytes);
@@ -156,20 +161,20 @@ impl Row {
     }
 
     /// Edits a copy of the column, and keeps nothing.
-    pub fn try_out<T>(
+    pub fn edit_copy<T>(
         &self,
         qualifier: &Bytes,
         now: i64,
-        budget: &mut Budget,
-        edit: impl FnOnce(&mut Editor<'_>) -> Result<T>,
+        budget: &mut StepBudget,
+        edit: impl FnOnce(&mut ColumnEditor<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (family, row, head, mut tally) = (&*self.family, &self.key[..], &self.head[..], self.tally);
+        let (family, row, head, mut stats) = (&*self.family, &self.key[..], &self.head[..], self.stats);
         let mut column = match self.columns.get(qualifier) {
             Some(held) => held.clone(),
-            None if self.partial => read(View::LATEST, family, head, qualifier)?,
-            None => Column::default(),
+            None if self.partial => read(ReadView::LATEST, family, head, qualifier)?,
+            None => BatchColumn::default(),
         };
-        edit(&mut Editor { family, row, head, qualifier, column: &mut column, tally: &mut tally, budget, now })
+        edit(&mut ColumnEditor { family, row, head, qualifier, column: &mut column, stats: &mut stats, budget, now })
     }
 
     /// Edits each column from `from` on, and holds those that change. If the budget runs out first, it returns the
@@ -178,12 +183,12 @@ impl Row {
         &mut self,
         mut from: Bytes,
         now: i64,
-        budget: &mut Budget,
-        mut edit: impl FnMut(&mut Editor<'_>) -> Result<Progress>,
+        budget: &mut StepBudget,
+        mut edit: impl FnMut(&mut ColumnEditor<'_>) -> Result<EditStatus>,
     ) -> Result<Option<Bytes>> {
         let family = self.family.clone();
         let mut columns =
-            Columns::new(self.partial.then(|| WideCells::new(IN_STRIDES, &family.cells, self.head.clone())));
+            ColumnCursor::new(self.partial.then(|| WideCells::new(PAGED, &family.cells, self.head.clone())));
         let mut tombstones = tombstones_crossed();
         // The cursor belongs to the column in which the last step paused, so that one comes first.
         let mut paused_in = budget.cursor.is_some().then(|| from.clone());
@@ -203,7 +208,7 @@ impl Row {
                 }
                 Some(column) => self.edit_stored(&qualifier, column, now, budget, &mut edit)?,
             };
-            if progress == Progress::Paused {
+            if progress == EditStatus::Paused {
                 return Ok(Some(qualifier));
             }
             from = key_after(&qualifier);
@@ -222,15 +227,16 @@ impl Row {
     fn edit_stored(
         &mut self,
         qualifier: &Bytes,
-        mut column: Column,
+        mut column: BatchColumn,
         now: i64,
-        budget: &mut Budget,
-        edit: impl FnOnce(&mut Editor<'_>) -> Result<Progress>,
-    ) -> Result<Progress> {
-        let (family, row, head, tally) = (&*self.family, &self.key[..], &self.head[..], &mut self.tally);
+        budget: &mut StepBudget,
+        edit: impl FnOnce(&mut ColumnEditor<'_>) -> Result<EditStatus>,
+    ) -> Result<EditStatus> {
+        let (family, row, head, stats) = (&*self.family, &self.key[..], &self.head[..], &mut self.stats);
         let key_bytes = head.len() + qualifier.len();
         budget.spend(key_bytes + column.newest.as_ref().map_or(0, |newest| newest.value.len()));
-        let progress = edit(&mut Editor { family, row, head, qualifier, column: &mut column, tally, budget, now })?;
+        let progress =
+            edit(&mut ColumnEditor { family, row, head, qualifier, column: &mut column, stats, budget, now })?;
         if column.changed {
             (self.changed, self.column_bytes) = (true, self.column_bytes + column.bytes(key_bytes));
             self.columns.insert(qualifier.clone(), column);
@@ -240,15 +246,15 @@ impl Row {
 
     /// Removes the dead versions of every column.
     pub fn clean(&mut self, now: i64) -> Result<()> {
-        let rest = self.edit_all(Bytes::new(), now, &mut Budget::unlimited(), |column| column.clean())?;
+        let rest = self.edit_all(Bytes::new(), now, &mut StepBudget::unlimited(), |column| column.clean())?;
         assert!(rest.is_none(), "an unlimited budget is never spent");
         Ok(())
     }
 
     /// Removes every cell, without reading any.
     pub fn clear(&mut self) {
-        self.changed |= self.tally.totals.cells > 0 || self.partial;
-        (self.partial, self.tally.totals, self.stamp) = (false, Totals::default(), self.family.policy.stamp);
+        self.changed |= self.stats.totals.cells > 0 || self.partial;
+        (self.partial, self.stats.totals, self.stamp) = (false, RowTotals::default(), self.family.policy.stamp);
         self.columns.clear();
     }
 
@@ -258,15 +264,15 @@ impl Row {
         let mut more = cells.seek(&[])?;
         while more {
             while let Some(version) = cells.version() {
-                all.push((Bytes::copy_from_slice(cells.qualifier()), Held::copy(version)));
+                all.push((Bytes::copy_from_slice(cells.qualifier()), OwnedVersion::copy(version)));
                 cells.next_version(i64::MAX)?;
             }
-            more = (all.len() as u64) < self.tally.totals.cells && cells.next_column()?;
+            more = (all.len() as u64) < self.stats.totals.cells && cells.next_column()?;
         }
         drop(cells);
         self.clear();
         for (qualifier, version) in all {
-            self.tally.add(&qualifier, &version);
+            self.stats.add(&qualifier, &version);
             let column = self.columns.entry(qualifier).or_default();
             column.stamp = self.stamp;
             column.add(version);
@@ -275,8 +281,8 @@ impl Row {
     }
 }
 
-fn read(view: View<'_>, family: &Family, head: &[u8], qualifier: &[u8]) -> Result<Column> {
+fn read(view: ReadView<'_>, family: &Family, head: &[u8], qualifier: &[u8]) -> Result<BatchColumn> {
     let mut cells = WideCells::new(view, &family.cells, head.to_vec());
     cells.find(qualifier)?;
-    Ok(Column::stored(&cells))
+    Ok(BatchColumn::stored(&cells))
 }

@@ -1,20 +1,21 @@
 //! Streams the versions of a column: the stored ones, under a batch's changes.
 
-use super::column::{Column, Held, History, Older, VersionInfo};
-use crate::engine::{ColumnFamily, RawIterator, View};
-use crate::expiry::{NO_TAIL, Sieve};
+use super::column::{BatchColumn, Older, OlderVersions, OwnedVersion, VersionInfo};
+use crate::engine::{ColumnFamily, RawIterator, ReadView};
+use crate::expiry::{NO_TAIL, VersionFilter};
 use crate::value::{Version, decode_version};
 use crate::{error, key};
-use rangebase_proto::{Result, key_after};
+use rangebase_proto::key_after;
+use rangebase_system::fault::Result;
 
 /// A cursor that goes from newer to older. It borrows no column, so the versions that it has passed may be removed.
-pub struct Versions<'a> {
-    view: View<'a>,
+pub struct VersionCursor<'a> {
+    view: ReadView<'a>,
     cells: &'a ColumnFamily,
     head: &'a [u8],
     /// The next version is at or below this.
     at_most: i64,
-    /// Made when first needed.
+    /// The iterator over the stored versions, which is made when first needed.
     unread: Option<Unread<'a>>,
 }
 
@@ -26,12 +27,12 @@ struct Unread<'a> {
     current: Option<VersionInfo>,
     /// At most so many follow. One more step would walk the tombstones of all the versions that were pushed out.
     left: u64,
-    /// Whether it began above them all, so that exactly `left` follow.
+    /// Whether the iterator began above all unread versions, so that exactly `left` follow.
     is_whole: bool,
 }
 
-impl<'a> Versions<'a> {
-    pub fn new(view: View<'a>, cells: &'a ColumnFamily, head: &'a [u8]) -> Self {
+impl<'a> VersionCursor<'a> {
+    pub fn new(view: ReadView<'a>, cells: &'a ColumnFamily, head: &'a [u8]) -> Self {
         Self { view, cells, head, at_most: i64::MAX, unread: None }
     }
 
@@ -42,7 +43,7 @@ impl<'a> Versions<'a> {
         }
     }
 
-    pub fn next(&mut self, column: &Column, qualifier: &[u8]) -> Result<Option<VersionInfo>> {
+    pub fn next(&mut self, column: &BatchColumn, qualifier: &[u8]) -> Result<Option<VersionInfo>> {
         let found = match &column.newest {
             Some(newest) if newest.timestamp <= self.at_most => Some(newest.info()),
             _ => {
@@ -57,7 +58,7 @@ impl<'a> Versions<'a> {
         Ok(found)
     }
 
-    fn peek_unread(&mut self, history: &History, qualifier: &[u8]) -> Result<Option<VersionInfo>> {
+    fn peek_unread(&mut self, history: &OlderVersions, qualifier: &[u8]) -> Result<Option<VersionInfo>> {
         let top = self.at_most.min(history.unread_to);
         if history.unread == 0 || top < history.unread_from {
             return Ok(None);
@@ -80,15 +81,15 @@ impl<'a> Versions<'a> {
     }
 
     /// The version that `next` has just given, with its value.
-    pub fn read(&self, column: &Column, qualifier: &[u8], version: VersionInfo) -> Result<Held> {
+    pub fn read(&self, column: &BatchColumn, qualifier: &[u8], version: VersionInfo) -> Result<OwnedVersion> {
         let timestamp = version.timestamp;
         if let Some(newest) = column.newest.as_ref().filter(|newest| newest.timestamp == timestamp) {
             return Ok(newest.clone());
         }
         let stored = match (column.history().listed.get(&timestamp), &self.unread) {
             (Some(Older::Unwritten(held)), _) => return Ok(held.clone()),
-            (None, Some(unread)) => unread.iterator.value().map(decode_version).transpose()?.map(Held::copy),
-            _ => self.look_up(qualifier, timestamp, Held::copy)?,
+            (None, Some(unread)) => unread.iterator.value().map(decode_version).transpose()?.map(OwnedVersion::copy),
+            _ => self.look_up(qualifier, timestamp, OwnedVersion::copy)?,
         };
         stored.filter(|stored| stored.timestamp == timestamp).ok_or_else(|| error::corrupt("column, short of versions"))
     }
@@ -103,18 +104,18 @@ impl<'a> Versions<'a> {
     /// `read` is told the length of each version that it has to look at.
     pub fn find_tail(
         mut self,
-        column: &Column,
+        column: &BatchColumn,
         qualifier: &[u8],
-        sieve: &mut Sieve<'_>,
+        version_filter: &mut VersionFilter<'_>,
         mut read: impl FnMut(usize),
     ) -> Result<i64> {
-        sieve.start_column(column.stamp);
+        version_filter.start_column(column.stamp);
         let mut left = column.versions();
         while let Some(version) = self.next(column, qualifier)? {
-            if let Some(tail) = sieve.tail(version.timestamp, left) {
+            if let Some(tail) = version_filter.tail(version.timestamp, left) {
                 return Ok(tail);
             }
-            sieve.admit(version.timestamp, version.ttl_ms);
+            version_filter.admit(version.timestamp, version.ttl_ms);
             read(version.length);
             left -= 1;
         }
@@ -124,7 +125,7 @@ impl<'a> Versions<'a> {
 
 impl Unread<'_> {
     /// Takes the first unread version from where the iterator is.
-    fn take(&mut self, history: &History) -> Result<()> {
+    fn take(&mut self, history: &OlderVersions) -> Result<()> {
         self.current = None;
         while let Some(value) = self.iterator.value() {
             let version = VersionInfo::from(decode_version(value)?);

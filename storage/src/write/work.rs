@@ -12,33 +12,34 @@ use rangebase_proto::{Code, Condition, Edit, Error, Mutation, condition};
 const ALLOWANCE: u64 = 1 << 20;
 /// Reading a column of up to so many versions is not counted.
 const SHORT_HISTORY: u64 = 256;
-/// For a walk whose length is not the same on all replicas, as one across tombstones.
+/// The flat price of a walk whose length is not the same on all replicas, such as one across tombstones.
 pub const WALK: u64 = 1_000;
 
 pub fn of_reading(bytes: usize) -> u64 {
     bytes as u64 / 256
 }
 
-/// Results are held until the entry is answered. The allowance is 32 MiB of them.
+/// The work of a result. Results are held until the entry is answered, and the allowance is 32 MiB of them.
 pub fn of_result(bytes: usize) -> u64 {
     bytes as u64 / 32
 }
 
-/// For an edit that may have read all of a column's live `versions`.
+/// The work of an edit that may have read all of a column's live `versions`.
 pub fn of_history(versions: u64) -> u64 {
     if versions > SHORT_HISTORY { versions } else { 0 }
 }
 
-/// For looking up a time range in one column. Where a version's life may depend on the newer ones, all are read.
+/// The work of looking up a time range in one column. Where a version's life may depend on the newer ones, all are
+/// read.
 pub fn of_search(family: &Family) -> u64 {
-    match (keeps_long_histories(family), family.policy.judges_singly(0)) {
+    match (keeps_long_histories(family), family.policy.expires_singly(0)) {
         (false, _) => 0,
         (true, true) => WALK,
         (true, false) => u64::from(family.policy.rule.max_versions).clamp(WALK, ALLOWANCE / 16),
     }
 }
 
-/// For what a condition may pass over and its meter does not count.
+/// The work for the cells that a condition may pass over and its meter does not count.
 pub fn of_condition(table: &Table, condition: &Condition) -> u64 {
     match &condition.kind {
         Some(condition::Kind::Column(check)) if condition.time_range.is_some() => {

@@ -3,6 +3,7 @@
 use crate::support::{Replica, *};
 use rangebase_proto::edit::Kind;
 use rangebase_proto::*;
+use rangebase_system::fault;
 
 const KIB: usize = 1024;
 const STEP: usize = 256 * KIB;
@@ -301,6 +302,6 @@ fn a_damaged_remainder_is_an_error() {
     let replica = replica(family(1, "f", 1));
     for remainder in [&b"\xff"[..], b"\x10\x09"] {
         let stepped = replica.store.batch().step(&replica.table, &mutation("r", [put("f:q", 1, "")]), NOW, remainder);
-        assert_eq!(stepped.unwrap_err().code(), Code::Corruption);
+        assert_eq!(stepped.unwrap_err().kind, fault::Kind::Corruption);
     }
 }

@@ -62,7 +62,7 @@ impl Manner {
             let (mut batch, rest, mut remainder) = (self.batch(&replica, work), &writes[outcomes.len()..], None);
             let mutations = rest.iter().map(|(_, mutation)| mutation);
             match self.prefetches {
-                1 => batch.prefetch(&replica.table, mutations).unwrap(),
+                1 => drop(batch.prefetch_cached(&replica.table, mutations, usize::MAX).unwrap()),
                 2 => drop(batch.prefetch_cached(&replica.table, mutations, 5_000).unwrap()),
                 _ => {}
             }
@@ -131,11 +131,11 @@ fn compare_reads(dice: &mut Dice, model: &Model, [plain, tidied]: [&Replica; 2])
     for replica in [plain, tidied] {
         assert_eq!(replica.table.get(&get, now).unwrap().unpack().unwrap(), expected, "{get:?}");
         assert!(
-            replica.table.get_if_quick(&get, now).is_none_or(|quick| quick.unwrap().unpack().unwrap() == expected),
+            replica.get_if_quick(&get, now).is_none_or(|quick| quick.unwrap().unpack().unwrap() == expected),
             "{get:?}"
         );
         assert_eq!(assemble(dice.scan_in_pieces(replica, &scan)), rows, "{scan:?}");
-        if let Some(page) = replica.table.scan_if_quick(&EVERYTHING, &scan, now).transpose().unwrap() {
+        if let Some(page) = replica.scan_if_quick(&EVERYTHING, &scan, now).transpose().unwrap() {
             let page = page.unpack().unwrap();
             assert!(if page.next.is_some() { rows.starts_with(&page.rows) } else { rows == page.rows }, "{scan:?}");
         }
@@ -209,7 +209,10 @@ fn run(seed: u64, shape: Shape, rounds: usize, is_modelled: bool) {
         visited.push(model.schema.row_key(&bytes(row)));
         true
     };
-    plain.table.visit_rows(&plain.store.snapshot(), &EVERYTHING, model.now, &mut visit).unwrap();
+    plain
+        .table
+        .walk_rows(&plain.store.snapshot(), &EVERYTHING, model.now.into(), &mut |row, is_live| !is_live || visit(row))
+        .unwrap();
     assert_eq!(visited, rows.into_iter().map(|row| row.key).collect::<Vec<_>>());
 }
 

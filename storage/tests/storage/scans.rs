@@ -46,7 +46,7 @@ fn a_page_crosses_only_part_of_a_long_run_of_deleted_rows() {
     let live = ["a", "row0150000+", "z"];
     let write = |replica: &Replica| live.iter().for_each(|row| _ = replica.write(row, [put("f:q", 1, "v")], 1));
     let replica = with_tombstones(write, (0..TOMBSTONES).map(|row| format!("rrow{row:07}\0\x01").into_bytes()));
-    assert!(replica.table.scan_if_quick(&EVERYTHING, &whole_table(all_versions()), 1).is_none());
+    assert!(replica.scan_if_quick(&EVERYTHING, &whole_table(all_versions()), 1).is_none());
     for reverse in [false, true] {
         let (mut rows, most) = scan_counting_tombstones(&replica, reverse);
         if reverse {
@@ -94,7 +94,7 @@ fn filtered_cells_end_a_page_too() {
     assert!(pages.len() > 1 && pages.iter().all(|page| page.rows.is_empty()));
 
     let whole_row = Get { row: "r".into(), ..Default::default() };
-    assert!(replica.table.get_if_quick(&whole_row, 1).is_none());
+    assert!(replica.get_if_quick(&whole_row, 1).is_none());
     assert!(replica.table.get(&whole_row, 1).unwrap_err().message.contains("limit of 50331648 bytes"));
     let pages = replica.pages(&whole_table(all_versions()), &[EVERYTHING], 1, || false);
     assert!(pages.iter().all(|page| prost::Message::encoded_len(page) < limits::DEFAULT_PAGE_BYTES + 61_000));

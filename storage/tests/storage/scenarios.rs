@@ -4,6 +4,7 @@ use crate::support::{Replica, *};
 use rangebase_proto::edit::Kind;
 use rangebase_proto::*;
 use rangebase_storage::{Options, Retention, Store};
+use rangebase_system::fault;
 use std::fs;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
@@ -159,11 +160,11 @@ fn a_quick_get_gives_up_rather_than_read_the_disk() {
     replica.write("s", [put("f:q", 1, noise(1, 100_000))], 1);
     let replica = replica.restart();
     let get = |row: &str| Get { row: bytes(row), ..Default::default() };
-    assert!(replica.table.get_if_quick(&get("r"), 1).is_none());
-    assert!(replica.table.scan_if_quick(&EVERYTHING, &whole_table(all_versions()), 1).is_none());
+    assert!(replica.get_if_quick(&get("r"), 1).is_none());
+    assert!(replica.scan_if_quick(&EVERYTHING, &whole_table(all_versions()), 1).is_none());
     assert_eq!(replica.row("r", 1), "f:q@1=v");
-    assert!(replica.table.get_if_quick(&get("r"), 1).unwrap().unwrap().exists);
-    assert!(replica.table.get_if_quick(&get("s"), 1).is_none());
+    assert!(replica.get_if_quick(&get("r"), 1).unwrap().unwrap().exists);
+    assert!(replica.get_if_quick(&get("s"), 1).is_none());
 }
 
 #[test]
@@ -208,7 +209,7 @@ fn damage_to_the_synced_log_or_to_a_file_is_corruption() {
     let dir = written().close();
     flip_a_byte(&file_ending(dir.path(), "log"), 50_000);
     for _ in 0..2 {
-        assert_eq!(Store::open(dir.path(), Options::new(1 << 20)).err().unwrap().code(), Code::Corruption);
+        assert_eq!(Store::open(dir.path(), Options::new(1 << 20)).err().unwrap().kind, fault::Kind::Corruption);
     }
 
     let dir = written().restart().close();
@@ -231,7 +232,7 @@ fn a_bad_sstable_is_found_under_the_cache_and_its_readable_rows_are_saved() {
 
     let replica = replica.restart();
     let (snapshot, saved) = (replica.store.snapshot(), TempDir::new().unwrap());
-    assert_eq!(replica.table.read_through(&snapshot, &EVERYTHING).unwrap_err().code(), Code::Corruption);
+    assert_eq!(replica.table.read_through(&snapshot, &EVERYTHING).unwrap_err().kind, fault::Kind::Corruption);
     let lost = replica.table.export_readable(&snapshot, &EVERYTHING, saved.path()).unwrap();
     replica.store.discard(file).unwrap();
     drop(snapshot);

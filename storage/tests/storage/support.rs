@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use rangebase_proto::edit::Kind;
 use rangebase_proto::*;
-use rangebase_storage::{Options, Retention, Store, Table};
+use rangebase_storage::{Allowance, Options, ReadEffort, Retention, Store, Table};
 use tempfile::TempDir;
 
 pub const EVERYTHING: KeyRange = KeyRange { start: Bytes::new(), end: Bytes::new() };
@@ -38,7 +38,7 @@ impl Replica {
     }
 
     pub fn close(self) -> TempDir {
-        self.store.barrier().unwrap();
+        self.store.sync_wal().unwrap();
         self.dir
     }
 
@@ -74,6 +74,18 @@ impl Replica {
     pub fn row(&self, row: impl AsRef<[u8]>, now: i64) -> String {
         let get = Get { row: bytes(row), selection: Some(all_versions()), ..Default::default() };
         spell(&self.table.get(&get, now).unwrap().cells)
+    }
+
+    /// `None` if the get needs the disk or much work.
+    pub fn get_if_quick(&self, get: &Get, now: i64) -> Option<Result<GetResult>> {
+        self.table.get_within(None, get, now.into(), Allowance::patient(ReadEffort::Quick))
+    }
+
+    /// A small page that ends between rows, or `None` if it needs the disk or much work.
+    pub fn scan_if_quick(&self, region: &KeyRange, scan: &Scan, now: i64) -> Option<Result<ScanPage>> {
+        let quick = Allowance::patient(ReadEffort::Quick);
+        let read = self.table.scan_within(&self.store.snapshot(), region, scan, false, now.into(), quick)?;
+        Some(read.map(|scanned| scanned.page))
     }
 
     pub fn compact(&self) {

@@ -56,7 +56,7 @@ impl Facts {
         let mut asked: Vec<_> = LABELS.iter().filter(|label| looks.contains(label.2)).map(|label| label.0).collect();
         asked.dedup();
         let mut facts = Self { asked, in_ascii: Default::default() };
-        let between = |before, after| facts.work_out(&format!("{before}{after}    "), 1, &mut Word::default());
+        let between = |before, after| facts.work_out(&format!("{before}{after}    "), 1, &mut WordClass::default());
         facts.in_ascii = ASCII_KINDS.map(|before| ASCII_KINDS.map(|after| between(before, after)));
         facts
     }
@@ -76,9 +76,10 @@ impl Facts {
         })
     }
 
-    /// Unless they are of the end, it must be asked at each place in turn, with the same `last`.
+    /// The set of facts that hold at `at`. Unless [`Self::are_of_the_end`], it must be called at each place in turn,
+    /// with the same `last`.
     #[inline]
-    pub fn at(&self, text: &str, at: usize, last: &mut Word) -> u16 {
+    pub fn at(&self, text: &str, at: usize, last: &mut WordClass) -> u16 {
         match text.as_bytes().get(at.wrapping_sub(1)..at + LINE_END_BYTES + 1) {
             Some(&[before @ ..0x80, after @ ..0x80, ..]) => self.in_ascii[ascii_kind(before)][ascii_kind(after)],
             _ if self.asked.is_empty() || !text.is_char_boundary(at) => 0,
@@ -86,13 +87,14 @@ impl Facts {
         }
     }
 
-    fn work_out(&self, text: &str, at: usize, last: &mut Word) -> u16 {
+    fn work_out(&self, text: &str, at: usize, last: &mut WordClass) -> u16 {
         let (before, rest) = (text[..at].chars().next_back(), &text[at..]);
         let after = rest.chars().next();
         let is_inside_crlf = (before, after) == (Some('\r'), Some('\n'));
         let (mut left, mut right) = Default::default();
         if matches!(self.asked.last(), Some(Fact::Boundary | Fact::UnicodeBoundary)) {
-            left = if before.is_some_and(|before| !before.is_ascii()) { *last } else { Word::default().then(before) };
+            left =
+                if before.is_some_and(|before| !before.is_ascii()) { *last } else { WordClass::default().then(before) };
             *last = left.then(after);
             right = *last;
             // Java looks for a mark's base by halves of characters, and finds none behind a mark that has two.
@@ -135,14 +137,14 @@ fn ascii_kind(byte: u8) -> usize {
 
 /// What a character is to word boundaries. Up to Java 18, `\b` knows the letters of all scripts, though `\w` does not.
 #[derive(Clone, Copy, Default)]
-pub struct Word {
+pub struct WordClass {
     is_word: bool,
     is_unicode_word: bool,
     /// A mark that follows it belongs to a word.
     is_base: bool,
 }
 
-impl Word {
+impl WordClass {
     fn then(self, next: Option<char>) -> Self {
         let Some(next) = next else { return Self::default() };
         let (kind, is_short) = (kind(next), next.len_utf16() == 1);

@@ -6,8 +6,8 @@
 //!
 //! Where an anchor or a word boundary holds, the DFA first takes a step for those facts, and then one for the byte.
 
-use super::assertion::{Facts, LINE_END_BYTES, Word};
-use crate::read::{Cause, Meter};
+use super::assertion::{Facts, LINE_END_BYTES, WordClass};
+use crate::meter::{Cause, Meter};
 use regex_automata::nfa::thompson::{NFA, State};
 use regex_automata::util::look::Look;
 use regex_automata::util::primitives::StateID;
@@ -63,13 +63,13 @@ impl Automaton {
         self.end_column + self.facts.sets()
     }
 
-    /// False if the meter stops it.
+    /// Whether the expression matches anywhere in `text`. False if the meter stops the search.
     pub fn is_found_in(&self, text: &str, dfa: &mut Dfa, meter: &Meter<'_>) -> bool {
         if dfa.states.is_empty() {
             dfa.reset(self);
         }
         let (whole, text, mut row, mut at) = (text, text.as_bytes(), 0, 0);
-        let (is_plain, mut last) = (self.facts.are_of_the_end(), Word::default());
+        let (is_plain, mut last) = (self.facts.are_of_the_end(), WordClass::default());
         let (plain_end, ends_price) = match self.facts.sets() {
             1 => (text.len(), 0),
             _ => (text.len().saturating_sub(LINE_END_BYTES - 1), ENDS_WITH_FACTS),
@@ -138,10 +138,10 @@ fn continues_character(byte: u8) -> bool {
     byte & 0xc0 == 0x80
 }
 
-/// What one request has learnt of an automaton.
+/// The DFA states that one request has built so far.
 #[derive(Default)]
 pub struct Dfa {
-    /// Past so many bytes it forgets all, and pays for learning again.
+    /// Past so many bytes all states are dropped, and building them is paid for again.
     capacity: usize,
     bytes: usize,
     /// A row for each state. The first is for the start of the text, and the second for no match under way.

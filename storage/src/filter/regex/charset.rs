@@ -1,10 +1,12 @@
 //! Reads stored bytes as text, as Java's `new String(bytes, charset)` does, with what it makes of malformed ones.
 
-use super::two_bytes::{EUC_KR, GB2312, GBK, SHIFT_JIS, TwoBytes, WINDOWS_31J};
+mod two_bytes;
+
 use encoding_rs::Encoding;
 use rangebase_proto::{Error, Regex, Result, text};
 use std::borrow::Cow;
 use std::char::REPLACEMENT_CHARACTER as BAD;
+use two_bytes::{EUC_KR, GB2312, GBK, SHIFT_JIS, TwoBytes, WINDOWS_31J};
 
 /// A pattern names its charset by starting so. A field for it would be skipped by older servers, which refuse this.
 const PREFIX: &str = "(?charset=";
@@ -21,7 +23,7 @@ pub enum Charset {
 }
 
 impl Charset {
-    /// With the pattern proper.
+    /// The charset that `source` asks for, and its pattern without that prefix.
     pub fn of(source: &Regex) -> Result<(Self, &str)> {
         let is_literal = source.flags & super::reader::LITERAL != 0;
         let named = source.pattern.strip_prefix(PREFIX).filter(|_| !is_literal).and_then(|rest| rest.split_once(')'));
@@ -103,7 +105,7 @@ impl Charset {
     }
 }
 
-pub fn decode_one(encoding: &'static Encoding, bytes: &[u8]) -> char {
+fn decode_one(encoding: &'static Encoding, bytes: &[u8]) -> char {
     let text = encoding.decode_without_bom_handling_and_without_replacement(bytes).unwrap_or(Cow::Borrowed(""));
     text.parse().unwrap_or(BAD)
 }

@@ -1,6 +1,6 @@
 //! Parses what matches one character: brackets and escapes.
 
-use super::reader::{CASE_INSENSITIVE, Reader, Token, UNICODE_CASE, UNICODE_CLASSES};
+use super::reader::{CASE_INSENSITIVE, PatternChar, PatternReader, UNICODE_CASE, UNICODE_CLASSES};
 use super::{case, property};
 use rangebase_proto::{Result, text};
 use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
@@ -53,7 +53,7 @@ fn ranges_of(class: &ClassUnicode) -> impl Iterator<Item = (char, char)> {
     class.iter().map(|range| (range.start(), range.end()))
 }
 
-impl Reader<'_> {
+impl PatternReader<'_> {
     /// What a literal matches, in its other cases too if case is ignored.
     pub fn cases(&mut self, literal: char, is_alone: bool) -> Result<Ranges> {
         let mut ranges = vec![(literal, literal)];
@@ -140,7 +140,7 @@ impl Reader<'_> {
         };
         self.peek();
         let hyphen = self.at;
-        let is_bracket = |next: Token| !next.is_quoted && matches!(next.character, '[' | ']');
+        let is_bracket = |next: PatternChar| !next.is_quoted && matches!(next.character, '[' | ']');
         if !self.eat('-') || self.peek_raw().is_some_and(is_bracket) {
             self.at = hyphen;
             ranges.extend(self.cases(low, true)?);
@@ -164,7 +164,7 @@ impl Reader<'_> {
     fn end_of_range(&mut self, is_high: bool) -> Result<Escaped> {
         match self.take() {
             None => Err(self.has_wrong("a bracket that is not closed")),
-            Some(Token { character: '\\', is_quoted: false, .. }) => {
+            Some(PatternChar { character: '\\', is_quoted: false, .. }) => {
                 let is_v = self.peek_raw().is_some_and(|next| next.character == 'v');
                 let escaped = self.escaped()?;
                 let starts_range = self.peek_raw().is_some_and(|next| next.character == '-' && !next.is_quoted);

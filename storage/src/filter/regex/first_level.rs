@@ -1,6 +1,6 @@
 //! Regular expressions as release 42b44ae read them, respelled for `regex-automata`.
 //!
-//! Conditions of the first feature level are judged by this on every replica, so its faults must stay.
+//! Every replica must get the same result for a condition of the first feature level, so this file's bugs must stay.
 
 use super::reader::{
     CASE_INSENSITIVE, COMMENTS, DOTALL, LITERAL, MULTILINE, UNICODE_CASE, UNICODE_CLASSES, UNIX_LINES,
@@ -28,7 +28,7 @@ pub fn respell(source: &Regex) -> Result<String> {
 type Spelled<T = ()> = std::result::Result<T, &'static str>;
 
 /// What a backslash introduces.
-enum Escaped {
+enum Escape {
     Character(char),
     /// Spelled in brackets.
     Class(String),
@@ -213,14 +213,14 @@ impl Speller<'_> {
         loop {
             let low = match self.token().ok_or("a bracket that is not closed")? {
                 (']', false) if class.len() > empty => return Ok(class + "]"),
-                ('[', false) => Escaped::Class(self.class(depth + 1)?),
-                ('&', false) if self.eat("&") => Escaped::Class("&&".to_owned()),
+                ('[', false) => Escape::Class(self.class(depth + 1)?),
+                ('&', false) if self.eat("&") => Escape::Class("&&".to_owned()),
                 ('\\', false) => self.escaped()?,
-                (character, _) => Escaped::Character(character),
+                (character, _) => Escape::Character(character),
             };
             class += &match low {
-                Escaped::Class(inner) => inner,
-                Escaped::Character(low) => {
+                Escape::Class(inner) => inner,
+                Escape::Character(low) => {
                     let high = self.range_end()?.unwrap_or(low);
                     self.range(low, high)
                 }
@@ -237,8 +237,8 @@ impl Speller<'_> {
         }
         match self.token().ok_or("a bracket that is not closed")? {
             ('\\', false) => match self.escaped()? {
-                Escaped::Character(high) => Ok(Some(high)),
-                Escaped::Class(_) => Err("a range that ends in a class"),
+                Escape::Character(high) => Ok(Some(high)),
+                Escape::Class(_) => Err("a range that ends in a class"),
             },
             (high, _) => Ok(Some(high)),
         }
@@ -255,19 +255,19 @@ impl Speller<'_> {
             _ if self.eat("B") => _ = write!(self.out, r"(?{words}:\B)"),
             _ if self.eat("R") => _ = write!(self.out, r"(?:\r\n|[{VERTICAL_SPACE}])"),
             _ => match self.escaped()? {
-                Escaped::Character(character) => self.literal(character),
-                Escaped::Class(class) => self.folded(&class),
+                Escape::Character(character) => self.literal(character),
+                Escape::Class(class) => self.folded(&class),
             },
         }
         Ok(())
     }
 
     /// After a backslash, what may stand both in brackets and outside.
-    fn escaped(&mut self) -> Spelled<Escaped> {
+    fn escaped(&mut self) -> Spelled<Escape> {
         let letter = self.take().ok_or("a backslash at its end")?;
         let unicode = self.has(UNICODE_CLASSES);
         let class = |members: &str| {
-            Ok(Escaped::Class(format!("[{}{members}]", if letter.is_ascii_uppercase() { "^" } else { "" })))
+            Ok(Escape::Class(format!("[{}{members}]", if letter.is_ascii_uppercase() { "^" } else { "" })))
         };
         let code = match letter {
             'd' | 'D' => return class(if unicode { r"\d" } else { "0-9" }),
@@ -300,7 +300,7 @@ impl Speller<'_> {
             _ if letter.is_ascii_alphabetic() => return Err("an unknown escape"),
             _ => letter.into(),
         };
-        char::from_u32(code).map(Escaped::Character).ok_or(BAD_NUMBER)
+        char::from_u32(code).map(Escape::Character).ok_or(BAD_NUMBER)
     }
 
     fn number(&mut self, digits: usize, radix: u32) -> Spelled<u32> {

@@ -12,9 +12,8 @@ mod reader;
 mod repeat;
 #[cfg(test)]
 mod tests;
-mod two_bytes;
 
-use crate::read::{Cause, Meter, Rules};
+use crate::meter::{Cause, Meter, Rules};
 use automaton::{Automaton, Dfa};
 use charset::Charset;
 use parking_lot::Mutex;
@@ -40,27 +39,28 @@ const CONVERTING_A_BYTE: u64 = 8;
 struct Compiled {
     source: Regex,
     parsing_steps: u64,
-    engine: Engine,
+    engine: RegexEngine,
 }
 
-enum Engine {
+enum RegexEngine {
     Counting(Box<Automaton>, Charset),
     /// For [`Rules::FirstLevel`]. Its size decides whether such a condition is refused.
     FirstLevel(meta::Regex),
 }
 
-pub struct Search {
+pub struct RegexSearch {
     compiled: Arc<Compiled>,
     dfa: RefCell<Dfa>,
 }
 
-impl Search {
-    /// It keeps up to `dfa_bytes` of what it learns from one text for the next.
+impl RegexSearch {
+    /// Compiles `source`, or finds it in the cache. Up to `dfa_bytes` of DFA states are kept from one text for the
+    /// next.
     pub fn new(source: &Regex, dfa_bytes: usize, meter: &Meter<'_>) -> Result<Self> {
         static RECENT: Mutex<VecDeque<Arc<Compiled>>> = Mutex::new(VecDeque::new());
         let is_first_level = meter.rules == Rules::FirstLevel;
         let fits = |known: &&Arc<Compiled>| {
-            known.source == *source && matches!(known.engine, Engine::FirstLevel(_)) == is_first_level
+            known.source == *source && matches!(known.engine, RegexEngine::FirstLevel(_)) == is_first_level
         };
         let known = RECENT.lock().iter().find(fits).cloned();
         let compiled = match known {
@@ -92,7 +92,7 @@ impl Search {
         self.compiled.memory()
     }
 
-    /// False if the meter stops it.
+    /// Whether the expression matches anywhere in `stored`. False if the meter stops the search.
     pub fn is_found_in(&self, stored: &[u8], meter: &Meter<'_>) -> bool {
         let length = stored.len() as u64;
         if !meter.charge(length / 2, Cause::Regex) {
@@ -100,7 +100,7 @@ impl Search {
         }
         let may_convert = || meter.charge(CONVERTING_A_BYTE * length, Cause::Regex);
         match &self.compiled.engine {
-            Engine::Counting(automaton, charset) => {
+            RegexEngine::Counting(automaton, charset) => {
                 let text = match charset.unchanged(stored) {
                     Some(text) => Cow::Borrowed(text),
                     None if may_convert() => Cow::Owned(charset.decode(stored)),
@@ -108,10 +108,10 @@ impl Search {
                 };
                 automaton.is_found_in(&text, &mut self.dfa.borrow_mut(), meter)
             }
-            Engine::FirstLevel(regex) if self.compiled.source.latin1 => {
+            RegexEngine::FirstLevel(regex) if self.compiled.source.latin1 => {
                 regex.is_match(&stored.iter().copied().map(char::from).collect::<String>())
             }
-            Engine::FirstLevel(regex) => regex.is_match(&*String::from_utf8_lossy(stored)),
+            RegexEngine::FirstLevel(regex) => regex.is_match(&*String::from_utf8_lossy(stored)),
         }
     }
 }
@@ -122,7 +122,8 @@ impl Compiled {
         let (engine, parsing_steps) = if meter.rules == Rules::FirstLevel {
             let limits = meta::Config::new().nfa_size_limit(Some(COMPILED_BYTES)).hybrid_cache_capacity(1 << 20);
             let built = meta::Builder::new().configure(limits).build(&first_level::respell(source)?);
-            (Engine::FirstLevel(built.map_err(|failure| failure.syntax_error().map_or_else(too_large, not_valid))?), 0)
+            let regex = built.map_err(|failure| failure.syntax_error().map_or_else(too_large, not_valid))?;
+            (RegexEngine::FirstLevel(regex), 0)
         } else {
             let (charset, pattern) = Charset::of(source)?;
             let (tree, parsing_steps) = parse::parse(pattern, source.flags, meter)?;
@@ -130,15 +131,15 @@ impl Compiled {
             let built =
                 thompson::Compiler::new().configure(limits.which_captures(WhichCaptures::None)).build_from_hir(&tree);
             let nfa = built.map_err(|_| pay(meter, compiling_steps(COMPILED_BYTES)).err().unwrap_or_else(too_large))?;
-            (Engine::Counting(Automaton::new(nfa).into(), charset), parsing_steps)
+            (RegexEngine::Counting(Automaton::new(nfa).into(), charset), parsing_steps)
         };
         Ok(Self { source: source.clone(), parsing_steps, engine })
     }
 
     fn memory(&self) -> usize {
         match &self.engine {
-            Engine::Counting(automaton, _) => automaton.memory(),
-            Engine::FirstLevel(regex) => regex.memory_usage(),
+            RegexEngine::Counting(automaton, _) => automaton.memory(),
+            RegexEngine::FirstLevel(regex) => regex.memory_usage(),
         }
     }
 }

@@ -6,7 +6,7 @@ use super::assertion::{Fact, assert};
 use super::class::{Escaped, VERTICAL_SPACE, class_of, negated};
 use super::reader::*;
 use super::repeat::repeat;
-use crate::read::Meter;
+use crate::meter::Meter;
 use rangebase_proto::Result;
 use regex_syntax::hir::{Class, ClassUnicode, Dot, Hir, HirKind, Look};
 
@@ -21,7 +21,7 @@ const MERGING_A_RANGE: u64 = 10;
 
 /// The tree, and the steps that were paid for it.
 pub fn parse(pattern: &str, flags: u32, meter: &Meter<'_>) -> Result<(Hir, u64)> {
-    let mut parser = Parser { reader: Reader::new(pattern, flags, meter), stacked: 0 };
+    let mut parser = PatternParser { reader: PatternReader::new(pattern, flags, meter), stacked: 0 };
     let whole = parser.alternatives(0)?;
     match parser.reader.take() {
         Some(_) => Err(parser.reader.has_wrong("a closing parenthesis too many")),
@@ -29,20 +29,20 @@ pub fn parse(pattern: &str, flags: u32, meter: &Meter<'_>) -> Result<(Hir, u64)>
     }
 }
 
-struct Parser<'a> {
-    reader: Reader<'a>,
+struct PatternParser<'a> {
+    reader: PatternReader<'a>,
     /// Repetitions of repetitions, as in `a**`. Each deepens the tree.
     stacked: usize,
 }
 
-struct Piece {
+struct Subexpr {
     tree: Hir,
     /// It has no alternatives and no counts that vary. Java never goes back into a repetition of such a piece.
     is_fixed: bool,
     ends_in_line_break: bool,
 }
 
-impl From<Hir> for Piece {
+impl From<Hir> for Subexpr {
     fn from(tree: Hir) -> Self {
         Self { tree, is_fixed: true, ends_in_line_break: false }
     }
@@ -50,8 +50,8 @@ impl From<Hir> for Piece {
 
 enum Atom {
     Literal(char),
-    Other(Piece),
-    Group(Piece),
+    Other(Subexpr),
+    Group(Subexpr),
     /// Only flags.
     Nothing,
 }
@@ -68,7 +68,7 @@ fn is_deeper(tree: &Hir, levels: usize) -> bool {
     tree.kind().subs().iter().any(|inner| levels == 0 || is_deeper(inner, levels - 1))
 }
 
-impl Parser<'_> {
+impl PatternParser<'_> {
     fn check_depth(&self, tree: &Hir) -> Result<()> {
         if !is_deeper(tree, TREE_DEPTH) {
             return Ok(());
@@ -76,7 +76,7 @@ impl Parser<'_> {
         Err(self.reader.has_wrong(&format!("more than the limit of {TREE_DEPTH} levels of lists and repetitions")))
     }
 
-    fn alternatives(&mut self, depth: usize) -> Result<Piece> {
+    fn alternatives(&mut self, depth: usize) -> Result<Subexpr> {
         let first = self.sequence(depth)?;
         if self.reader.operator() != Some('|') {
             return Ok(first);
@@ -99,11 +99,11 @@ impl Parser<'_> {
             steps += MERGING_A_RANGE * ranges;
         }
         self.reader.pay(steps)?;
-        Ok(Piece { is_fixed: false, ..Hir::alternation(trees).into() })
+        Ok(Subexpr { is_fixed: false, ..Hir::alternation(trees).into() })
     }
 
-    fn sequence(&mut self, depth: usize) -> Result<Piece> {
-        let (mut pieces, mut run) = (Vec::<Piece>::new(), Vec::new());
+    fn sequence(&mut self, depth: usize) -> Result<Subexpr> {
+        let (mut pieces, mut run) = (Vec::<Subexpr>::new(), Vec::new());
         self.reader.pay(NODE)?;
         while self.reader.peek().is_some() && !matches!(self.reader.operator(), Some('|' | ')')) {
             self.reader.pay(NODE)?;
@@ -128,19 +128,19 @@ impl Parser<'_> {
         }
         self.end_run(&mut run, &mut pieces)?;
         self.reader.pay(MOVING_A_NODE * pieces.iter().map(|piece| nodes(&piece.tree)).sum::<u64>())?;
-        Ok(Piece {
+        Ok(Subexpr {
             is_fixed: pieces.iter().all(|piece| piece.is_fixed),
             ends_in_line_break: pieces.last().is_some_and(|piece| piece.ends_in_line_break),
             tree: Hir::concat(pieces.into_iter().map(|piece| piece.tree).collect()),
         })
     }
 
-    fn end_run(&mut self, run: &mut Vec<char>, pieces: &mut Vec<Piece>) -> Result<()> {
+    fn end_run(&mut self, run: &mut Vec<char>, pieces: &mut Vec<Subexpr>) -> Result<()> {
         let is_alone = run.len() == 1;
         run.drain(..).try_for_each(|literal| self.literal(literal, is_alone).map(|piece| pieces.push(piece)))
     }
 
-    fn literal(&mut self, literal: char, is_alone: bool) -> Result<Piece> {
+    fn literal(&mut self, literal: char, is_alone: bool) -> Result<Subexpr> {
         if !literal.is_ascii() {
             self.reader.refuse_if_canonical()?;
         }
@@ -195,7 +195,7 @@ impl Parser<'_> {
             Some('R') => {
                 self.reader.pay(3 * NODE)?;
                 let tree = Hir::alternation(vec![Hir::literal(*b"\r\n"), one_of(class_of(VERTICAL_SPACE))]);
-                return Ok(Atom::Other(Piece { ends_in_line_break: true, ..tree.into() }));
+                return Ok(Atom::Other(Subexpr { ends_in_line_break: true, ..tree.into() }));
             }
             _ => {
                 self.reader.at = start;
@@ -256,7 +256,7 @@ impl Parser<'_> {
         }
     }
 
-    fn repeated(&mut self, mut piece: Piece, is_group: bool) -> Result<Piece> {
+    fn repeated(&mut self, mut piece: Subexpr, is_group: bool) -> Result<Subexpr> {
         loop {
             let (min, max) = match self.reader.take().map(|token| token.character) {
                 Some('*') => (0, None),
@@ -279,7 +279,7 @@ impl Parser<'_> {
                 self.check_depth(&piece.tree)?;
             }
             let tree = repeat(piece.tree, min, max, &mut self.reader)?;
-            piece = Piece { is_fixed: piece.is_fixed && max == Some(min), ..tree.into() };
+            piece = Subexpr { is_fixed: piece.is_fixed && max == Some(min), ..tree.into() };
             if !matches!(self.reader.operator(), Some('*' | '+' | '?')) {
                 return Ok(piece);
             }
@@ -291,7 +291,7 @@ impl Parser<'_> {
     /// After an opening brace.
     fn counts(&mut self) -> Result<(u32, Option<u32>)> {
         let reader = &mut self.reader;
-        let count = |reader: &mut Reader<'_>| {
+        let count = |reader: &mut PatternReader<'_>| {
             while reader.eat(' ') {}
             let (digits, count) = reader.digits(10, usize::MAX);
             while reader.eat(' ') {}

@@ -2,7 +2,7 @@
 
 use super::assertion::ends_line;
 use super::pay;
-use crate::read::Meter;
+use crate::meter::Meter;
 use rangebase_proto::{Code, Error, Result};
 
 /// No expression may take more steps than this to parse, in a read or a condition.
@@ -21,7 +21,7 @@ pub const CANONICAL: u32 = 128;
 pub const UNICODE_CLASSES: u32 = 256;
 
 #[derive(Clone, Copy)]
-pub struct Token {
+pub struct PatternChar {
     pub character: char,
     /// It stands between `\Q` and `\E`.
     pub is_quoted: bool,
@@ -29,15 +29,15 @@ pub struct Token {
     place: u32,
 }
 
-pub struct Reader<'a> {
-    tokens: Vec<Token>,
+pub struct PatternReader<'a> {
+    tokens: Vec<PatternChar>,
     pub at: usize,
     pub flags: u32,
     pub steps: u64,
     meter: &'a Meter<'a>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> PatternReader<'a> {
     /// As in Java, quoting is resolved before all else, so it holds in brackets and comments too.
     pub fn new(pattern: &str, flags: u32, meter: &'a Meter<'a>) -> Self {
         let (mut tokens, mut is_quoted) = (Vec::new(), flags & LITERAL != 0);
@@ -50,7 +50,7 @@ impl<'a> Reader<'a> {
             }
             let escaped = characters.next_if(|_| is_escape && !is_quoted);
             let both = [(character, place)].into_iter().chain(escaped);
-            tokens.extend(both.map(|(character, place)| Token { character, is_quoted, place }));
+            tokens.extend(both.map(|(character, place)| PatternChar { character, is_quoted, place }));
         }
         let implied = if flags & UNICODE_CLASSES != 0 { UNICODE_CASE } else { 0 };
         Self { tokens, at: 0, flags: flags | implied, steps: 0, meter }
@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The very next character, even if it is blank.
-    pub fn peek_raw(&self) -> Option<Token> {
+    pub fn peek_raw(&self) -> Option<PatternChar> {
         self.tokens.get(self.at).copied()
     }
 
@@ -70,9 +70,9 @@ impl<'a> Reader<'a> {
     }
 
     /// The next character that counts.
-    pub fn peek(&mut self) -> Option<Token> {
+    pub fn peek(&mut self) -> Option<PatternChar> {
         let mut is_comment = false;
-        while let Some(Token { character, is_quoted, .. }) = self.peek_raw().filter(|_| self.has(COMMENTS)) {
+        while let Some(PatternChar { character, is_quoted, .. }) = self.peek_raw().filter(|_| self.has(COMMENTS)) {
             is_comment &= !if self.has(UNIX_LINES) { character == '\n' } else { ends_line(character) };
             is_comment |= character == '#' && !is_quoted;
             if !is_comment && (is_quoted || !matches!(character, ' ' | '\t'..='\r')) {
@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
         self.peek_raw()
     }
 
-    pub fn take(&mut self) -> Option<Token> {
+    pub fn take(&mut self) -> Option<PatternChar> {
         self.peek().inspect(|_| self.at += 1)
     }
 
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
         Err(self.has_wrong(&format!("more than the limit of {NESTING} levels of {what}")))
     }
 
-    /// Before the work is done.
+    /// Counts steps of parsing, before they are taken.
     pub fn pay(&mut self, steps: u64) -> Result<()> {
         self.steps += steps;
         if self.steps > PARSING {

@@ -2,7 +2,7 @@
 //!
 //! That matters only to what is empty just where an anchor holds. `^(^|a){2}b` is not found in `ab`.
 
-use super::reader::Reader;
+use super::reader::PatternReader;
 use rangebase_proto::Result;
 use regex_syntax::hir::{Class, Hir, HirKind, Repetition};
 
@@ -10,7 +10,7 @@ use regex_syntax::hir::{Class, Hir, HirKind, Repetition};
 const LOOKING_AT_A_NODE: u64 = 20;
 const COPYING_A_NODE: u64 = 500;
 
-pub fn repeat(tree: Hir, min: u32, max: Option<u32>, reader: &mut Reader<'_>) -> Result<Hir> {
+pub fn repeat(tree: Hir, min: u32, max: Option<u32>, reader: &mut PatternReader<'_>) -> Result<Hir> {
     if min < 2 || tree.properties().look_set().is_empty() {
         return Ok(plain(tree, min, max));
     }
@@ -58,7 +58,7 @@ fn empty(tree: &Hir) -> Hir {
 }
 
 /// The ways in which it matches something.
-fn not_empty(tree: &Hir, reader: &mut Reader<'_>) -> Result<Hir> {
+fn not_empty(tree: &Hir, reader: &mut PatternReader<'_>) -> Result<Hir> {
     let price = COPYING_A_NODE * size(tree);
     reader.pay(price)?;
     let mut ways = Vec::new();

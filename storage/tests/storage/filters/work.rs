@@ -6,7 +6,7 @@ use rangebase_proto::comparison::Comparator as C;
 use rangebase_proto::comparison::Op::*;
 use rangebase_proto::filter::Kind as F;
 use rangebase_proto::*;
-use rangebase_storage::{Allowance, Caller, Pace, check_condition};
+use rangebase_storage::{Allowance, ReadCaller, ReadEffort, check_condition};
 
 const MIB: usize = 1 << 20;
 /// Thousands of matches are under way at each byte of [`letters`], and none succeeds.
@@ -73,7 +73,7 @@ fn ordinary_tests_of_the_largest_cell_pass() {
     let replica = with_cell(&[&letters(10 * MIB - 20)[..], b" user@example.com "].concat());
     for kind in [F::Value(regex(r"\b\w+@\w+\.(com|org)\b")), substring("EXAMPLE")] {
         assert_eq!(judge(&replica, level::BOUNDED_APPLY, on_filter(kind.clone()), 1).0, Ok(true));
-        assert!(replica.table.get_if_quick(&get(kind.clone()), 1).is_none());
+        assert!(replica.get_if_quick(&get(kind.clone()), 1).is_none());
         assert!(replica.table.get(&get(kind), 1).unwrap().exists);
     }
 }
@@ -159,11 +159,11 @@ fn every_kind_of_costly_read_gives_up_or_is_refused_by_its_cause() {
         let snapshot = replica.store.snapshot();
         let page =
             |pace| replica.table.scan_within(&snapshot, &EVERYTHING, &scan, false, 1.into(), Allowance::patient(pace));
-        for pace in [Pace::Quick, Pace::Brief] {
+        for pace in [ReadEffort::Quick, ReadEffort::Brief] {
             assert!(get(pace).is_none() && page(pace).is_none(), "{cause} at {pace:?}");
         }
-        assert_overdrawn(get(Pace::Long(30_000)).unwrap(), cause);
-        assert_overdrawn(page(Pace::Long(30_000)).unwrap(), cause);
+        assert_overdrawn(get(ReadEffort::Long(30_000)).unwrap(), cause);
+        assert_overdrawn(page(ReadEffort::Long(30_000)).unwrap(), cause);
     }
 }
 
@@ -173,7 +173,7 @@ struct Fickle {
     room: usize,
 }
 
-impl Caller for Fickle {
+impl ReadCaller for Fickle {
     fn is_waiting(&self) -> bool {
         self.patience.replace(self.patience.get().saturating_sub(1)) > 0
     }
@@ -186,7 +186,7 @@ impl Caller for Fickle {
 #[test]
 fn a_read_stops_inside_a_cell_when_its_caller_leaves() {
     let (replica, caller) = (with_cell(&letters(MIB)), Fickle { patience: 10.into(), room: usize::MAX });
-    let allowance = Allowance { pace: Pace::LONG, caller: &caller };
+    let allowance = Allowance { pace: ReadEffort::LONG, caller: &caller };
     assert!(replica.table.get_within(None, &get(F::Value(regex(EXPLOSIVE))), 1.into(), allowance).is_none());
     assert_eq!(caller.patience.get(), 0);
 }
@@ -201,7 +201,7 @@ fn long_row() -> Replica {
 #[test]
 fn without_room_a_get_gives_up_and_a_page_ends_early() {
     let (replica, caller) = (long_row(), Fickle { patience: u32::MAX.into(), room: 600 << 10 });
-    let allowance = Allowance { pace: Pace::LONG, caller: &caller };
+    let allowance = Allowance { pace: ReadEffort::LONG, caller: &caller };
     assert!(
         replica.table.get_within(None, &Get { row: "r".into(), ..Default::default() }, 1.into(), allowance).is_none()
     );
@@ -223,7 +223,8 @@ fn a_long_row_is_packed_as_it_is_read_and_comes_from_its_snapshot() {
     let plain = Get { row: "r".into(), selection: Some(all_versions()), ..Default::default() };
     let (expected, snapshot) = (replica.table.get(&plain, 1).unwrap(), replica.store.snapshot());
     replica.write("r", [put("f:0", 3, "later")], 3);
-    let packed = replica.table.get_at(&snapshot, &Get { takes_packed: true, ..plain }, 3).unwrap();
+    let (request, long) = (Get { takes_packed: true, ..plain }, Allowance::patient(ReadEffort::LONG));
+    let packed = replica.table.get_within(Some(&snapshot), &request, 3.into(), long).unwrap().unwrap();
     assert!(packed.cells.len() < 10_000);
     assert!(packed.unpack().unwrap() == expected);
 

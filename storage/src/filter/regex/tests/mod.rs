@@ -11,7 +11,7 @@ fn regex(pattern: &str, flags: u32) -> Regex {
 /// It searches with and without room for what it learns.
 fn finds_each(source: &Regex, texts: &[impl AsRef<[u8]>]) -> Result<Vec<bool>> {
     let meter = Meter::new(Rules::Condition, u64::MAX);
-    let (roomy, cramped) = (Search::new(source, 1 << 20, &meter)?, Search::new(source, 0, &meter)?);
+    let (roomy, cramped) = (RegexSearch::new(source, 1 << 20, &meter)?, RegexSearch::new(source, 0, &meter)?);
     let finds = |text: &[u8]| {
         let is_found = roomy.is_found_in(text, &meter);
         assert_eq!(cramped.is_found_in(text, &meter), is_found, "{source:?} in {text:?}");
@@ -113,7 +113,7 @@ fn what_the_first_release_took_stays_accepted() {
 fn a_condition_of_the_first_level_is_judged_as_the_first_release_does() {
     let meter = Meter::new(Rules::FirstLevel, u64::MAX);
     let finds =
-        |pattern, text: &str| Ok(Search::new(&regex(pattern, 0), 0, &meter)?.is_found_in(text.as_bytes(), &meter));
+        |pattern, text: &str| Ok(RegexSearch::new(&regex(pattern, 0), 0, &meter)?.is_found_in(text.as_bytes(), &meter));
     assert_eq!((finds(r"\bé", "un é"), finds(r"\bé", "café")), (Ok(false), Ok(true)));
     for pattern in [r"\p{InGreek}", "(?charset=US-ASCII)a"] {
         assert_eq!(finds(pattern, "a").map_err(|refusal: Error| refusal.code()), Err(Code::InvalidArgument));

@@ -1,25 +1,26 @@
 //! Walks a row that a batch holds: the stored columns, under the batch's edits.
 
-use super::column::{Column, Held};
-use super::row::Row;
-use super::versions::Versions;
+use super::BatchRow;
 use crate::cursor::{Cells, WideCells};
-use crate::engine::View;
+use crate::engine::ReadView;
 use crate::value::Version;
+use crate::write::column::{BatchColumn, OwnedVersion};
+use crate::write::versions::VersionCursor;
 use bytes::Bytes;
-use rangebase_proto::{Result, key_after};
+use rangebase_proto::key_after;
+use rangebase_system::fault::Result;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-/// A cursor over a row's columns. It borrows none of them, so those that it has passed may be edited.
-pub struct Columns<'a> {
+/// A cursor over a row's columns. It borrows none of them, so the columns that it has passed may be edited.
+pub struct ColumnCursor<'a> {
     /// `None` past the last stored column, or if the batch holds them all.
     stored: Option<WideCells<'a>>,
     has_started: bool,
 }
 
-impl<'a> Columns<'a> {
+impl<'a> ColumnCursor<'a> {
     pub fn new(stored: Option<WideCells<'a>>) -> Self {
         Self { stored, has_started: false }
     }
@@ -28,9 +29,9 @@ impl<'a> Columns<'a> {
     /// may have no versions.
     pub fn seek<'h>(
         &mut self,
-        held: &'h BTreeMap<Bytes, Column>,
+        held: &'h BTreeMap<Bytes, BatchColumn>,
         from: &[u8],
-    ) -> Result<Option<(Bytes, Cow<'h, Column>)>> {
+    ) -> Result<Option<(Bytes, Cow<'h, BatchColumn>)>> {
         if let Some(cells) = &mut self.stored {
             let more = match std::mem::replace(&mut self.has_started, true) {
                 true if cells.qualifier() >= from => true,
@@ -44,7 +45,7 @@ impl<'a> Columns<'a> {
         let held = held.range::<[u8], _>((Bound::Included(from), Bound::Unbounded)).next();
         Ok(match &self.stored {
             Some(cells) if held.is_none_or(|(qualifier, _)| cells.qualifier() < &qualifier[..]) => {
-                Some((Bytes::copy_from_slice(cells.qualifier()), Cow::Owned(Column::stored(cells))))
+                Some((Bytes::copy_from_slice(cells.qualifier()), Cow::Owned(BatchColumn::stored(cells))))
             }
             _ => held.map(|(qualifier, column)| (qualifier.clone(), Cow::Borrowed(column))),
         })
@@ -52,21 +53,21 @@ impl<'a> Columns<'a> {
 }
 
 /// The cells of a row in a batch. It holds two versions at a time, however many a column has.
-pub struct HeldCells<'a> {
-    row: &'a Row,
-    columns: Columns<'a>,
+pub struct BatchCells<'a> {
+    row: &'a BatchRow,
+    columns: ColumnCursor<'a>,
     qualifier: Bytes,
-    column: Cow<'a, Column>,
-    versions: Versions<'a>,
-    version: Option<Held>,
+    column: Cow<'a, BatchColumn>,
+    versions: VersionCursor<'a>,
+    version: Option<OwnedVersion>,
 }
 
-impl Row {
-    pub fn cells(&self) -> HeldCells<'_> {
-        let stored = self.partial.then(|| WideCells::new(View::LATEST, &self.family.cells, self.head.clone()));
-        HeldCells {
+impl BatchRow {
+    pub fn cells(&self) -> BatchCells<'_> {
+        let stored = self.partial.then(|| WideCells::new(ReadView::LATEST, &self.family.cells, self.head.clone()));
+        BatchCells {
             row: self,
-            columns: Columns::new(stored),
+            columns: ColumnCursor::new(stored),
             qualifier: Bytes::new(),
             column: Cow::default(),
             versions: self.versions(),
@@ -74,12 +75,12 @@ impl Row {
         }
     }
 
-    fn versions(&self) -> Versions<'_> {
-        Versions::new(View::LATEST, &self.family.cells, &self.head)
+    fn versions(&self) -> VersionCursor<'_> {
+        VersionCursor::new(ReadView::LATEST, &self.family.cells, &self.head)
     }
 }
 
-impl Cells for HeldCells<'_> {
+impl Cells for BatchCells<'_> {
     const UNBOUNDED: bool = false;
 
     fn seek(&mut self, qualifier: &[u8]) -> Result<bool> {
@@ -109,6 +110,6 @@ impl Cells for HeldCells<'_> {
     }
 
     fn version(&self) -> Option<Version<'_>> {
-        self.version.as_ref().map(Held::version)
+        self.version.as_ref().map(OwnedVersion::version)
     }
 }

@@ -9,7 +9,8 @@ use librocksdb_sys as ffi;
 use parking_lot::Mutex;
 use prost::Message;
 use rangebase_durability::take_message;
-use rangebase_proto::{Code, Error, KeyRange, Result, key_after};
+use rangebase_proto::{KeyRange, key_after};
+use rangebase_system::fault::{Fault, Result};
 use rocksdb::{AsRawPtr, LiveFile};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
@@ -20,19 +21,19 @@ use std::sync::atomic::Ordering::Relaxed;
 /// No file has this name.
 const ABSENT_FILE: &str = "absent";
 
-/// Also stored, as the intent to discard it.
+/// One live SSTable. The caller stores it as its intent to discard the file, so the encoding must not change.
 #[derive(Clone, PartialEq, Message)]
 pub struct SsTable {
     #[prost(string, tag = "1")]
     pub name: String,
-    /// 0 for a file of the owner's records.
+    /// 0 for a file of meta records.
     #[prost(uint64, tag = "2")]
     pub table_id: u64,
     #[prost(uint64, tag = "3")]
     family_id: u64,
     #[prost(uint64, tag = "4")]
     pub bytes: u64,
-    /// It can be discarded only with its whole family. RocksDB deletes no single file of level 0.
+    /// Whether the file can be discarded only with its whole family. RocksDB deletes no single file of level 0.
     #[prost(bool, tag = "5")]
     pub takes_family: bool,
     #[prost(bytes = "bytes", tag = "6")]
@@ -41,9 +42,9 @@ pub struct SsTable {
     last_key: Bytes,
 }
 
-/// Why each bad file is so, by its name.
+/// The fault of each file that failed its last check, by the file's name.
 #[derive(Default)]
-pub struct BadFiles(Mutex<BTreeMap<String, Error>>);
+pub struct BadFiles(Mutex<BTreeMap<String, Fault>>);
 
 impl SsTable {
     fn of(file: LiveFile) -> Self {
@@ -59,7 +60,7 @@ impl SsTable {
         }
     }
 
-    /// The rows that it may hold.
+    /// The rows that the file may hold.
     pub fn rows(&self) -> KeyRange {
         let (mut first, mut last) = (Vec::new(), Vec::new());
         key::row_of(&self.first_key, &mut first);
@@ -68,7 +69,7 @@ impl SsTable {
         KeyRange::new(first, if is_open_ended { Bytes::new() } else { key_after(&last) })
     }
 
-    /// The rows that hold anything at all once it is discarded.
+    /// The rows whose contents cannot be trusted once the file is discarded.
     pub fn rows_lost_with_it(&self) -> KeyRange {
         if self.takes_family { KeyRange::default() } else { self.rows() }
     }
@@ -87,7 +88,7 @@ impl Store {
     }
 
     /// The files that failed their last [`Self::verify`], each with the cause.
-    pub fn bad_sstables(&self) -> Result<Vec<(SsTable, Error)>> {
+    pub fn bad_sstables(&self) -> Result<Vec<(SsTable, Fault)>> {
         let mut bad = self.0.bad_files.0.lock();
         let live = self.sstables_named(|name| bad.contains_key(name), bad.is_empty())?;
         bad.retain(|name, _| live.iter().any(|file| file.name == *name));
@@ -102,7 +103,7 @@ impl Store {
     /// Reads every block of the file, past the block cache, and tells whether it is sound or gone.
     pub fn verify(&self, file: &SsTable) -> Result<bool> {
         let damage = match self.read_blocks(&self.db().path().join(&file.name)) {
-            Err(error) if error.code() == Code::Corruption => Some(error),
+            Err(error) if error.is_corruption() => Some(error),
             read => read.map(|()| None)?,
         };
         match damage {
@@ -138,8 +139,8 @@ impl Store {
         if message.contains(&*paths[1].to_string_lossy()) { Ok(()) } else { Err(error::status(&message)) }
     }
 
-    /// Stops the compactions of these tables, which would fail again and again and then stall every write, and lets
-    /// all others run. Table 0 stands for the owner's records.
+    /// Stops the compactions of these tables, which would fail again and again and then stall every write, and lets all
+    /// others run. Table 0 stands for the meta records.
     pub fn hold_compactions(&self, table_ids: &BTreeSet<u64>) -> Result<()> {
         let mut changing = self.all_families();
         changing.retain(|family| family.is_damaged() != table_ids.contains(&family.table_id));
@@ -163,7 +164,7 @@ impl Store {
         if file.takes_family {
             return self.drop_family(file.table_id, file.family_id);
         }
-        self.barrier()?;
+        self.sync_wal()?;
         self.db().delete_file_in_range_cf(family.handle(), &file.first_key, &file.last_key).map_err(error::engine)
     }
 }

@@ -1,30 +1,32 @@
 //! Walks over a whole range: its size and middle, its checksum, and its live rows.
 
-use crate::cursor::{Cells, PackedCells, Rows};
-use crate::engine::{Effort, View};
-use crate::expiry::{NEVER, ReadTime, Sieve};
+use crate::cursor::{Cells, PackedCells, RowCursor};
+use crate::engine::{ReadMode, ReadView};
+use crate::expiry::{NEVER, ReadTime, VersionFilter};
 use crate::table::Family;
 use crate::value::{Head, Version, weight};
-use crate::{Snapshot, Table};
+use crate::{StoreSnapshot, Table};
 use bytes::Bytes;
-use rangebase_proto::{KeyRange, Result};
+use rangebase_proto::KeyRange;
+use rangebase_system::fault::Result;
 use xxhash_rust::xxh3::Xxh3;
 
 /// The middle is found to within about one part in so many of the size.
 const SAMPLES: usize = 256;
 
+/// A range's exact size and its split point.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Survey {
     /// Uncompressed keys and values, with the expired cells that are not yet swept.
     pub bytes: u64,
-    /// The row that divides the bytes most evenly. It is never the first, so `None` below two rows.
+    /// The row that divides the bytes most evenly. It is never the first row, so it is `None` below two rows.
     pub middle: Option<Bytes>,
     /// From when a sweep would remove something.
     pub next_expiry: Option<i64>,
 }
 
 impl Table {
-    pub fn survey(&self, snapshot: &Snapshot, range: &KeyRange, now: i64) -> Result<Survey> {
+    pub fn survey(&self, snapshot: &StoreSnapshot, range: &KeyRange, now: i64) -> Result<Survey> {
         let mut rows = self.background_rows(snapshot, range)?;
         let (mut bytes, mut next_expiry) = (0, NEVER);
         // Rows at least `stride` apart, each with the bytes before it.
@@ -61,7 +63,7 @@ impl Table {
     }
 
     /// A hash of the live cells, whatever the form of their rows.
-    pub fn checksum(&self, snapshot: &Snapshot, range: &KeyRange, now: i64) -> Result<u64> {
+    pub fn checksum(&self, snapshot: &StoreSnapshot, range: &KeyRange, now: i64) -> Result<u64> {
         let mut rows = self.background_rows(snapshot, range)?;
         let mut hash = Xxh3::new();
         while let Some(row) = rows.row() {
@@ -82,21 +84,11 @@ impl Table {
         Ok(hash.digest())
     }
 
-    /// Shows `visit` the placement key of each row with a live cell, until it returns false.
-    pub fn visit_rows<'a>(
-        &self,
-        snapshot: &Snapshot,
-        range: &KeyRange,
-        now: impl Into<ReadTime<'a>>,
-        visit: &mut dyn FnMut(&[u8]) -> bool,
-    ) -> Result<()> {
-        self.walk_rows(snapshot, range, now.into(), &mut |row, is_live| !is_live || visit(row))
-    }
-
-    /// As [`Self::visit_rows`], but `visit` is also shown the keys at which no row lives, so that it can stop there.
+    /// Shows `visit` the placement key of each row and whether the row has a live cell, until `visit` returns false.
+    /// Dead rows and runs of tombstones are shown too, so that the caller can stop in them.
     pub fn walk_rows(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &StoreSnapshot,
         range: &KeyRange,
         now: ReadTime<'_>,
         visit: &mut dyn FnMut(&[u8], bool) -> bool,
@@ -111,15 +103,15 @@ impl Table {
         Ok(())
     }
 
-    fn background_rows<'a>(&'a self, snapshot: &'a Snapshot, range: &KeyRange) -> Result<Rows<'a>> {
+    fn background_rows<'a>(&'a self, snapshot: &'a StoreSnapshot, range: &KeyRange) -> Result<RowCursor<'a>> {
         let families = self.families().iter().map(|family| &*family.cells);
-        Rows::new(View::of(snapshot, Effort::Background), families, range, false)
+        RowCursor::new(ReadView::of(snapshot, ReadMode::Background), families, range, false)
     }
 }
 
-/// `families` are those that `rows` walks.
+/// Whether the present row has a live cell. `families` are those that `rows` iterates over.
 pub fn has_live_cell<'a>(
-    rows: &Rows<'_>,
+    rows: &RowCursor<'_>,
     families: impl Iterator<Item = &'a Family>,
     now: ReadTime<'_>,
 ) -> Result<bool> {
@@ -132,31 +124,31 @@ pub fn has_live_cell<'a>(
 }
 
 fn visit_cells(
-    rows: &Rows<'_>,
+    rows: &RowCursor<'_>,
     index: usize,
     family: &Family,
     now: ReadTime<'_>,
     visit: impl FnMut(&[u8], Version<'_>, Option<i64>) -> bool,
 ) -> Result<bool> {
-    let sieve = Sieve::new(&family.policy, rows.row().unwrap_or_default(), now);
+    let version_filter = VersionFilter::new(&family.policy, rows.row().unwrap_or_default(), now);
     match rows.head(index)? {
         None => Ok(true),
-        Some(Head::Packed { stamp, cells }) => judge(PackedCells::new(stamp, cells)?, sieve, visit),
-        Some(Head::Wide(_)) => judge(rows.wide_cells(index), sieve, visit),
+        Some(Head::Packed { stamp, cells }) => visit_versions(PackedCells::new(stamp, cells)?, version_filter, visit),
+        Some(Head::Wide(_)) => visit_versions(rows.wide_cells(index), version_filter, visit),
     }
 }
 
 /// Shows `visit` each stored cell with the time when it will die, or `None` if it has. Returns false if `visit` did.
-pub fn judge(
+pub fn visit_versions(
     mut cells: impl Cells,
-    mut sieve: Sieve<'_>,
+    mut version_filter: VersionFilter<'_>,
     mut visit: impl FnMut(&[u8], Version<'_>, Option<i64>) -> bool,
 ) -> Result<bool> {
     let mut more = cells.seek(&[])?;
     while more {
-        sieve.start_column(cells.stamp());
+        version_filter.start_column(cells.stamp());
         while let Some(version) = cells.version() {
-            if !visit(cells.qualifier(), version, sieve.admit(version.timestamp, version.ttl_ms)) {
+            if !visit(cells.qualifier(), version, version_filter.admit(version.timestamp, version.ttl_ms)) {
                 return Ok(false);
             }
             cells.next_version(i64::MAX)?;

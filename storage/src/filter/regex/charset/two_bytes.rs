@@ -2,7 +2,7 @@
 //!
 //! `encoding_rs` has the web's tables, which are later and larger editions of Java's.
 
-use super::charset::decode_one;
+use super::decode_one;
 use encoding_rs::Encoding;
 use std::char::REPLACEMENT_CHARACTER as BAD;
 use std::sync::LazyLock;

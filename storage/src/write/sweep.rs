@@ -1,17 +1,18 @@
 //! Finds dead cells. The list goes through the Raft log, and `Batch::sweep` removes them on every replica.
 
-use crate::cursor::{Cells, PackedCells, Rows, WideCells};
-use crate::engine::{Effort, View};
-use crate::expiry::{NEVER, Sieve, expiry};
-use crate::read::Budget;
-use crate::survey::judge;
-use crate::table::Family;
+use super::column::BatchColumn;
+use super::versions::VersionCursor;
+use crate::cursor::{Cells, PackedCells, RowCursor, WideCells};
+use crate::engine::{ReadMode, ReadView};
+use crate::expiry::{NEVER, VersionFilter, expiry};
+use crate::read::ReadBudget;
+use crate::table::{Family, visit_versions};
 use crate::value::Head;
-use crate::write::{Column, Versions};
 use crate::{Table, error, key};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_proto::{KeyRange, Result, key_after};
+use rangebase_proto::{KeyRange, key_after};
+use rangebase_system::fault::Result;
 
 /// One sweep names at most so many rows and columns, or about so many bytes of the keys and values that it
 /// removes or writes again.
@@ -32,15 +33,16 @@ pub struct Expired {
     pub dead_share: f64,
 }
 
-/// Where to look. Apply judges each cell anew, so a late or repeated sweep does no harm.
+/// The rows and columns in which a search found dead cells. Apply tests each cell anew, so a late or repeated sweep
+/// does no harm.
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Sweep {
+pub struct Sweep {
     #[prost(message, repeated, tag = "1")]
-    pub places: Vec<Place>,
+    pub targets: Vec<SweepTarget>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Place {
+pub struct SweepTarget {
     #[prost(uint64, tag = "1")]
     pub family_id: u64,
     #[prost(bytes = "bytes", tag = "2")]
@@ -50,12 +52,12 @@ pub(crate) struct Place {
     pub qualifiers: Vec<Bytes>,
     /// Only these versions of a long column. A replica that does not know this field sweeps them all.
     #[prost(message, optional, tag = "4")]
-    pub window: Option<Window>,
+    pub window: Option<VersionWindow>,
 }
 
-/// Timestamps, with both ends.
+/// A range of timestamps that includes both ends.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub(crate) struct Window {
+pub struct VersionWindow {
     #[prost(int64, tag = "1")]
     pub oldest: i64,
     #[prost(int64, tag = "2")]
@@ -64,7 +66,7 @@ pub(crate) struct Window {
 
 /// Where a search goes on.
 #[derive(Clone, PartialEq, Message)]
-struct Resume {
+struct SweepResume {
     #[prost(uint64, tag = "1")]
     family_id: u64,
     #[prost(bytes = "bytes", tag = "2")]
@@ -73,27 +75,33 @@ struct Resume {
     qualifier: Bytes,
     /// Set if that column did not fit into one search.
     #[prost(message, optional, tag = "4")]
-    within: Option<Within>,
+    within: Option<ColumnResume>,
 }
 
 /// A long column is searched from the start of its dead tail to its end, and only then from its top. While the tail is
 /// there, a sweep must spare the versions above it, which keep it dead.
 #[derive(Clone, Copy, PartialEq, Message)]
-struct Within {
+struct ColumnResume {
     #[prost(bool, tag = "1")]
     is_from_top: bool,
     #[prost(int64, tag = "2")]
     timestamp: i64,
 }
 
-struct Search<'a> {
-    view: View<'a>,
+struct SweepSearch<'a> {
+    view: ReadView<'a>,
     now: i64,
-    budget: Budget,
-    places: Vec<Place>,
+    budget: ReadBudget,
+    found: Found,
+}
+
+/// What one search has come to so far.
+#[derive(Default)]
+struct Found {
+    targets: Vec<SweepTarget>,
     items: usize,
     bytes: usize,
-    next_expiry: i64,
+    next_expiry: Option<i64>,
     cells: u64,
     dead_cells: u64,
 }
@@ -101,67 +109,60 @@ struct Search<'a> {
 impl Table {
     /// Looks, with bounded work, for expired or surplus cells. `resume` is the previous call's.
     pub fn find_expired(&self, range: &KeyRange, resume: Option<Bytes>, now: i64) -> Result<Expired> {
-        let from = Resume::decode(resume.unwrap_or_default()).map_err(|_| error::corrupt("place of a sweep"))?;
+        let from = SweepResume::decode(resume.unwrap_or_default()).map_err(|_| error::corrupt("place of a sweep"))?;
         let snapshot = self.store().snapshot();
-        let view = View::of(&snapshot, Effort::Background);
-        let budget = Budget::new(Effort::Background);
-        let mut search = Search {
-            view,
-            now,
-            budget,
-            places: Vec::new(),
-            items: 0,
-            bytes: 0,
-            next_expiry: NEVER,
-            cells: 0,
-            dead_cells: 0,
-        };
+        let view = ReadView::of(&snapshot, ReadMode::Background);
+        let mut search =
+            SweepSearch { view, now, budget: ReadBudget::new(ReadMode::Background), found: Found::default() };
         let mut families: Vec<_> = self.families().iter().filter(|family| family.cells.id >= from.family_id).collect();
         families.sort_by_key(|family| family.cells.id);
         let mut resume = None;
         for family in families {
-            let from = if family.cells.id == from.family_id { from.clone() } else { Resume::default() };
+            let from = if family.cells.id == from.family_id { from.clone() } else { SweepResume::default() };
             let Some(range) = range.intersect(&KeyRange::new(from.row.clone(), "")) else { continue };
-            resume = search.family(Rows::new(view, [&*family.cells].into_iter(), &range, false)?, family, &from)?;
+            resume =
+                search.family(RowCursor::new(view, [&*family.cells].into_iter(), &range, false)?, family, &from)?;
             if resume.is_some() {
                 break;
             }
         }
+        let Found { targets, next_expiry, cells, dead_cells, .. } = search.found;
         Ok(Expired {
-            sweep: (!search.places.is_empty()).then(|| Sweep { places: search.places }.encode_to_vec().into()),
-            resume: resume.map(|place| place.encode_to_vec().into()),
-            next_expiry: (search.next_expiry != NEVER).then_some(search.next_expiry),
-            dead_share: search.dead_cells as f64 / search.cells.max(1) as f64,
+            sweep: (!targets.is_empty()).then(|| Sweep { targets }.encode_to_vec().into()),
+            resume: resume.map(|resume| resume.encode_to_vec().into()),
+            next_expiry: next_expiry.filter(|&expiry| expiry != NEVER),
+            dead_share: dead_cells as f64 / cells.max(1) as f64,
         })
     }
 }
 
-impl Search<'_> {
+impl SweepSearch<'_> {
     fn is_full(&self) -> bool {
-        self.items >= SWEEP_ITEMS || self.bytes >= SWEEP_BYTES || self.budget.is_spent()
+        self.found.items >= SWEEP_ITEMS || self.found.bytes >= SWEEP_BYTES || self.budget.is_spent()
     }
 
-    fn list(&mut self, family: &Family, row: &[u8], qualifiers: Vec<Bytes>, window: Option<Window>) {
-        self.bytes += row.len();
-        self.places.push(Place { family_id: family.cells.id, row: row.to_vec().into(), qualifiers, window });
+    fn list(&mut self, family: &Family, row: &[u8], qualifiers: Vec<Bytes>, window: Option<VersionWindow>) {
+        self.found.bytes += row.len();
+        let target = SweepTarget { family_id: family.cells.id, row: row.to_vec().into(), qualifiers, window };
+        self.found.targets.push(target);
     }
 
     /// Returns where to go on, unless it came to the end.
-    fn family(&mut self, mut rows: Rows<'_>, family: &Family, from: &Resume) -> Result<Option<Resume>> {
+    fn family(&mut self, mut rows: RowCursor<'_>, family: &Family, from: &SweepResume) -> Result<Option<SweepResume>> {
         let resume = |row: &[u8], (qualifier, within)| {
-            Ok(Some(Resume { family_id: family.cells.id, row: row.to_vec().into(), qualifier, within }))
+            Ok(Some(SweepResume { family_id: family.cells.id, row: row.to_vec().into(), qualifier, within }))
         };
         while let Some(row) = rows.row() {
-            let sieve = Sieve::new(&family.policy, row, self.now);
+            let version_filter = VersionFilter::new(&family.policy, row, self.now);
             match rows.head(0)? {
                 Some(Head::Packed { stamp, cells }) => {
                     let mut dead = false;
-                    judge(PackedCells::new(stamp, cells)?, sieve, |_, version, end| {
+                    visit_versions(PackedCells::new(stamp, cells)?, version_filter, |_, version, end| {
                         dead |= self.note(0, version.value.len(), end);
                         true
                     })?;
                     if dead {
-                        self.items += 1;
+                        self.found.items += 1;
                         self.list(family, row, Vec::new(), None);
                     }
                 }
@@ -174,7 +175,7 @@ impl Search<'_> {
                         first = key_after(&first);
                     }
                     let mut dead = Vec::new();
-                    let next = self.wide_row(rows.wide_cells(0), sieve, row, &first, &mut dead)?;
+                    let next = self.wide_row(rows.wide_cells(0), version_filter, row, &first, &mut dead)?;
                     if !dead.is_empty() {
                         self.list(family, row, dead, None);
                     }
@@ -196,27 +197,29 @@ impl Search<'_> {
     fn wide_row(
         &mut self,
         mut cells: impl Cells,
-        mut sieve: Sieve<'_>,
+        mut version_filter: VersionFilter<'_>,
         row: &[u8],
         first: &[u8],
         dead: &mut Vec<Bytes>,
-    ) -> Result<Option<(Bytes, Option<Within>)>> {
+    ) -> Result<Option<(Bytes, Option<ColumnResume>)>> {
         let mut more = cells.seek(first)?;
         while more {
             let (mut found, mut newest_length, key_bytes) = (false, None, row.len() + cells.qualifier().len());
-            sieve.start_column(cells.stamp());
+            version_filter.start_column(cells.stamp());
             while let Some(version) = cells.version() {
                 if newest_length.is_some() && self.is_full() {
-                    let within = Within { is_from_top: false, timestamp: i64::MAX };
+                    let within = ColumnResume { is_from_top: false, timestamp: i64::MAX };
                     return Ok(Some((Bytes::copy_from_slice(cells.qualifier()), Some(within))));
                 }
                 newest_length.get_or_insert(version.value.len());
-                found |= self.note(key_bytes, version.value.len(), sieve.admit(version.timestamp, version.ttl_ms));
+                found |=
+                    self.note(key_bytes, version.value.len(), version_filter.admit(version.timestamp, version.ttl_ms));
                 cells.next_version(i64::MAX)?;
             }
             if found {
                 // The newest version counts the older ones, so it is written again.
-                (self.items, self.bytes) = (self.items + 1, self.bytes + newest_length.unwrap_or(0));
+                self.found.items += 1;
+                self.found.bytes += newest_length.unwrap_or(0);
                 dead.push(Bytes::copy_from_slice(cells.qualifier()));
             }
             if self.is_full() {
@@ -227,21 +230,32 @@ impl Search<'_> {
         Ok(None)
     }
 
-    /// Lists one window of the column if it holds a dead version, and returns where to go on, unless it came to the end.
-    fn long_column(&mut self, family: &Family, row: &[u8], qualifier: &Bytes, from: Within) -> Result<Option<Within>> {
-        let (head, mut sieve) = (key::head(row), Sieve::new(&family.policy, row, self.now));
+    /// Lists one window of the column if it holds a dead version, and returns where to resume, if anywhere.
+    fn long_column(
+        &mut self,
+        family: &Family,
+        row: &[u8],
+        qualifier: &Bytes,
+        from: ColumnResume,
+    ) -> Result<Option<ColumnResume>> {
+        let (head, mut version_filter) = (key::head(row), VersionFilter::new(&family.policy, row, self.now));
         let mut cells = WideCells::new(self.view, &family.cells, head.clone());
         cells.find(qualifier)?;
-        let column = Column::stored(&cells);
-        let tail = Versions::new(self.view, &family.cells, &head).find_tail(&column, qualifier, &mut sieve, |_| ())?;
-        let expired_by = sieve.latest_moment();
-        // However long that took, the window must be worth it.
-        self.budget = Budget::new(Effort::Background);
+        let column = BatchColumn::stored(&cells);
+        let tail = VersionCursor::new(self.view, &family.cells, &head).find_tail(
+            &column,
+            qualifier,
+            &mut version_filter,
+            |_| (),
+        )?;
+        let expired_by = version_filter.latest_moment();
+        // Finding the tail may have spent the budget. Without a new one, the search would never advance.
+        self.budget = ReadBudget::new(ReadMode::Background);
 
-        let mut versions = Versions::new(self.view, &family.cells, &head);
+        let mut versions = VersionCursor::new(self.view, &family.cells, &head);
         versions.skip_to(if from.is_from_top { from.timestamp } else { from.timestamp.min(tail) });
-        let mut next = (!from.is_from_top).then_some(Within { is_from_top: true, timestamp: i64::MAX });
-        let mut window: Option<Window> = None;
+        let mut next = (!from.is_from_top).then_some(ColumnResume { is_from_top: true, timestamp: i64::MAX });
+        let mut window: Option<VersionWindow> = None;
         while let Some(version) = versions.next(&column, qualifier)? {
             let timestamp = version.timestamp;
             // A version above the tail that is past the family's TTL is one of `min_versions`.
@@ -250,10 +264,11 @@ impl Search<'_> {
                 Some(expiry(timestamp, version.ttl_ms)).filter(|&end| end > expired_by && timestamp > tail);
             let end = own_expiry.map(|end| end.min(family_expiry.unwrap_or(NEVER)));
             if self.note(row.len() + qualifier.len(), version.length, end) {
-                window = Some(Window { oldest: timestamp, newest: window.map_or(timestamp, |window| window.newest) });
+                window =
+                    Some(VersionWindow { oldest: timestamp, newest: window.map_or(timestamp, |window| window.newest) });
             }
             if self.is_full() {
-                next = Some(Within { timestamp: timestamp - 1, ..from });
+                next = Some(ColumnResume { timestamp: timestamp - 1, ..from });
                 break;
             }
         }
@@ -263,13 +278,14 @@ impl Search<'_> {
         Ok(next)
     }
 
-    /// Tells whether the cell is dead.
+    /// Counts a cell that dies at `end`, or is dead if that is `None`. Tells whether it is dead.
     fn note(&mut self, key_bytes: usize, length: usize, end: Option<i64>) -> bool {
         self.budget.spend(length);
-        (self.cells, self.dead_cells) = (self.cells + 1, self.dead_cells + u64::from(end.is_none()));
+        self.found.cells += 1;
+        self.found.dead_cells += u64::from(end.is_none());
         match end {
-            Some(end) => self.next_expiry = self.next_expiry.min(end),
-            None => self.bytes += DELETE_BYTES + key_bytes + length,
+            Some(end) => self.found.next_expiry = Some(end.min(self.found.next_expiry.unwrap_or(NEVER))),
+            None => self.found.bytes += DELETE_BYTES + key_bytes + length,
         }
         end.is_none()
     }
@@ -281,9 +297,9 @@ mod tests {
 
     #[test]
     fn a_sweep_in_the_log_is_pinned() {
-        let mut place = Place { family_id: 4, row: "r".into(), qualifiers: vec!["q".into()], window: None };
-        assert_eq!(Sweep { places: vec![place.clone()] }.encode_to_vec(), b"\x0a\x08\x08\x04\x12\x01r\x1a\x01q");
-        place.window = Some(Window { oldest: 2, newest: 3 });
-        assert_eq!(place.encode_to_vec(), b"\x08\x04\x12\x01r\x1a\x01q\x22\x04\x08\x02\x10\x03");
+        let mut target = SweepTarget { family_id: 4, row: "r".into(), qualifiers: vec!["q".into()], window: None };
+        assert_eq!(Sweep { targets: vec![target.clone()] }.encode_to_vec(), b"\x0a\x08\x08\x04\x12\x01r\x1a\x01q");
+        target.window = Some(VersionWindow { oldest: 2, newest: 3 });
+        assert_eq!(target.encode_to_vec(), b"\x08\x04\x12\x01r\x1a\x01q\x22\x04\x08\x02\x10\x03");
     }
 }

@@ -1,11 +1,12 @@
 //! Turns an edited row into RocksDB writes.
 
-use super::column::{Column, Older};
-use super::row::Row;
-use crate::engine::View;
+use super::BatchRow;
+use crate::engine::ReadView;
 use crate::value::{self, ColumnHeader};
+use crate::write::column::{BatchColumn, Older};
 use crate::{Options, Store, error, key};
-use rangebase_proto::{Result, key_after};
+use rangebase_proto::key_after;
+use rangebase_system::fault::Result;
 use rocksdb::WriteBatch;
 
 /// Past so many cells, a row is deleted with a range tombstone. Those are too costly for reads to use on every row.
@@ -13,9 +14,9 @@ const POINT_DELETES: u64 = 1_000;
 /// Likewise past so many bytes of keys and values, as the keys cannot be listed without reading the values.
 const POINT_DELETE_BYTES: u64 = 4 << 20;
 
-impl Row {
+impl BatchRow {
     pub fn fits_packed(&self, options: &Options) -> bool {
-        let totals = self.tally.totals;
+        let totals = self.stats.totals;
         totals.cells <= options.packed_row_cells as u64 && totals.bytes <= options.packed_row_bytes as u64
     }
 
@@ -23,7 +24,8 @@ impl Row {
         if !self.changed {
             return Ok(());
         }
-        let (handle, totals) = (self.family.cells.handle(), self.tally.totals);
+        assert!(self.stored_wide || !self.partial, "only a wide row is read in part");
+        let (handle, totals) = (self.family.cells.handle(), self.stats.totals);
         if self.stored_wide && !self.partial {
             self.delete_stored_cells(store, writes)?;
         }
@@ -54,7 +56,7 @@ impl Row {
         &self,
         store: &Store,
         qualifier: &[u8],
-        column: &Column,
+        column: &BatchColumn,
         writes: &mut WriteBatch,
         buffer: &mut Vec<u8>,
     ) {
@@ -94,13 +96,13 @@ impl Row {
         if self.partial || !self.stored_wide {
             return 0;
         }
-        self.point_delete_bytes().unwrap_or(0) as usize + super::RANGE_BYTES + 4 * self.head.len()
+        self.point_delete_bytes().unwrap_or(0) as usize + crate::write::RANGE_BYTES + 4 * self.head.len()
     }
 
     fn delete_stored_cells(&self, store: &Store, writes: &mut WriteBatch) -> Result<()> {
         let (family, low, high) = (&*self.family.cells, key_after(&self.head), key::past_row(&self.head));
         if self.point_delete_bytes().is_some() {
-            let mut iterator = View::LATEST.iterator(family, &low, &high, POINT_DELETES * 20);
+            let mut iterator = ReadView::LATEST.iterator(family, &low, &high, POINT_DELETES * 20);
             iterator.seek(&low);
             let mut left = self.stored.cells;
             while let Some(key) = iterator.key() {
@@ -126,7 +128,7 @@ impl Row {
             garbage.note_write();
         }
         let emptied = if self.stored.cells > 0 && self.size() == 0 { self.key.len() as u64 } else { 0 };
-        let removed = (self.stored.bytes.saturating_sub(self.tally.totals.bytes) + emptied).max(self.tally.dead_blobs);
+        let removed = (self.stored.bytes.saturating_sub(self.stats.totals.bytes) + emptied).max(self.stats.dead_blobs);
         if removed > 0 {
             garbage.note_removed(removed, &self.head, &key::past_row(&self.head));
         }

@@ -1,15 +1,16 @@
 //! Moves a range of a table between stores, as SSTables named `FAMILY_ID-PART.sst`.
 
-use crate::engine::{ColumnFamily, Effort, View};
-use crate::{Snapshot, Table, error, key};
-use rangebase_proto::{Error, KeyRange, Result};
+use crate::engine::{ColumnFamily, ReadMode, ReadView};
+use crate::{StoreSnapshot, Table, error, key};
+use rangebase_proto::KeyRange;
+use rangebase_system::fault::{Fault, Kind, Result};
 use rocksdb::{ErrorKind, IngestExternalFileOptions, SstFileWriter, WriteBatch};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-/// Decides the size of each file of an export, and takes it when it is finished.
+/// Decides the size of each file of an export, and takes the file when it is finished. Both methods may block.
 pub trait Parts {
-    /// The most bytes that the next file may have. It takes its first entry in any case.
+    /// The most bytes that the next file may have. The file gets its first entry even if that is larger.
     fn begin(&mut self, first_entry_bytes: u64) -> Result<u64>;
     fn end(&mut self, path: PathBuf) -> Result<()>;
 }
@@ -28,13 +29,13 @@ impl Parts for LeftInPlace {
 
 impl Table {
     /// Writes the range into the empty folder `dir`, exactly as it is stored.
-    pub fn export(&self, snapshot: &Snapshot, range: &KeyRange, dir: &Path) -> Result<()> {
+    pub fn export(&self, snapshot: &StoreSnapshot, range: &KeyRange, dir: &Path) -> Result<()> {
         self.export_in_parts(snapshot, range, dir, &mut LeftInPlace)
     }
 
     pub fn export_in_parts(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &StoreSnapshot,
         range: &KeyRange,
         dir: &Path,
         parts: &mut dyn Parts,
@@ -46,26 +47,26 @@ impl Table {
     pub(crate) fn export_family(
         &self,
         family: &ColumnFamily,
-        snapshot: &Snapshot,
+        snapshot: &StoreSnapshot,
         ranges: &[KeyRange],
         dir: &Path,
         parts: &mut dyn Parts,
     ) -> Result<()> {
         let bytes = |(key, value): (&[u8], &[u8])| (key.len() + value.len()) as u64;
         let layout = family.layout.lock().1;
-        let (options, mut part) = (self.store().0.memory.family_options(layout, 0)?, 0);
+        let (options, mut part) = (self.store().0.tuning.family_options(layout, 0)?, 0);
         for range in ranges {
             // A seek to the shorter bound could land in the block before, which may be a bad one.
             let (mut next, high) = (Some(key::head(&range.start)), key::bounds(range).1);
             while let Some(low) = next.take() {
                 let seek = || {
-                    let mut iterator = View::of(snapshot, Effort::Background).iterator(family, &low, &high, 0);
+                    let mut iterator = ReadView::of(snapshot, ReadMode::Background).iterator(family, &low, &high, 0);
                     iterator.seek(&low);
                     iterator.status().map_err(error::engine).map(|()| iterator)
                 };
                 // An iterator keeps flushed memtables and compacted files alive, so none is held while `parts` waits.
                 let Some(first) = seek()?.item().map(bytes) else { break };
-                let limit = parts.begin(first)?.min(self.store().0.space.sizes.file()).max(first);
+                let limit = parts.begin(first)?.min(self.store().0.disk.sizes.file).max(first);
                 let path = dir.join(format!("{}-{part}.sst", family.id));
                 let (mut iterator, mut writer) = (seek()?, SstFileWriter::create(&options));
                 writer.open(&path).map_err(error::engine)?;
@@ -87,24 +88,25 @@ impl Table {
     }
 
     /// Replaces all of `range` with the files in `dir`, or with nothing, durably. The files stay where they are, and
-    /// the call is safe to repeat after a crash. Until it returns, the range holds anything, even to older snapshots.
+    /// the call is safe to repeat after a crash. Until it returns, the range may hold anything, even in older store
+    /// snapshots.
     pub fn replace_range(&self, range: &KeyRange, dir: Option<&Path>) -> Result<()> {
         let files = dir.map(|dir| self.files_by_family(dir)).transpose()?.unwrap_or_default();
         let (low, high) = key::bounds(range);
         let store = self.store();
         // Deleting and ingesting files are durable at once, and must not overtake the caller's record of intent.
-        store.barrier()?;
+        store.sync_wal()?;
         for family in self.families() {
             store.unless_dropped(&family.cells, self.clear(&family.cells, &low, &high))?;
         }
-        store.barrier()?;
+        store.sync_wal()?;
         for family in self.families() {
             if let Some(paths) = files.get(&family.cells.id) {
                 store.unless_dropped(&family.cells, ingest(&family.cells, paths))?;
             }
         }
         // The caller's next write will say that the files are in, so their loss must show as damage by then.
-        store.barrier()
+        store.sync_wal()
     }
 
     fn clear(&self, family: &ColumnFamily, low: &[u8], high: &[u8]) -> Result<()> {
@@ -113,7 +115,7 @@ impl Table {
         if family.property("rocksdb.live-blob-file-size") == 0 {
             family.db().delete_file_in_range_cf(family.handle(), low, high).map_err(error::engine)?;
         }
-        let mut iterator = View::LATEST.iterator(family, low, high, Effort::Quick.skip_limit());
+        let mut iterator = ReadView::LATEST.iterator(family, low, high, ReadMode::Quick.skip_limit());
         iterator.seek(low);
         if !iterator.valid() && iterator.status().is_ok() {
             return Ok(());
@@ -129,7 +131,7 @@ impl Table {
             let path = entry.map_err(error::io)?.path();
             if path.extension().is_some_and(|extension| extension == "sst") {
                 let id = path.file_name().and_then(|name| name.to_str()?.split_once('-')?.0.parse().ok());
-                let id = id.ok_or_else(|| Error::invalid(format!("{} names no family", path.display())))?;
+                let id = id.ok_or_else(|| Fault::new(Kind::Other, format!("{} names no family", path.display())))?;
                 files.entry(id).or_default().push(path);
             }
         }

@@ -1,14 +1,14 @@
-//! Hears of failed compactions, and keeps them from stopping the store.
+//! Records failed compactions, and keeps them from stopping the store.
 //!
 //! A compaction that fails has changed nothing, yet RocksDB would refuse every write after it. Its C interface also
-//! drops the status of a compaction that we ask for. An event listener mends both.
+//! drops the status of a manual compaction. An event listener solves both problems.
 
 use crate::engine::ColumnFamily;
 use crate::error;
 use librocksdb_sys as ffi;
 use parking_lot::Mutex;
 use rangebase_durability::take_message;
-use rangebase_proto::{Code, Error};
+use rangebase_system::fault::Fault;
 use rocksdb::AsRawPtr;
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{c_char, c_void};
@@ -18,29 +18,26 @@ use std::sync::Arc;
 const COMPACTION: u32 = 1;
 const OPENING_A_FILE: u32 = 7;
 
+/// The state of the event listener. RocksDB's compaction threads write to it.
 #[derive(Default)]
-pub struct Compactions {
+pub struct CompactionListener {
     /// By the name of the column family: how many have failed, and why the last one did.
-    failures: Mutex<HashMap<String, (u64, Error)>>,
+    failures: Mutex<HashMap<String, (u64, Fault)>>,
     /// The paths of the files that compactions were reading when they met damage.
     suspects: Mutex<BTreeSet<String>>,
 }
 
-impl Compactions {
-    /// Only rises.
-    pub fn failures(&self, family: &ColumnFamily) -> u64 {
-        self.failures.lock().get(&ColumnFamily::name(family.table_id, family.id)).map_or(0, |(count, _)| *count)
-    }
-
-    pub fn last_failure(&self, family: &ColumnFamily) -> Option<Error> {
-        self.failures.lock().get(&ColumnFamily::name(family.table_id, family.id)).map(|(_, error)| error.clone())
+impl CompactionListener {
+    /// How many of the family's compactions have failed, and why the last one did.
+    pub fn failures(&self, family: &ColumnFamily) -> Option<(u64, Fault)> {
+        self.failures.lock().get(&ColumnFamily::name(family.table_id, family.id)).cloned()
     }
 
     pub fn take_suspects(&self) -> BTreeSet<String> {
         std::mem::take(&mut self.suspects.lock())
     }
 
-    /// For any database that is opened with these options.
+    /// Adds the listener to `options`, and so to any database that is opened with them.
     pub fn listen(self: &Arc<Self>, options: &mut rocksdb::Options) {
         // SAFETY: the options own the listener, which owns this reference until it calls `release`. It calls every
         // callback without a check for null, so each is given.
@@ -66,7 +63,7 @@ impl Compactions {
 
 unsafe extern "C" fn release(state: *mut c_void) {
     // SAFETY: `state` is the reference that `listen` gave away.
-    drop(unsafe { Arc::from_raw(state.cast::<Compactions>()) });
+    drop(unsafe { Arc::from_raw(state.cast::<CompactionListener>()) });
 }
 
 unsafe extern "C" fn ignore<T>(_: *mut c_void, _: *const T) {}
@@ -90,15 +87,16 @@ unsafe extern "C" fn on_compaction_completed(
         let mut message = std::ptr::null_mut();
         ffi::rocksdb_compactionjobinfo_status(job, &raw mut message);
         let Some(failure) = take_message(message).as_deref().map(error::status) else { return };
-        let compactions = &*state.cast::<Compactions>();
-        if failure.code() == Code::Corruption {
+        let compactions = &*state.cast::<CompactionListener>();
+        if failure.is_corruption() {
             let inputs = (0..ffi::rocksdb_compactionjobinfo_input_files_count(job))
                 .map(|index| text(|length| ffi::rocksdb_compactionjobinfo_input_file_at(job, index, length)));
             compactions.suspects.lock().extend(inputs);
         }
         let mut failures = compactions.failures.lock();
-        let known = failures.entry(text(|length| ffi::rocksdb_compactionjobinfo_cf_name(job, length))).or_default();
-        *known = (known.0 + 1, failure);
+        let name = text(|length| ffi::rocksdb_compactionjobinfo_cf_name(job, length));
+        let before = failures.get(&name).map_or(0, |(count, _)| *count);
+        failures.insert(name, (before + 1, failure));
     }
 }
 

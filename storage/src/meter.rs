@@ -1,20 +1,31 @@
 //! Counts the work of one read or condition before it is done, and stops it at its limit.
 //!
-//! A step is about a nanosecond of an optimised build. No clock has a say, so a condition is judged alike on every
-//! replica. That makes each price in this crate a rule of apply: changing one takes a new feature level.
+//! A *step* is about a nanosecond of an optimised build. No clock is consulted, so a condition gets the same result on
+//! every replica. That makes each price in this crate a rule of apply: changing one takes a new feature level.
 
-use super::Caller;
+use rangebase_proto::{Code, Error};
 use std::cell::Cell;
 
 /// A unit of work is about one cell looked at.
 pub const STEPS_PER_UNIT: u64 = 300;
 /// With a filter of one part, a small cell comes to one unit.
 const CELL_STEPS: u64 = 280;
-/// Bytes count in whole pieces of this size, as at the first feature level, so that what passed there still does.
+/// Bytes count in whole pieces of this size, as at the first feature level, so that a condition that was within the
+/// limit there still is.
 const SMALL_CELL_BYTES: usize = 256;
-/// The caller is asked this often whether it still waits.
+/// The caller is asked after so many steps whether it still waits.
 const POLL_STEPS: u64 = 1_000_000;
 
+/// The request that a read serves. It is called on the reading thread, and must not block.
+pub trait ReadCaller {
+    fn is_waiting(&self) -> bool;
+
+    /// Asks for the memory of a result of so many bytes, with its encoded copy. Returns the bytes that are granted. If
+    /// those are fewer, a page ends early or the read gives up.
+    fn make_room(&self, bytes: usize) -> usize;
+}
+
+/// What work is charged for. A refusal names the cause with the most.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
     Cells,
@@ -37,38 +48,40 @@ const CAUSES: [&str; 7] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stop {
+pub enum StopReason {
     /// The work would pass the limit.
-    Overdrawn,
+    OverLimit,
     /// The caller has left, or has no room for the result.
-    CalledOff,
+    Cancelled,
 }
 
+/// Which work counts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rules {
     Read,
-    /// Nothing may count that differs between replicas, such as caches and dead cells.
+    /// A write's condition. Nothing may count that differs between replicas, such as caches and dead cells.
     Condition,
     /// A condition that was logged before [`BOUNDED_APPLY`](rangebase_proto::level::BOUNDED_APPLY).
     FirstLevel,
 }
 
-/// Once it has stopped, tests fail and cells are passed over, so whatever was found must be thrown away.
+/// The work of one read or condition, on the thread that does it. Once the meter has stopped, filters fail and cells
+/// are passed over, so whatever was found must be thrown away.
 pub struct Meter<'a> {
     pub rules: Rules,
     limit: u64,
-    /// The limit for preparing the filter, and for judging one cell or row key.
+    /// The limit for preparing the filter, and for filtering one cell or row key.
     burst: u64,
-    caller: Option<&'a dyn Caller>,
+    caller: Option<&'a dyn ReadCaller>,
     spent: Cell<u64>,
     by_cause: [Cell<u64>; CAUSES.len()],
     burst_began: Cell<u64>,
     polled_at: Cell<u64>,
-    stop: Cell<Option<Stop>>,
+    stop: Cell<Option<StopReason>>,
 }
 
 impl<'a> Meter<'a> {
-    pub fn for_read(limit: u64, burst: u64, caller: &'a dyn Caller) -> Self {
+    pub fn for_read(limit: u64, burst: u64, caller: &'a dyn ReadCaller) -> Self {
         Self { burst, caller: Some(caller), ..Self::new(Rules::Read, limit) }
     }
 
@@ -86,14 +99,14 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// Tells whether the work may be done.
+    /// Counts work that is about to be done, and tells whether it may be.
     #[inline]
     pub fn charge(&self, steps: u64, cause: Cause) -> bool {
         self.add(steps, cause);
         self.may_go_on()
     }
 
-    /// For coming to a cell or a row with so many bytes.
+    /// As [`Self::charge`], for visiting a cell or a row with so many bytes.
     #[inline]
     pub fn look_at(&self, bytes: usize) -> bool {
         self.add(CELL_STEPS + (bytes - bytes % SMALL_CELL_BYTES) as u64, Cause::Cells);
@@ -113,7 +126,7 @@ impl<'a> Meter<'a> {
     fn may_go_on(&self) -> bool {
         let spent = self.spent.get();
         if spent > self.limit || spent - self.burst_began.get() > self.burst {
-            self.halt(Stop::Overdrawn);
+            self.halt(StopReason::OverLimit);
         } else if spent - self.polled_at.get() > POLL_STEPS {
             self.poll_caller();
         }
@@ -123,21 +136,21 @@ impl<'a> Meter<'a> {
     pub fn poll_caller(&self) {
         self.polled_at.set(self.spent.get());
         if self.caller.is_some_and(|caller| !caller.is_waiting()) {
-            self.halt(Stop::CalledOff);
+            self.halt(StopReason::Cancelled);
         }
     }
 
-    /// See [`Caller::make_room`].
+    /// See [`ReadCaller::make_room`].
     pub fn make_room(&self, bytes: usize) -> usize {
         self.caller.map_or(usize::MAX, |caller| caller.make_room(bytes))
     }
 
-    /// The first reason stands.
-    pub fn halt(&self, stop: Stop) {
+    /// Stops the meter. If it has stopped already, it keeps the earlier reason.
+    pub fn halt(&self, stop: StopReason) {
         self.stop.update(|earlier| earlier.or(Some(stop)));
     }
 
-    pub fn stop(&self) -> Option<Stop> {
+    pub fn stop(&self) -> Option<StopReason> {
         self.stop.get()
     }
 
@@ -146,7 +159,7 @@ impl<'a> Meter<'a> {
         self.stop.get().is_some()
     }
 
-    /// Without the work that was refused.
+    /// The steps counted, without the work that was refused.
     pub fn steps(&self) -> u64 {
         self.spent.get().min(self.limit)
     }
@@ -156,14 +169,14 @@ impl<'a> Meter<'a> {
         (self.spent.get() - self.by_cause[Cause::Cells as usize].get()) / STEPS_PER_UNIT
     }
 
-    /// `subject` is what has been overdrawn.
-    pub fn refusal(&self, subject: &str) -> rangebase_proto::Error {
+    /// The error for work that passed the limit. `subject` is such as "the read".
+    pub fn refusal(&self, subject: &str) -> Error {
         let (_, cause) = self.by_cause.iter().map(Cell::get).zip(CAUSES).max().expect("there are causes");
         let limit = self.limit / STEPS_PER_UNIT;
         let message = format!(
             "{subject} takes too much work, most of it for {cause}; the limit is {limit} units, each the work of \
              reading one small cell"
         );
-        rangebase_proto::Error::new(rangebase_proto::Code::LimitExceeded, message)
+        Error::new(Code::LimitExceeded, message)
     }
 }

@@ -1,11 +1,12 @@
-//! Reading all of a range to see whether it can be read, and saving what can be when it cannot.
+//! Checks that all of a range can be read, and exports what can be when some of it is corrupt.
 
-use crate::engine::{ColumnFamily, Effort, View};
-use crate::transfer::LeftInPlace;
+use super::transfer::LeftInPlace;
+use crate::engine::{ColumnFamily, ReadMode, ReadView};
 use crate::value::Head;
-use crate::{Snapshot, Table, error, key};
+use crate::{StoreSnapshot, Table, error, key};
 use num_bigint::BigUint;
-use rangebase_proto::{Code, KeyRange, Result, key_after};
+use rangebase_proto::{KeyRange, key_after};
+use rangebase_system::fault::Result;
 use std::path::Path;
 
 /// The search for the end of a bad stretch tells keys apart by so many bytes more than the last good key has.
@@ -14,28 +15,29 @@ const MOST_BYTES: usize = 256;
 
 impl Table {
     /// Reads every stored key and value of the range.
-    pub fn read_through(&self, snapshot: &Snapshot, range: &KeyRange) -> Result<()> {
+    pub fn read_through(&self, snapshot: &StoreSnapshot, range: &KeyRange) -> Result<()> {
         let (low, high) = key::bounds(range);
         for family in self.families() {
-            Walk { view: View::of(snapshot, Effort::Background), family: &family.cells, high: &high }
+            FamilyReader { view: ReadView::of(snapshot, ReadMode::Background), family: &family.cells, high: &high }
                 .read(&low, |_, _| {})?;
         }
         Ok(())
     }
 
-    /// Whether some of its values lie in blob files, which only [`Self::read_through`] checks.
+    /// Whether some of the table's values lie in blob files, which only [`Self::read_through`] checks.
     pub fn has_blobs(&self) -> bool {
         self.families().iter().any(|family| family.cells.property("rocksdb.live-blob-file-size") > 0)
     }
 
     /// As [`Self::export`], but it leaves out each row that cannot be read whole in a family. Returns those rows.
-    pub fn export_readable(&self, snapshot: &Snapshot, range: &KeyRange, dir: &Path) -> Result<Vec<KeyRange>> {
+    pub fn export_readable(&self, snapshot: &StoreSnapshot, range: &KeyRange, dir: &Path) -> Result<Vec<KeyRange>> {
         let (high, mut lost) = (key::bounds(range).1, Vec::new());
         for family in self.families() {
-            let walk = Walk { view: View::of(snapshot, Effort::Background), family: &family.cells, high: &high };
+            let reader =
+                FamilyReader { view: ReadView::of(snapshot, ReadMode::Background), family: &family.cells, high: &high };
             let (mut readable, mut rest) = (Vec::new(), Some(range.clone()));
             while let Some(rows) = rest.take().filter(|rows| !rows.is_empty()) {
-                let Some(gap) = walk.first_gap(&rows)? else {
+                let Some(gap) = reader.first_gap(&rows)? else {
                     readable.push(rows);
                     break;
                 };
@@ -49,13 +51,14 @@ impl Table {
     }
 }
 
-struct Walk<'a> {
-    view: View<'a>,
+/// Reads one family's raw keys and values, below the key `high`.
+struct FamilyReader<'a> {
+    view: ReadView<'a>,
     family: &'a ColumnFamily,
     high: &'a [u8],
 }
 
-impl Walk<'_> {
+impl FamilyReader<'_> {
     fn read(&self, low: &[u8], mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
         let mut iterator = self.view.iterator(self.family, low, self.high, 0);
         iterator.seek(low);
@@ -78,7 +81,7 @@ impl Walk<'_> {
             key.clone_into(&mut last);
         });
         match read {
-            Err(error) if error.code() == Code::Corruption => {}
+            Err(error) if error.is_corruption() => {}
             read => return read.map(|()| None),
         }
         let end = self.next_readable(&last)?.map(|key| match key::row_of(&key, &mut row) && row[..] > start[..] {
@@ -100,7 +103,7 @@ impl Walk<'_> {
             let probe = if is_halving { middle } else { middle.min(&bad + &step) };
             match self.seek(&probe.to_bytes_be()) {
                 Ok(key) => (good, found, is_halving) = (probe, key, true),
-                Err(error) if error.code() == Code::Corruption => (bad, step) = (probe, step * 2_u8),
+                Err(error) if error.is_corruption() => (bad, step) = (probe, step * 2_u8),
                 Err(error) => return Err(error),
             }
         }

@@ -4,106 +4,63 @@
 //! the reserve, which writes leave free, and RocksDB starts no large compaction once the reserve is being used up.
 
 use crate::engine::ColumnFamily;
+use crate::tuning::SizeLimits;
 use crate::{Store, error};
 use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-const MIB: u64 = 1 << 20;
-
-/// The largest pieces in which RocksDB may work.
-#[derive(Clone, Copy)]
-pub struct Sizes {
-    /// What they are all shares of.
-    reserve: u64,
-}
-
-impl Sizes {
-    /// A reserve that is tiny for its disk counts as larger, or the disk would hold too many files.
-    fn new(reserve_bytes: u64, disk_bytes: u64) -> Self {
-        Self { reserve: reserve_bytes.max((disk_bytes / 256).clamp(64 * MIB, 1024 * MIB)) }
-    }
-
-    /// Of an SSTable or a blob file.
-    pub fn file(self) -> u64 {
-        (self.reserve / 16).min(64 * MIB)
-    }
-
-    /// Four flushed memtables are compacted with all of the base level, which makes three quarters of the reserve.
-    pub fn memtable(self) -> u64 {
-        self.reserve / 8
-    }
-
-    pub fn base_level(self) -> u64 {
-        self.reserve / 4
-    }
-
-    /// Of the input of a compaction below the base level.
-    pub fn compaction(self) -> u64 {
-        (self.reserve / 8 * 3).min(25 * self.file())
-    }
-
-    /// Of the write-ahead log, and so of all that is yet to be flushed.
-    pub fn log(self) -> u64 {
-        self.reserve / 2
-    }
-}
-
 /// The free space at one moment.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct FreeSpace {
     pub free: u64,
     reserve: u64,
-    sizes: Sizes,
+    sizes: SizeLimits,
 }
 
-impl Room {
+impl FreeSpace {
     pub fn is_full(self) -> bool {
         self.free < self.reserve
     }
 
-    /// What one step should write. It leaves writers half of their room, or else takes half of the reserve.
+    /// The bytes that one step of a compaction should write: half of the space above the reserve, or else half of the
+    /// reserve.
     pub fn step(self) -> u64 {
         self.free.saturating_sub(self.reserve).max(self.free.min(self.reserve)) / 2
     }
 
-    /// What work that starts now must leave free, for the logs.
+    /// The bytes that work which starts now must leave free, for the logs.
     pub fn floor(self) -> u64 {
         (self.sizes.reserve / 4).min(self.free / 3)
     }
 }
 
-pub struct Space {
+/// The disk that holds the store. Measuring it is a system call, which may block.
+pub struct Disk {
     dir: PathBuf,
     reserve: u64,
-    pub sizes: Sizes,
+    pub sizes: SizeLimits,
     /// The families whose automatic compactions wait for room.
     held: Mutex<HashSet<(u64, u64)>>,
     /// Damage stops compactions by the same option, so that is set only under this lock.
     switching: Mutex<()>,
 }
 
-impl Space {
-    pub fn new(dir: &Path, reserve_bytes: u64) -> Result<Self> {
-        let sizes = Sizes::new(reserve_bytes, measure(dir)?.1);
-        Ok(Self {
-            dir: dir.to_owned(),
-            reserve: reserve_bytes,
-            sizes,
-            held: Mutex::default(),
-            switching: Mutex::default(),
-        })
+impl Disk {
+    pub fn new(dir: &Path, reserve: u64) -> Result<Self> {
+        let sizes = SizeLimits::new(reserve, measure(dir)?.1);
+        Ok(Self { dir: dir.to_owned(), reserve, sizes, held: Mutex::default(), switching: Mutex::default() })
     }
 
-    pub fn room(&self) -> Result<Room> {
-        Ok(Room { free: measure(&self.dir)?.0, reserve: self.reserve, sizes: self.sizes })
+    pub fn space(&self) -> Result<FreeSpace> {
+        Ok(FreeSpace { free: measure(&self.dir)?.0, reserve: self.reserve, sizes: self.sizes })
     }
 
-    /// For families whose automatic compactions are off for lack of room.
+    /// Records families whose automatic compactions are off for lack of space.
     pub fn note_held(&self, families: impl Iterator<Item = (u64, u64)>) {
         self.held.lock().extend(families);
     }
@@ -127,29 +84,29 @@ impl Store {
     /// Stops the automatic compactions of large families while the disk is full, and resumes them afterwards. A full
     /// disk takes only deletes, and `reclaim` compacts those. Call it several times a second.
     pub fn pace_compactions(&self) -> Result<()> {
-        let space = &self.0.space;
-        let (room, _switching) = (space.room()?, space.switching.lock());
-        if !room.is_full() && space.held.lock().is_empty() {
+        let disk = &self.0.disk;
+        let (space, _switching) = (disk.space()?, disk.switching.lock());
+        if !space.is_full() && disk.held.lock().is_empty() {
             return Ok(());
         }
         let families = self.all_families();
         let live: HashSet<_> = families.iter().map(|family| (family.table_id, family.id)).collect();
-        space.held.lock().retain(|ids| live.contains(ids));
-        let (mut held, mut running): (Vec<_>, Vec<_>) = families.into_iter().partition(|family| space.is_held(family));
-        if room.is_full() {
-            running.retain(|family| family.property("rocksdb.live-sst-files-size") > room.step());
-            space.note_held(running.iter().map(|family| (family.table_id, family.id)));
+        disk.held.lock().retain(|ids| live.contains(ids));
+        let (mut held, mut running): (Vec<_>, Vec<_>) = families.into_iter().partition(|family| disk.is_held(family));
+        if space.is_full() {
+            running.retain(|family| family.property("rocksdb.live-sst-files-size") > space.step());
+            disk.note_held(running.iter().map(|family| (family.table_id, family.id)));
             self.switch_off_compactions(&running, true)
         } else {
             held.retain(|family| !family.is_damaged());
-            self.switch_off_compactions(&held, false).map(|()| space.held.lock().clear())
+            self.switch_off_compactions(&held, false).map(|()| disk.held.lock().clear())
         }
     }
 
     /// A family's automatic compactions run only while it is neither damaged nor waiting for room.
     pub(crate) fn set_damaged(&self, families: &[Arc<ColumnFamily>], is_damaged: bool) -> Result<()> {
-        let _switching = self.0.space.switching.lock();
-        let switched = families.iter().filter(|family| is_damaged || !self.0.space.is_held(family));
+        let _switching = self.0.disk.switching.lock();
+        let switched = families.iter().filter(|family| is_damaged || !self.0.disk.is_held(family));
         self.switch_off_compactions(&switched.cloned().collect::<Vec<_>>(), is_damaged)?;
         families.iter().for_each(|family| family.damaged.store(is_damaged, Relaxed));
         Ok(())

@@ -1,10 +1,11 @@
 //! Gives disk space back. RocksDB compacts when new writes push it to, so an idle table would keep its garbage.
 
-use crate::engine::ColumnFamily;
-use crate::files::Files;
+use super::blob_files::FileListing;
+use crate::engine::{ColumnFamily, Removed};
 use crate::{Store, error};
 use parking_lot::Mutex;
-use rangebase_proto::Result;
+use rangebase_proto::Error;
+use rangebase_system::fault::Result;
 use rocksdb::WriteBatch;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -13,75 +14,21 @@ use std::time::{Duration, Instant};
 /// In the default column family: a cleared range that awaits compaction. The key goes on with the table id, the
 /// family id and a serial number; the value is the length of the first bound, and both bounds.
 const CLEARED: u8 = b'c';
-/// A family with no write for this long is idle.
-const IDLE: Duration = Duration::from_secs(5);
 /// Garbage is compacted away once it is one part in so many of a family's size.
 const BUSY_SHARE: u64 = 3;
 const IDLE_SHARE: u64 = 20;
 const FULL_SHARE: u64 = 100;
 /// A busy family waits for this much, and an idle store keeps a write-ahead log of this size.
 const WORTHWHILE_BYTES: u64 = 4 << 20;
-/// After compacting, rest this many times as long.
-const REST_FACTOR: u32 = 3;
-const REST_AFTER_FAILURE: Duration = Duration::from_secs(10);
+/// After compacting, `reclaim` waits this many times as long.
+const BACKOFF_FACTOR: u32 = 3;
+const FAILURE_BACKOFF: Duration = Duration::from_secs(10);
 
-/// What deletes have left in one family since it was last compacted.
-#[derive(Default)]
-pub struct Garbage {
-    writes: AtomicU64,
-    removed: Mutex<Option<Removed>>,
-    /// `writes` as last seen by `reclaim`, and since when.
-    seen: Mutex<Option<(u64, Instant)>>,
-    /// Set while the last attempt to reclaim it has failed.
-    retry_at: Mutex<Option<Instant>>,
-}
-
-struct Removed {
-    bytes: u64,
-    low: Vec<u8>,
-    high: Vec<u8>,
-}
-
-impl Garbage {
-    pub fn note_write(&self) {
-        self.writes.fetch_add(1, Relaxed);
-    }
-
-    /// Only rises.
-    pub fn writes(&self) -> u64 {
-        self.writes.load(Relaxed)
-    }
-
-    pub fn note_removed(&self, bytes: u64, low: &[u8], high: &[u8]) {
-        let mut removed = self.removed.lock();
-        let removed = removed.get_or_insert_with(|| Removed { bytes: 0, low: low.to_vec(), high: high.to_vec() });
-        removed.bytes += bytes;
-        if low < &removed.low[..] {
-            removed.low = low.to_vec();
-        }
-        if high > &removed.high[..] {
-            removed.high = high.to_vec();
-        }
-    }
-
-    fn put_back(&self, removed: Option<&Removed>) {
-        if let Some(Removed { bytes, low, high }) = removed {
-            self.note_removed(*bytes, low, high);
-        }
-    }
-
-    fn is_idle(&self) -> bool {
-        let (writes, mut seen) = (self.writes.load(Relaxed), self.seen.lock());
-        let since = seen.filter(|seen| seen.0 == writes).map_or_else(Instant::now, |seen| seen.1);
-        *seen = Some((writes, since));
-        since.elapsed() >= IDLE
-    }
-}
-
+/// The state of [`Store::reclaim`]. Commits add to its counters without blocking.
 #[derive(Default)]
 pub struct Reclaimer {
-    /// Held while compacting.
-    rest_until: Mutex<Option<Instant>>,
+    /// When `reclaim` may work again. The lock is held during every manual compaction, so that only one runs.
+    backoff_until: Mutex<Option<Instant>>,
     logged_bytes: AtomicU64,
     cleared_serial: AtomicU64,
     stopped: AtomicBool,
@@ -113,6 +60,7 @@ impl Reclaimer {
     }
 }
 
+/// A decoded [`CLEARED`] record.
 struct Cleared {
     key: Vec<u8>,
     family: (u64, u64),
@@ -137,7 +85,7 @@ impl Cleared {
 }
 
 /// What is due in one family.
-struct Job<'a> {
+struct ReclaimJob<'a> {
     family: Arc<ColumnFamily>,
     /// In the order of their first bounds.
     cleared: Vec<&'a Cleared>,
@@ -146,7 +94,7 @@ struct Job<'a> {
     share: u64,
 }
 
-impl Job<'_> {
+impl ReclaimJob<'_> {
     fn ranges(&self) -> Vec<(&[u8], &[u8])> {
         let mut ranges: Vec<_> = self.cleared.iter().map(|range| (&range.low[..], &range.high[..])).collect();
         // Each compaction rewrites the files at its edges, so many small ones cost more than one over them all.
@@ -162,23 +110,23 @@ impl Store {
     /// Compacts where deletes, sweeps and cleared ranges left garbage, and flushes an idle store so that its
     /// write-ahead log can go. It also fits new files to the store's size.
     /// Call it every few seconds; it takes at most a quarter of the time.
-    pub fn reclaim(&self) -> Result<()> {
+    pub fn reclaim(&self) -> Result<(), Error> {
         let reclaimer = &self.0.reclaimer;
-        let tuned = self.follow_footprint();
-        let Some(mut rest_until) = reclaimer.rest_until.try_lock() else { return tuned };
+        let tuned = self.tune_for_footprint().map_err(Error::from);
+        let Some(mut backoff_until) = reclaimer.backoff_until.try_lock() else { return tuned };
         let started = Instant::now();
-        if rest_until.is_some_and(|until| started < until) {
+        if backoff_until.is_some_and(|until| started < until) {
             return tuned;
         }
         let result = self.reclaim_now();
-        *rest_until = Some(Instant::now() + started.elapsed() * REST_FACTOR);
+        *backoff_until = Some(Instant::now() + started.elapsed() * BACKOFF_FACTOR);
         if reclaimer.is_stopped() { Ok(()) } else { result.and(tuned) }
     }
 
-    fn reclaim_now(&self) -> Result<()> {
+    fn reclaim_now(&self) -> Result<(), Error> {
         let mut cleared = self.cleared_ranges()?;
         cleared.sort_by(|left, right| (left.family, &left.low).cmp(&(right.family, &right.low)));
-        let (is_full, mut all_idle, mut jobs) = (self.0.space.room()?.is_full(), true, Vec::new());
+        let (is_full, mut all_idle, mut jobs) = (self.0.disk.space()?.is_full(), true, Vec::new());
         for family in self.all_families() {
             let idle = family.garbage.is_idle();
             all_idle &= idle;
@@ -195,16 +143,16 @@ impl Store {
             let ids = (family.table_id, family.id);
             let from_own = &cleared[cleared.partition_point(|range| range.family < ids)..];
             let cleared = from_own.iter().take_while(|range| range.family == ids).collect();
-            jobs.push(Job { family, cleared, removed, share });
+            jobs.push(ReclaimJob { family, cleared, removed, share });
         }
         let log_is_large = self.0.reclaimer.logged_bytes.load(Relaxed) >= WORTHWHILE_BYTES;
         let must_flush = (all_idle && log_is_large) || jobs.iter().any(|job| !job.ranges().is_empty());
-        let mut outcome = if must_flush { self.flush_all() } else { Ok(()) };
+        let mut outcome = if must_flush { self.flush_all().map_err(Error::from) } else { Ok(()) };
 
         let of_dropped = cleared.iter().filter(|range| self.family(range.family.0, range.family.1).is_none());
         let mut done: Vec<&Cleared> = of_dropped.collect();
         for job in &jobs {
-            // A compaction keeps what an open snapshot can read. RocksDB comes back for that, but not on a full disk.
+            // A compaction keeps what a store snapshot can read. RocksDB comes back for that, but not on a full disk.
             let must_repeat = is_full && !job.ranges().is_empty() && job.family.property("rocksdb.num-snapshots") > 0;
             let result = self.unless_dropped(&job.family, self.run(job));
             if result.is_ok() && !must_repeat {
@@ -212,7 +160,7 @@ impl Store {
             } else {
                 job.family.garbage.put_back(job.removed.as_ref());
             }
-            *job.family.garbage.retry_at.lock() = result.is_err().then(|| Instant::now() + REST_AFTER_FAILURE);
+            *job.family.garbage.retry_at.lock() = result.is_err().then(|| Instant::now() + FAILURE_BACKOFF);
             outcome = outcome.and(result);
         }
         if !done.is_empty() && !self.0.reclaimer.is_stopped() {
@@ -223,20 +171,20 @@ impl Store {
         outcome
     }
 
-    fn run(&self, job: &Job) -> Result<()> {
+    fn run(&self, job: &ReclaimJob) -> Result<(), Error> {
         let family = &job.family;
         // A range that fails may fit once the others have made room.
         let compacted: Vec<_> = job.ranges().into_iter().map(|range| self.compact(family, Some(range))).collect();
-        let outcome: Result<()> = compacted.into_iter().collect();
+        let outcome: Result<(), Error> = compacted.into_iter().collect();
         if family.property("rocksdb.live-blob-file-garbage-size") == 0 {
             return outcome;
         }
-        let newest = Files::of(family)?.worth_emptying(job.share);
+        let newest = FileListing::of(family)?.worth_emptying(job.share);
         outcome.and(newest.map_or(Ok(()), |newest| self.empty_blob_files(family, newest)))
     }
 
-    /// A write-ahead log file goes only when every family that wrote to it has flushed. Each has its turn, even if
-    /// another fails.
+    /// Flushes every family, as a WAL can be deleted only when all that wrote to it have flushed. A failure does not
+    /// keep the others from being tried.
     pub(crate) fn flush_all(&self) -> Result<()> {
         self.0.reclaimer.logged_bytes.store(0, Relaxed);
         let mut families = self.all_families();
@@ -245,20 +193,19 @@ impl Store {
         flushed.into_iter().chain([self.flush_records()]).collect()
     }
 
-    pub(crate) fn rewrite(&self, family: &ColumnFamily) -> Result<()> {
-        let _alone = self.0.reclaimer.rest_until.lock();
+    pub(crate) fn rewrite(&self, family: &ColumnFamily) -> Result<(), Error> {
+        let _alone = self.0.reclaimer.backoff_until.lock();
         let removed = family.garbage.removed.lock().take();
         self.rewrite_files(family).inspect_err(|_| family.garbage.put_back(removed.as_ref()))
     }
 
     fn cleared_ranges(&self) -> Result<Vec<Cleared>> {
-        let decode = |(key, value): &(bytes::Bytes, bytes::Bytes)| Cleared::decode(key, value);
-        let records = self.records(CLEARED, &[])?;
-        records.iter().map(|record| decode(record).ok_or_else(|| error::corrupt("record of a cleared range"))).collect()
+        let damaged = || error::corrupt("record of a cleared range");
+        self.records(CLEARED, &[])?.iter().map(|(key, value)| Cleared::decode(key, value).ok_or_else(damaged)).collect()
     }
 
-    /// After a restart, judges the garbage from the tombstones in each file.
-    pub(crate) fn recall_garbage(&self) -> Result<()> {
+    /// After a restart, estimates the garbage from the tombstones in each file.
+    pub(crate) fn estimate_garbage(&self) -> Result<()> {
         let serial = self.cleared_ranges()?.iter().map(|range| range.serial + 1).max().unwrap_or(0);
         self.0.reclaimer.cleared_serial.store(serial, Relaxed);
         let mut files = self.db().live_files().map_err(error::engine)?;

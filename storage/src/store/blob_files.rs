@@ -5,16 +5,17 @@
 
 use crate::engine::ColumnFamily;
 use crate::error;
-use rangebase_proto::{Code, Error, Result};
+use rangebase_system::fault::{Fault, Kind, Result};
 
+/// A family's SSTables and blob files at one moment.
 #[derive(Default)]
-pub struct Files {
-    sstables: Vec<SsTable>,
+pub struct FileListing {
+    sstables: Vec<ListedSst>,
     /// Oldest first.
     blobs: Vec<BlobFile>,
 }
 
-pub struct SsTable {
+pub struct ListedSst {
     pub number: u64,
     level: usize,
     bytes: u64,
@@ -30,10 +31,10 @@ struct BlobFile {
     garbage: u64,
 }
 
-impl Files {
+impl FileListing {
     pub fn of(family: &ColumnFamily) -> Result<Self> {
         let listing = family.db().property_value_cf(family.handle(), "rocksdb.sstables").map_err(error::engine)?;
-        let unreadable = || Error::new(Code::Internal, "RocksDB lists its files in an unknown form");
+        let unreadable = || Fault::new(Kind::Other, "RocksDB lists its files in an unknown form");
         listing.as_deref().and_then(Self::parse).ok_or_else(unreadable)
     }
 
@@ -50,7 +51,7 @@ impl Files {
                 });
             } else if !line.starts_with("--- blob files") {
                 let mut keys = line.split('\'').skip(1).step_by(2).map(from_hex);
-                files.sstables.push(SsTable {
+                files.sstables.push(ListedSst {
                     number: number_after(line, " ")?,
                     level,
                     bytes: number_after(line, ":")?,
@@ -98,14 +99,14 @@ impl Files {
     }
 
     /// An SSTable that keeps some blob file up to `newest` alive.
-    pub fn pointing_into(&self, newest: u64) -> Option<&SsTable> {
+    pub fn pointing_into(&self, newest: u64) -> Option<&ListedSst> {
         self.sstables.iter().find(|table| table.oldest_blob_file.is_some_and(|oldest| oldest <= newest))
     }
 
     /// Whether compacting this SSTable's keys would involve others, and so take several compactions.
-    pub fn is_overlapped(&self, table: &SsTable) -> bool {
+    pub fn is_overlapped(&self, table: &ListedSst) -> bool {
         let stacked =
-            |other: &&SsTable| other.number != table.number && (other.level != table.level || table.level == 0);
+            |other: &&ListedSst| other.number != table.number && (other.level != table.level || table.level == 0);
         self.sstables.iter().filter(stacked).any(|other| other.low <= table.high && table.low <= other.high)
     }
 
@@ -136,10 +137,10 @@ mod tests {
     use super::*;
 
     /// Blob files numbered from one, each of 100 bytes with this much garbage, under one SSTable.
-    fn files(garbage: &[u64], sstable_bytes: u64) -> Files {
+    fn files(garbage: &[u64], sstable_bytes: u64) -> FileListing {
         let (low, high) = (Vec::new(), Vec::new());
-        Files {
-            sstables: vec![SsTable {
+        FileListing {
+            sstables: vec![ListedSst {
                 number: 99,
                 level: 6,
                 bytes: sstable_bytes,
