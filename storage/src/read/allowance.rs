@@ -41,24 +41,24 @@ impl ReadEffort {
 /// The effort and the caller of one get or page.
 #[derive(Clone, Copy)]
 pub struct Allowance<'a> {
-    pub pace: ReadEffort,
+    pub effort: ReadEffort,
     pub caller: &'a dyn ReadCaller,
 }
 
 impl<'a> Allowance<'a> {
     /// An allowance for a caller that never cancels, and has memory for any result.
-    pub fn patient(pace: ReadEffort) -> Self {
-        Self { pace, caller: &UnlimitedCaller }
+    pub fn patient(effort: ReadEffort) -> Self {
+        Self { effort, caller: &UnlimitedCaller }
     }
 
     /// Even a long read crosses tombstones in steps, between which it can be cancelled.
     pub(super) fn mode(self) -> ReadMode {
-        if self.pace == ReadEffort::Quick { ReadMode::Quick } else { ReadMode::Paged }
+        if self.effort == ReadEffort::Quick { ReadMode::Quick } else { ReadMode::Paged }
     }
 
     /// What a get may do before it gives up.
     pub(super) fn get_budget(self) -> ReadBudget {
-        ReadBudget::new(if matches!(self.pace, ReadEffort::Long(_)) { ReadMode::Full } else { self.mode() })
+        ReadBudget::new(if matches!(self.effort, ReadEffort::Long(_)) { ReadMode::Full } else { self.mode() })
     }
 
     /// Runs `read` under a meter. `None` if it gave up.
@@ -67,7 +67,7 @@ impl<'a> Allowance<'a> {
         selection: Option<&Selection>,
         read: impl FnOnce(&Meter<'_>) -> Result<T>,
     ) -> Option<Result<T>> {
-        let (limit, burst) = match self.pace {
+        let (limit, burst) = match self.effort {
             ReadEffort::Quick if !is_simple(selection) => return None,
             ReadEffort::Quick => (2_000_000, 300_000),
             ReadEffort::Brief => (100_000_000, 5_000_000),
@@ -75,7 +75,7 @@ impl<'a> Allowance<'a> {
         };
         let meter = Meter::for_read(limit, burst, self.caller);
         let result = read(&meter);
-        match (meter.stop(), self.pace) {
+        match (meter.stop(), self.effort) {
             (None, ReadEffort::Long(_)) => Some(result),
             // In a read, only `error::give_up` leads to this code.
             (None, _) => {

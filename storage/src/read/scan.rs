@@ -56,7 +56,7 @@ impl Table {
     ) -> Option<Result<Scanned>> {
         let short = |cursor: &ScanCursor| cursor.lease == 0 && (1..=QUICK_ROWS).contains(&scan.page_rows);
         let is_small = |cursor: &ScanCursor| cursor.state.len() <= QUICK_STATE_BYTES;
-        if allowance.pace == ReadEffort::Quick && !scan.cursor.as_ref().is_none_or(|at| short(at) && is_small(at)) {
+        if allowance.effort == ReadEffort::Quick && !scan.cursor.as_ref().is_none_or(|at| short(at) && is_small(at)) {
             return None;
         }
         let view = ReadView::of(snapshot, allowance.mode());

@@ -155,12 +155,13 @@ fn every_kind_of_costly_read_gives_up_or_is_refused_by_its_cause() {
         (any(F::Qualifier(binary(Equal, "")), 5000), "the parts of its filter"),
     ] {
         let (scan, get) = (whole_table(filtered(kind.clone())), Get { row: row.clone(), ..get(kind) });
-        let get = |pace| replica.table.get_within(None, &get, 1.into(), Allowance::patient(pace));
+        let get = |effort| replica.table.get_within(None, &get, 1.into(), Allowance::patient(effort));
         let snapshot = replica.store.snapshot();
-        let page =
-            |pace| replica.table.scan_within(&snapshot, &EVERYTHING, &scan, false, 1.into(), Allowance::patient(pace));
-        for pace in [ReadEffort::Quick, ReadEffort::Brief] {
-            assert!(get(pace).is_none() && page(pace).is_none(), "{cause} at {pace:?}");
+        let page = |effort| {
+            replica.table.scan_within(&snapshot, &EVERYTHING, &scan, false, 1.into(), Allowance::patient(effort))
+        };
+        for effort in [ReadEffort::Quick, ReadEffort::Brief] {
+            assert!(get(effort).is_none() && page(effort).is_none(), "{cause} at {effort:?}");
         }
         assert_overdrawn(get(ReadEffort::Long(30_000)).unwrap(), cause);
         assert_overdrawn(page(ReadEffort::Long(30_000)).unwrap(), cause);
@@ -186,7 +187,7 @@ impl ReadCaller for Fickle {
 #[test]
 fn a_read_stops_inside_a_cell_when_its_caller_leaves() {
     let (replica, caller) = (with_cell(&letters(MIB)), Fickle { patience: 10.into(), room: usize::MAX });
-    let allowance = Allowance { pace: ReadEffort::LONG, caller: &caller };
+    let allowance = Allowance { effort: ReadEffort::LONG, caller: &caller };
     assert!(replica.table.get_within(None, &get(F::Value(regex(EXPLOSIVE))), 1.into(), allowance).is_none());
     assert_eq!(caller.patience.get(), 0);
 }
@@ -201,7 +202,7 @@ fn long_row() -> Replica {
 #[test]
 fn without_room_a_get_gives_up_and_a_page_ends_early() {
     let (replica, caller) = (long_row(), Fickle { patience: u32::MAX.into(), room: 600 << 10 });
-    let allowance = Allowance { pace: ReadEffort::LONG, caller: &caller };
+    let allowance = Allowance { effort: ReadEffort::LONG, caller: &caller };
     assert!(
         replica.table.get_within(None, &Get { row: "r".into(), ..Default::default() }, 1.into(), allowance).is_none()
     );
