@@ -11,7 +11,7 @@ pub struct Config {
     pub address: String,
     /// The masters, this one included.
     pub peers: Vec<String>,
-    /// It shares its port with a region server, and so can have no peers.
+    /// The master shares its port with a region server, and so can have no peers.
     pub standalone: bool,
     pub dialer: Dialer,
     /// The cluster rises to no feature level above this one.
@@ -43,6 +43,10 @@ impl Default for Tuning {
 }
 
 impl Config {
+    pub(crate) fn catalog_dir(&self) -> PathBuf {
+        self.data_dir.join("catalog")
+    }
+
     /// The masters, sorted, each once.
     pub(crate) fn all_masters(&self) -> Vec<String> {
         let mut masters = [&self.peers[..], std::slice::from_ref(&self.address)].concat();

@@ -1,19 +1,20 @@
 //! The cluster's health as metrics.
 
-use crate::census::Mark;
-use crate::scene::Scene;
-use crate::scheduler::Health;
+use crate::observed::RegionFlag;
+use crate::scheduler::ServerHealth::{Dead, Live, Suspect};
+use crate::view::ClusterView;
 
-/// A master that does not lead has no scene, and publishes zeros, so that sums over the masters are right.
-pub fn publish(scene: Option<&Scene>) {
-    for (label, health) in [("live", Health::Live), ("suspect", Health::Suspect), ("dead", Health::Dead)] {
-        let count = |scene: &Scene| scene.catalog.present_servers().filter(|s| scene.health(s.id) == health).count();
-        metrics::gauge!("rangebase_servers", "state" => label).set(scene.map_or(0, count) as f64);
+/// A master that does not lead has no view, and publishes zeros, so that sums over the masters are right.
+pub fn publish(view: Option<&ClusterView>) {
+    for (label, health) in [("live", Live), ("suspect", Suspect), ("dead", Dead)] {
+        let count = |view: &ClusterView| view.catalog.present_servers().filter(|s| view.health(s.id) == health).count();
+        metrics::gauge!("rangebase_servers", "state" => label).set(view.map_or(0, count) as f64);
     }
-    let set = |name: &'static str, count: fn(&Scene) -> usize| metrics::gauge!(name).set(scene.map_or(0, count) as f64);
-    set("rangebase_master_regions", |scene| scene.observed.census.open_regions as usize);
-    set("rangebase_regions_without_leader", |scene| scene.observed.census.marked(Mark::Leaderless).len());
-    set("rangebase_regions_under_replicated", |scene| scene.observed.census.marked(Mark::UnderReplicated).len());
-    set("rangebase_master_running_steps", |scene| scene.observed.claims().len());
-    set("rangebase_master_gone_regions", |scene| scene.catalog.gone_region_count());
+    let set =
+        |name: &'static str, count: fn(&ClusterView) -> usize| metrics::gauge!(name).set(view.map_or(0, count) as f64);
+    set("rangebase_master_regions", |view| view.observed.stats.open_regions as usize);
+    set("rangebase_regions_without_leader", |view| view.observed.stats.flagged(RegionFlag::Leaderless).len());
+    set("rangebase_regions_under_replicated", |view| view.observed.stats.flagged(RegionFlag::UnderReplicated).len());
+    set("rangebase_master_running_steps", |view| view.observed.locks().len());
+    set("rangebase_master_gone_regions", |view| view.catalog.gone_region_count());
 }

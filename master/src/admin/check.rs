@@ -1,26 +1,25 @@
 //! Looks for what is wrong with a cluster, and says why.
 //!
-//! Splits, merges, moves and elections go on meanwhile and are not problems, so what may be passing gets more looks.
+//! Splits, merges, moves and elections go on meanwhile and are not problems, so what may be passing is examined again.
 
 use super::status::{absent_masters, server_notes};
-use crate::census::REGIONS_PER_LOOK;
-use crate::observed::{Pulse, Sighting};
-use crate::scene::Scene;
-use crate::scheduler::{Health, Progress};
-use crate::term::Term;
+use crate::leader::LeaderState;
+use crate::observed::{LeaderReport, REGIONS_PER_BATCH};
+use crate::scheduler::{ReplicaProgress, ServerHealth};
+use crate::view::ClusterView;
 use bytes::Bytes;
 use futures::future::{join_all, ready};
 use futures::{StreamExt, stream};
 use rangebase_proto::cluster::InspectRequest;
-use rangebase_proto::{Error, Position, Region, Result, text};
+use rangebase_proto::{CheckReport, Error, Position, Region, Result, text};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
-/// A small region's check is mostly waiting for its replicas. Few at once would make the whole last in proportion to
-/// the regions, while every process pays by the second for each idle one: a cost of the square of their number.
+/// Many, because a small region's check is mostly waiting. Every process spends CPU on each idle region for as long as
+/// the check lasts, so with few at once its cost would grow with the square of the regions.
 const REGIONS_AT_ONCE: usize = 256;
 /// A region counts once more for each so many bytes, up to the weight at which this many fill the limit.
 const BYTES_PER_WEIGHT: u64 = 256 << 10;
@@ -28,29 +27,32 @@ const LARGE_REGIONS_AT_ONCE: usize = 8;
 /// Later passes take the regions that splits made during the one before.
 const PASSES: usize = 3;
 const PROBLEMS_LISTED: usize = 1000;
-const PATIENCE: Duration = Duration::from_secs(10);
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const REGION_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_millis(200);
 /// The least speed at which a replica is expected to hash its cells.
 const HASHED_BYTES_PER_SEC: u64 = 1 << 20;
+
+/// The addresses of servers, by the checksum of their replica.
+type Checksums = BTreeMap<u64, Vec<String>>;
 
 enum Finding {
     Lasting(Vec<String>),
     MayPass(String),
 }
 
-pub async fn check(term: &Term) -> Vec<String> {
-    term.until(|scene| scene.is_informed().then_some(())).await;
-    let (mut problems, mut checked) = (absent_masters(term), BTreeSet::new());
-    problems.extend(server_problems(term));
-    let (started, room) = (Instant::now(), Semaphore::new(REGIONS_AT_ONCE));
+pub async fn check(master: &LeaderState) -> CheckReport {
+    master.once_informed(|_| ()).await;
+    let (mut problems, mut checked) = (absent_masters(master), BTreeSet::new());
+    problems.extend(server_problems(master));
+    let (started, permits) = (Instant::now(), Semaphore::new(REGIONS_AT_ONCE));
     for pass in 0..PASSES {
-        let (mut ids, flaws) = walk_map(term).await;
+        let (mut ids, flaws) = walk_map(master).await;
         problems.extend(flaws.into_iter().filter(|_| pass == 0));
         ids.retain(|id| checked.insert(*id));
         let check_one = async |(place, id): (usize, u64)| {
-            let bytes = term.look(|scene| scene.observed.regions.get(&id).map_or(0, Sighting::bytes));
-            let _room = room.acquire_many(weight(bytes)).await;
-            (place, check_region(term, id, started).await)
+            let bytes = master.view(|view| view.observed.regions.get(&id).map_or(0, LeaderReport::bytes));
+            let _permits = permits.acquire_many(weight(bytes)).await;
+            (place, check_region(master, id, started).await)
         };
         let found = stream::iter(ids).enumerate().map(check_one).buffer_unordered(REGIONS_AT_ONCE);
         let found: BTreeMap<usize, Vec<String>> =
@@ -60,25 +62,25 @@ pub async fn check(term: &Term) -> Vec<String> {
     let unlisted = problems.len().saturating_sub(PROBLEMS_LISTED);
     problems.truncate(PROBLEMS_LISTED);
     problems.extend((unlisted > 0).then(|| format!("and {unlisted} more problems")));
-    problems
+    CheckReport { problems }
 }
 
 fn weight(bytes: u64) -> u32 {
     (1 + bytes / BYTES_PER_WEIGHT).min((REGIONS_AT_ONCE / LARGE_REGIONS_AT_ONCE) as u64) as u32
 }
 
-fn server_problems(term: &Term) -> Vec<String> {
-    let (mut problems, servers) = term.look(|scene| (server_notes(scene), scene.serving_servers()));
+fn server_problems(master: &LeaderState) -> Vec<String> {
+    let (mut problems, servers) = master.view(|view| (server_notes(view), view.serving_servers()));
     if servers.is_empty() {
         problems.push("no region server is live".to_owned());
     }
     for server in servers {
-        term.look(|scene| {
-            let held = scene.pulse(server).into_iter().flat_map(Pulse::held);
-            let unknown = held
-                .filter(|held| scene.catalog.table(held.table_id).is_none() && scene.catalog.garbage(held).is_none());
+        master.view(|view| {
+            let held = view.heartbeat(server).into_iter().flat_map(|heartbeat| heartbeat.replicas.not_led());
+            let unknown =
+                held.filter(|held| view.catalog.table(held.table_id).is_none() && view.catalog.garbage(held).is_none());
             problems.extend(unknown.map(|held| held.table_id).collect::<BTreeSet<_>>().into_iter().map(|id| {
-                let server = scene.catalog.server_name(server);
+                let server = view.catalog.server_name(server);
                 format!("{server} holds data of table id {id}, which the masters lost in a recovery; it is kept")
             }));
         });
@@ -87,19 +89,19 @@ fn server_problems(term: &Term) -> Vec<String> {
 }
 
 /// Every region's id, some of them twice, and the flaws in the tables' ranges.
-async fn walk_map(term: &Term) -> (Vec<u64>, Vec<String>) {
+async fn walk_map(master: &LeaderState) -> (Vec<u64>, Vec<String>) {
     let (mut ids, mut problems) = (Vec::new(), Vec::new());
-    for table_id in term.look(|scene| scene.catalog.tables().map(|table| table.schema.id).collect::<Vec<_>>()) {
+    for table_id in master.view(|view| view.catalog.tables().map(|table| table.schema.id).collect::<Vec<_>>()) {
         // Each page begins with the last region of the one before, so that all neighbours are seen together.
         let mut next = Some(Bytes::new());
         while let Some(start) = next {
-            next = term.look(|scene| {
-                let table = scene.catalog.table(table_id)?;
-                let page: Vec<&Region> = table.regions_from(Position::At(&start)).take(REGIONS_PER_LOOK).collect();
+            next = master.view(|view| {
+                let table = view.catalog.table(table_id)?;
+                let page: Vec<&Region> = table.regions_from(Position::At(&start)).take(REGIONS_PER_BATCH).collect();
                 let from = page.first().filter(|_| !start.is_empty()).map_or(&[][..], |first| &first.range().start);
-                let last = page.get(REGIONS_PER_LOOK - 1);
+                let last = page.get(REGIONS_PER_BATCH - 1);
                 let flaws = gaps_and_overlaps(page.iter().copied(), from, last.is_none());
-                problems.extend(flaws.map(|flaw| format!("table {} has {flaw}", table.schema.name)));
+                problems.extend(flaws.iter().map(|flaw| format!("table {} has {flaw}", table.schema.name)));
                 ids.extend(page.iter().map(|region| region.id));
                 last.map(|last| last.range().start.clone())
             });
@@ -110,11 +112,7 @@ async fn walk_map(term: &Term) -> (Vec<u64>, Vec<String>) {
 }
 
 /// Takes regions in the order of their starts. They should begin at `from`, and reach the open end if `to_the_end`.
-fn gaps_and_overlaps<'a>(
-    regions: impl Iterator<Item = &'a Region>,
-    from: &'a [u8],
-    to_the_end: bool,
-) -> impl Iterator<Item = String> {
+fn gaps_and_overlaps<'a>(regions: impl Iterator<Item = &'a Region>, from: &'a [u8], to_the_end: bool) -> Vec<String> {
     let mut flaws = Vec::new();
     // None once a region has reached the open end.
     let mut covered = Some(from);
@@ -129,56 +127,56 @@ fn gaps_and_overlaps<'a>(
         }
         covered = covered.filter(|_| !end.is_empty()).map(|until| until.max(end));
     }
-    flaws.extend(
-        covered.filter(|_| to_the_end).map(|until| format!("a gap from '{}' to the end", text::excerpt(until))),
-    );
-    flaws.into_iter()
+    let uncovered = covered.filter(|_| to_the_end);
+    flaws.extend(uncovered.map(|until| format!("a gap from '{}' to the end", text::excerpt(until))));
+    flaws
 }
 
-async fn check_region(term: &Term, id: u64, check_started: Instant) -> Vec<String> {
+async fn check_region(master: &LeaderState, id: u64, check_started: Instant) -> Vec<String> {
     let started = Instant::now();
     let mut looks = 0;
     metrics::counter!("rangebase_master_checked_regions_total").increment(1);
     loop {
-        let Some(region) = term.look(|scene| Some(scene.catalog.region(id)?.1.region().clone())) else {
+        let Some(region) = master.view(|view| Some(view.catalog.region(id)?.1.region().clone())) else {
             return Vec::new();
         };
-        let problems = match examine(term, &region).await {
+        let problems = match examine(master, &region).await {
             Finding::Lasting(problems) => problems,
             Finding::MayPass(problem) => {
                 looks += 1;
                 // Where many regions are in trouble, not each of them is waited for in full.
-                let is_late = started.elapsed() > PATIENCE || check_started.elapsed() > 6 * PATIENCE && looks >= 10;
+                let is_late =
+                    started.elapsed() > REGION_TIMEOUT || check_started.elapsed() > 6 * REGION_TIMEOUT && looks >= 10;
                 if looks < 3 || !is_late {
-                    sleep(RETRY_PAUSE).await;
+                    sleep(RETRY_DELAY).await;
                     continue;
                 }
                 vec![problem]
             }
         };
-        let name = term.look(|scene| scene.region_name(&region));
+        let name = master.view(|view| view.region_name(&region));
         return problems.into_iter().map(|problem| format!("{name} {problem}")).collect();
     }
 }
 
-async fn examine(term: &Term, region: &Region) -> Finding {
-    if let Some(damage) = term.look(|scene| scene.damage_notes(region).next()) {
+async fn examine(master: &LeaderState, region: &Region) -> Finding {
+    if let Some(damage) = master.view(|view| view.damage_notes(region).next()) {
         return Finding::MayPass(damage);
     }
-    let (mut problems, leader) = term.look(|scene| {
-        (member_problems(scene, region), scene.steady(region).map(|sighting| (sighting.server, sighting.bytes())))
+    let (mut problems, leader) = master.view(|view| {
+        (member_problems(view, region), view.stable_leader(region).map(|leader| (leader.server, leader.bytes())))
     });
     let Some((leader, bytes)) = leader else {
-        let (live, voters) = (term.look(|scene| serving_voters(scene, region)).len(), region.voters().count());
+        let (live, voters) = (master.view(|view| view.serving_voters(region).count()), region.voters().count());
         if live > voters / 2 {
             return Finding::MayPass("has no leader that the master has heard from, though a majority is live".into());
         }
         let advice = "start their servers or, if those are lost for good, run `recover`";
-        problems
-            .insert(0, format!("has no leader: {} of its {voters} replicas are out of reach; {advice}", voters - live));
+        let lost = voters - live;
+        problems.insert(0, format!("has no leader: {lost} of its {voters} replicas are out of reach; {advice}"));
         return Finding::Lasting(problems);
     };
-    match checksums(term, region, leader, PATIENCE + Duration::from_secs(bytes / HASHED_BYTES_PER_SEC)).await {
+    match checksums(master, region, leader, REGION_TIMEOUT + Duration::from_secs(bytes / HASHED_BYTES_PER_SEC)).await {
         Ok(sums) if sums.len() > 1 => {
             let sums: Vec<_> =
                 sums.iter().map(|(sum, servers)| format!("{sum:016x} on {}", servers.join(" and "))).collect();
@@ -190,23 +188,23 @@ async fn examine(term: &Term, region: &Region) -> Finding {
     Finding::Lasting(problems)
 }
 
-fn member_problems(scene: &Scene, region: &Region) -> Vec<String> {
+fn member_problems(view: &ClusterView, region: &Region) -> Vec<String> {
     let mut problems = Vec::new();
     for voter in region.voters() {
-        let trouble = match (scene.health(voter.server_id), scene.progress(voter, scene.sighting(region.id))) {
-            (Health::Gone, _) => "whose data is gone",
-            (Health::Dead, _) => "which is dead",
-            (Health::Suspect, _) => "which is silent",
-            (_, Progress::Silent) => "whose data is damaged",
-            (_, Progress::Lost) => "which has destroyed it",
-            (_, Progress::Stuck) => "where it does not catch up",
-            (_, Progress::InStep | Progress::Lagging) => continue,
+        let trouble = match (view.health(voter.server_id), view.progress(voter, view.leader_of(region.id))) {
+            (ServerHealth::Gone, _) => "whose data is gone",
+            (ServerHealth::Dead, _) => "which is dead",
+            (ServerHealth::Suspect, _) => "which is silent",
+            (_, ReplicaProgress::Silent) => "whose data is damaged",
+            (_, ReplicaProgress::Lost) => "which has destroyed it",
+            (_, ReplicaProgress::Stuck) => "where it does not catch up",
+            (_, ReplicaProgress::CaughtUp | ReplicaProgress::Lagging) => continue,
         };
-        problems.push(format!("has a replica on {}, {trouble}", scene.catalog.server_name(voter.server_id)));
+        problems.push(format!("has a replica on {}, {trouble}", view.catalog.server_name(voter.server_id)));
     }
-    let wanted = scene.catalog.table(region.table_id).map_or(0, |table| scene.possible_replicas(table));
+    let wanted = view.catalog.table(region.table_id).map_or(0, |table| view.possible_replicas(table));
     if region.voters().count() < wanted {
-        let cause = match scene.observed.failures.get(&region.id) {
+        let cause = match view.observed.failures.get(&region.id) {
             Some(failure) => format!("the last attempt to add one failed: {failure}"),
             None => "the master adds one when a live server has room".to_owned(),
         };
@@ -215,32 +213,24 @@ fn member_problems(scene: &Scene, region: &Region) -> Vec<String> {
     problems
 }
 
-fn serving_voters(scene: &Scene, region: &Region) -> Vec<u64> {
-    region.voters().map(|voter| voter.server_id).filter(|server| scene.is_serving(*server)).collect()
-}
-
 /// The live voters' addresses by their checksum at one log index.
-async fn checksums(
-    term: &Term,
-    region: &Region,
-    leader: u64,
-    patience: Duration,
-) -> Result<BTreeMap<u64, Vec<String>>> {
+async fn checksums(master: &LeaderState, region: &Region, leader: u64, timeout: Duration) -> Result<Checksums> {
     let (region_id, id, started) = (region.id, rand::random_range(1..=u64::MAX), Instant::now());
-    term.inspect(leader, InspectRequest { region_id, start_checksum: id, ..InspectRequest::default() }).await?;
+    master.inspect(leader, InspectRequest { region_id, start_checksum: id, ..InspectRequest::default() }).await?;
     let checksum_on = async |server| loop {
-        let state =
-            term.inspect(server, InspectRequest { region_id, await_checksum: id, ..InspectRequest::default() }).await?;
-        let name = term.look(|scene| scene.catalog.server_name(server));
+        let request = InspectRequest { region_id, await_checksum: id, ..InspectRequest::default() };
+        let state = master.inspect(server, request).await?;
+        let name = master.view(|view| view.catalog.server_name(server));
         match state.checksum {
             Some(checksum) => return Ok((checksum, name)),
             None if !state.damage.is_empty() => return Err(Error::unavailable(format!("{name}: {}", state.damage))),
-            None if started.elapsed() < patience => sleep(RETRY_PAUSE).await,
+            None if started.elapsed() < timeout => sleep(RETRY_DELAY).await,
             None => return Err(Error::unavailable(format!("{name} has not worked out its checksum"))),
         }
     };
-    let mut sums = BTreeMap::<u64, Vec<String>>::new();
-    for answer in join_all(term.look(|scene| serving_voters(scene, region)).into_iter().map(checksum_on)).await {
+    let mut sums = Checksums::new();
+    let voters: Vec<u64> = master.view(|view| view.serving_voters(region).collect());
+    for answer in join_all(voters.into_iter().map(checksum_on)).await {
         let (checksum, name) = answer?;
         sums.entry(checksum).or_default().push(name);
     }
@@ -254,7 +244,7 @@ mod tests {
 
     fn flaws(ranges: &[(&'static str, &'static str)]) -> Vec<String> {
         let region = |&(start, end)| Region { range: Some(KeyRange::new(start, end)), ..Region::default() };
-        gaps_and_overlaps(ranges.iter().map(region).collect::<Vec<_>>().iter(), &[], true).collect()
+        gaps_and_overlaps(ranges.iter().map(region).collect::<Vec<_>>().iter(), &[], true)
     }
 
     #[test]

@@ -5,17 +5,15 @@ mod dropping;
 mod listing;
 mod recover;
 mod regions;
-mod salvage;
 mod servers;
 mod status;
 mod switches;
 mod tables;
 
-use crate::catalog::Table;
-use crate::group::remove_master;
-use crate::master::Shared;
-use crate::scene::Scene;
-use crate::term::Term;
+use crate::catalog::{Catalog, Table};
+use crate::leader::{LeaderState, Leadership};
+use crate::rpc::Reply;
+use crate::view::ClusterView;
 use crate::wire::StoredNamespace;
 use crate::wire::command::Kind as Command;
 use prost::Message;
@@ -30,92 +28,85 @@ use rangebase_proto::{
 };
 use std::sync::Arc;
 use std::time::Duration;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 const ROUTES_PER_LOCATE: u32 = 10_000;
 const LOCATE_BYTES: usize = 2 << 20;
 /// How long a call waits for the cluster before it tells its caller what holds it up. The caller then asks again.
-const WAIT: Duration = Duration::from_secs(3);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(3);
 
-const REPORT_WAIT: Duration = Duration::from_millis(500);
+const REPORT_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub struct AdminService(pub Arc<Shared>);
+pub struct AdminService(pub Arc<Leadership>);
 
 impl AdminService {
-    async fn serve<Q, A, F>(
+    async fn serve<Q, A, F: Future<Output = Result<A>>>(
         &self,
         call: &'static str,
         request: Request<Q>,
         needed: Rights,
-        work: impl FnOnce(Arc<Term>, Q) -> F,
-    ) -> Result<Response<A>, Status>
-    where
-        F: Future<Output = Result<A>>,
-    {
+        work: impl FnOnce(Arc<LeaderState>, Q) -> F,
+    ) -> Reply<A> {
         request.extensions().get::<Rights>().map_or(Ok(()), |rights| rights.require(needed))?;
         metrics::counter!("rangebase_master_calls_total", "call" => call).increment(1);
-        let term = self.0.term().await?;
-        term.seat.catalog.confirm().await.map_err(|_| self.0.not_leader())?;
-        Ok(Response::new(term.within(work(term.clone(), request.into_inner())).await?))
+        let master = self.0.state().await?;
+        master.replica.catalog.confirm().await.map_err(|_| self.0.context.not_leader())?;
+        Ok(Response::new(master.within(work(master.clone(), request.into_inner())).await?))
     }
 }
 
 #[tonic::async_trait]
 impl Admin for AdminService {
-    async fn locate(&self, request: Request<LocateRequest>) -> Result<Response<LocateResponse>, Status> {
+    async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateResponse> {
         self.serve("locate", request, Rights::Read, locate).await
     }
 
-    async fn list_tables(&self, request: Request<Empty>) -> Result<Response<TableList>, Status> {
-        let list = |scene: &mut Scene| scene.catalog.tables().map(|table| table.schema.clone()).collect();
-        self.serve("list_tables", request, Rights::Read, async |term, _| Ok(TableList { tables: term.look(list) }))
-            .await
+    async fn list_tables(&self, request: Request<Empty>) -> Reply<TableList> {
+        let list = |catalog: &Catalog| TableList { tables: catalog.tables().map(|t| t.schema.clone()).collect() };
+        self.serve("list_tables", request, Rights::Read, async |master, _| Ok(list(&master.catalog()))).await
     }
 
-    async fn describe_table(&self, request: Request<DescribeRequest>) -> Result<Response<TableDescription>, Status> {
+    async fn describe_table(&self, request: Request<DescribeRequest>) -> Reply<TableDescription> {
         self.serve("describe_table", request, Rights::Read, tables::describe).await
     }
 
-    async fn list_regions(&self, request: Request<ListRegionsRequest>) -> Result<Response<RegionList>, Status> {
+    async fn list_regions(&self, request: Request<ListRegionsRequest>) -> Reply<RegionList> {
         self.serve("list_regions", request, Rights::Read, listing::list_regions).await
     }
 
-    async fn watch_routes(&self, request: Request<WatchRequest>) -> Result<Response<RouteChanges>, Status> {
+    async fn watch_routes(&self, request: Request<WatchRequest>) -> Reply<RouteChanges> {
         self.serve("watch_routes", request, Rights::Read, listing::watch_routes).await
     }
 
-    async fn list_namespaces(&self, request: Request<Empty>) -> Result<Response<NamespaceList>, Status> {
-        let list = |scene: &mut Scene| NamespaceList { namespaces: scene.catalog.namespaces() };
-        self.serve("list_namespaces", request, Rights::Read, async |term, _| Ok(term.look(list))).await
+    async fn list_namespaces(&self, request: Request<Empty>) -> Reply<NamespaceList> {
+        let list = |view: &mut ClusterView| NamespaceList { namespaces: view.catalog.namespaces() };
+        self.serve("list_namespaces", request, Rights::Read, async |master, _| Ok(master.view(list))).await
     }
 
-    async fn status(&self, request: Request<Empty>) -> Result<Response<ClusterStatus>, Status> {
-        self.serve("status", request, Rights::Read, async |term, _| Ok(status::status(&term).await)).await
+    async fn status(&self, request: Request<Empty>) -> Reply<ClusterStatus> {
+        self.serve("status", request, Rights::Read, async |master, _| Ok(status::status(&master).await)).await
     }
 
-    async fn check(&self, request: Request<Empty>) -> Result<Response<CheckReport>, Status> {
-        self.serve("check", request, Rights::Admin, async |term, _| {
-            Ok(CheckReport { problems: check::check(&term).await })
-        })
-        .await
+    async fn check(&self, request: Request<Empty>) -> Reply<CheckReport> {
+        self.serve("check", request, Rights::Admin, async |master, _| Ok(check::check(&master).await)).await
     }
 
-    async fn change(&self, request: Request<ChangeRequest>) -> Result<Response<ChangeResponse>, Status> {
+    async fn change(&self, request: Request<ChangeRequest>) -> Reply<ChangeResponse> {
         let known = caller::known_fields(request.metadata().as_ref())?;
-        self.serve("change", request, Rights::Admin, |term, request| change(term, request, known)).await
+        self.serve("change", request, Rights::Admin, |master, request| change(master, request, known)).await
     }
 }
 
-async fn locate(term: Arc<Term>, request: LocateRequest) -> Result<LocateResponse> {
+async fn locate(master: Arc<LeaderState>, request: LocateRequest) -> Result<LocateResponse> {
     if request.limit == 0 {
-        let schema = term.seat.catalog.read().table_named(&request.table)?.schema.clone();
+        let schema = master.catalog().table_named(&request.table)?.schema.clone();
         return Ok(LocateResponse { schema: Some(schema), routes: Vec::new() });
     }
     let position = if request.before { Position::Before(&request.key) } else { Position::At(&request.key) };
-    with_open_table(&term, &request.table, |scene, table| {
+    with_open_table(&master, &request.table, |view, table| {
         let regions = table.regions_from(position).take(request.limit.min(ROUTES_PER_LOCATE) as usize);
         let mut bytes = 0;
-        let routes = regions.map(|region| scene.route(region)).take_while(|route| {
+        let routes = regions.map(|region| view.route(region)).take_while(|route| {
             bytes += route.encoded_len();
             bytes <= LOCATE_BYTES
         });
@@ -127,46 +118,50 @@ async fn locate(term: Arc<Term>, request: LocateRequest) -> Result<LocateRespons
 }
 
 /// Looks at a table once its regions have started.
-async fn with_open_table<T>(term: &Term, name: &str, look: impl Fn(&Scene, &Table) -> T) -> Result<T> {
-    let open = |scene: &mut Scene| match scene.catalog.table_named(name) {
+async fn with_open_table<T>(master: &LeaderState, name: &str, look: impl Fn(&ClusterView, &Table) -> T) -> Result<T> {
+    let open = |view: &mut ClusterView| match view.catalog.table_named(name) {
         Ok(table) if table.creating => None,
-        found => Some(found.map(|table| look(scene, table))),
+        found => Some(found.map(|table| look(view, table))),
     };
-    term.expect(WAIT, open).await.unwrap_or_else(|| Err(not_yet(format!("table {name} is still being created"))))
+    let found = master.wait_for(WAIT_TIMEOUT, open).await;
+    found.unwrap_or_else(|| Err(not_yet(format!("table {name} is still being created"))))
 }
 
 async fn change(
-    term: Arc<Term>,
+    master: Arc<LeaderState>,
     ChangeRequest { request_id, kind }: ChangeRequest,
     known: KnownFields,
 ) -> Result<ChangeResponse> {
-    let term = &term;
-    let record = async |command| term.propose(request_id, command).await.map(|_| ());
+    let master = &master;
+    let record = async |command| master.propose(request_id, command).await.map(|_| ());
     let mut response = ChangeResponse::default();
     match kind.ok_or_else(|| Error::invalid("the change is of no known kind"))? {
-        Kind::CreateTable(create) => response.schema = tables::create(term, request_id, create).await?,
-        Kind::AlterTable(alter) => response.schema = tables::alter(term, request_id, alter, known).await?,
-        Kind::TruncateTable(truncate) => response.schema = tables::truncate(term, request_id, truncate).await?,
-        Kind::RenameTable(rename) => response.schema = tables::rename(term, request_id, rename).await?,
-        Kind::DropTable(name) => tables::drop(term, request_id, name).await?,
-        Kind::FlushTable(name) => tables::on_every_server(term, &name, Order::FlushTable).await?,
-        Kind::CompactTable(name) => tables::compact(term, &name).await?,
+        Kind::CreateTable(create) => response.schema = Some(tables::create(master, request_id, create).await?),
+        Kind::AlterTable(alter) => response.schema = Some(tables::alter(master, request_id, alter, known).await?),
+        Kind::TruncateTable(truncate) => response.schema = Some(tables::truncate(master, request_id, truncate).await?),
+        Kind::RenameTable(rename) => response.schema = Some(tables::rename(master, request_id, rename).await?),
+        Kind::DropTable(name) => tables::drop(master, request_id, name).await?,
+        Kind::FlushTable(name) => tables::on_every_server(master, &name, Order::FlushTable).await?,
+        Kind::CompactTable(name) => tables::compact(master, &name).await?,
         Kind::CreateNamespace(namespace) => record(Command::CreateNamespace(stored(namespace)?)).await?,
         Kind::AlterNamespace(namespace) => record(Command::AlterNamespace(stored(namespace)?)).await?,
         Kind::DropNamespace(name) => {
             validate::namespace_name(&name)?;
             record(Command::DropNamespace(name)).await?;
         }
-        Kind::SplitRegion(split) => regions::split(term, request_id, split).await?,
-        Kind::MergeRegions(merge) => regions::merge(term, merge).await?,
-        Kind::MoveRegion(order) => regions::relocate(term, order).await?,
-        Kind::PauseBalancer(paused) => servers::pause_balancer(term, request_id, paused).await?,
-        Kind::SetSwitch(wish) => switches::set(term, request_id, wish).await?,
-        Kind::DrainServer(address) => servers::drain(term, request_id, &address).await?,
-        Kind::UndrainServer(address) => servers::undrain(term, request_id, &address).await?,
-        Kind::DecommissionServer(address) => servers::decommission(term, request_id, &address).await?,
-        Kind::RemoveMaster(address) => remove_master(term, request_id, &address).await?,
-        Kind::Recover(request) => response.notes = recover::recover(term, request).await?,
+        Kind::SplitRegion(split) => regions::split(master, request_id, split).await?,
+        Kind::MergeRegions(merge) => regions::merge(master, merge).await?,
+        Kind::MoveRegion(order) => regions::relocate(master, order).await?,
+        Kind::PauseBalancer(paused) => servers::pause_balancer(master, request_id, paused).await?,
+        Kind::SetSwitch(wish) => switches::set(master, request_id, wish).await?,
+        Kind::DrainServer(address) => servers::drain(master, request_id, &address).await?,
+        Kind::UndrainServer(address) => servers::undrain(master, request_id, &address).await?,
+        Kind::DecommissionServer(address) => servers::decommission(master, request_id, &address).await?,
+        Kind::RemoveMaster(address) => servers::remove_master(master, request_id, &address).await?,
+        Kind::Recover(request) => {
+            let notes = recover::recover(master, request).await;
+            response.notes = notes.inspect_err(|error| tracing::info!(%error, "a recovery failed"))?;
+        }
     }
     Ok(response)
 }
@@ -177,7 +172,7 @@ fn stored(Namespace { name, attributes }: Namespace) -> Result<StoredNamespace> 
     Ok(StoredNamespace { name, attributes })
 }
 
-/// Worth a retry, and unlike UNAVAILABLE it says that this attempt had no effect.
+/// An error that is worth a retry and, unlike UNAVAILABLE, says that this attempt had no effect.
 fn not_yet(message: impl Into<String>) -> Error {
     Error::new(Code::Overloaded, message)
 }

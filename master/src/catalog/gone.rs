@@ -1,6 +1,6 @@
 //! Forgetting the ids of regions that were merged away or replaced.
 //!
-//! Such an id is the fact on which a leftover replica is destroyed. Forgetting it never makes anything garbage, so the
+//! Such an id is the fact on which an orphan replica is destroyed. Forgetting it never makes anything garbage, so the
 //! worst that can come of it is a replica that stays.
 
 use super::Catalog;
@@ -10,9 +10,9 @@ use rangebase_proto::level;
 use std::collections::{BTreeSet, HashSet};
 
 impl Catalog {
-    /// Up to `limit` gone regions that nothing keeps but a replica that a present server may have.
+    /// Up to `limit` gone regions that can be forgotten once no present server has a replica of them.
     pub fn forgettable_regions(&self, limit: usize) -> Vec<GoneRegions> {
-        if self.tables().all(|table| table.gone_regions.is_empty()) {
+        if self.level() < level::INCREMENTAL_MASTER || self.tables().all(|table| table.gone_regions.is_empty()) {
             return Vec::new();
         }
         let (first, split_off) = (self.first_forgettable_id(), self.ids_in_answers());
@@ -45,8 +45,8 @@ impl Catalog {
         }
     }
 
-    /// Notes since when the newly displaced servers are absent. Level 1 cannot store that, so its end makes up for it.
-    pub(super) fn stamp_absences(&mut self) {
+    /// Notes since when the newly displaced servers are absent. Level 1 cannot store that, so the rise to 2 does it.
+    pub(super) fn note_absences(&mut self) {
         if self.level() < level::INCREMENTAL_MASTER {
             return;
         }

@@ -4,6 +4,10 @@
 //! - One counter gives out every id, so none is reused.
 //! - A table's regions cover each key once, and no key's epoch ever falls.
 //! - Data is destroyed only on a recorded fact that stays true, never because the catalog does not mention it.
+//!
+//! Every master applies each command, and again after a restart, so a failed assertion here would stop them all for
+//! good. Apply therefore asserts only what it has itself established, and nothing that a command or a report claims.
+//! The unit tests check the whole catalog after every command.
 
 mod gone;
 mod regions;
@@ -12,21 +16,24 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-pub use regions::{Garbage, Table, first_disjoint};
+pub use regions::{GarbageKind, Table, first_disjoint};
 
-use crate::journal::Journal;
+use crate::change_log::ChangeLog;
 use crate::wire::command::Kind;
 use crate::wire::{Answer, Command, MappedRegion, ServerRecord, StoredCatalog, StoredNamespace};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_proto::{Code, Error, Result, Switch, level};
-use rangebase_replication::document::Document;
+use rangebase_proto::level::{self, SUPPORTED};
+use rangebase_proto::{Result, Switch};
+use rangebase_replication::state_machine::StateMachine;
+use rangebase_system::Fault;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 const REMEMBERED_ANSWERS: usize = 10_000;
 /// How far a recovery skips ahead, past any id, epoch or schema version that the lost members reached.
 pub const RECOVERY_GAP: u64 = 1 << 32;
 
+/// The masters' Raft state machine. Only the `catalog` thread changes it, under a lock that all tasks share to read.
 #[derive(Default)]
 pub struct Catalog {
     /// 0 in a new catalog.
@@ -36,26 +43,29 @@ pub struct Catalog {
     namespaces: BTreeMap<String, StoredNamespace>,
     tables: BTreeMap<u64, Table>,
     servers: BTreeMap<u64, ServerRecord>,
+    /// The retry cache: the answers to the latest commands that had a request id, oldest first.
     answers: VecDeque<Answer>,
     dropped_tables: BTreeSet<u64>,
     pub removed_masters: BTreeSet<u64>,
     pub balancer_paused: bool,
     pub switched_off: BTreeSet<Switch>,
     /// Every master of the first start has joined. Nothing is served before that.
-    pub founded: bool,
+    pub bootstrapped: bool,
+    /// How often the catalog was recovered from a single master.
     pub generation: u64,
+    // The rest is not stored.
     table_ids: BTreeMap<String, u64>,
     /// Each region's table and start.
     region_places: HashMap<u64, (u64, Bytes)>,
-    changes: Journal<Change>,
+    changes: ChangeLog<CatalogChange>,
     servers_version: u64,
 }
 
 /// What a command has changed, for the leading master's own records. It is not stored.
-pub enum Change {
-    /// They are new, changed or gone.
+pub enum CatalogChange {
+    /// These regions are new, changed or gone.
     Regions(Vec<u64>),
-    /// It is new, has opened, or has another schema.
+    /// The table is new, has opened, or has another schema.
     Table(u64),
     TableDropped {
         id: u64,
@@ -86,7 +96,7 @@ impl Catalog {
         self.level.max(level::FIRST)
     }
 
-    pub fn changes(&self) -> &Journal<Change> {
+    pub fn changes(&self) -> &ChangeLog<CatalogChange> {
         &self.changes
     }
 
@@ -100,6 +110,10 @@ impl Catalog {
         Some((table, table.regions.get(start)?))
     }
 
+    pub fn epoch_of(&self, region_id: u64) -> Option<u64> {
+        Some(self.region(region_id)?.1.region().epoch)
+    }
+
     fn allocate(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
@@ -109,7 +123,11 @@ impl Catalog {
         if let Some(answer) = self.answer_to(request_id) {
             return Ok(answer.clone());
         }
-        let answer = Answer { request_id, ..self.change(kind)? };
+        let before = (self.last_id, self.changes.count());
+        let result = self.change(kind);
+        assert!(self.last_id >= before.0, "the id counter fell");
+        assert!(result.is_ok() || (self.last_id, self.changes.count()) == before, "a refused command had an effect");
+        let answer = Answer { request_id, ..result? };
         if answer.request_id != 0 {
             if self.answers.len() == REMEMBERED_ANSWERS {
                 self.answers.pop_front();
@@ -149,9 +167,9 @@ impl Catalog {
             Kind::SetSwitch(wish) => _ = self.switched_off.insert(wish.switch()),
             Kind::RaiseLevel(level) => {
                 self.level = self.level.max(level);
-                self.stamp_absences();
+                self.note_absences();
             }
-            Kind::Founded(_) => self.founded = true,
+            Kind::Bootstrapped(_) => self.bootstrapped = true,
             Kind::RemoveMaster(id) => {
                 self.removed_masters.insert(id);
                 answer.id = id;
@@ -159,15 +177,15 @@ impl Catalog {
             Kind::Recovered(_) => {
                 self.generation += 1;
                 self.last_id += RECOVERY_GAP;
-                self.founded = true;
+                self.bootstrapped = true;
             }
         }
         Ok(answer)
     }
 }
 
-impl Document for Catalog {
-    fn apply(&mut self, command: Bytes) -> Result<Bytes> {
+impl StateMachine for Catalog {
+    fn apply(&mut self, command: Bytes) -> Result<Bytes, Fault> {
         // Decoding from a slice copies the keys, which would otherwise keep a whole log batch alive.
         let command = Command::decode(&command[..]).map_err(corrupt)?;
         check_format(command.format)?;
@@ -187,14 +205,14 @@ impl Document for Catalog {
             answers: self.answers.iter().cloned().collect(),
             dropped_tables: self.dropped_tables.iter().copied().collect(),
             removed_masters: self.removed_masters.iter().copied().collect(),
-            founded: self.founded,
+            bootstrapped: self.bootstrapped,
             generation: self.generation,
             switched_off: self.switched_off.iter().map(|&switch| switch.into()).collect(),
         };
         stored.encode_to_vec().into()
     }
 
-    fn load(state: Bytes) -> Result<Self> {
+    fn load(state: Bytes) -> Result<Self, Fault> {
         let stored = StoredCatalog::decode(&state[..]).map_err(corrupt)?;
         check_format(stored.format)?;
         let mut catalog = Self {
@@ -207,7 +225,7 @@ impl Document for Catalog {
             dropped_tables: stored.dropped_tables.into_iter().collect(),
             removed_masters: stored.removed_masters.into_iter().collect(),
             balancer_paused: stored.balancer_paused,
-            founded: stored.founded,
+            bootstrapped: stored.bootstrapped,
             generation: stored.generation,
             ..Self::default()
         };
@@ -215,8 +233,8 @@ impl Document for Catalog {
         Ok(catalog)
     }
 
-    /// A recovery makes up for these three: the servers report their regions again, ids skip `RECOVERY_GAP`, and gone
-    /// regions are forgotten anew.
+    /// A recovery makes up for the loss of the commands that are not urgent: the servers report their regions again,
+    /// ids skip `RECOVERY_GAP`, and gone regions are forgotten anew.
     fn is_urgent(command: &[u8]) -> bool {
         let kind = Command::decode(command).ok().and_then(|command| command.kind);
         !matches!(kind, Some(Kind::RecordRegions(_) | Kind::ReserveIds(_) | Kind::ForgetRegions(_)))
@@ -227,16 +245,14 @@ impl Document for Catalog {
     }
 }
 
-fn check_format(format: u32) -> Result<()> {
-    if (level::FIRST..=level::SUPPORTED).contains(&format) {
+fn check_format(format: u32) -> Result<(), Fault> {
+    if (level::FIRST..=SUPPORTED).contains(&format) {
         return Ok(());
     }
-    Err(Error::precondition(format!(
-        "the catalog has format {format}, and this program knows only formats up to {}",
-        level::SUPPORTED
-    )))
+    let message = format!("the catalog has format {format}, and this program knows only formats up to {SUPPORTED}");
+    Err(Fault::unknown_format(message))
 }
 
-fn corrupt(cause: impl std::fmt::Display) -> Error {
-    Error::new(Code::Corruption, format!("the catalog is unreadable: {cause}"))
+fn corrupt(cause: impl std::fmt::Display) -> Fault {
+    Fault::corruption(format!("the catalog is unreadable: {cause}"))
 }

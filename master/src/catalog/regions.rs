@@ -3,7 +3,7 @@
 //! A region's own Raft group is the truth, and the map follows the leaders' reports. The two halves of a split
 //! report apart, so reports are recorded only in runs that take the place of whole regions.
 
-use super::{Catalog, Change};
+use super::{Catalog, CatalogChange};
 use crate::wire::{MappedRegion, StoredTable};
 use bytes::Bytes;
 use rangebase_proto::cluster::HeldReplica;
@@ -19,7 +19,7 @@ pub struct Table {
     pub schema: TableSchema,
     /// Some region has yet to start. No client learns a route until all have, so they hold no data.
     pub creating: bool,
-    /// By start.
+    /// By start key.
     pub(super) regions: BTreeMap<Bytes, MappedRegion>,
     /// Regions that were merged away or replaced.
     pub(super) gone_regions: BTreeSet<u64>,
@@ -27,7 +27,7 @@ pub struct Table {
 
 /// Why a replica is of no more use.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Garbage {
+pub enum GarbageKind {
     TableDropped,
     RegionGone,
     NotAMember,
@@ -59,9 +59,8 @@ impl Table {
         match position {
             Position::At(key) => {
                 let holder = self.regions.range::<[u8], _>((Unbounded, Included(key))).next_back();
-                Box::new(
-                    holder.into_iter().chain(self.regions.range::<[u8], _>((Excluded(key), Unbounded))).map(region),
-                )
+                let above = self.regions.range::<[u8], _>((Excluded(key), Unbounded));
+                Box::new(holder.into_iter().chain(above).map(region))
             }
             Position::Before([]) => Box::new(self.regions.iter().rev().map(region)),
             Position::Before(key) => {
@@ -74,7 +73,7 @@ impl Table {
         self.regions_from(Position::At(&range.start)).take_while(|region| region.range().overlaps(range))
     }
 
-    pub fn has_lost(&self, region_id: u64) -> bool {
+    pub fn has_gone_region(&self, region_id: u64) -> bool {
         self.gone_regions.contains(&region_id)
     }
 
@@ -104,6 +103,14 @@ impl Table {
             }
         }
         runs
+    }
+
+    /// Checks what [`Self::recordable`] promises of a run. Recording the runs before it changes only lower keys.
+    pub(super) fn assert_fits(&self, run: &[Region]) {
+        let ends = [&run[0].range().start, &run[run.len() - 1].range().end];
+        assert!(ends.iter().all(|key| self.regions.contains_key(*key)), "a run must replace whole regions");
+        assert!(run.is_sorted_by(|a, b| a.range().end == b.range().start), "a run has a gap or an overlap");
+        assert!(run.iter().all(|region| self.is_behind(region)), "a recorded epoch must rise");
     }
 
     pub(super) fn to_stored(&self) -> StoredTable {
@@ -140,22 +147,24 @@ pub fn first_disjoint<T>(items: Vec<T>, range_of: impl Fn(&T) -> &KeyRange) -> V
 }
 
 impl Catalog {
-    /// Judges by facts that no later change reverses, so the answer is safe however old `held` or this catalog is.
-    pub fn garbage(&self, held: &HeldReplica) -> Option<Garbage> {
+    /// Whether a replica may be destroyed. The answer rests on facts that no later change reverses, so it is safe
+    /// however old `held` or this catalog is.
+    pub fn garbage(&self, held: &HeldReplica) -> Option<GarbageKind> {
         if self.dropped_tables.contains(&held.table_id) {
-            return Some(Garbage::TableDropped);
+            return Some(GarbageKind::TableDropped);
         }
         let Some((_, mapped)) = self.region(held.region_id) else {
-            return self.table(held.table_id)?.has_lost(held.region_id).then_some(Garbage::RegionGone);
+            return self.table(held.table_id)?.has_gone_region(held.region_id).then_some(GarbageKind::RegionGone);
         };
         let region = mapped.region();
         let is_member = region.replicas.iter().any(|replica| replica.id == held.replica_id);
-        (!is_member && held.replica_id <= mapped.last_id && held.epoch <= region.epoch).then_some(Garbage::NotAMember)
+        (!is_member && held.replica_id <= mapped.last_id && held.epoch <= region.epoch)
+            .then_some(GarbageKind::NotAMember)
     }
 
     /// Whether a leader's report is from before what the map holds, or of a table that is gone.
-    pub fn has_outgrown(&self, region: &Region) -> bool {
-        let is_current = self.region(region.id).is_some_and(|(_, mapped)| mapped.region().epoch == region.epoch);
+    pub fn is_stale(&self, region: &Region) -> bool {
+        let is_current = self.epoch_of(region.id) == Some(region.epoch);
         !is_current && !self.table(region.table_id).is_some_and(|table| table.is_behind(region))
     }
 
@@ -170,6 +179,7 @@ impl Catalog {
         regions.into_iter().for_each(|region| by_table.entry(region.table_id).or_default().push(region));
         for (table_id, reported) in by_table {
             for run in self.table(table_id).map(|table| table.recordable(reported)).unwrap_or_default() {
+                self.tables[&table_id].assert_fits(&run);
                 let last_id = self.last_id;
                 let mapped = |region| MappedRegion { region: Some(region), last_id, ..MappedRegion::default() };
                 self.put_run(table_id, run.into_iter().map(mapped).collect());
@@ -177,14 +187,14 @@ impl Catalog {
         }
     }
 
-    /// Skips a region that has changed since the caller saw it.
+    /// Puts empty regions with new ids in the place of these, except of one that has changed since the caller saw it.
     pub(super) fn replace_regions(&mut self, regions: Vec<Region>) {
         for region in regions {
             let (table_id, epoch) = (region.table_id, region.epoch);
-            if self.region(region.id).is_some_and(|(_, mapped)| mapped.region().epoch == epoch) {
+            if self.epoch_of(region.id) == Some(epoch) {
                 let epoch = epoch + super::RECOVERY_GAP;
                 let mapped = self.new_region(table_id, epoch, Region { range_epoch: epoch, ..region });
-                self.put_run(table_id, vec![MappedRegion { unborn: true, ..mapped }]);
+                self.put_run(table_id, vec![MappedRegion { unstarted: true, ..mapped }]);
             }
         }
     }
@@ -192,8 +202,8 @@ impl Catalog {
     pub(super) fn open_table(&mut self, id: u64) {
         if let Some(table) = self.tables.get_mut(&id) {
             table.creating = false;
-            table.regions.values_mut().for_each(|mapped| mapped.unborn = false);
-            self.changes.push(Change::Table(id));
+            table.regions.values_mut().for_each(|mapped| mapped.unstarted = false);
+            self.changes.push(CatalogChange::Table(id));
         }
     }
 
@@ -201,7 +211,7 @@ impl Catalog {
         let place = self.region_places.get(&id);
         let mapped = place.and_then(|(table_id, start)| self.tables.get_mut(table_id)?.regions.get_mut(start));
         mapped.ok_or_else(|| Error::unavailable(format!("region {id} was just merged away")))?.pinned = true;
-        self.changes.push(Change::Regions(vec![id]));
+        self.changes.push(CatalogChange::Regions(vec![id]));
         Ok(())
     }
 
@@ -227,6 +237,6 @@ impl Catalog {
             table.regions.insert(start, new);
             changed.push(id);
         }
-        self.changes.push(Change::Regions(changed));
+        self.changes.push(CatalogChange::Regions(changed));
     }
 }

@@ -1,6 +1,6 @@
 //! The region servers that belong, or once belonged, to the cluster.
 
-use super::{Catalog, Change};
+use super::{Catalog, CatalogChange};
 use crate::wire::server_record::Mode;
 use crate::wire::{Register, ServerRecord};
 use rangebase_proto::{Error, Result, Server, limits, text};
@@ -14,7 +14,7 @@ impl ServerRecord {
         self.server.as_ref().unwrap_or(&NONE)
     }
 
-    /// It is not expected back, so its replicas are not waited for.
+    /// Whether the server is not expected back, so its replicas are not waited for.
     pub fn is_gone(&self) -> bool {
         self.displaced || self.mode() == Mode::Retired
     }
@@ -34,7 +34,7 @@ impl Catalog {
         self.servers().filter(|record| !record.is_gone()).map(ServerRecord::server)
     }
 
-    /// Within one process, it rises with every change to a server's record.
+    /// A counter, within one process, that rises with every change to a server's record.
     pub fn servers_version(&self) -> u64 {
         self.servers_version
     }
@@ -73,7 +73,8 @@ impl Catalog {
         Ok(id)
     }
 
-    /// Also adopts an unknown id, which masters that were since lost gave out.
+    /// Stores a server's description, and displaces any other at its address. An unknown id is adopted: masters that
+    /// were since lost gave it out.
     pub(super) fn update_server(&mut self, server: Server) {
         if self.server(server.id).is_some_and(|record| record.mode() == Mode::Retired) {
             return;
@@ -82,13 +83,13 @@ impl Catalog {
         same_address.for_each(|other| other.displaced = true);
         let record = self.servers.entry(server.id).or_default();
         (record.server, record.displaced, record.absent_since_id) = (Some(server), false, 0);
-        self.stamp_absences();
+        self.note_absences();
         self.note_servers_changed();
     }
 
     fn note_servers_changed(&mut self) {
         self.servers_version += 1;
-        self.changes.push(Change::Servers);
+        self.changes.push(CatalogChange::Servers);
     }
 
     pub(super) fn set_mode(&mut self, id: u64, mode: Mode) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Namespaces and table schemas.
 
-use super::{Catalog, Change, RECOVERY_GAP, Table};
+use super::{Catalog, CatalogChange, RECOVERY_GAP, Table};
 use crate::wire::{Answer, NewTable, StoredNamespace};
 use rangebase_proto::{Code, Error, Namespace, Result, Switch, TableSchema, limits, text, validate};
 
@@ -70,6 +70,7 @@ impl Catalog {
             self.check_family_count(&schema, 0)?;
         }
         let id = self.allocate();
+        assert!(!self.tables.contains_key(&id) && !self.dropped_tables.contains(&id), "table id {id} was used before");
         (schema.id, schema.version) = (id, 1);
         schema.families.iter_mut().for_each(|family| family.id = self.allocate());
         let mut table = Table { schema, creating: true, ..Table::default() };
@@ -78,7 +79,7 @@ impl Catalog {
             table.regions.insert(mapped.region().range().start.clone(), mapped);
         }
         self.insert_table(table);
-        self.changes.push(Change::Table(id));
+        self.changes.push(CatalogChange::Table(id));
         Ok(Answer { id, schema_version: 1, dropped_table_id, ..Answer::default() })
     }
 
@@ -106,18 +107,18 @@ impl Catalog {
         let old_name = std::mem::replace(&mut schema.name, validate::table_name(new_name)?.to_owned());
         self.check_name_is_free(&schema)?;
         self.table_ids.remove(&old_name);
+        assert!(!self.table_ids.contains_key(&schema.name), "two tables have one name");
         self.table_ids.insert(schema.name.clone(), schema.id);
         Ok(self.set_schema(schema))
     }
 
     pub(super) fn drop_table(&mut self, name: &str) -> Result<u64> {
         let id = self.table_named(name)?.schema.id;
-        if let Some(table) = self.tables.remove(&id) {
-            self.table_ids.remove(&table.schema.name);
-            let regions: Vec<u64> = table.regions().map(|region| region.id).collect();
-            regions.iter().for_each(|region| _ = self.region_places.remove(region));
-            self.changes.push(Change::TableDropped { id, regions });
-        }
+        let table = self.tables.remove(&id).expect("tables are keyed by their ids");
+        self.table_ids.remove(&table.schema.name);
+        let regions: Vec<u64> = table.regions().map(|region| region.id).collect();
+        regions.iter().for_each(|region| _ = self.region_places.remove(region));
+        self.changes.push(CatalogChange::TableDropped { id, regions });
         self.dropped_tables.insert(id);
         Ok(id)
     }
@@ -132,10 +133,10 @@ impl Catalog {
     fn set_schema(&mut self, mut schema: TableSchema) -> Answer {
         schema.version = schema.version.max(self.generation * RECOVERY_GAP) + 1;
         let answer = Answer { id: schema.id, schema_version: schema.version, ..Answer::default() };
-        if let Some(table) = self.tables.get_mut(&schema.id) {
-            table.schema = schema;
-            self.changes.push(Change::Table(answer.id));
-        }
+        let table = self.tables.get_mut(&schema.id).expect("the caller found the table");
+        assert!(schema.version > table.schema.version, "a schema's version must rise");
+        table.schema = schema;
+        self.changes.push(CatalogChange::Table(answer.id));
         answer
     }
 

@@ -1,9 +1,9 @@
 use super::*;
-use crate::observed::Observed;
+use crate::observed::ObservedState;
 use crate::wire::server_record::Mode;
 use crate::wire::{ForgetRegions, NewTable, Regions, Register, SetMode};
 use rangebase_proto::cluster::{HeartbeatRequest, HeldReplica, RegionReport};
-use rangebase_proto::{FamilySchema, KeyRange, Region, Replica, Server, TableSchema};
+use rangebase_proto::{Code, FamilySchema, KeyRange, Region, Replica, Server, TableSchema};
 use std::time::Instant;
 
 /// The ids that the first table and its first region get.
@@ -11,7 +11,25 @@ const TABLE: u64 = 1;
 const FIRST: u64 = 3;
 
 fn send(catalog: &mut Catalog, request_id: u64, kind: Kind) -> Result<Answer> {
-    decode_answer(catalog.apply(encode_command(request_id, kind)).unwrap())
+    let answer = decode_answer(catalog.apply(encode_command(request_id, kind)).unwrap());
+    assert_consistent(catalog);
+    answer
+}
+
+fn assert_consistent(catalog: &Catalog) {
+    let (mut names, mut places) = (BTreeMap::new(), HashMap::new());
+    for (&id, table) in &catalog.tables {
+        assert!(id <= catalog.last_id && !catalog.dropped_tables.contains(&id));
+        names.insert(table.schema.name.clone(), id);
+        let mut next_start = Bytes::new();
+        for region in table.regions() {
+            assert_eq!(region.range().start, next_start, "a gap or an overlap");
+            assert!(places.insert(region.id, (id, next_start)).is_none() && !table.has_gone_region(region.id));
+            next_start = region.range().end.clone();
+        }
+        assert!(next_start.is_empty(), "a gap at the end");
+    }
+    assert_eq!((&names, &places), (&catalog.table_ids, &catalog.region_places));
 }
 
 fn new_table(name: &str) -> Kind {
@@ -48,56 +66,68 @@ fn map(catalog: &Catalog) -> Vec<(u64, u64)> {
 }
 
 /// What the leading master does with a heartbeat.
-fn hear(catalog: &mut Catalog, observed: &mut Observed, server: u64, term: u64, regions: &[Region]) {
+fn take_heartbeat(catalog: &mut Catalog, observed: &mut ObservedState, server: u64, term: u64, regions: &[Region]) {
     let report = |region: &Region| RegionReport { region: Some(region.clone()), term, ..Default::default() };
     let beat = HeartbeatRequest { led: regions.iter().map(report).collect(), ..Default::default() };
-    observed.hear(catalog, server, beat, 0.0, Instant::now());
+    observed.take_heartbeat(catalog, server, beat, 0.0, Instant::now());
     let recordable = observed.recordable(catalog).concat();
     record(catalog, &recordable);
 }
 
 #[test]
 fn a_split_enters_the_map_only_with_both_halves() {
-    let (mut catalog, mut observed) = (with_table(), Observed::new(Instant::now()));
-    hear(&mut catalog, &mut observed, 1, 1, &[region(FIRST, "", "m", 2)]);
+    let (mut catalog, mut observed) = (with_table(), ObservedState::new(Instant::now()));
+    take_heartbeat(&mut catalog, &mut observed, 1, 1, &[region(FIRST, "", "m", 2)]);
     assert_eq!(map(&catalog), [(FIRST, 1)]);
-    hear(&mut catalog, &mut observed, 2, 1, &[region(20, "m", "t", 3)]);
+    take_heartbeat(&mut catalog, &mut observed, 2, 1, &[region(20, "m", "t", 3)]);
     assert_eq!(map(&catalog), [(FIRST, 1)]);
-    hear(&mut catalog, &mut observed, 3, 1, &[region(30, "t", "", 3)]);
+    take_heartbeat(&mut catalog, &mut observed, 3, 1, &[region(30, "t", "", 3)]);
     assert_eq!(map(&catalog), [(FIRST, 2), (20, 3), (30, 3)]);
 }
 
 #[test]
+#[should_panic(expected = "a gap or an overlap")]
+fn a_run_with_a_gap_is_caught() {
+    with_table().table(TABLE).unwrap().assert_fits(&[region(FIRST, "", "g", 2), region(20, "m", "", 2)]);
+}
+
+#[test]
+#[should_panic(expected = "epoch must rise")]
+fn a_run_with_an_old_epoch_is_caught() {
+    with_table().table(TABLE).unwrap().assert_fits(&[region(FIRST, "", "", 1)]);
+}
+
+#[test]
 fn a_late_heartbeat_from_a_region_that_was_merged_away_is_ignored() {
-    let (mut catalog, mut observed) = (with_table(), Observed::new(Instant::now()));
+    let (mut catalog, mut observed) = (with_table(), ObservedState::new(Instant::now()));
     let halves = [region(FIRST, "", "m", 2), region(20, "m", "", 7)];
-    hear(&mut catalog, &mut observed, 1, 1, &halves);
-    hear(&mut catalog, &mut observed, 1, 1, &[region(FIRST, "", "", 8)]);
+    take_heartbeat(&mut catalog, &mut observed, 1, 1, &halves);
+    take_heartbeat(&mut catalog, &mut observed, 1, 1, &[region(FIRST, "", "", 8)]);
     assert_eq!(map(&catalog), [(FIRST, 8)]);
 
     // By the master that saw the merge, by a successor, and as a command that was already on its way.
-    hear(&mut catalog, &mut observed, 2, 9, &halves);
+    take_heartbeat(&mut catalog, &mut observed, 2, 9, &halves);
     assert_eq!(observed.regions[&FIRST].server, 1);
-    let mut successor = Observed::new(Instant::now());
-    hear(&mut catalog, &mut successor, 2, 9, &halves);
+    let mut successor = ObservedState::new(Instant::now());
+    take_heartbeat(&mut catalog, &mut successor, 2, 9, &halves);
     assert!(successor.regions.is_empty());
     record(&mut catalog, &halves);
     assert_eq!(map(&catalog), [(FIRST, 8)]);
     assert_eq!(
         catalog.garbage(&HeldReplica { region_id: 20, table_id: TABLE, ..Default::default() }),
-        Some(Garbage::RegionGone)
+        Some(GarbageKind::RegionGone)
     );
 }
 
 #[test]
 fn a_deposed_leaders_report_does_not_take_the_route_back() {
-    let (mut catalog, mut observed) = (with_table(), Observed::new(Instant::now()));
+    let (mut catalog, mut observed) = (with_table(), ObservedState::new(Instant::now()));
     let whole = [region(FIRST, "", "", 1)];
-    hear(&mut catalog, &mut observed, 2, 6, &whole);
-    hear(&mut catalog, &mut observed, 1, 5, &whole);
-    hear(&mut catalog, &mut observed, 1, 5, &[]);
+    take_heartbeat(&mut catalog, &mut observed, 2, 6, &whole);
+    take_heartbeat(&mut catalog, &mut observed, 1, 5, &whole);
+    take_heartbeat(&mut catalog, &mut observed, 1, 5, &[]);
     assert_eq!((observed.regions[&FIRST].server, observed.regions[&FIRST].given_up_at), (2, None));
-    hear(&mut catalog, &mut observed, 2, 6, &[]);
+    take_heartbeat(&mut catalog, &mut observed, 2, 6, &[]);
     assert!(observed.regions[&FIRST].given_up_at.is_some());
 }
 
@@ -115,10 +145,10 @@ fn only_a_recorded_fact_makes_a_replica_garbage() {
     }
     let replicas = vec![Replica { id: newcomer, ..Default::default() }];
     record(&mut catalog, &[Region { replicas, ..region(FIRST, "", "", 4) }]);
-    assert_eq!(catalog.garbage(&held(FIRST, founder, TABLE, 3)), Some(Garbage::NotAMember));
+    assert_eq!(catalog.garbage(&held(FIRST, founder, TABLE, 3)), Some(GarbageKind::NotAMember));
     assert_eq!(catalog.garbage(&held(FIRST, newcomer, TABLE, 2)), None);
     send(&mut catalog, 0, Kind::DropTable("t".into())).unwrap();
-    assert_eq!(catalog.garbage(&held(FIRST, newcomer, TABLE, 4)), Some(Garbage::TableDropped));
+    assert_eq!(catalog.garbage(&held(FIRST, newcomer, TABLE, 4)), Some(GarbageKind::TableDropped));
 }
 
 #[test]
@@ -152,7 +182,7 @@ fn gone_regions_are_forgotten_unless_a_server_or_a_repeated_split_may_need_them(
 }
 
 #[test]
-fn an_absence_is_stamped_once_and_not_before_level_two() {
+fn an_absence_is_noted_once_and_not_before_level_two() {
     let mut catalog = Catalog::default();
     let stamps = |catalog: &Catalog| Vec::from_iter(catalog.servers().map(|record| record.absent_since_id));
     let (first, second) = (register(&mut catalog), register(&mut catalog));

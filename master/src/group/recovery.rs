@@ -1,17 +1,17 @@
 //! Making one surviving master the whole group, after the others are lost for good.
 
-use super::{Seat, open_folder};
+use super::open_folder;
 use crate::Config;
-use crate::links::Links;
+use crate::context::CatalogReplica;
+use crate::rpc::RpcClient;
 use crate::wire::command::Kind;
-use crate::wire::masters_client::MastersClient;
+use rangebase_proto::net::Connections;
 use rangebase_proto::{Empty, Error, Region, Result, TableSchema};
-use rangebase_replication::Inlet;
-use rangebase_replication::document::Start;
+use rangebase_replication::RaftReceiver;
+use rangebase_replication::state_machine::Start;
 use std::time::Duration;
 use tokio::time::timeout;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 
 type RegionMap = Vec<(TableSchema, Vec<Region>)>;
@@ -31,44 +31,43 @@ async fn recover_catalog(config: Config, confirmed: bool) -> Result<(Vec<String>
     let identity = folder
         .identity()
         .ok_or_else(|| Error::precondition(format!("{} holds no catalog to recover", config.data_dir.display())))?;
-    let links = Links::new(config.dialer.clone());
+    let rpc = RpcClient(Connections::new(config.dialer.clone()));
     for address in config.all_masters().iter().filter(|address| **address != config.address) {
-        let standing = links.call(address, PROBE_TIMEOUT, async |link| MastersClient::new(link).probe(Empty {}).await);
-        if standing.await.is_ok_and(|standing| standing.cluster_id == identity.cluster_id) {
+        if rpc.probe(address).await.is_ok_and(|probe| probe.cluster_id == identity.cluster_id) {
             return Err(Error::precondition(format!(
                 "the master at {address} is running: start this one too, or stop that one before a recovery"
             )));
         }
     }
 
-    let own_address = &config.address;
+    let address = &config.address;
     let mut notes = vec![
         "Rows are not touched: the region servers hold them.".to_owned(),
         "Changes to tables and servers that this master had not received are lost.".to_owned(),
         "The other masters must have their data folders emptied before they start again.".to_owned(),
     ];
     if !confirmed {
-        notes.insert(
-            0,
-            format!("This would make {own_address} the only master of cluster {:016x}.", identity.cluster_id),
-        );
+        notes.insert(0, format!("This would make {address} the only master of cluster {:016x}.", identity.cluster_id));
         notes.push("Nothing was changed. Add --yes to do it.".to_owned());
         return Ok((notes, RegionMap::new()));
     }
 
-    let seat = Seat::open(&config, identity, Inlet::new(folder.level()), Start::Recover)?;
-    let mut status = seat.catalog.status();
+    let replica = CatalogReplica::open(&config, identity, RaftReceiver::new(folder.level()), Start::Recover)?;
+    let mut status = replica.catalog.status();
     _ = timeout(OPEN_TIMEOUT, status.wait_for(|now| now.leading || now.fault.is_some())).await;
     if let Some(fault) = status.borrow().fault.clone() {
         return Err(fault);
     }
-    seat.propose(0, Kind::Recovered(Empty {})).await?;
-    let catalog = seat.catalog.read();
+    replica.propose(0, Kind::Recovered(Empty {})).await?;
+    let catalog = replica.catalog.read();
     let (tables, servers) = (catalog.tables().count(), catalog.present_servers().count());
-    notes.insert(
-        0,
-        format!("{own_address} is now the only master; it knows {tables} tables and {servers} region servers."),
+    tracing::info!(
+        generation = catalog.generation,
+        reason = crate::events::BY_OPERATOR,
+        "the masters were recovered from this one"
     );
+    notes
+        .insert(0, format!("{address} is now the only master; it knows {tables} tables and {servers} region servers."));
     notes.push("Start it without --recover, then run `rangebase check`.".to_owned());
     let tables = catalog.tables().filter(|table| !table.creating);
     Ok((notes, tables.map(|table| (table.schema.clone(), table.regions().cloned().collect())).collect()))

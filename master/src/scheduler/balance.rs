@@ -1,31 +1,31 @@
 //! Evens out replicas, bytes, leaders and requests.
 //!
-//! Each measure has a band around its mean. A server's *strain* is the weighted sum of its squared distances from
-//! those bands, and a move is made only if it lowers the total strain. So balancing ends, never undoes itself, and
+//! Each measure has a band around its mean. A server's *imbalance* is the weighted sum of its squared distances from
+//! those bands, and a move is made only if it lowers the total imbalance. So balancing ends, never undoes itself, and
 //! does nothing once every server is inside its bands.
 
-use super::board::{Board, Load};
-use super::{Measure, Placement, Progress, Reason, RegionView};
+use super::plan_state::{Load, PlanState};
+use super::{Measure, Placement, Reason, RegionView, ReplicaProgress};
 
 const COUNT_TOLERANCE: f64 = 0.05;
 const BYTES_TOLERANCE: f64 = 0.10;
-const LEAST_BYTES_TOLERANCE: f64 = (1 << 20) as f64;
+const MIN_BYTES_TOLERANCE: f64 = (1 << 20) as f64;
 const REQUESTS_TOLERANCE: f64 = 0.15;
 const BYTES_WEIGHT: f64 = 0.5;
 /// A hot spot hurts more than an uneven count.
 const REQUESTS_WEIGHT: f64 = 20.0;
 /// Request rates are noisy, so a move must pay off even if the rate is off by this share, both ways.
-const RATE_DOUBT: f64 = 0.1;
+const RATE_ERROR: f64 = 0.1;
 /// Pairs of a region and a receiving server that one plan looks at.
 const SEARCH_PAIRS: usize = 200_000;
 /// In a cluster too large to search whole, a move is the best of this many.
 const CHOICES: usize = 8;
-const LEAST_GAIN: f64 = 1e-12;
+const MIN_GAIN: f64 = 1e-12;
 
 struct Band {
     low: f64,
     high: f64,
-    /// Turns a squared distance into strain.
+    /// Turns a squared distance into imbalance.
     scale: f64,
 }
 
@@ -40,19 +40,19 @@ impl Band {
         Self::new(mean, low, high, 1.0)
     }
 
-    fn strain(&self, value: f64) -> f64 {
+    fn imbalance(&self, value: f64) -> f64 {
         let distance = (self.low - value).max(value - self.high).max(0.0);
         distance * distance * self.scale
     }
 
-    /// The fall in strain when `shed` leaves a server at `from` and `added` comes to one at `to`.
+    /// The fall in imbalance when `shed` leaves a server at `from` and `added` comes to one at `to`.
     fn gain(&self, from: f64, shed: f64, to: f64, added: f64) -> f64 {
-        self.strain(from) - self.strain(from - shed) + self.strain(to) - self.strain(to + added)
+        self.imbalance(from) - self.imbalance(from - shed) + self.imbalance(to) - self.imbalance(to + added)
     }
 }
 
 /// What each server in normal service should carry.
-pub struct Ideal {
+pub struct Target {
     pub mean: Load,
     replicas: Band,
     bytes: Band,
@@ -60,10 +60,11 @@ pub struct Ideal {
     requests: Band,
 }
 
-impl Ideal {
+impl Target {
     /// None unless there are two servers to balance.
-    pub fn of(board: &Board) -> Option<Self> {
-        let loads: Vec<Load> = board.hosts.values().filter(|host| host.view.may_lead()).map(|host| host.load).collect();
+    pub fn of(plan: &PlanState) -> Option<Self> {
+        let loads: Vec<Load> =
+            plan.servers.values().filter(|planned| planned.view.may_lead()).map(|planned| planned.load).collect();
         if loads.len() < 2 {
             return None;
         }
@@ -76,8 +77,8 @@ impl Ideal {
             requests: total.requests / count,
         };
         let region_bytes = total.bytes / total.replicas.max(1.0);
-        let slack = (mean.bytes * BYTES_TOLERANCE).max(2.0 * region_bytes).max(LEAST_BYTES_TOLERANCE);
-        let most_requests = (mean.requests * (1.0 + REQUESTS_TOLERANCE)).max(board.cluster.busy_requests_per_sec);
+        let slack = (mean.bytes * BYTES_TOLERANCE).max(2.0 * region_bytes).max(MIN_BYTES_TOLERANCE);
+        let most_requests = (mean.requests * (1.0 + REQUESTS_TOLERANCE)).max(plan.cluster.busy_requests_per_sec);
         Some(Self {
             mean,
             replicas: Band::of_count(mean.replicas),
@@ -91,23 +92,23 @@ impl Ideal {
         load.requests > self.requests.high
     }
 
-    pub fn is_met_on(&self, board: &Board) -> bool {
-        board.hosts.values().all(|host| !host.view.may_lead() || self.is_met_by(&host.load))
+    pub fn is_met_on(&self, plan: &PlanState) -> bool {
+        plan.servers.values().all(|planned| !planned.view.may_lead() || self.is_met_by(&planned.load))
     }
 
     fn is_met_by(&self, load: &Load) -> bool {
-        let strain = self.replicas.strain(load.replicas) + self.bytes.strain(load.bytes);
-        strain + self.leaders.strain(load.leaders) + self.requests.strain(load.requests) == 0.0
+        let imbalance = self.replicas.imbalance(load.replicas) + self.bytes.imbalance(load.bytes);
+        imbalance + self.leaders.imbalance(load.leaders) + self.requests.imbalance(load.requests) == 0.0
     }
 
     fn leadership_gains(&self, region: &RegionView, from: &Load, to: &Load) -> [(f64, Measure); 2] {
         let rate = region.requests_per_sec;
         // Beside one very hot region, shedding a nearly idle one would always look like a gain.
         let matters = rate >= (self.mean.requests / 50.0).min(from.requests / from.leaders.max(1.0) / 2.0);
-        let shed = if matters { rate * (1.0 - RATE_DOUBT) } else { 0.0 };
+        let shed = if matters { rate * (1.0 - RATE_ERROR) } else { 0.0 };
         [
             (self.leaders.gain(from.leaders, 1.0, to.leaders, 1.0), Measure::Leaders),
-            (self.requests.gain(from.requests, shed, to.requests, rate * (1.0 + RATE_DOUBT)), Measure::Requests),
+            (self.requests.gain(from.requests, shed, to.requests, rate * (1.0 + RATE_ERROR)), Measure::Requests),
         ]
     }
 
@@ -121,7 +122,7 @@ impl Ideal {
 }
 
 #[derive(Clone, Copy)]
-struct Move {
+struct BalanceMove {
     index: usize,
     from: u64,
     to: u64,
@@ -129,10 +130,10 @@ struct Move {
     measure: Measure,
 }
 
-impl Move {
+impl BalanceMove {
     fn weigh(index: usize, from: u64, to: u64, gains: &[(f64, Measure)]) -> Option<Self> {
         let gain: f64 = gains.iter().map(|(gain, _)| gain).sum();
-        if gain <= LEAST_GAIN {
+        if gain <= MIN_GAIN {
             return None;
         }
         let (_, measure) = *gains.iter().max_by(|left, right| left.0.total_cmp(&right.0))?;
@@ -140,109 +141,107 @@ impl Move {
     }
 }
 
-pub fn run(board: &mut Board) {
-    let Some(ideal) = Ideal::of(board) else { return };
-    if ideal.is_met_on(board) {
+pub fn run(plan: &mut PlanState) {
+    let Some(target) = Target::of(plan) else { return };
+    if target.is_met_on(plan) {
         return;
     }
-    move_leaders(board, &ideal);
-    let mut receivers: Vec<u64> = board
-        .hosts
-        .iter()
-        .filter(|(_, host)| host.view.may_lead() && !host.view.disk_full)
-        .map(|(id, _)| *id)
-        .collect();
-    receivers.sort_by_key(|id| board.hosts[id].load.replicas as u64);
-    let needy = receivers.partition_point(|id| board.hosts[id].load.replicas < ideal.mean.replicas);
-    move_replicas(board, &ideal, &receivers[..needy]);
+    move_leaders(plan, &target);
+    let able = plan.servers.iter().filter(|(_, planned)| planned.view.may_lead() && !planned.view.disk_full);
+    let mut receivers: Vec<u64> = able.map(|(id, _)| *id).collect();
+    receivers.sort_by_key(|id| plan.servers[id].load.replicas as u64);
+    let needy = receivers.partition_point(|id| plan.servers[id].load.replicas < target.mean.replicas);
+    move_replicas(plan, &target, &receivers[..needy]);
     // While the needy still fill up, what the others would trade among themselves is about to leave them anyway.
-    if board.hosts.values().all(|host| host.receiving == 0) {
-        move_replicas(board, &ideal, &receivers[needy..]);
+    if plan.servers.values().all(|planned| planned.receiving == 0) {
+        move_replicas(plan, &target, &receivers[needy..]);
     }
 }
 
 /// Leaderships go first: they move no data.
-fn move_leaders(board: &mut Board, ideal: &Ideal) {
-    let regions = &board.cluster.regions;
-    let mut moves: Vec<Move> = (0..regions.len()).filter_map(|index| best_handover(board, ideal, index)).collect();
+fn move_leaders(plan: &mut PlanState, target: &Target) {
+    let regions = &plan.cluster.regions;
+    let mut moves: Vec<BalanceMove> =
+        (0..regions.len()).filter_map(|index| best_transfer(plan, target, index)).collect();
     moves.sort_by(|left, right| right.gain.total_cmp(&left.gain));
     for earlier in moves {
         // The moves before it have changed the loads.
-        if let Some(Move { index, to, measure, .. }) = best_handover(board, ideal, earlier.index)
-            && board.has_room_for_quick_step(to)
+        if let Some(BalanceMove { index, to, measure, .. }) = best_transfer(plan, target, earlier.index)
+            && plan.has_room_for_quick_step(to)
         {
             let placement = Placement { servers: regions[index].voting_servers(), leader: Some(to) };
-            board.place(index, placement, Reason::Uneven(measure));
+            plan.place(index, placement, Reason::Uneven(measure));
         }
     }
 }
 
-fn best_handover(board: &Board, ideal: &Ideal, index: usize) -> Option<Move> {
-    let region = &board.cluster.regions[index];
-    let from = region.leader.filter(|_| board.is_free(index) && !region.resting)?;
-    let giver = Some(&board.hosts[&from]).filter(|host| host.view.may_lead())?;
-    let followers = region.voters().filter(|member| member.server != from && member.progress == Progress::InStep);
+fn best_transfer(plan: &PlanState, target: &Target, index: usize) -> Option<BalanceMove> {
+    let region = &plan.cluster.regions[index];
+    let from = region.leader.filter(|_| plan.is_free(index) && !region.cooling_down)?;
+    let giver = Some(&plan.servers[&from]).filter(|planned| planned.view.may_lead())?;
+    let followers =
+        region.voters().filter(|member| member.server != from && member.progress == ReplicaProgress::CaughtUp);
     let moves = followers.filter_map(|member| {
-        let taker = Some(&board.hosts[&member.server]).filter(|host| host.view.may_lead() && !host.view.disk_full)?;
-        Move::weigh(index, from, member.server, &ideal.leadership_gains(region, &giver.load, &taker.load))
+        let taker =
+            Some(&plan.servers[&member.server]).filter(|planned| planned.view.may_lead() && !planned.view.disk_full)?;
+        BalanceMove::weigh(index, from, member.server, &target.leadership_gains(region, &giver.load, &taker.load))
     });
     moves.max_by(|left, right| left.gain.total_cmp(&right.gain))
 }
 
-fn move_replicas(board: &mut Board, ideal: &Ideal, receivers: &[u64]) {
-    let regions = &board.cluster.regions;
-    let window = (SEARCH_PAIRS / board.hosts.len()).min(regions.len());
+fn move_replicas(plan: &mut PlanState, target: &Target, receivers: &[u64]) {
+    let regions = &plan.cluster.regions;
+    let window = (SEARCH_PAIRS / plan.servers.len()).min(regions.len());
     let choices = if window < regions.len() { CHOICES } else { usize::MAX };
-    board.further_rounds = regions.len().div_ceil(window.max(1)).saturating_sub(1);
-    let handovers_are_done = board.leaders_in_motion == 0;
+    plan.further_rounds = regions.len().div_ceil(window.max(1)).saturating_sub(1);
+    let transfers_done = plan.leaders_in_motion == 0;
     for (turn, &to) in receivers.iter().enumerate() {
-        let first = (board.cluster.round + turn) % regions.len().max(1) * window;
+        let first = (plan.cluster.round + turn) % regions.len().max(1) * window;
         let mut unseen = first..first + window;
-        while board.can_receive(to) {
+        while plan.can_receive(to) {
             if choices == usize::MAX {
                 unseen = 0..regions.len();
             }
             let indexes = unseen.by_ref().map(|index| index % regions.len());
-            let moves =
-                indexes.filter_map(|index| best_copy(board, ideal, index, to, handovers_are_done)).take(choices);
+            let moves = indexes.filter_map(|index| best_copy(plan, target, index, to, transfers_done)).take(choices);
             // Of equal moves, the one that leaves the receiver with regions of the usual size.
-            let load = board.hosts[&to].load;
-            let lacking_bytes = (load.replicas + 1.0) * ideal.mean.bytes / ideal.mean.replicas - load.bytes;
-            let misfit = |copy: &Move| (regions[copy.index].bytes as f64 - lacking_bytes).abs();
+            let load = plan.servers[&to].load;
+            let lacking_bytes = (load.replicas + 1.0) * target.mean.bytes / target.mean.replicas - load.bytes;
+            let misfit = |copy: &BalanceMove| (regions[copy.index].bytes as f64 - lacking_bytes).abs();
             let best = moves.max_by(|a, b| a.gain.total_cmp(&b.gain).then_with(|| misfit(b).total_cmp(&misfit(a))));
-            let Some(Move { index, from, measure, .. }) = best else { break };
+            let Some(BalanceMove { index, from, measure, .. }) = best else { break };
             let mut servers = regions[index].voting_servers();
             servers.iter_mut().filter(|server| **server == from).for_each(|server| *server = to);
             let leader = (regions[index].leader == Some(from)).then_some(to);
-            board.place(index, Placement { servers, leader }, Reason::Uneven(measure));
+            plan.place(index, Placement { servers, leader }, Reason::Uneven(measure));
         }
     }
 }
 
 /// The best way to give `to` a replica of this region. A leader's replica takes the leadership along.
-fn best_copy(board: &Board, ideal: &Ideal, index: usize, to: u64, handovers_are_done: bool) -> Option<Move> {
-    let region = &board.cluster.regions[index];
-    if region.resting || region.member_on(to).is_some() || !board.is_sound(index) || !board.can_send(region) {
+fn best_copy(plan: &PlanState, target: &Target, index: usize, to: u64, transfers_done: bool) -> Option<BalanceMove> {
+    let region = &plan.cluster.regions[index];
+    if region.cooling_down || region.member_on(to).is_some() || !plan.is_sound(index) || !plan.can_send(region) {
         return None;
     }
-    let taker = &Some(&board.hosts[&to]).filter(|host| host.has_ample_room_for(region.bytes))?.load;
+    let taker = &Some(&plan.servers[&to]).filter(|planned| planned.has_ample_room_for(region.bytes))?.load;
     let moves = region.members.iter().filter_map(|member| {
         let from = member.server;
-        let giver = &Some(&board.hosts[&from]).filter(|host| host.view.may_lead())?.load;
-        let [replicas, bytes] = ideal.replica_gains(region, giver, taker);
+        let giver = &Some(&plan.servers[&from]).filter(|planned| planned.view.may_lead())?.load;
+        let [replicas, bytes] = target.replica_gains(region, giver, taker);
         let copy = if region.leader == Some(from) {
-            // No data is copied for what a handover alone may yet cure.
-            let [mut leaders, mut requests] = ideal.leadership_gains(region, giver, taker);
+            // No data is copied for what a leadership transfer alone may yet cure.
+            let [mut leaders, mut requests] = target.leadership_gains(region, giver, taker);
             if region.members.len() > 1 {
                 leaders.0 = leaders.0.min(0.0);
-                requests.0 = if handovers_are_done { requests.0 } else { requests.0.min(0.0) };
+                requests.0 = if transfers_done { requests.0 } else { requests.0.min(0.0) };
             }
-            Move::weigh(index, from, to, &[replicas, bytes, leaders, requests])?
+            BalanceMove::weigh(index, from, to, &[replicas, bytes, leaders, requests])?
         } else {
-            Move::weigh(index, from, to, &[replicas, bytes])?
+            BalanceMove::weigh(index, from, to, &[replicas, bytes])?
         };
         let others = || region.members.iter().map(|member| member.server).filter(|server| *server != from);
-        (board.crowding(to, others()) <= board.crowding(from, others())).then_some(copy)
+        (plan.crowding(to, others()) <= plan.crowding(from, others())).then_some(copy)
     });
     moves.max_by(|left, right| left.gain.total_cmp(&right.gain))
 }

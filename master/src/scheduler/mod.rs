@@ -1,52 +1,52 @@
-//! Decides what should happen next: a pure function from a [`Cluster`] to [`Step`]s.
+//! Decides what should happen next: a pure function from a [`PlanInput`] to [`RegionStep`]s.
 //!
 //! - A step may be dropped at any point. What it leaves, a learner or one voter too many, the next plan repairs.
 //! - Running steps count as done, so that no plan overshoots.
 //! - A region takes one step at a time, and a server a bounded number.
-//! - Repair comes first, then the relief of full disks, then splits and merges, then balance.
+//! - Repair comes first, then moves off full disks, then splits and merges, then balance.
 
 mod balance;
-mod board;
+mod full_disks;
+mod input;
 mod orders;
 mod placement;
-mod relief;
+mod plan_state;
 mod repair;
 mod resize;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;
-mod view;
 
-pub use orders::{Next, next_order};
+pub use input::*;
+pub use orders::{NextOrder, next_order};
 pub use placement::{place_new_regions, replica_to_give_up};
-pub use view::*;
 
-use board::Board;
+use plan_state::PlanState;
 
 #[derive(Default)]
-pub struct Plan {
-    pub steps: Vec<Step>,
+pub struct Schedule {
+    pub steps: Vec<RegionStep>,
     /// The cluster is uneven and was searched in part. So many more rounds search the rest.
     pub further_rounds: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Step {
+pub struct RegionStep {
     pub region_id: u64,
-    pub task: Task,
+    pub task: StepKind,
     pub reason: Reason,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Task {
+pub enum StepKind {
     Place(Placement),
     SplitBySize,
     SplitByLoad,
-    /// Brings this region and its right neighbour onto `servers`, then absorbs the neighbour.
+    /// Brings this region and its right neighbour to `goal`, then absorbs the neighbour.
     Merge {
         right_id: u64,
-        servers: Vec<u64>,
+        goal: Placement,
     },
 }
 
@@ -76,17 +76,17 @@ pub enum Measure {
     Requests,
 }
 
-pub fn plan(cluster: &Cluster) -> Plan {
-    let mut board = Board::new(cluster);
-    repair::replicas(&mut board);
-    relief::run(&mut board);
-    repair::leaders(&mut board);
-    resize::split_by_size(&mut board);
+pub fn plan(cluster: &PlanInput) -> Schedule {
+    let mut plan = PlanState::new(cluster);
+    repair::replicas(&mut plan);
+    full_disks::run(&mut plan);
+    repair::leaders(&mut plan);
+    resize::split_by_size(&mut plan);
     if !cluster.paused {
-        repair::spread(&mut board);
-        resize::merge(&mut board);
-        resize::split_by_load(&mut board);
-        balance::run(&mut board);
+        repair::spread(&mut plan);
+        resize::merge(&mut plan);
+        resize::split_by_load(&mut plan);
+        balance::run(&mut plan);
     }
-    Plan { steps: board.steps, further_rounds: board.further_rounds }
+    Schedule { steps: plan.steps, further_rounds: plan.further_rounds }
 }

@@ -1,10 +1,10 @@
 //! A cluster of make-believe servers that obeys the scheduler.
 
-use super::balance::Ideal;
-use super::board::Board;
+use super::balance::Target;
+use super::plan_state::PlanState;
 use super::{
-    Cluster, DiskView, Health, Member, Next, Placement, Progress, RegionView, ServerView, Step, Task, next_order,
-    place_new_regions, plan,
+    DiskView, NextOrder, PlanInput, RegionStep, RegionView, ReplicaProgress, ReplicaView, ServerHealth, ServerView,
+    StepKind, next_order, place_new_regions, plan,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -16,7 +16,7 @@ pub const RESERVE_BYTES: u64 = 1 << 30;
 const QUIET_ROUNDS: usize = 200;
 
 pub struct Simulation {
-    pub cluster: Cluster,
+    pub cluster: PlanInput,
     /// Orders that a moving region carries out between two plans.
     pub orders_per_round: usize,
     /// The chance that a running step is forgotten in one round, as when a master fails.
@@ -35,7 +35,7 @@ pub struct Totals {
     pub rounds: usize,
     pub copies: usize,
     pub copied_bytes: u64,
-    pub handovers: usize,
+    pub transfers: usize,
     pub splits: usize,
     pub merges: usize,
 }
@@ -52,7 +52,7 @@ pub struct Share {
 impl Simulation {
     pub fn new(seed: u64) -> Self {
         Self {
-            cluster: Cluster { moves_per_server: 4, busy_requests_per_sec: 200.0, ..Cluster::default() },
+            cluster: PlanInput { moves_per_server: 4, busy_requests_per_sec: 200.0, ..PlanInput::default() },
             orders_per_round: 1,
             drop_chance: 0.0,
             disk_bytes: HashMap::new(),
@@ -80,7 +80,7 @@ impl Simulation {
                 split_bytes: SPLIT_BYTES,
                 bytes: self.random.random_range(SPLIT_BYTES / 2 + 1..SPLIT_BYTES),
                 fixed_start: index == 0,
-                calm: true,
+                quiet: true,
                 ..RegionView::default()
             };
             self.cluster.regions.push(region);
@@ -88,12 +88,13 @@ impl Simulation {
     }
 
     /// The regions that a silent server led elect another leader if they can.
-    pub fn set_health(&mut self, server: u64, health: Health) {
+    pub fn set_health(&mut self, server: u64, health: ServerHealth) {
         self.cluster.servers.entry(server).and_modify(|view| view.health = health);
-        let progress = if health == Health::Live { Progress::InStep } else { Progress::Silent };
+        let progress = if health == ServerHealth::Live { ReplicaProgress::CaughtUp } else { ReplicaProgress::Silent };
         for region in &mut self.cluster.regions {
             region.members.iter_mut().filter(|member| member.server == server).for_each(|m| m.progress = progress);
-            let well: Vec<u64> = region.voters().filter(|m| m.progress == Progress::InStep).map(|m| m.server).collect();
+            let well: Vec<u64> =
+                region.voters().filter(|m| m.progress == ReplicaProgress::CaughtUp).map(|m| m.server).collect();
             let leader = region.leader.filter(|leader| well.contains(leader)).or(well.first().copied());
             region.leader = leader.filter(|_| well.len() > region.voters().count() / 2);
         }
@@ -102,13 +103,13 @@ impl Simulation {
     /// Runs until the scheduler has long been quiet, and returns what that took. None if `max_rounds` do not suffice.
     pub fn settle(&mut self, max_rounds: usize) -> Option<Totals> {
         self.totals = Totals::default();
-        let patience = QUIET_ROUNDS.min(2 + self.cluster.regions.len() * self.cluster.servers.len() / 100_000);
+        let quiet_rounds = QUIET_ROUNDS.min(2 + self.cluster.regions.len() * self.cluster.servers.len() / 100_000);
         let mut quiet = 0;
         // Only the search for moves differs from round to round, and an even cluster has none.
-        while quiet < patience && !(quiet >= 2 && self.is_even()) {
+        while quiet < quiet_rounds && !(quiet >= 2 && self.is_even()) {
             let is_quiet = self.round().is_empty() && self.cluster.regions.iter().all(|region| !region.busy);
             quiet = if is_quiet { quiet + 1 } else { 0 };
-            if self.totals.rounds > max_rounds + patience {
+            if self.totals.rounds > max_rounds + quiet_rounds {
                 return None;
             }
         }
@@ -117,7 +118,7 @@ impl Simulation {
     }
 
     /// Lets the running steps make progress, then makes one plan and starts its steps.
-    pub fn round(&mut self) -> Vec<Step> {
+    pub fn round(&mut self) -> Vec<RegionStep> {
         let mut regions = std::mem::take(&mut self.cluster.regions);
         regions.iter_mut().for_each(|region| self.advance(region));
         self.finish_merges(&mut regions);
@@ -168,22 +169,22 @@ impl Simulation {
     }
 
     fn is_even(&self) -> bool {
-        let board = Board::new(&self.cluster);
-        Ideal::of(&board).is_none_or(|ideal| ideal.is_met_on(&board))
+        let plan = PlanState::new(&self.cluster);
+        Target::of(&plan).is_none_or(|target| target.is_met_on(&plan))
     }
 
-    fn start(&mut self, steps: &[Step]) {
-        let tasks: HashMap<u64, &Task> = steps.iter().map(|step| (step.region_id, &step.task)).collect();
+    fn start(&mut self, steps: &[RegionStep]) {
+        let tasks: HashMap<u64, &StepKind> = steps.iter().map(|step| (step.region_id, &step.task)).collect();
         let mut joining = None;
         for mut region in std::mem::take(&mut self.cluster.regions) {
             let mut child = None;
             let mut goal = joining.take();
             match tasks.get(&region.id) {
-                Some(Task::Place(placement)) => goal = Some(placement.clone()),
-                Some(Task::SplitBySize | Task::SplitByLoad) => child = Some(self.split(&mut region)),
-                Some(Task::Merge { right_id, servers }) => {
+                Some(StepKind::Place(placement)) => goal = Some(placement.clone()),
+                Some(StepKind::SplitBySize | StepKind::SplitByLoad) => child = Some(self.split(&mut region)),
+                Some(StepKind::Merge { right_id, goal: placement }) => {
                     self.merging.insert(region.id, *right_id);
-                    goal = Some(Placement { servers: servers.clone(), leader: None });
+                    goal = Some(placement.clone());
                     joining = goal.clone();
                 }
                 None => {}
@@ -213,25 +214,26 @@ impl Simulation {
     fn advance(&mut self, region: &mut RegionView) {
         let Some(goal) = region.moving_to.clone() else { return };
         let is_hopeless = goal.servers.iter().any(|server| {
-            self.cluster.servers[server].health != Health::Live && region.member_on(*server).is_none_or(|m| m.learner)
+            self.cluster.servers[server].health != ServerHealth::Live
+                && region.member_on(*server).is_none_or(|m| m.learner)
         });
         let mut is_over = is_hopeless || self.random.random_bool(self.drop_chance);
         for _ in 0..self.orders_per_round {
-            let order = if is_over { Next::Done } else { next_order(region, &goal) };
+            let order = if is_over { NextOrder::Done } else { next_order(region, &goal) };
             let position = |id: u64| region.members.iter().position(|member| member.replica_id == id);
             match order {
-                Next::Done | Next::Wait => is_over = true,
-                Next::AddLearner(server) => {
+                NextOrder::Done | NextOrder::Wait => is_over = true,
+                NextOrder::AddLearner(server) => {
                     region.members.push(self.new_member(server, true));
                     self.totals.copies += 1;
                     self.totals.copied_bytes += region.bytes;
                 }
-                Next::Promote(id) => position(id).into_iter().for_each(|at| region.members[at].learner = false),
-                Next::HandOver(id) => {
+                NextOrder::Promote(id) => position(id).into_iter().for_each(|at| region.members[at].learner = false),
+                NextOrder::TransferLeader(id) => {
                     region.leader = position(id).map(|at| region.members[at].server);
-                    self.totals.handovers += 1;
+                    self.totals.transfers += 1;
                 }
-                Next::Remove(id) => region.members.retain(|member| member.replica_id != id),
+                NextOrder::Remove(id) => region.members.retain(|member| member.replica_id != id),
             }
         }
         if is_over {
@@ -256,8 +258,8 @@ impl Simulation {
         });
     }
 
-    fn new_member(&mut self, server: u64, learner: bool) -> Member {
-        Member { replica_id: self.allocate(), server, learner, progress: Progress::InStep }
+    fn new_member(&mut self, server: u64, learner: bool) -> ReplicaView {
+        ReplicaView { replica_id: self.allocate(), server, learner, progress: ReplicaProgress::CaughtUp }
     }
 
     fn allocate(&mut self) -> u64 {

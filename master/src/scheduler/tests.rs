@@ -28,7 +28,8 @@ fn assert_even(simulation: &Simulation, tolerance: f64) {
 #[track_caller]
 fn assert_whole(simulation: &Simulation, replicas: usize) {
     for region in &simulation.cluster.regions {
-        let live = region.voters().filter(|voter| simulation.cluster.servers[&voter.server].health == Health::Live);
+        let live =
+            region.voters().filter(|voter| simulation.cluster.servers[&voter.server].health == ServerHealth::Live);
         assert_eq!((live.count(), region.members.len()), (replicas, replicas), "{region:?}");
     }
 }
@@ -47,7 +48,7 @@ fn two_hundred_servers_with_a_hundred_thousand_regions_converge_and_then_rest() 
     let servers: Vec<u64> = (0..195).map(|index| simulation.add_server(index % 3, index % 15)).collect();
     simulation.add_table(100_000, 3);
     (0..5).for_each(|index| _ = simulation.add_server(index % 3, index));
-    simulation.set_health(servers[0], Health::Dead);
+    simulation.set_health(servers[0], ServerHealth::Dead);
     (simulation.cluster.moves_per_server, simulation.orders_per_round) = (256, 5);
     let totals = settle(&mut simulation);
     assert_even(&simulation, 0.1);
@@ -92,9 +93,9 @@ fn a_silent_server_is_waited_for_and_a_dead_one_is_replaced() {
     let (mut simulation, servers) = simulation(1, 5, 50, 3);
     settle(&mut simulation);
     let held = holds(&simulation, servers[0]);
-    simulation.set_health(servers[0], Health::Suspect);
+    simulation.set_health(servers[0], ServerHealth::Suspect);
     assert_eq!(settle(&mut simulation).copies, 0);
-    simulation.set_health(servers[0], Health::Dead);
+    simulation.set_health(servers[0], ServerHealth::Dead);
     let copies = settle(&mut simulation).copies;
     assert_whole(&simulation, 3);
     assert!(copies >= held && copies <= held + held / 10, "{copies} copies for {held} replicas");
@@ -103,7 +104,7 @@ fn a_silent_server_is_waited_for_and_a_dead_one_is_replaced() {
 #[test]
 fn with_no_server_to_spare_a_dead_replica_is_kept() {
     let (mut simulation, servers) = simulation(1, 3, 10, 3);
-    simulation.set_health(servers[0], Health::Dead);
+    simulation.set_health(servers[0], ServerHealth::Dead);
     settle(&mut simulation);
     assert_eq!(holds(&simulation, servers[0]), 10);
 }
@@ -158,7 +159,7 @@ fn small_neighbours_merge_but_not_across_a_users_boundary_or_under_traffic() {
     let (mut simulation, _) = simulation(1, 5, 30, 3);
     let regions = &mut simulation.cluster.regions;
     regions.iter_mut().for_each(|region| region.bytes = 100);
-    (regions[10].fixed_start, regions[20].calm) = (true, false);
+    (regions[10].fixed_start, regions[20].quiet) = (true, false);
     let kept = [0, 10, 20, 21].map(|index| regions[index].id);
     settle(&mut simulation);
     assert_eq!(simulation.cluster.regions.iter().map(|region| region.id).collect::<Vec<_>>(), kept);
@@ -170,7 +171,7 @@ fn a_hot_region_is_split_and_dealt_out_and_then_moves_stop() {
     for (seed, servers, regions) in (0..30).flat_map(|seed| [(seed, 4, 1), (seed, 4, 16), (seed, 10, 100)]) {
         let (mut simulation, _) = simulation(seed, servers, regions, 3);
         let hot = &mut simulation.cluster.regions[0];
-        (hot.requests_per_sec, hot.can_split_by_load, hot.calm) = (10_000.0, true, false);
+        (hot.requests_per_sec, hot.can_split_by_load, hot.quiet) = (10_000.0, true, false);
         let totals = settle(&mut simulation);
         let (_, busiest) = simulation.extremes(|share| share.requests);
         assert!(
@@ -199,7 +200,7 @@ fn steps_that_are_dropped_halfway_leave_nothing_stuck() {
         simulation.cluster.regions.iter_mut().skip(30).take(10).for_each(|region| region.bytes = 0);
         simulation.add_server(0, 0);
         (0..seed % 5).for_each(|_| _ = simulation.round());
-        simulation.set_health(servers[0], Health::Dead);
+        simulation.set_health(servers[0], ServerHealth::Dead);
         view(&mut simulation, servers[1]).leaving = true;
         settle(&mut simulation);
         assert_whole(&simulation, 3);
@@ -222,18 +223,18 @@ fn no_server_receives_more_replicas_at_once_than_allowed() {
 }
 
 #[test]
-fn a_voter_goes_only_after_its_successor_votes_and_a_majority_is_in_step() {
-    let member = |server, learner, progress| Member { replica_id: 10 * server, server, learner, progress };
-    let (well, goal) = (Progress::InStep, Placement { servers: vec![2, 3, 4], leader: None });
-    let next = |fourth: Option<Member>, third| {
+fn a_voter_goes_only_after_its_successor_votes_and_a_majority_has_caught_up() {
+    let member = |server, learner, progress| ReplicaView { replica_id: 10 * server, server, learner, progress };
+    let (well, goal) = (ReplicaProgress::CaughtUp, Placement { servers: vec![2, 3, 4], leader: None });
+    let next = |fourth: Option<ReplicaView>, third| {
         let members =
             [member(1, false, well), member(2, false, well), member(3, false, third)].into_iter().chain(fourth);
         next_order(&RegionView { members: members.collect(), leader: Some(1), ..RegionView::default() }, &goal)
     };
-    assert_eq!(next(None, well), Next::AddLearner(4));
-    assert_eq!(next(Some(member(4, true, well)), well), Next::Promote(40));
-    assert_eq!(next(Some(member(4, false, Progress::Lagging)), Progress::Silent), Next::Wait);
-    assert_eq!(next(Some(member(4, false, Progress::Lagging)), well), Next::HandOver(30));
+    assert_eq!(next(None, well), NextOrder::AddLearner(4));
+    assert_eq!(next(Some(member(4, true, well)), well), NextOrder::Promote(40));
+    assert_eq!(next(Some(member(4, false, ReplicaProgress::Lagging)), ReplicaProgress::Silent), NextOrder::Wait);
+    assert_eq!(next(Some(member(4, false, ReplicaProgress::Lagging)), well), NextOrder::TransferLeader(30));
 }
 
 fn leave_free(simulation: &mut Simulation, server: u64, free_bytes: u64) {
@@ -282,7 +283,7 @@ fn repair_and_new_regions_fill_no_disk() {
     leave_free(&mut simulation, servers[1], RESERVE_BYTES + 1);
     let held = [0, 1].map(|index| holds(&simulation, servers[index]));
     simulation.cluster.paused = true;
-    simulation.set_health(servers[4], Health::Dead);
+    simulation.set_health(servers[4], ServerHealth::Dead);
     for _ in 0..200 {
         assert!(simulation.round().iter().all(|step| !matches!(step.reason, Reason::Full(_))));
     }

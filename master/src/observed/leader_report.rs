@@ -7,44 +7,37 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 /// How long after a split, a merge or a change of leader a region's reported rate is not yet its true one.
-pub const SETTLING: Duration = Duration::from_secs(5);
+pub const RATE_WARMUP_PERIOD: Duration = Duration::from_secs(5);
 /// The time constant with which rates are smoothed.
-const SMOOTHING: Duration = Duration::from_secs(2);
+const SMOOTHING_PERIOD: Duration = Duration::from_secs(2);
 /// A smoothed rate has arrived once it is within this share of the reported one, or this many requests a second.
 const NEAR_SHARE: f64 = 0.01;
 const NEAR_RATE: f64 = 0.05;
 
-/// It holds for as long as its server sends heartbeats that do not say otherwise.
-pub struct Sighting {
+/// A region as its leader last reported it. The report holds for as long as its server's heartbeats do not replace it.
+pub struct LeaderReport {
     pub server: u64,
     /// When the server said that it no longer leads the region.
     pub given_up_at: Option<Instant>,
     pub region: Region,
-    /// Without its region.
+    /// The rest of the report: its `region` is taken out.
     pub report: RegionReport,
     pub requests_per_sec: f64,
-    /// When its range or its leader last changed.
+    /// When the region's range or leader last changed.
     pub changed_at: Option<Instant>,
-    /// Since when it has kept its range and had no real traffic.
+    /// Since when the region has kept its range and had no real traffic.
     pub quiet_since: Option<Instant>,
     pub lagging_since: HashMap<u64, Instant>,
 }
 
-impl Sighting {
-    /// `inherited` is the rate that the right half of a split takes over.
-    pub(super) fn first(
-        server: u64,
-        region: Region,
-        report: RegionReport,
-        inherited: Option<f64>,
-        now: Instant,
-    ) -> Self {
+impl LeaderReport {
+    pub(super) fn new(server: u64, region: Region, report: RegionReport, now: Instant) -> Self {
         Self {
             server,
             given_up_at: None,
             region,
-            requests_per_sec: inherited.unwrap_or(measured_rate(&report)),
-            changed_at: inherited.map(|_| now),
+            requests_per_sec: measured_rate(&report),
+            changed_at: None,
             quiet_since: Some(now),
             lagging_since: report.lagging_replicas.iter().map(|id| (*id, now)).collect(),
             report,
@@ -52,7 +45,8 @@ impl Sighting {
     }
 
     /// Takes in a later report, and says how much it differs.
-    pub(super) fn update(&mut self, server: u64, region: Region, report: RegionReport, now: Instant) -> Urgency {
+    pub(super) fn update(&mut self, Self { server, region, report, .. }: Self, now: Instant) -> Urgency {
+        assert!((region.epoch, report.term) >= (self.region.epoch, self.report.term), "a stale report was not ignored");
         let is_same_state = (self.server, self.given_up_at, &self.region) == (server, None, &region)
             && state_of(&self.report) == state_of(&report);
         if is_same_state && self.report == report {
@@ -72,23 +66,23 @@ impl Sighting {
     }
 
     /// Moves the smoothed rate towards the reported one, which has held for `elapsed`. Returns whether it has arrived.
-    pub(super) fn smooth(&mut self, elapsed: Duration, calm_rate: f64, now: Instant) -> bool {
+    pub(super) fn smooth(&mut self, elapsed: Duration, quiet_rate: f64, now: Instant) -> bool {
         let measured = measured_rate(&self.report);
         if self.is_settled(now) {
-            let weight = 1.0 - (-elapsed.div_duration_f64(SMOOTHING)).exp();
+            let weight = 1.0 - (-elapsed.div_duration_f64(SMOOTHING_PERIOD)).exp();
             self.requests_per_sec += weight * (measured - self.requests_per_sec);
         }
         let has_arrived = (measured - self.requests_per_sec).abs() <= NEAR_RATE.max(NEAR_SHARE * measured);
         if has_arrived {
             self.requests_per_sec = measured;
         }
-        let is_quiet = self.requests_per_sec.max(measured) <= calm_rate;
+        let is_quiet = self.requests_per_sec.max(measured) <= quiet_rate;
         self.quiet_since = is_quiet.then(|| self.quiet_since.unwrap_or(now));
         has_arrived
     }
 
     pub fn is_settled(&self, now: Instant) -> bool {
-        self.changed_at.is_none_or(|at| now - at >= SETTLING)
+        self.changed_at.is_none_or(|at| now - at >= RATE_WARMUP_PERIOD)
     }
 
     pub fn bytes(&self) -> u64 {

@@ -1,9 +1,9 @@
-//! What the scheduler knows of the cluster. It has no clock: whoever builds the view judges what is old.
+//! What the scheduler knows of the cluster. It has no clock: whoever builds the input judges what is old.
 
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default)]
-pub struct Cluster {
+pub struct PlanInput {
     pub servers: BTreeMap<u64, ServerView>,
     /// Table by table, in key order.
     pub regions: Vec<RegionView>,
@@ -20,7 +20,7 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Health {
+pub enum ServerHealth {
     #[default]
     Live,
     /// Silent, but waited for.
@@ -36,17 +36,18 @@ pub struct ServerView {
     pub zone: usize,
     /// Unique across zones.
     pub rack: usize,
-    pub health: Health,
+    pub health: ServerHealth,
     pub drained: bool,
     /// Being decommissioned, or damaged: all its replicas must go.
     pub leaving: bool,
     /// Damaged, or being decommissioned while dead: its replicas go even if no server can take them.
     pub hopeless: bool,
+    /// Stopping, or its disk hangs, or its clock is wrong: it leads nothing.
     pub unfit: bool,
     pub disk_full: bool,
-    /// None until it has been heard.
+    /// None until the server has reported.
     pub disk: Option<DiskView>,
-    /// What it carries beside the regions that the cluster lists.
+    /// What the server carries beside the regions that the input lists.
     pub unlisted_replicas: u64,
     pub unlisted_leaders: u64,
 }
@@ -59,12 +60,17 @@ pub struct DiskView {
 }
 
 impl ServerView {
+    /// Whether the server is live and is to keep its replicas.
+    pub fn is_usable(&self) -> bool {
+        self.health == ServerHealth::Live && !self.leaving
+    }
+
     pub fn may_lead(&self) -> bool {
-        self.health == Health::Live && !self.drained && !self.leaving && !self.unfit
+        self.is_usable() && !self.drained && !self.unfit
     }
 
     pub fn takes_replicas(&self) -> bool {
-        self.health == Health::Live && !self.leaving && !self.disk_full
+        self.is_usable() && !self.disk_full
     }
 
     /// The price of having replicas of one region on both. A shared zone outweighs any number of shared racks.
@@ -76,7 +82,7 @@ impl ServerView {
 #[derive(Clone, Debug, Default)]
 pub struct RegionView {
     pub id: u64,
-    pub members: Vec<Member>,
+    pub members: Vec<ReplicaView>,
     /// The leader's server.
     pub leader: Option<u64>,
     pub wanted_replicas: usize,
@@ -87,22 +93,22 @@ pub struct RegionView {
     pub can_split_by_load: bool,
     /// The boundary at its start is the table's start or a user's choice, or the table keeps all its boundaries.
     pub fixed_start: bool,
-    /// It has kept its range, and had little traffic, for long enough to be merged.
-    pub calm: bool,
-    /// It was just moved, so balancing leaves it alone.
-    pub resting: bool,
-    /// It can take no step now.
+    /// The region has kept its range, and had little traffic, for long enough to be merged.
+    pub quiet: bool,
+    /// The region was just moved, so balancing leaves it alone.
+    pub cooling_down: bool,
+    /// The region can take no step now.
     pub busy: bool,
-    /// Where a running step is taking it.
+    /// Where a running step is taking the region.
     pub moving_to: Option<Placement>,
 }
 
 impl RegionView {
-    pub fn member_on(&self, server: u64) -> Option<&Member> {
+    pub fn member_on(&self, server: u64) -> Option<&ReplicaView> {
         self.members.iter().find(|member| member.server == server)
     }
 
-    pub fn voters(&self) -> impl Iterator<Item = &Member> {
+    pub fn voters(&self) -> impl Iterator<Item = &ReplicaView> {
         self.members.iter().filter(|member| !member.learner)
     }
 
@@ -112,23 +118,23 @@ impl RegionView {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Member {
+pub struct ReplicaView {
     pub replica_id: u64,
     pub server: u64,
     pub learner: bool,
-    pub progress: Progress,
+    pub progress: ReplicaProgress,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Progress {
+pub enum ReplicaProgress {
     #[default]
-    InStep,
+    CaughtUp,
     Lagging,
-    /// Its server is not live.
+    /// The replica's server is not live.
     Silent,
-    /// It has lagged for long on a live server.
+    /// The replica has lagged for long on a live server.
     Stuck,
-    /// It no longer exists.
+    /// The replica no longer exists.
     Lost,
 }
 

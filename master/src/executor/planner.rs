@@ -1,13 +1,13 @@
-//! Runs the scheduler when something has changed, on a view of the cluster that is mended region by region.
+//! Runs the scheduler when something has changed, on a copy of its input that is updated region by region.
 //!
-//! A plan weighs every region, so it runs outside the master's lock and rests in proportion to its cost.
+//! A plan weighs every region, so it runs outside the master's locks and is followed by a pause in proportion
+//! to its cost.
 
 use super::step;
-use crate::census::REGIONS_PER_LOOK;
-use crate::observed::Urgency;
-use crate::scene::Scene;
-use crate::scheduler::{self, Cluster, RegionView, ServerView};
-use crate::term::Term;
+use crate::leader::LeaderState;
+use crate::observed::{REGIONS_PER_BATCH, Urgency};
+use crate::scheduler::{self, PlanInput, RegionView, ServerView};
+use crate::view::ClusterView;
 use bytes::Bytes;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -15,18 +15,18 @@ use std::time::{Duration, Instant};
 use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::sleep;
 
-const LEAST_PLAN_INTERVAL: Duration = Duration::from_millis(50);
-/// How long changes of low urgency wait after a plan: 3 s for 100,000 regions.
-const LOW_URGENCY_WAIT_PER_REGION: Duration = Duration::from_micros(30);
+const MIN_PLAN_INTERVAL: Duration = Duration::from_millis(50);
+/// How long changes of low urgency wait after a plan, for each region: 3 s for 100,000.
+const LOW_URGENCY_DELAY: Duration = Duration::from_micros(30);
 /// Free disk space that has changed by less than this share of the room above the reserve waits this long.
 const NOTABLE_ROOM_DIVISOR: u64 = 32;
-const DISK_DRIFT_WAIT: Duration = Duration::from_secs(30);
+const DISK_DRIFT_DELAY: Duration = Duration::from_secs(30);
 
 /// A region's table and start, by which the scheduler wants it ordered.
-type Place = (u64, Bytes);
+type SortKey = (u64, Bytes);
 
-/// `None` for a region that is gone.
-type Updates = HashMap<u64, Option<(Place, RegionView)>>;
+/// The new views of regions, by id. `None` for a region that is gone.
+type Updates = HashMap<u64, Option<(SortKey, RegionView)>>;
 
 /// When time alone next changes each region's view.
 #[derive(Default)]
@@ -35,81 +35,78 @@ struct Timers {
     by_time: BTreeSet<(Instant, u64)>,
 }
 
-/// What the last plan saw.
+/// The last plan's input. The planner's task owns it, and moves it to the blocking pool for each plan.
 #[derive(Default)]
-struct View {
-    cluster: Cluster,
-    /// One for each of the cluster's regions.
-    places: Vec<Place>,
+struct InputCache {
+    cluster: PlanInput,
+    /// The sort key of each of the cluster's regions.
+    keys: Vec<SortKey>,
     indexes: HashMap<u64, usize>,
 }
 
-pub async fn run(term: &Arc<Term>) {
-    term.until(|scene| scene.is_informed().then_some(())).await;
-    let (mut view, mut timers, mut news) = (View::default(), Timers::default(), term.news());
+pub async fn run(master: &Arc<LeaderState>) {
+    master.once_informed(|_| ()).await;
+    let (mut cache, mut timers, mut wakeups) = (InputCache::default(), Timers::default(), master.wakeups());
     // A large cluster is searched for moves one part in each round, so a change may need many rounds.
     let (mut planned_at, mut rounds_left) = (Instant::now(), 0_usize);
     loop {
         let since_plan = planned_at.elapsed();
-        let urgency = term.survey(|scene| {
-            let servers = urgency_of_servers(&view.cluster, &scene.servers_alone(), since_plan);
-            let timers = if timers.is_due(scene.now) { Urgency::Low } else { Urgency::None };
-            if scene.is_informed() { scene.observed.urgency.max(servers).max(timers) } else { Urgency::None }
+        let urgency = master.with_stats(|view| {
+            let servers = urgency_of_servers(&cache.cluster, &view.servers_input(), since_plan);
+            let timers = if timers.is_due(view.now) { Urgency::Low } else { Urgency::None };
+            if view.is_informed() { view.observed.urgency.max(servers).max(timers) } else { Urgency::None }
         });
         let urgency = urgency.await;
-        let has_waited = since_plan >= LOW_URGENCY_WAIT_PER_REGION * view.places.len() as u32;
+        let has_waited = since_plan >= LOW_URGENCY_DELAY * cache.keys.len() as u32;
         if urgency == Urgency::High || has_waited && (urgency == Urgency::Low || rounds_left > 0) {
             let started = Instant::now();
-            if let Some((servers, updates)) = gather(term, &mut timers, &mut view).await {
+            if let Some((servers, updates)) = gather(master, &mut timers, &mut cache).await {
                 let planning = spawn_blocking(move || {
-                    view.update(servers, updates);
-                    (scheduler::plan(&view.cluster), view)
+                    cache.update(servers, updates);
+                    (scheduler::plan(&cache.cluster), cache)
                 });
                 // This fails only if the scheduler has panicked, or the process is ending.
-                let (plan, seen) = match planning.await {
-                    Ok(planned) => planned,
-                    Err(_) => {
-                        term.look(|scene| scene.observed.touch_all(scene.catalog));
-                        Default::default()
-                    }
-                };
-                view = seen;
+                let (plan, seen) = planning.await.unwrap_or_else(|_| {
+                    master.view(|view| view.observed.touch_all(view.catalog));
+                    Default::default()
+                });
+                cache = seen;
                 rounds_left = match urgency {
                     Urgency::None => rounds_left.saturating_sub(1).min(plan.further_rounds),
                     Urgency::Low | Urgency::High => plan.further_rounds,
                 };
-                plan.steps.into_iter().for_each(|step| step::start(term, step));
+                plan.steps.into_iter().for_each(|step| step::start(master, step));
                 metrics::histogram!("rangebase_master_plan_seconds").record(started.elapsed());
             }
             planned_at = Instant::now();
             sleep(4 * started.elapsed()).await;
         }
-        sleep(LEAST_PLAN_INTERVAL).await;
-        news.changed().await;
+        sleep(MIN_PLAN_INTERVAL).await;
+        wakeups.changed().await;
     }
 }
 
-/// The servers, and the views of the touched regions. They are taken in short looks, the last of which leaves no
-/// region touched, so together they show one instant. `None` if this master has lost touch with the servers meanwhile.
-async fn gather(term: &Term, timers: &mut Timers, view: &mut View) -> Option<(Cluster, Updates)> {
+/// The servers, and the views of the touched regions. They are taken in batches, the last of which leaves no
+/// region touched, so together they show one instant. `None` if this master has stalled meanwhile.
+async fn gather(master: &LeaderState, timers: &mut Timers, cache: &mut InputCache) -> Option<(PlanInput, Updates)> {
     let mut updates = Updates::new();
     loop {
-        let look = term.survey(|scene| {
-            for _ in 0..REGIONS_PER_LOOK {
-                let Some(id) = scene.observed.unplanned.pop_first().or_else(|| timers.pop_due(scene.now)) else {
+        let look = master.with_stats(|view| {
+            for _ in 0..REGIONS_PER_BATCH {
+                let Some(id) = view.observed.unplanned.pop_first().or_else(|| timers.pop_due(view.now)) else {
                     // The urgency stays until there has been a plan.
-                    let servers = scene.is_informed().then(|| scene.servers_alone());
-                    scene.observed.urgency = if servers.is_some() { Urgency::None } else { Urgency::High };
+                    let servers = view.is_informed().then(|| view.servers_input());
+                    view.observed.urgency = if servers.is_some() { Urgency::None } else { Urgency::High };
                     return Some(servers);
                 };
-                updates.insert(id, view_with_timer(scene, id, timers));
+                updates.insert(id, view_with_timer(view, id, timers));
             }
             None
         });
         match look.await {
             Some(Some(servers)) => return Some((servers, updates)),
             Some(None) => {
-                view.update_regions(updates);
+                cache.update_regions(updates);
                 return None;
             }
             None => yield_now().await,
@@ -117,15 +114,15 @@ async fn gather(term: &Term, timers: &mut Timers, view: &mut View) -> Option<(Cl
     }
 }
 
-fn view_with_timer(scene: &Scene, id: u64, timers: &mut Timers) -> Option<(Place, RegionView)> {
-    let found = scene.catalog.region(id);
-    timers.set(id, found.and_then(|(_, mapped)| scene.view_expires_at(mapped.region())));
+fn view_with_timer(view: &ClusterView, id: u64, timers: &mut Timers) -> Option<(SortKey, RegionView)> {
+    let found = view.catalog.region(id);
+    timers.set(id, found.and_then(|(_, mapped)| view.view_expires_at(mapped.region())));
     let (table, mapped) = found?;
-    Some(((table.schema.id, mapped.region().range().start.clone()), scene.view_of(table, mapped)))
+    Some(((table.schema.id, mapped.region().range().start.clone()), view.view_of(table, mapped)))
 }
 
-fn urgency_of_servers(planned: &Cluster, now: &Cluster, since_plan: Duration) -> Urgency {
-    let switches = |cluster: &Cluster| (cluster.paused, cluster.splits_off, cluster.merges_off);
+fn urgency_of_servers(planned: &PlanInput, now: &PlanInput, since_plan: Duration) -> Urgency {
+    let switches = |cluster: &PlanInput| (cluster.paused, cluster.splits_off, cluster.merges_off);
     if switches(planned) != switches(now) || !planned.servers.keys().eq(now.servers.keys()) {
         return Urgency::High;
     }
@@ -135,7 +132,7 @@ fn urgency_of_servers(planned: &Cluster, now: &Cluster, since_plan: Duration) ->
             let room = was.free_bytes.abs_diff(was.reserve_bytes);
             let is_notable = was.reserve_bytes != is.reserve_bytes
                 || was.free_bytes.abs_diff(is.free_bytes) > room / NOTABLE_ROOM_DIVISOR;
-            if is_notable || since_plan >= DISK_DRIFT_WAIT { Urgency::Low } else { Urgency::None }
+            if is_notable || since_plan >= DISK_DRIFT_DELAY { Urgency::Low } else { Urgency::None }
         }
         _ => Urgency::High,
     };
@@ -164,18 +161,18 @@ impl Timers {
     }
 }
 
-impl View {
-    fn update(&mut self, servers: Cluster, updates: Updates) {
+impl InputCache {
+    fn update(&mut self, servers: PlanInput, updates: Updates) {
         self.update_regions(updates);
         let (regions, round) = (std::mem::take(&mut self.cluster.regions), self.cluster.round + 1);
-        self.cluster = Cluster { regions, round, ..servers };
+        self.cluster = PlanInput { regions, round, ..servers };
     }
 
     fn update_regions(&mut self, updates: Updates) {
         let (mut added, mut is_reshaped) = (Vec::new(), false);
         for (id, update) in updates {
             match (self.indexes.get(&id), update) {
-                (Some(&index), Some((place, view))) if self.places[index] == place => {
+                (Some(&index), Some((key, view))) if self.keys[index] == key => {
                     self.cluster.regions[index] = view;
                 }
                 (_, update) => {
@@ -185,10 +182,10 @@ impl View {
             }
         }
         if is_reshaped {
-            let known = self.places.drain(..).zip(self.cluster.regions.drain(..));
+            let known = self.keys.drain(..).zip(self.cluster.regions.drain(..));
             let mut all: Vec<_> = known.filter(|(_, view)| self.indexes.contains_key(&view.id)).chain(added).collect();
             all.sort_by(|left, right| left.0.cmp(&right.0));
-            (self.places, self.cluster.regions) = all.into_iter().unzip();
+            (self.keys, self.cluster.regions) = all.into_iter().unzip();
             self.indexes.extend(self.cluster.regions.iter().enumerate().map(|(index, view)| (view.id, index)));
         }
     }
@@ -197,14 +194,14 @@ impl View {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scheduler::{DiskView, Health};
+    use crate::scheduler::{DiskView, ServerHealth};
 
     #[test]
     fn the_view_stays_in_key_order_through_splits_and_merges() {
         let at = |id, table, start: &'static str, bytes| {
             (id, Some(((table, start.into()), RegionView { id, bytes, ..RegionView::default() })))
         };
-        let mut view = View::default();
+        let mut view = InputCache::default();
         view.update_regions([at(1, 9, "", 0), at(2, 9, "m", 0), at(3, 4, "", 0)].into());
         view.update_regions([at(4, 9, "g", 0), (2, None), (77, None), at(1, 9, "", 5)].into());
         view.update_regions([at(4, 9, "g", 6)].into());
@@ -216,13 +213,16 @@ mod tests {
     fn a_servers_health_calls_for_a_plan_at_once_and_a_drift_of_its_disk_late() {
         let cluster = |health, free_bytes| {
             let disk = Some(DiskView { free_bytes, reserve_bytes: 1000 });
-            Cluster { servers: [(1, ServerView { health, disk, ..Default::default() })].into(), ..Cluster::default() }
+            PlanInput {
+                servers: [(1, ServerView { health, disk, ..Default::default() })].into(),
+                ..PlanInput::default()
+            }
         };
-        let urgency = |now, since_plan| urgency_of_servers(&cluster(Health::Live, 4200), &now, since_plan);
-        assert_eq!(urgency(cluster(Health::Live, 4200), DISK_DRIFT_WAIT), Urgency::None);
-        assert_eq!(urgency(cluster(Health::Live, 4150), Duration::ZERO), Urgency::None);
-        assert_eq!(urgency(cluster(Health::Live, 4150), DISK_DRIFT_WAIT), Urgency::Low);
-        assert_eq!(urgency(cluster(Health::Live, 4000), Duration::ZERO), Urgency::Low);
-        assert_eq!(urgency(cluster(Health::Dead, 4200), Duration::ZERO), Urgency::High);
+        let urgency = |now, since_plan| urgency_of_servers(&cluster(ServerHealth::Live, 4200), &now, since_plan);
+        assert_eq!(urgency(cluster(ServerHealth::Live, 4200), DISK_DRIFT_DELAY), Urgency::None);
+        assert_eq!(urgency(cluster(ServerHealth::Live, 4150), Duration::ZERO), Urgency::None);
+        assert_eq!(urgency(cluster(ServerHealth::Live, 4150), DISK_DRIFT_DELAY), Urgency::Low);
+        assert_eq!(urgency(cluster(ServerHealth::Live, 4000), Duration::ZERO), Urgency::Low);
+        assert_eq!(urgency(cluster(ServerHealth::Dead, 4200), Duration::ZERO), Urgency::High);
     }
 }

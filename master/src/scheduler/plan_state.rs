@@ -1,6 +1,8 @@
 //! A plan in the making: what each server will carry once the running and the planned steps are done.
 
-use super::{Cluster, Health, Placement, Progress, Reason, RegionView, ServerView, Step, Task};
+use super::{
+    Placement, PlanInput, Reason, RegionStep, RegionView, ReplicaProgress, ServerHealth, ServerView, StepKind,
+};
 use std::collections::BTreeMap;
 
 /// Leaderships that one server may be taking over at once, and regions that it may be splitting or merging in one plan.
@@ -36,18 +38,18 @@ impl Load {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Host {
+pub struct PlannedServer {
     pub view: ServerView,
     pub load: Load,
     pub receiving: usize,
     sending: usize,
     quick_steps: usize,
-    /// Of the replicas that steps are bringing here, and taking away.
+    /// The bytes of the replicas that steps are bringing here, and taking away.
     arriving_bytes: u64,
     departing_bytes: u64,
 }
 
-impl Host {
+impl PlannedServer {
     /// The free space above the reserve, once the replicas on their way here have come. Negative on a full disk.
     pub fn room(&self) -> i128 {
         let Some(disk) = self.view.disk else { return u64::MAX.into() };
@@ -59,8 +61,8 @@ impl Host {
         self.room() >= COPIES * i128::from(bytes) + self.reserve() / 2
     }
 
-    /// The test for a move that could also be left. It is far from the point at which replicas move away again, so
-    /// that the data can grow by a quarter first.
+    /// The stricter test for an optional move. It keeps far from the point at which replicas move away again, so that
+    /// the data can grow by a quarter first.
     pub fn has_ample_room_for(&self, bytes: u64) -> bool {
         self.room() >= COPIES * i128::from(bytes) + self.reserve() + self.load.bytes as i128 / 4
     }
@@ -75,42 +77,44 @@ impl Host {
     }
 }
 
-pub struct Board<'a> {
-    pub cluster: &'a Cluster,
+/// Lives for one call of the scheduler, and does no I/O.
+pub struct PlanState<'a> {
+    pub cluster: &'a PlanInput,
     /// Includes every server that a region names.
-    pub hosts: BTreeMap<u64, Host>,
-    pub steps: Vec<Step>,
+    pub servers: BTreeMap<u64, PlannedServer>,
+    pub steps: Vec<RegionStep>,
     pub leaders_in_motion: usize,
-    /// See [`Plan::further_rounds`](super::Plan::further_rounds).
+    /// See [`Schedule::further_rounds`](super::Plan::further_rounds).
     pub further_rounds: usize,
+    /// For each region, whether it can take no further step in this plan.
     taken: Vec<bool>,
 }
 
-impl<'a> Board<'a> {
-    pub fn new(cluster: &'a Cluster) -> Self {
-        let host = |view: ServerView| {
+impl<'a> PlanState<'a> {
+    pub fn new(cluster: &'a PlanInput) -> Self {
+        let initial = |view: ServerView| {
             let (replicas, leaders) = (view.unlisted_replicas as f64, view.unlisted_leaders as f64);
-            Host { view, load: Load { replicas, leaders, ..Load::default() }, ..Host::default() }
+            PlannedServer { view, load: Load { replicas, leaders, ..Load::default() }, ..PlannedServer::default() }
         };
-        let hosts = cluster.servers.iter().map(|(&id, &view)| (id, host(view))).collect();
+        let servers = cluster.servers.iter().map(|(&id, &view)| (id, initial(view))).collect();
         let taken = cluster.regions.iter().map(|region| region.busy || region.leader.is_none()).collect();
-        let mut board = Self { cluster, hosts, steps: Vec::new(), leaders_in_motion: 0, further_rounds: 0, taken };
+        let mut plan = Self { cluster, servers, steps: Vec::new(), leaders_in_motion: 0, further_rounds: 0, taken };
         for region in &cluster.regions {
             for member in &region.members {
-                board.add(member.server, 1.0, Load::of_replica(region));
+                plan.add(member.server, 1.0, Load::of_replica(region));
             }
             if let Some(leader) = region.leader {
-                board.add(leader, 1.0, Load::of_leadership(region));
+                plan.add(leader, 1.0, Load::of_leadership(region));
             }
             if let Some(placement) = &region.moving_to {
-                board.count_as_moved(region, placement);
+                plan.count_as_moved(region, placement);
             }
         }
-        board
+        plan
     }
 
     pub fn view(&self, server: u64) -> &ServerView {
-        &self.hosts[&server].view
+        &self.servers[&server].view
     }
 
     pub fn is_free(&self, index: usize) -> bool {
@@ -122,19 +126,19 @@ impl<'a> Board<'a> {
         let region = &self.cluster.regions[index];
         self.is_free(index)
             && region.members.len() <= region.wanted_replicas
-            && region.members.iter().all(|member| !member.learner && member.progress == Progress::InStep)
+            && region.members.iter().all(|member| !member.learner && member.progress == ReplicaProgress::CaughtUp)
     }
 
     pub fn can_send(&self, region: &RegionView) -> bool {
-        region.leader.is_some_and(|leader| self.hosts[&leader].sending < self.cluster.moves_per_server)
+        region.leader.is_some_and(|leader| self.servers[&leader].sending < self.cluster.moves_per_server)
     }
 
     pub fn can_receive(&self, server: u64) -> bool {
-        self.hosts[&server].receiving < self.cluster.moves_per_server
+        self.servers[&server].receiving < self.cluster.moves_per_server
     }
 
     pub fn has_room_for_quick_step(&self, server: u64) -> bool {
-        self.hosts[&server].quick_steps < QUICK_STEPS_PER_SERVER
+        self.servers[&server].quick_steps < QUICK_STEPS_PER_SERVER
     }
 
     /// The price of a replica on `server` beside those on `others`.
@@ -145,13 +149,13 @@ impl<'a> Board<'a> {
 
     pub fn place(&mut self, index: usize, placement: Placement, reason: Reason) {
         self.count_as_moved(&self.cluster.regions[index], &placement);
-        self.push(index, Task::Place(placement), reason);
+        self.push(index, StepKind::Place(placement), reason);
     }
 
     /// Plans a split or a merge.
-    pub fn resize(&mut self, index: usize, task: Task, reason: Reason) {
+    pub fn resize(&mut self, index: usize, task: StepKind, reason: Reason) {
         if let Some(leader) = self.cluster.regions[index].leader {
-            self.host(leader).quick_steps += 1;
+            self.server_mut(leader).quick_steps += 1;
         }
         self.push(index, task, reason);
     }
@@ -163,7 +167,7 @@ impl<'a> Board<'a> {
     pub fn count_as_moved(&mut self, region: &RegionView, placement: &Placement) {
         for member in region.members.iter().filter(|member| !placement.servers.contains(&member.server)) {
             self.add(member.server, -1.0, Load::of_replica(region));
-            self.host(member.server).departing_bytes += region.bytes;
+            self.server_mut(member.server).departing_bytes += region.bytes;
         }
         for &server in &placement.servers {
             let member = region.member_on(server);
@@ -171,32 +175,33 @@ impl<'a> Board<'a> {
                 self.add(server, 1.0, Load::of_replica(region));
             }
             if member.is_none_or(|member| member.learner) {
-                self.host(server).receiving += 1;
-                self.host(server).arriving_bytes += region.bytes;
-                region.leader.into_iter().for_each(|leader| self.host(leader).sending += 1);
+                self.server_mut(server).receiving += 1;
+                self.server_mut(server).arriving_bytes += region.bytes;
+                region.leader.into_iter().for_each(|leader| self.server_mut(leader).sending += 1);
             }
         }
-        if let Some(heir) = placement.leader.filter(|heir| Some(*heir) != region.leader) {
+        if let Some(transferee) = placement.leader.filter(|transferee| Some(*transferee) != region.leader) {
             region.leader.into_iter().for_each(|leader| self.add(leader, -1.0, Load::of_leadership(region)));
-            self.add(heir, 1.0, Load::of_leadership(region));
-            self.host(heir).quick_steps += 1;
+            self.add(transferee, 1.0, Load::of_leadership(region));
+            self.server_mut(transferee).quick_steps += 1;
             self.leaders_in_motion += 1;
         }
     }
 
     pub fn add(&mut self, server: u64, factor: f64, load: Load) {
-        let host = self.host(server);
-        host.load = host.load.plus(factor, load);
+        let planned = self.server_mut(server);
+        planned.load = planned.load.plus(factor, load);
     }
 
-    fn push(&mut self, index: usize, task: Task, reason: Reason) {
+    fn push(&mut self, index: usize, task: StepKind, reason: Reason) {
+        assert!(self.is_free(index), "a region takes one step at a time");
         self.take(index);
-        self.steps.push(Step { region_id: self.cluster.regions[index].id, task, reason });
+        self.steps.push(RegionStep { region_id: self.cluster.regions[index].id, task, reason });
     }
 
-    /// A server that the cluster does not list has yet to be heard from.
-    fn host(&mut self, server: u64) -> &mut Host {
-        let unheard = || Host { view: ServerView { health: Health::Suspect, ..Default::default() }, ..Host::default() };
-        self.hosts.entry(server).or_insert_with(unheard)
+    /// Adds a server that the input does not list as suspect: it has yet to report.
+    fn server_mut(&mut self, server: u64) -> &mut PlannedServer {
+        let unheard = || ServerView { health: ServerHealth::Suspect, ..ServerView::default() };
+        self.servers.entry(server).or_insert_with(|| PlannedServer { view: unheard(), ..PlannedServer::default() })
     }
 }

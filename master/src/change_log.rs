@@ -4,18 +4,18 @@ use std::collections::VecDeque;
 
 const KEPT: usize = 16_384;
 
-pub struct Journal<T> {
+pub struct ChangeLog<T> {
     latest: VecDeque<T>,
     count: u64,
 }
 
-impl<T> Default for Journal<T> {
+impl<T> Default for ChangeLog<T> {
     fn default() -> Self {
         Self { latest: VecDeque::new(), count: 0 }
     }
 }
 
-impl<T> Journal<T> {
+impl<T> ChangeLog<T> {
     pub fn push(&mut self, change: T) {
         if self.latest.len() == KEPT {
             self.latest.pop_front();
@@ -42,10 +42,10 @@ mod tests {
 
     #[test]
     fn a_reader_gets_all_that_it_missed_or_is_told_that_it_cannot() {
-        let mut journal = Journal::default();
-        (0..KEPT as u64 + 2).for_each(|change| journal.push(change));
-        let first = |count| journal.since(count).map(|mut changes| changes.next().copied());
+        let mut change_log = ChangeLog::default();
+        (0..KEPT as u64 + 2).for_each(|change| change_log.push(change));
+        let first = |count| change_log.since(count).map(|mut changes| changes.next().copied());
         assert_eq!([first(1), first(2)], [None, Some(Some(2))]);
-        assert_eq!([first(journal.count()), first(journal.count() + 1)], [Some(None), None]);
+        assert_eq!([first(change_log.count()), first(change_log.count() + 1)], [Some(None), None]);
     }
 }
