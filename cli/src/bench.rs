@@ -3,13 +3,14 @@
 mod output;
 mod plan;
 
-use anyhow::{Context, Result, bail};
+use crate::context::Context;
+use crate::output::Format;
+use anyhow::{Context as _, Result, bail};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand, ValueEnum, value_parser};
-use plan::Phase;
-use rangebase_client::Client;
+use plan::BenchPhase;
 use rangebase_proto::limits;
-use rangebase_ycsb::{Baseline, Bench, Limit, Target};
+use rangebase_ycsb::{Baseline, Bench, KeyOrder, Limit, Target, Workload};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -19,13 +20,13 @@ const BASELINE_SUBFOLDER: &str = "bench-baseline";
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Insert the rows that the workloads use
-    Load(Flags),
+    Load(BenchFlags),
     /// Run a workload on the loaded rows, checking all that it reads
-    Run(Flags),
+    Run(BenchFlags),
 }
 
 #[derive(Debug, Args)]
-pub struct Flags {
+pub struct BenchFlags {
     #[arg(long, default_value = "a", ignore_case = true)]
     workload: Workload,
     /// Rows to load, or rows that were loaded [default: load 100000; run counts them]
@@ -51,7 +52,7 @@ pub struct Flags {
     distribution: Option<Distribution>,
     /// The order of the row keys [default: load hashed; run what was loaded]
     #[arg(long)]
-    keys: Option<Keys>,
+    keys: Option<KeyOrder>,
     /// The hot rows' part of the table
     #[arg(long, default_value = "0.2", value_parser = fraction, value_name = "0..1")]
     hot_fraction: f64,
@@ -96,26 +97,6 @@ struct TableFlags {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-enum Workload {
-    /// 50% reads, 50% updates
-    A,
-    /// 95% reads, 5% updates
-    B,
-    /// Reads alone
-    C,
-    /// 95% reads of the latest rows, 5% inserts
-    D,
-    /// 95% scans of 1 to 100 rows, 5% inserts
-    E,
-    /// 50% reads, 50% reads followed by an update
-    F,
-    /// 90% appends to 100 series, 10% scans of recent points; needs no load
-    Timeseries,
-    /// Passes over the whole table; an operation is one row, a latency one page's
-    Scan,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Distribution {
     Uniform,
     Zipfian,
@@ -126,12 +107,6 @@ enum Distribution {
     Hotspot,
     /// A hot key range that moves; needs sequential keys
     Moving,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Keys {
-    Hashed,
-    Sequential,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -151,13 +126,14 @@ fn fraction(text: &str) -> Result<f64, &'static str> {
 }
 
 /// Prints the report, and fails after it if any operation did.
-pub async fn run(command: Command, client: Client, json: bool) -> Result<()> {
+pub async fn run(command: Command, context: &Context) -> Result<()> {
+    let json = context.format() == Format::Json;
     let (phase, flags) = match command {
-        Command::Load(flags) => (Phase::Load, flags),
-        Command::Run(flags) => (Phase::Run, flags),
+        Command::Load(flags) => (BenchPhase::Load, flags),
+        Command::Run(flags) => (BenchPhase::Run, flags),
     };
     let Some(folder) = &flags.baseline else {
-        return measure(plan::open_table(&client, phase, &flags).await?, phase, &flags, json).await;
+        return measure(plan::open_table(&context.client, phase, &flags).await?, phase, &flags, json).await;
     };
     let folder = folder.join(BASELINE_SUBFOLDER);
     let unusable = || format!("cannot use {}", folder.display());
@@ -165,8 +141,8 @@ pub async fn run(command: Command, client: Client, json: bool) -> Result<()> {
     measure(Baseline::open(&folder, flags.memory.as_u64()).with_context(unusable)?, phase, &flags, json).await
 }
 
-async fn measure(target: impl Target, phase: Phase, flags: &Flags, json: bool) -> Result<()> {
-    let (settings, limit) = plan::settle(&target, phase, flags).await?;
+async fn measure(target: impl Target, phase: BenchPhase, flags: &BenchFlags, json: bool) -> Result<()> {
+    let (settings, limit) = plan::resolve(&target, phase, flags).await?;
     let bench = Bench::new(target, settings.clone());
     if flags.warmup.is_some() {
         let warmup = output::watch(&bench, "warming up", Limit { operations: None, duration: flags.warmup }).await;
@@ -175,7 +151,7 @@ async fn measure(target: impl Target, phase: Phase, flags: &Flags, json: bool) -
         }
     }
     let cpu_before = output::cpu_time()?;
-    let report = output::watch(&bench, if phase == Phase::Load { "loading" } else { "running" }, limit).await;
+    let report = output::watch(&bench, if phase == BenchPhase::Load { "loading" } else { "running" }, limit).await;
     output::print(&settings, &report, output::cpu_time()? - cpu_before, json)?;
     match report.first_error {
         Some(cause) => bail!("{} operations failed, the first with: {cause}", report.errors),

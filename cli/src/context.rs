@@ -19,7 +19,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Connection and output")]
-pub struct Settings {
+pub struct GlobalFlags {
     /// The masters' addresses [default: 127.0.0.1:7460]
     #[arg(long, global = true, env = "RANGEBASE_CLUSTER", value_name = "A,B,C")]
     pub cluster: Option<String>,
@@ -46,7 +46,7 @@ pub struct Settings {
     tls_key: Option<PathBuf>,
 }
 
-impl Settings {
+impl GlobalFlags {
     pub fn masters(&self) -> &str {
         self.cluster.as_deref().filter(|list| !list.is_empty()).unwrap_or(DEFAULT_ADDRESS)
     }
@@ -89,12 +89,12 @@ fn read_pem(flag: &str, path: &Path) -> Result<String> {
 
 /// What a command runs with: a tool's context, and the flags. It connects at its first call.
 pub struct Context {
-    settings: Settings,
+    settings: GlobalFlags,
     tools: rangebase_tools::Context,
 }
 
 impl Context {
-    pub fn new(settings: Settings, in_shell: bool) -> Result<Self> {
+    pub fn new(settings: GlobalFlags, in_shell: bool) -> Result<Self> {
         let (client, observer) = (settings.builder()?.connect_lazy()?, Arc::new(Terminal { in_shell }));
         Ok(Self { tools: rangebase_tools::Context { client, observer }, settings })
     }

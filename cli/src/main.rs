@@ -10,8 +10,7 @@ mod shell;
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
-use context::{Context, Settings};
-use output::Format;
+use context::{Context, GlobalFlags};
 use rangebase_tools::values::usage;
 use std::io::Write;
 use std::process::ExitCode;
@@ -35,7 +34,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    settings: Settings,
+    settings: GlobalFlags,
 }
 
 #[derive(Subcommand)]
@@ -67,10 +66,7 @@ fn run(Cli { command, settings }: Cli, matches: &ArgMatches) -> Result<()> {
         }
         Command::Client(command) => block_on(async { command.run(&Context::new(settings, false)?).await }),
         Command::Shell => shell::run(settings),
-        Command::Bench(command) => block_on(async {
-            let context = Context::new(settings, false)?;
-            bench::run(command, context.client.clone(), context.format() == Format::Json).await
-        }),
+        Command::Bench(command) => block_on(async { bench::run(command, &Context::new(settings, false)?).await }),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rangebase", &mut script);

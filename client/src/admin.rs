@@ -1,7 +1,6 @@
 //! Tables and namespaces.
 
-use crate::raw::RawAdmin;
-use crate::raw::RawTable;
+use crate::raw::{RawAdmin, RawTable};
 use crate::{Client, Error, ErrorKind, Family, IntoBytes, Result, Schema, Table};
 use bytes::Bytes;
 use rangebase_proto::change_request::Kind;
@@ -36,7 +35,7 @@ impl Client {
 
     /// A table's present schema.
     pub async fn describe_table(&self, table: &str) -> Result<Schema> {
-        Ok(Schema::from_wire(&self.wire_schema(table).await?))
+        Ok(Schema::from_wire(&self.admin().schema(table).await?))
     }
 
     /// Changes a table's own settings while it serves. `change` runs again if someone else changed the table meanwhile.
@@ -125,7 +124,7 @@ impl Client {
     pub async fn split_table(&self, table: &str, row: impl IntoBytes) -> Result<()> {
         let row = row.into_bytes();
         validate::row_key(&row)?;
-        let at = self.wire_schema(table).await?.placement_key(&row);
+        let at = self.admin().schema(table).await?.placement_key(&row);
         self.change(Kind::SplitRegion(SplitRegion { table: table.into(), at, region_id: 0 })).await
     }
 
@@ -154,14 +153,9 @@ impl Client {
         Ok(())
     }
 
-    async fn wire_schema(&self, table: &str) -> Result<TableSchema> {
-        let description = self.admin().describe(table, false).await?;
-        description.schema.ok_or_else(|| Error::new(ErrorKind::Internal, "the master sent no schema"))
-    }
-
     /// The master refuses a schema that was derived from an outdated one.
     async fn alter(&self, table: &str, edit: impl Fn(&mut TableSchema) -> Result<()>) -> Result<()> {
-        let mut schema = self.wire_schema(table).await?;
+        let mut schema = self.admin().schema(table).await?;
         loop {
             let basis = (schema.id, schema.version);
             edit(&mut schema)?;
@@ -170,7 +164,7 @@ impl Client {
                 Err(refusal) if refusal.code() == Code::FailedPrecondition => refusal,
                 result => return Ok(result.map(drop)?),
             };
-            schema = self.wire_schema(table).await?;
+            schema = self.admin().schema(table).await?;
             if (schema.id, schema.version) == basis {
                 return Err(refusal.into());
             }

@@ -1,13 +1,12 @@
 //! The client in terms of wire types, for Rangebase's own crates. It may change in any release.
 
 pub use crate::filter::parse::parse_filter;
-pub use crate::raw::{OrderedWrites, RawAdmin, RawTable, RowAssembler, WriteAnswer, placement_range};
-pub use rangebase_proto as proto;
+pub use crate::raw::{OrderedWrites, RawAdmin, RawTable, RowAssembler, WriteAnswer, placement_range, scanned_rows};
 
 use crate::raw::Session;
 use crate::{Bytes, Client, Mutation, Table};
-use proto::Result;
-use proto::net::{Dialer, LocalServer, Rights};
+use rangebase_proto::net::{Dialer, LocalServer, Rights};
+use rangebase_proto::{Edit, Result};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,7 +34,7 @@ pub fn typed(raw: RawTable) -> Table {
     Table { raw }
 }
 
-pub fn mutation(row: Bytes, edits: Vec<proto::Edit>) -> Mutation {
+pub fn mutation(row: Bytes, edits: Vec<Edit>) -> Mutation {
     let mut mutation = Mutation::new(row);
     mutation.wire.edits = edits;
     mutation

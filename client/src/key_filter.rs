@@ -38,7 +38,7 @@ impl Table {
     }
 }
 
-async fn fetch(raw: &RawTable, range: KeyRange, false_positive_rate: f64) -> Result<Vec<Part>> {
+async fn fetch(raw: &RawTable, range: KeyRange, false_positive_rate: f64) -> Result<Vec<RegionBloom>> {
     let malformed = |cause| Error::new(ErrorKind::Internal, format!("the server sent a malformed key filter: {cause}"));
     let mut parts = Vec::new();
     let mut rest = Some(range);
@@ -50,7 +50,7 @@ async fn fetch(raw: &RawTable, range: KeyRange, false_positive_rate: f64) -> Res
         // Copied, or the keys would keep a second copy of the filter alive.
         let covered = KeyRange::new(covered.start.to_vec(), covered.end.to_vec());
         rest = range.above(&covered);
-        parts.push(Part { covered, bloom, keys: part.keys });
+        parts.push(RegionBloom { covered, bloom, keys: part.keys });
     }
     Ok(parts)
 }
@@ -63,10 +63,10 @@ async fn fetch(raw: &RawTable, range: KeyRange, false_positive_rate: f64) -> Res
 pub struct KeyFilter {
     schema: Arc<TableSchema>,
     /// In the order of their placement keys.
-    parts: Arc<[Part]>,
+    parts: Arc<[RegionBloom]>,
 }
 
-struct Part {
+struct RegionBloom {
     covered: KeyRange,
     bloom: Option<Bloom<[u8]>>,
     keys: u64,

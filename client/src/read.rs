@@ -9,13 +9,13 @@ use std::time::Duration;
 
 /// The settings that gets and scans share.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Choice {
+pub(crate) struct ReadOptions {
     selection: wire::Selection,
     whole_families: Vec<Bytes>,
     pub max_staleness_ms: Option<u64>,
 }
 
-impl Choice {
+impl ReadOptions {
     fn family(&mut self, name: Bytes) -> &mut FamilySelection {
         let families = &mut self.selection.families;
         let place = families.binary_search_by(|known| known.family.cmp(&name)).unwrap_or_else(|place| {
@@ -33,35 +33,35 @@ impl Choice {
     }
 }
 
-macro_rules! choice_methods {
+macro_rules! option_methods {
     () => {
         /// Selects a whole family. A read that selects nothing returns every family.
         pub fn family(mut self, family: impl IntoBytes) -> Self {
-            self.choice.whole_families.push(family.into_bytes());
+            self.options.whole_families.push(family.into_bytes());
             self
         }
 
         /// Selects a column.
         pub fn column(mut self, family: impl IntoBytes, qualifier: impl IntoBytes) -> Self {
-            self.choice.family(family.into_bytes()).qualifiers.push(qualifier.into_bytes());
+            self.options.family(family.into_bytes()).qualifiers.push(qualifier.into_bytes());
             self
         }
 
         /// Returns only versions with these timestamps.
         pub fn time_range(mut self, timestamps: impl RangeBounds<i64>) -> Self {
-            self.choice.selection.time_range = Some(time_range(timestamps));
+            self.options.selection.time_range = Some(time_range(timestamps));
             self
         }
 
         /// Gives one family a time range of its own, and selects the family unless columns of it are selected.
         pub fn family_time_range(mut self, family: impl IntoBytes, timestamps: impl RangeBounds<i64>) -> Self {
-            self.choice.family(family.into_bytes()).time_range = Some(time_range(timestamps));
+            self.options.family(family.into_bytes()).time_range = Some(time_range(timestamps));
             self
         }
 
         /// Returns up to this many versions of each column. The default, and the least, is one.
         pub fn max_versions(mut self, versions: u32) -> Self {
-            self.choice.selection.max_versions = versions;
+            self.options.selection.max_versions = versions;
             self
         }
 
@@ -72,19 +72,19 @@ macro_rules! choice_methods {
 
         /// Skips this many cells of each family in a row.
         pub fn family_offset(mut self, cells: u32) -> Self {
-            self.choice.selection.family_offset = cells;
+            self.options.selection.family_offset = cells;
             self
         }
 
         /// Returns at most this many cells of each family in a row.
         pub fn family_limit(mut self, cells: u32) -> Self {
-            self.choice.selection.family_limit = Some(cells);
+            self.options.selection.family_limit = Some(cells);
             self
         }
 
         /// Filters on the server. It replaces an earlier filter: combine several with [`Filter::and`].
         pub fn filter(mut self, filter: Filter) -> Self {
-            self.choice.selection.filter = Some(Box::new(filter.wire));
+            self.options.selection.filter = Some(Box::new(filter.wire));
             self
         }
 
@@ -92,7 +92,7 @@ macro_rules! choice_methods {
         ///
         /// Such a read works while the region has no leader. Without this, reads are linearizable per row.
         pub fn max_staleness(mut self, bound: Duration) -> Self {
-            self.choice.max_staleness_ms = Some(millis(bound));
+            self.options.max_staleness_ms = Some(millis(bound));
             self
         }
     };
@@ -109,22 +109,22 @@ macro_rules! choice_methods {
 #[must_use]
 pub struct Get {
     row: Bytes,
-    choice: Choice,
+    options: ReadOptions,
 }
 
 impl Get {
     /// Reads the newest version of each column of `row`.
     pub fn new(row: impl IntoBytes) -> Self {
-        Self { row: row.into_bytes(), choice: Choice::default() }
+        Self { row: row.into_bytes(), options: ReadOptions::default() }
     }
 
-    choice_methods!();
+    option_methods!();
 
     pub(crate) fn into_wire(self, existence_only: bool) -> wire::Get {
-        let max_staleness_ms = self.choice.max_staleness_ms;
+        let max_staleness_ms = self.options.max_staleness_ms;
         wire::Get {
             row: self.row,
-            selection: self.choice.into_selection(),
+            selection: self.options.into_selection(),
             existence_only,
             max_staleness_ms,
             ..Default::default()
@@ -153,7 +153,7 @@ impl<K: IntoBytes> From<K> for Get {
 #[must_use]
 pub struct Scan {
     pub(crate) ranges: Vec<KeyRange>,
-    pub(crate) choice: Choice,
+    pub(crate) options: ReadOptions,
     pub(crate) reverse: bool,
     pub(crate) limit: Option<u64>,
     pub(crate) page_bytes: u32,
@@ -181,7 +181,7 @@ impl Scan {
     pub fn ranges(ranges: impl IntoIterator<Item = impl Into<RowRange>>) -> Self {
         Self {
             ranges: ranges.into_iter().filter_map(|range| range.into().0).collect(),
-            choice: Choice::default(),
+            options: ReadOptions::default(),
             reverse: false,
             limit: None,
             page_bytes: 0,
@@ -225,5 +225,5 @@ impl Scan {
         self
     }
 
-    choice_methods!();
+    option_methods!();
 }

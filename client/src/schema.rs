@@ -250,7 +250,8 @@ impl Partitioning {
 pub enum Durability {
     /// Once a majority of the replicas has it on disk. This is the default.
     Fsync,
-    /// Once a majority has handed it to the operating system. A power cut can lose it; a crash of the server cannot.
+    /// In a region of one replica, once the operating system has it: a power cut can lose it, a crash of the server
+    /// cannot. A region of several replicas always syncs, as with [`Fsync`](Self::Fsync).
     Os,
 }
 

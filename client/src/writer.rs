@@ -23,9 +23,9 @@ impl Table {
     /// A [`Writer`] that holds up to about this many bytes, or one mutation if that is larger.
     pub fn writer_with_buffer(&self, bytes: u32) -> Writer {
         let capacity = bytes.clamp(1, u32::MAX >> 3);
-        let room = Semaphore::new(capacity as usize);
+        let free_bytes = Semaphore::new(capacity as usize);
         let table = self.clone();
-        Writer(Arc::new(Buffer { table, capacity, room, queues: Mutex::default(), failures: Mutex::default() }))
+        Writer(Arc::new(Buffer { table, capacity, free_bytes, queues: Mutex::default(), failures: Mutex::default() }))
     }
 }
 
@@ -51,7 +51,7 @@ struct Buffer {
     table: Table,
     capacity: u32,
     /// A permit per free byte. A mutation's permits return after its failure, if any, is recorded.
-    room: Semaphore,
+    free_bytes: Semaphore,
     /// A row is listed while a task sends for it; its queue holds what came meanwhile.
     queues: Mutex<HashMap<Bytes, Vec<Mutation>>>,
     failures: Mutex<Vec<(Mutation, Error)>>,
@@ -64,7 +64,7 @@ impl Writer {
     /// A mutation whose condition does not hold fails with [`ErrorKind::FailedPrecondition`].
     pub async fn write(&self, mutation: Mutation) -> Result<(), FailedWrites> {
         let buffer = &self.0;
-        buffer.room.acquire_many(buffer.cost(&mutation)).await.expect("never closed").forget();
+        buffer.free_bytes.acquire_many(buffer.cost(&mutation)).await.expect("never closed").forget();
         let earlier = buffer.take_failures();
         match buffer.queues.lock().entry(mutation.wire.row.clone()) {
             Entry::Occupied(mut queue) => queue.get_mut().push(mutation),
@@ -78,7 +78,7 @@ impl Writer {
 
     /// Waits until every mutation taken so far is answered, and hands back those that failed.
     pub async fn flush(&self) -> Result<(), FailedWrites> {
-        let _whole_buffer = self.0.room.acquire_many(self.0.capacity).await;
+        let _whole_buffer = self.0.free_bytes.acquire_many(self.0.capacity).await;
         self.0.take_failures()
     }
 }
@@ -107,7 +107,7 @@ impl Buffer {
                 };
                 self.failures.lock().push((mutation, error));
             }
-            self.room.add_permits(cost as usize);
+            self.free_bytes.add_permits(cost as usize);
 
             let mut queues = self.queues.lock();
             mutations = queues.get_mut(&row).map(std::mem::take).unwrap_or_default();

@@ -8,27 +8,28 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 /// How long a new caller waits for a server that may be just about to join.
-const JOIN_WAIT: Duration = Duration::from_secs(1);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a call may take on an isolated server: enough for a timeline read to get round to the local replica.
 const ISOLATED_CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub const CAUSE: &str = "this server is starting, stopping or damaged, or reaches no leading master: try another";
+pub const UNAVAILABLE: &str = "this server is starting, stopping or damaged, or reaches no leading master: try another";
 
 /// What the server behind a gateway can do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Availability {
     #[default]
     Full,
-    /// It serves the regions that its clients know already, which needs no master.
+    /// The server serves the regions that its clients know already, which needs no master.
     KnownRegions,
-    /// It reaches no master and no other server.
+    /// The server reaches no master and no other server.
     Isolated,
 }
 
+/// The gateway's current [`Availability`]. The server sets it, and any task may wait on it.
 #[derive(Default)]
-pub struct Gate(watch::Sender<Availability>);
+pub struct AvailabilityWatch(watch::Sender<Availability>);
 
-impl Gate {
+impl AvailabilityWatch {
     pub fn set(&self, availability: Availability) {
         self.0.send_if_modified(|old| std::mem::replace(old, availability) != availability);
     }
@@ -39,13 +40,13 @@ impl Gate {
     }
 
     /// Whether to take on work that needs a master.
-    pub async fn is_open(&self) -> bool {
-        timeout(JOIN_WAIT, self.until(|now| now == Availability::Full)).await.is_ok()
+    pub async fn is_available(&self) -> bool {
+        timeout(JOIN_TIMEOUT, self.until(|now| now == Availability::Full)).await.is_ok()
     }
 
-    /// `None` if the gate is shut, or shuts meanwhile. So `work` must be safe to drop half done.
-    pub async fn while_open<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        if !self.is_open().await {
+    /// Runs `work`, or gives `None` once availability is not full. So `work` must be safe to drop half done.
+    pub async fn while_available<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        if !self.is_available().await {
             return None;
         }
         tokio::select! {

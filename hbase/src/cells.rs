@@ -3,7 +3,7 @@
 use crate::exception::{Class, Exception, Result};
 use crate::wire;
 use bytes::{Buf, Bytes};
-use rangebase_client::internal::proto::{Cell, Row, limits, text};
+use rangebase_proto::{Cell, Row, limits, text};
 
 pub const PUT: u8 = 4;
 pub const DELETE_VERSION: u8 = 8;
@@ -105,19 +105,19 @@ pub fn cell_bytes(key: &[u8], cell: &Cell) -> usize {
     CELL_OVERHEAD + key.len() + cell.family.len() + cell.qualifier.len() + cell.value.len()
 }
 
-/// A `Cell` in a list that may be partly empty.
+/// The memory of a `Cell` in a list that may be partly empty.
 const CELL_MEMORY: usize = 3 * size_of::<Cell>() / 2;
 
 pub fn content_bytes(cells: &[Cell]) -> usize {
     cells.iter().map(|cell| cell.family.len() + cell.qualifier.len() + cell.value.len()).sum()
 }
 
-/// What a row takes as it was read.
+/// The memory of a row as it was read.
 pub fn row_memory(key: &[u8], cells: &[Cell]) -> usize {
     size_of::<Row>() + key.len() + cells.len() * CELL_MEMORY + content_bytes(cells)
 }
 
-/// What the encoding of cells takes beside that: they are in the frame and, if they are inline, in its message first.
+/// The further memory of encoded cells: they are in the frame and, if they are inline, in its message first.
 pub fn encoding_memory(cells: usize, encoded_bytes: usize, in_block: bool) -> usize {
     if in_block { encoded_bytes } else { cells * size_of::<wire::Cell>() + 2 * encoded_bytes }
 }
@@ -127,12 +127,12 @@ pub fn reply_memory(key: &[u8], cells: &[Cell], in_block: bool) -> usize {
     row_memory(key, cells) + encoding_memory(cells.len(), total_bytes(key, cells), in_block)
 }
 
-/// The part of that which each cell takes whatever it holds.
+/// The part of [`reply_memory`] that each cell takes whatever it holds.
 pub fn bare_cell_memory(key: &[u8], in_block: bool) -> usize {
     CELL_MEMORY + encoding_memory(1, CELL_OVERHEAD + key.len(), in_block)
 }
 
-/// The part which the cells' strings take.
+/// The part of [`reply_memory`] that the cells' strings take.
 pub fn content_memory(cells: &[Cell], in_block: bool) -> usize {
     let bytes = content_bytes(cells);
     bytes + encoding_memory(0, bytes, in_block)

@@ -7,8 +7,8 @@
 use crate::exception::{Exception, Result};
 use crate::wire::{FamilyDescriptor, NamespaceDescriptor, Pair, TableDescriptor, TableName};
 use bytes::Bytes;
-use rangebase_client::internal::proto::attributes::CONFIGURATION;
-use rangebase_client::internal::proto::{Compression, Durability, FamilySchema, Namespace, TableSchema, limits, text};
+use rangebase_proto::attributes::CONFIGURATION;
+use rangebase_proto::{Compression, Durability, FamilySchema, Namespace, TableSchema, limits, text};
 use std::collections::BTreeMap;
 
 type Attributes = BTreeMap<String, String>;
@@ -135,7 +135,7 @@ fn refuse_if_set(attributes: &Attributes, name: &str) -> Result<()> {
     }
 }
 
-/// Takes out a number that the schema holds. One that spells out HBase's `default` stays, to be returned as given.
+/// Takes out a number that the schema holds. An attribute equal to `default` stays, to be returned as given.
 fn number(attributes: &mut Attributes, name: &str, default: Option<u64>) -> Result<Option<u64>> {
     let Some(given) = attributes.get(name) else { return Ok(None) };
     let wrong = |_| Exception::refusal(format!("{name} is '{}', not a whole number", text::excerpt(given.as_bytes())));

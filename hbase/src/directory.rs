@@ -4,60 +4,68 @@
 //! name costs a hop and never a wrong answer. Names are dropped in the background as their regions change, and
 //! their clients are then sent back to `hbase:meta`.
 
-mod follow;
+mod watch;
 
-use crate::availability::Gate;
+use crate::availability::AvailabilityWatch;
 use crate::exception::{Class, Exception, Result};
 use crate::regions::{MetaKey, RegionName, refuse_hashed, server_name};
-use crate::{Config, wire};
+use crate::{GatewayConfig, wire};
 use bytes::Bytes;
 use parking_lot::RwLock;
 use rangebase_client::Client;
-use rangebase_client::internal::proto::{
-    Code, Error, KeyRange, LocateRequest, RegionLoad, Route, Server, TableSchema, text,
-};
 use rangebase_client::internal::{self, RawAdmin, RawTable};
+use rangebase_proto::{
+    Code, Error, KeyRange, LocateRequest, LocateResponse, RegionLoad, Route, Server, TableSchema, change_request, text,
+};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use tokio::sync::{Notify, OnceCell};
 
+/// The gateway's view of the cluster, with its cache of region names. All tasks share it; a miss asks the master.
 pub struct Directory {
     client: Client,
     pub admin: RawAdmin,
     pub own_address: String,
-    pub gate: Gate,
+    pub availability: AvailabilityWatch,
     standalone: bool,
-    served: RwLock<HashMap<Bytes, Arc<Served>>>,
-    /// How often the served names were held against changes. It rises only under their lock.
-    notices: AtomicU64,
+    served: RwLock<HashMap<Bytes, Arc<ServedRegion>>>,
+    /// How often `served` was checked against route changes. It rises only under the lock of `served`.
+    invalidations: AtomicU64,
     name_added: Notify,
-    doubt_raised: Notify,
+    stale_marked: Notify,
     cluster_id: OnceCell<u64>,
 }
 
 /// A region as a client sees it.
-pub struct Served {
+pub struct ServedRegion {
     pub table: RawTable,
     pub range: KeyRange,
     table_id: u64,
     used: AtomicBool,
     /// The region may have changed, so the master is to be asked about it.
-    in_doubt: AtomicBool,
+    maybe_stale: AtomicBool,
 }
 
 /// A region as the master sees it now.
-pub struct Located {
+pub struct LocatedRegion {
     pub schema: Arc<TableSchema>,
     pub route: Route,
     pub name: RegionName,
     pub load: RegionLoad,
 }
 
-impl Located {
-    pub fn new(schema: &Arc<TableSchema>, route: Route, load: RegionLoad) -> Self {
+impl LocatedRegion {
+    fn new(schema: &Arc<TableSchema>, route: Route, load: RegionLoad) -> Self {
         let name = RegionName::of(schema, route.region.as_ref().unwrap_or(&Default::default()));
         Self { schema: schema.clone(), route, name, load }
+    }
+
+    /// The schema and the regions in a master's answer.
+    pub fn all_in(answer: LocateResponse) -> (Arc<TableSchema>, Vec<Self>) {
+        let schema = Arc::new(answer.schema.unwrap_or_default());
+        let regions = answer.routes.into_iter().map(|route| Self::new(&schema, route, RegionLoad::default())).collect();
+        (schema, regions)
     }
 
     pub fn region_id(&self) -> u64 {
@@ -66,17 +74,17 @@ impl Located {
 }
 
 impl Directory {
-    pub fn new(Config { client, rpc_address, standalone, .. }: Config) -> Self {
+    pub fn new(GatewayConfig { client, rpc_address, standalone, .. }: GatewayConfig) -> Self {
         Self {
             admin: internal::admin(&client),
             client,
             own_address: rpc_address.unwrap_or_default(),
-            gate: Gate::default(),
+            availability: AvailabilityWatch::default(),
             standalone,
             served: RwLock::default(),
-            notices: AtomicU64::new(0),
+            invalidations: AtomicU64::new(0),
             name_added: Notify::new(),
-            doubt_raised: Notify::new(),
+            stale_marked: Notify::new(),
             cluster_id: OnceCell::new(),
         }
     }
@@ -88,7 +96,7 @@ impl Directory {
     /// In the shape of a UUID, as HBase's is.
     pub async fn cluster_id(&self) -> Result<String> {
         let ask = || async { self.admin.status().await.map(|status| status.cluster_id) };
-        let id = self.gate.while_open(self.cluster_id.get_or_try_init(ask)).await;
+        let id = self.availability.while_available(self.cluster_id.get_or_try_init(ask)).await;
         let id = *id.ok_or_else(Exception::try_another_server)??;
         Ok(format!("00000000-0000-0000-{:04x}-{:012x}", id >> 48, id & 0xffff_ffff_ffff))
     }
@@ -103,12 +111,16 @@ impl Directory {
         route.leader().and_then(|leader| self.gateway_of(leader)).unwrap_or(&self.own_address)
     }
 
-    pub async fn schema(&self, table: &str) -> Result<TableSchema> {
-        let question = LocateRequest { table: table.to_owned(), ..LocateRequest::default() };
-        Ok(self.admin.locate(question).await?.schema.unwrap_or_default())
+    pub async fn change(&self, change: change_request::Kind) -> Result<()> {
+        Ok(self.admin.change(change).await.map(drop)?)
     }
 
-    pub async fn serve(&self, region: &wire::RegionRef) -> Result<Arc<Served>> {
+    pub async fn schema(&self, table: &str) -> Result<TableSchema> {
+        let request = LocateRequest { table: table.to_owned(), ..LocateRequest::default() };
+        Ok(self.admin.locate(request).await?.schema.unwrap_or_default())
+    }
+
+    pub async fn serve(&self, region: &wire::RegionRef) -> Result<Arc<ServedRegion>> {
         let known = self.served.read().get(&region.name).cloned();
         let served = match known {
             Some(served) => served,
@@ -120,11 +132,11 @@ impl Directory {
         Ok(served)
     }
 
-    async fn open(&self, region: &wire::RegionRef) -> Result<Arc<Served>> {
+    async fn open(&self, region: &wire::RegionRef) -> Result<Arc<ServedRegion>> {
         let not_here = |why: &str| {
             Exception::new(Class::NotServingRegion, format!("region {} {why}", text::excerpt(&region.name)))
         };
-        let notices = self.notices.load(Relaxed);
+        let invalidations = self.invalidations.load(Relaxed);
         let found = self.find(region).await?.ok_or_else(|| not_here("no longer exists"))?;
         let host = self.host_of(&found.route);
         if host != self.own_address {
@@ -132,14 +144,14 @@ impl Directory {
         }
         let table = self.table_of(&found.schema).await.map_err(Exception::in_region)?;
         let mut names = self.served.write();
-        // A change since the look-up may have been held against the names without this one.
-        let in_doubt = AtomicBool::new(self.notices.load(Relaxed) != notices);
+        // A route change since the look-up was checked against a cache that lacked this name.
+        let maybe_stale = AtomicBool::new(self.invalidations.load(Relaxed) != invalidations);
         let (range, table_id) = (found.name.range, found.schema.id);
-        let served = Arc::new(Served { table, range, table_id, used: AtomicBool::new(true), in_doubt });
+        let served = Arc::new(ServedRegion { table, range, table_id, used: AtomicBool::new(true), maybe_stale });
         names.insert(found.name.name, served.clone());
         self.name_added.notify_one();
-        if served.in_doubt.load(Relaxed) {
-            self.doubt_raised.notify_one();
+        if served.maybe_stale.load(Relaxed) {
+            self.stale_marked.notify_one();
         }
         Ok(served)
     }
@@ -153,8 +165,8 @@ impl Directory {
         Ok(table)
     }
 
-    /// Asks the master. An encoded name tells nothing of its table, so it takes a search.
-    pub async fn find(&self, wanted: &wire::RegionRef) -> Result<Option<Located>> {
+    /// Asks the master for a region. An encoded name tells nothing of its table, so all tables are searched for it.
+    pub async fn find(&self, wanted: &wire::RegionRef) -> Result<Option<LocatedRegion>> {
         let MetaKey { table, start: Some(key), .. } = MetaKey::parse(&wanted.name) else {
             return Ok(self.all_regions().await?.into_iter().find(|region| region.name.is(wanted)));
         };
@@ -163,14 +175,13 @@ impl Directory {
             Err(error) if error.code() == Code::TableNotFound => return Ok(None),
             answer => answer?,
         };
-        let schema = Arc::new(answer.schema.unwrap_or_default());
+        let (schema, regions) = LocatedRegion::all_in(answer);
         refuse_hashed(&schema)?;
-        let mut found = answer.routes.into_iter().map(|route| Located::new(&schema, route, RegionLoad::default()));
-        Ok(found.find(|region| region.name.is(wanted)))
+        Ok(regions.into_iter().find(|region| region.name.is(wanted)))
     }
 
-    /// None for a table that has gone or is hashed.
-    pub async fn regions_of(&self, schema: TableSchema) -> Result<Vec<Located>> {
+    /// The table's regions: none for a table that has gone or is hashed.
+    pub async fn regions_of(&self, schema: TableSchema) -> Result<Vec<LocatedRegion>> {
         let regions = match self.admin.list_regions(&schema.name).await {
             Err(error) if error.code() == Code::TableNotFound => Vec::new(),
             _ if schema.hash.is_some() => Vec::new(),
@@ -178,10 +189,10 @@ impl Directory {
         };
         let schema = Arc::new(schema);
         let located = regions.into_iter().filter_map(|region| Some((region.route?, region.load.unwrap_or_default())));
-        Ok(located.map(|(route, load)| Located::new(&schema, route, load)).collect())
+        Ok(located.map(|(route, load)| LocatedRegion::new(&schema, route, load)).collect())
     }
 
-    pub async fn all_regions(&self) -> Result<Vec<Located>> {
+    pub async fn all_regions(&self) -> Result<Vec<LocatedRegion>> {
         let mut regions = Vec::new();
         for schema in self.admin.list_tables().await? {
             regions.extend(self.regions_of(schema).await?);

@@ -1,7 +1,7 @@
 //! Failures under the Java class names that tell HBase's clients whether to relocate, retry or give up.
 
-use crate::{availability, wire};
-use rangebase_client::internal::proto::{Code, Error};
+use crate::availability;
+use rangebase_proto::{Code, Error};
 
 pub type Result<T, E = Exception> = std::result::Result<T, E>;
 
@@ -21,11 +21,11 @@ pub enum Class {
     PleaseHold,
     ServerNotRunning,
     ResultTooLarge,
-    // They open a new scanner after these.
+    // Clients open a new scanner after these.
     UnknownScanner,
     OutOfOrderScan,
     ScannerReset,
-    // They give up after these.
+    // Clients give up after these.
     DoNotRetry,
     UnknownProtocol,
     RowKeyTooLong,
@@ -108,11 +108,11 @@ impl Exception {
 
     /// What HBase's backup master answers, after which clients ask anew who the master is.
     pub fn try_another_server() -> Self {
-        Self::new(Class::ServerNotRunning, availability::CAUSE)
+        Self::new(Class::ServerNotRunning, availability::UNAVAILABLE)
     }
 
     /// The gateway's memory is spent. Clients back off, and keep the region's location.
-    pub fn no_room(error: Error) -> Self {
+    pub fn out_of_memory(error: Error) -> Self {
         Self::new(Class::CallQueueTooBig, error.message)
     }
 
@@ -128,19 +128,8 @@ impl Exception {
     }
 
     /// Like the first line of a Java stack trace, which is where some clients look for the class.
-    fn trace(&self) -> String {
+    pub fn trace(&self) -> String {
         format!("{}: {}", self.class.java_name(), self.text)
-    }
-
-    pub fn for_header(&self) -> wire::Thrown {
-        let class = self.class.java_name().to_owned();
-        wire::Thrown { class, text: self.trace(), do_not_retry: !self.class.is_retried() }
-    }
-
-    pub fn for_action(&self) -> wire::Pair {
-        // A reply may hand back a million actions, so that text is kept short.
-        let text = if self.class == Class::ResultTooLarge { self.text.clone() } else { self.trace() };
-        wire::Pair::new(self.class.java_name(), text)
     }
 }
 

@@ -2,9 +2,23 @@
 //!
 //! A gateway keeps no data and can answer for any region. It plays HBase's master, its meta server and a region
 //! server at once, and points clients at each region's leader only to spare them a hop.
+//!
+//! An HBase RPC travels like this:
+//!
+//! 1. The client finds a gateway (`zookeeper`, or the registry calls in `admin`), and its region in `meta`.
+//! 2. `listener` gives the connection a task. `rpc` reads a frame, charges it to `memory`, and picks the handler:
+//!    `data` (Get, Mutate), `multi`, `scan` or `admin`. `call` holds the types that handlers take and return.
+//! 3. The handler decodes the message (`wire`, `cells`), resolves the region's name (`directory`), turns the request
+//!    into Rangebase's (`translate`, `descriptor`), and calls the client's `RawTable` or `RawAdmin`.
+//! 4. `rpc` queues the reply, or an `exception` under its Java class. The memory is released when it has been sent.
+//!
+//! `thrift` has its own decoder and handlers, and shares `memory`, `paging` and `scanners` with the RPC port.
+//!
+//! Everything runs on Tokio and waits without blocking. Long computations leave the worker by `memory::compute`.
 
 mod admin;
 mod availability;
+mod call;
 mod cells;
 mod data;
 mod descriptor;
@@ -27,14 +41,13 @@ mod zookeeper;
 
 pub use availability::Availability;
 pub use listener::Listener;
-pub use memory::Memory;
+pub use memory::GatewayMemory;
 
 use rangebase_client::Client;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio_util::sync::CancellationToken;
 
-pub struct Config {
+pub struct GatewayConfig {
     pub client: Client,
     /// The `HOST:PORT` at which clients reach [`Gateway::serve_rpc`].
     pub rpc_address: Option<String>,
@@ -44,27 +57,23 @@ pub struct Config {
     pub scanner_lease: Duration,
 }
 
+/// A handle on one server's HBase RPC and ZooKeeper ports. Clones share their state.
 #[derive(Clone)]
-pub struct Gateway(Arc<Shared>);
+pub struct Gateway(Arc<GatewayState>);
 
-/// What all connections share.
-struct Shared {
+/// What the tasks of all connections share. Its locks are never held across a wait.
+struct GatewayState {
     directory: directory::Directory,
-    scanners: scan::Scanners,
+    scanners: scan::RpcScanners,
     jobs: admin::Jobs,
-    memory: Memory,
+    memory: GatewayMemory,
     calls: rpc::CallCounters,
 }
 
 impl Gateway {
-    /// With a default share of memory, all its own.
-    pub fn new(config: Config) -> Self {
-        Self::with_memory(config, Memory::default())
-    }
-
-    pub fn with_memory(config: Config, memory: Memory) -> Self {
-        Self(Arc::new(Shared {
-            scanners: scan::Scanners::new(config.scanner_lease, &memory.scanners),
+    pub fn new(config: GatewayConfig, memory: GatewayMemory) -> Self {
+        Self(Arc::new(GatewayState {
+            scanners: scan::RpcScanners::new(config.scanner_lease, &memory.scanners),
             directory: directory::Directory::new(config),
             jobs: admin::Jobs::default(),
             memory,
@@ -74,23 +83,21 @@ impl Gateway {
 
     /// While it is not [`Availability::Full`], clients are made to look for another gateway.
     pub fn set_availability(&self, availability: Availability) {
-        self.0.directory.gate.set(availability);
+        self.0.directory.availability.set(availability);
     }
 
-    /// Serves HBase's native RPC until `stop`.
-    pub async fn serve_rpc(&self, listener: impl Listener, stop: CancellationToken) {
-        let shared = &self.0;
+    /// Serves HBase's native RPC, until the future is dropped.
+    pub async fn serve_rpc(&self, listener: impl Listener) {
+        let gateway = &self.0;
         tokio::select! {
-            () = listener::accept(listener, "hbase", |socket| rpc::serve(shared.clone(), socket)) => {}
-            () = shared.directory.follow_regions() => {}
-            () = shared.scanners.registry.expire_idle() => {}
-            () = stop.cancelled() => {}
+            () = listener::accept(listener, "hbase", |socket| rpc::serve(gateway.clone(), socket)) => {}
+            () = gateway.directory.watch_regions() => {}
+            () = gateway.scanners.registry.expire_idle() => {}
         }
     }
 
-    /// Answers the ZooKeeper reads by which clients find the RPC port, until `stop`.
-    pub async fn serve_zookeeper(&self, listener: impl Listener, stop: CancellationToken) {
-        let serving = listener::accept(listener, "zookeeper", |socket| zookeeper::serve(self.0.clone(), socket));
-        stop.run_until_cancelled(serving).await;
+    /// Answers the ZooKeeper reads by which clients find the RPC port, until the future is dropped.
+    pub async fn serve_zookeeper(&self, listener: impl Listener) {
+        listener::accept(listener, "zookeeper", |socket| zookeeper::serve(self.0.clone(), socket)).await;
     }
 }

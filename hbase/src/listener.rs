@@ -4,15 +4,15 @@ use futures::FutureExt;
 use std::io;
 use std::time::Duration;
 use tokio::io::Interest;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 const CONNECTIONS: usize = 4096;
 /// Accepting fails when the process is out of file descriptors, which takes a moment to mend.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-/// A caller that has closed its end may still read: nothing tells it from one that has gone. It gets so many ticks.
+/// Ticks until a caller that has closed its end counts as gone. It may still read, and nothing shows whether it does.
 const HALF_CLOSED_TICKS: u32 = 4;
 
 /// Where a port's connections come from.
@@ -21,16 +21,6 @@ pub trait Listener: Send {
     type Slot: Send + 'static;
 
     fn accept(&mut self) -> impl Future<Output = io::Result<(TcpStream, Self::Slot)>> + Send;
-}
-
-impl Listener for TcpListener {
-    type Slot = ();
-
-    async fn accept(&mut self) -> io::Result<(TcpStream, ())> {
-        let (socket, _) = TcpListener::accept(self).await?;
-        let _ = socket.set_nodelay(true);
-        Ok((socket, ()))
-    }
 }
 
 /// Runs `serve` on each connection. Dropping the future ends them all.
@@ -65,7 +55,7 @@ where
             }
             Err(error) => {
                 tracing::warn!(port, %error, "cannot accept a connection");
-                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                tokio::time::sleep(ACCEPT_BACKOFF).await;
             }
         }
     }
@@ -73,13 +63,13 @@ where
 
 /// Notices that a caller has gone while its calls are under way.
 #[derive(Default)]
-pub struct Departure {
+pub struct DisconnectDetector {
     ticks_closed: u32,
 }
 
-impl Departure {
-    /// To be asked at each [`TICK`](crate::memory::TICK). It reads nothing, so it works behind unread requests too.
-    pub fn has_left(&mut self, socket: &TcpStream, has_read_the_end: bool) -> bool {
+impl DisconnectDetector {
+    /// Call it once for each tick. It reads nothing, so it works behind unread requests too.
+    pub fn has_disconnected(&mut self, socket: &TcpStream, has_read_the_end: bool) -> bool {
         let readiness = socket.ready(Interest::READABLE).now_or_never();
         if has_read_the_end || readiness.is_some_and(|ready| ready.map_or(true, |ready| ready.is_read_closed())) {
             self.ticks_closed = self.ticks_closed.saturating_add(1);

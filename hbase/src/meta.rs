@@ -3,19 +3,16 @@
 //! Each table has a row with its state, and then a row for each region. A hashed table shows as one region, so
 //! that clients get as far as the call that tells them why it is refused.
 
-use crate::directory::{Directory, Located};
+use crate::directory::{Directory, LocatedRegion};
 use crate::exception::{Class, Exception, Result};
 use crate::regions::{MetaKey, START_CODE};
 use crate::{availability, wire};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_client::internal::proto::comparison::{Comparator, Op};
-use rangebase_client::internal::proto::filter::Kind;
-use rangebase_client::internal::proto::{
-    Cell, Code, Filter, LocateRequest, RegionLoad, Route, Row, Selection, TableSchema, key_after,
-};
+use rangebase_proto::comparison::{Comparator, Op};
+use rangebase_proto::filter::Kind;
+use rangebase_proto::{Cell, Code, Filter, LocateRequest, Route, Row, Selection, TableSchema, key_after};
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
 
 const ROUTES_PER_PAGE: usize = 256;
 /// The cells are not stored, so they have no time of their own.
@@ -30,12 +27,13 @@ pub async fn get(directory: &Directory, row: Bytes, selection: Selection) -> Res
     Ok(MetaScan::new(bounds, false, selection).next_page(directory, 1).await?.and_then(|mut rows| rows.pop()))
 }
 
+/// A scan of `hbase:meta`. Each page is one look-up at the master.
 pub struct MetaScan {
     bounds: (Bound<MetaKey>, Bound<MetaKey>),
     reverse: bool,
     selection: Selection,
     /// The table being read, and the key that its next routes are found by; an empty key is the table's near end.
-    place: Option<(String, Bytes)>,
+    position: Option<(String, Bytes)>,
     /// The tables after the first, the next one last. Most look-ups end before they need the list.
     further_tables: Option<Vec<String>>,
     rows_passed: u64,
@@ -49,8 +47,8 @@ impl MetaScan {
             key => Bound::Excluded(key),
         };
         let bounds = (bound(&bounds.low, bounds.low_inclusive), bound(&bounds.high, bounds.high_inclusive));
-        let mut scan = Self { bounds, reverse, selection, place: None, further_tables: None, rows_passed: 0 };
-        scan.place = scan.ends().0.map(|near| {
+        let mut scan = Self { bounds, reverse, selection, position: None, further_tables: None, rows_passed: 0 };
+        scan.position = scan.ends().0.map(|near| {
             let start = near.start.clone().unwrap_or_default();
             (String::from_utf8_lossy(&near.table).into_owned(), if reverse { key_after(&start) } else { start })
         });
@@ -72,14 +70,14 @@ impl MetaScan {
 
     /// About `wanted` rows, maybe none, or `None` at the end.
     pub async fn next_page(&mut self, directory: &Directory, wanted: usize) -> Result<Option<Vec<Row>>> {
-        let page = directory.gate.while_open(self.read_page(directory, wanted)).await;
+        let page = directory.availability.while_available(self.read_page(directory, wanted)).await;
         // This class makes clients ask anew where `hbase:meta` is.
-        page.ok_or_else(|| Exception::new(Class::NotServingRegion, availability::CAUSE))?
+        page.ok_or_else(|| Exception::new(Class::NotServingRegion, availability::UNAVAILABLE))?
     }
 
     async fn read_page(&mut self, directory: &Directory, wanted: usize) -> Result<Option<Vec<Row>>> {
-        let (table, key) = match self.place.take() {
-            Some(place) => place,
+        let (table, key) = match self.position.take() {
+            Some(position) => position,
             None => match self.next_table(directory).await? {
                 Some(table) => (table, Bytes::new()),
                 None => return Ok(None),
@@ -87,17 +85,17 @@ impl MetaScan {
         };
         // The first route may be the one that the near bound just misses.
         let limit = wanted.saturating_add(1).min(ROUTES_PER_PAGE) as u32;
-        let question = LocateRequest { table: table.clone(), key: key.clone(), before: self.reverse, limit };
-        let answer = match directory.admin.locate(question).await {
+        let request = LocateRequest { table: table.clone(), key: key.clone(), before: self.reverse, limit };
+        let mut answer = match directory.admin.locate(request).await {
             Err(error) if matches!(error.code(), Code::TableNotFound | Code::InvalidArgument | Code::LimitExceeded) => {
                 return Ok(Some(Vec::new()));
             }
             answer => answer?,
         };
-        let schema = Arc::new(answer.schema.unwrap_or_default());
-        let routes = if schema.hash.is_some() { vec![Route::default()] } else { answer.routes };
-        let mut regions: Vec<_> =
-            routes.into_iter().map(|route| Located::new(&schema, route, RegionLoad::default())).collect();
+        if answer.schema.as_ref().is_some_and(|schema| schema.hash.is_some()) {
+            answer.routes = vec![Route::default()];
+        }
+        let (schema, mut regions) = LocatedRegion::all_in(answer);
         regions.sort_by(|left, right| left.name.range.start.cmp(&right.name.range.start));
 
         let mut rows: Vec<_> = regions.iter().map(|region| region_row(directory, region)).collect();
@@ -114,7 +112,7 @@ impl MetaScan {
         let reached = rows.last().map(|row| MetaKey::parse(&row.key));
         let at_far_bound = self.ends().1.zip(reached).is_some_and(|(far, reached)| !self.precedes(&reached, far));
         if !onwards.is_empty() && !at_far_bound {
-            self.place = Some((table, onwards.clone()));
+            self.position = Some((table, onwards.clone()));
         }
         rows.retain(|row| self.bounds.contains(&MetaKey::parse(&row.key)));
         rows.into_iter().filter_map(|row| self.select(row).transpose()).collect::<Result<_>>().map(Some)
@@ -192,7 +190,7 @@ fn state_row(schema: &TableSchema) -> Row {
     Row { key: schema.name.clone().into(), cells: vec![cell("table", "state", state)], partial: false }
 }
 
-fn region_row(directory: &Directory, Located { schema, route, name, .. }: &Located) -> Row {
+fn region_row(directory: &Directory, LocatedRegion { schema, route, name, .. }: &LocatedRegion) -> Row {
     // Java keeps the location with the higher number, and each move raises the term or the epoch.
     let sequence = route.term + route.region.as_ref().map_or(0, |region| region.epoch);
     let cells = vec![

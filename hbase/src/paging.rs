@@ -4,23 +4,23 @@ use crate::cells;
 use crate::memory::Charge;
 use bytes::Bytes;
 use rangebase_client::internal::RawTable;
-use rangebase_client::internal::proto::{Result, Scan, ScanPage};
+use rangebase_proto::{Result, Scan, ScanPage};
 
-/// The request for a scan's next page.
-pub struct Pager {
+/// Fetches a scan's pages one by one, and keeps its cursor.
+pub struct PageReader {
     table: RawTable,
     pub scan: Scan,
     last_page_memory: usize,
 }
 
-impl Pager {
+impl PageReader {
     pub fn new(table: RawTable, scan: Scan) -> Self {
         Self { table, scan, last_page_memory: 0 }
     }
 
     /// Adds the page's rows to `charge`, and moves on unless it fails. The last page has no `next`.
     pub async fn next_page(&mut self, charge: &Charge) -> Result<ScanPage> {
-        // A page inside a row cannot be read twice: the row would start again. So its room is taken first.
+        // A page inside a row cannot be read twice: the row would start again. So its memory is reserved first.
         let is_inside_row = self.scan.cursor.as_ref().is_some_and(|cursor| cursor.lease != 0);
         if !is_inside_row {
             // With a selective filter, one call may read pages for minutes.
@@ -30,7 +30,7 @@ impl Pager {
         let page = charge.read(expected, || self.table.scan_page(&self.scan), memory).await?;
         self.scan.cursor.clone_from(&page.next);
         if let Some(cursor) = &mut self.scan.cursor {
-            // They would keep the page's buffer alive.
+            // Without a copy, the cursor would keep the page's buffer alive.
             for string in [&mut cursor.position, &mut cursor.state] {
                 *string = Bytes::copy_from_slice(string);
             }

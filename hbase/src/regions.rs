@@ -4,7 +4,7 @@ use crate::exception::{Exception, Result};
 use crate::wire;
 use bytes::Bytes;
 use md5::{Digest, Md5};
-use rangebase_client::internal::proto::{KeyRange, Region, TableSchema, limits};
+use rangebase_proto::{KeyRange, Region, TableSchema, limits};
 
 pub const META_TABLE: &str = "hbase:meta";
 const META_NAME: &[u8] = b"hbase:meta,,1";
@@ -13,9 +13,11 @@ const ENCODED_NAME_BYTES: usize = 32;
 /// Two commas, the longest id, and the encoded name between dots.
 const NAME_OVERHEAD: usize = 2 + 20 + ENCODED_NAME_BYTES + 2;
 const IDS_PER_TABLE: u64 = 1_000_000_000;
-/// HBase tells a server's lives apart by this. A gateway has no state that would make the difference matter.
+/// HBase tells a server's restarts apart by this. A gateway has no state that would make the difference matter.
 pub const START_CODE: u64 = 1;
 
+/// A region as HBase names it.
+///
 /// A client takes a region's range from its name, and of two overlapping regions trusts the higher id. So the id
 /// rises whenever the range changes or the table is made anew, and stays through moves.
 pub struct RegionName {
@@ -49,7 +51,7 @@ impl RegionName {
     }
 }
 
-/// A region's name is a row key of `hbase:meta`, and holds the region's start.
+/// Limits a split point's length: it becomes part of a region's name, which is a row key of `hbase:meta`.
 pub fn check_boundary(table: &str, key: &[u8]) -> Result<()> {
     let limit = limits::ROW_KEY_BYTES - table.len().min(2 * limits::NAME_BYTES + 1) - NAME_OVERHEAD;
     Ok(limits::check("a key to split at, which becomes part of a region's name,", key.len(), "bytes", limit)?)
@@ -68,7 +70,7 @@ pub fn meta_info() -> wire::RegionInfo {
 pub struct MetaKey {
     pub table: Bytes,
     pub start: Option<Bytes>,
-    id: Option<Bytes>,
+    pub id: Option<Bytes>,
 }
 
 impl MetaKey {

@@ -1,6 +1,6 @@
 //! The scanners that clients hold open between calls, for the RPC and Thrift ports alike.
 
-use crate::memory::{Account, CallMemory, Charge, TICK};
+use crate::memory::{Account, CallMemory, Charge, TICK_INTERVAL};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ pub const OPEN_SCANNERS: usize = 10_000;
 /// What each open scanner takes outside the budget, so that the limit on their number holds in a small one too.
 const FREE_SCANNER_BYTES: usize = 2 << 10;
 /// While scanners wait for memory, one that holds some is closed after so long without a call.
-const PRESSED_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const PRESSURE_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One port's open scanners, by id. As in HBase, any connection may use one.
 pub struct ScannerRegistry<S> {
@@ -21,7 +21,7 @@ pub struct ScannerRegistry<S> {
     open: Mutex<HashMap<u64, (Arc<OpenScanner<S>>, Instant)>>,
 }
 
-/// It does not expire while a call holds it.
+/// A registered scanner. It does not expire while a call holds it.
 pub struct OpenScanner<S> {
     /// A call takes the scanner out, so one that is cut off midway leaves none that has skipped rows.
     pub state: tokio::sync::Mutex<Option<(S, Charge)>>,
@@ -49,7 +49,7 @@ impl<S> ScannerRegistry<S> {
         Some(id)
     }
 
-    /// Counts as a call.
+    /// Looks a scanner up, and restarts its idle timeout.
     pub fn find(&self, id: u64) -> Option<Arc<OpenScanner<S>>> {
         let mut open = self.open.lock();
         let (scanner, used) = open.get_mut(&id)?;
@@ -57,27 +57,27 @@ impl<S> ScannerRegistry<S> {
         Some(scanner.clone())
     }
 
-    /// Returns whether it was open.
+    /// Returns whether the scanner was open.
     pub fn remove(&self, id: u64) -> bool {
         self.open.lock().remove(&id).is_some()
     }
 
     pub async fn expire_idle(&self) {
         loop {
-            tokio::time::sleep((self.idle_timeout / 10).clamp(Duration::from_millis(10), TICK)).await;
+            tokio::time::sleep((self.idle_timeout / 10).clamp(Duration::from_millis(10), TICK_INTERVAL)).await;
             self.open.lock().retain(|_, (scanner, used)| {
                 let Some(idle) = Arc::get_mut(scanner) else {
                     *used = Instant::now();
                     return true;
                 };
                 let is_in_the_way = idle.state.get_mut().as_ref().is_some_and(|(_, charge)| charge.is_in_the_way());
-                used.elapsed() < self.idle_timeout && !(is_in_the_way && used.elapsed() >= PRESSED_IDLE_TIMEOUT)
+                used.elapsed() < self.idle_timeout && !(is_in_the_way && used.elapsed() >= PRESSURE_IDLE_TIMEOUT)
             });
         }
     }
 }
 
-/// Makes a scanner's charge cover `bytes` until its next call. False if there is no room: it must then be closed.
+/// Makes a scanner's charge cover `bytes` until its next call. False if memory is short: it must then be closed.
 pub async fn hold_memory(charge: &Charge, bytes: usize) -> bool {
     let bytes = bytes.saturating_sub(FREE_SCANNER_BYTES);
     let added = charge.add(bytes.saturating_sub(charge.bytes())).await;

@@ -5,11 +5,10 @@ use crate::connections::{Acceptor, ConnectionLimit};
 use crate::ports::GatewayPorts;
 use crate::roles::Roles;
 use rangebase_client::{Client, internal};
-use rangebase_hbase::{Availability, Gateway, Memory, thrift};
+use rangebase_hbase::{Availability, Gateway, GatewayMemory, thrift};
 use rangebase_proto::net::Rights;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio_util::sync::CancellationToken;
 
 /// How long the gateways retry a request: long enough for a failover, and within HBase clients' own timeout.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
@@ -21,31 +20,31 @@ pub struct Gateways<'a> {
     pub address: &'a str,
     /// It has the server's own credentials, so each port gets a copy that does only what the port is granted.
     pub client: Client,
-    pub memory: Memory,
+    pub memory: GatewayMemory,
 }
 
 impl Gateways<'_> {
     pub fn serve(&self, ports: GatewayPorts, limit: &Arc<ConnectionLimit>, config: &config::Gateway) {
         if let Some(port) = ports.hbase {
-            let settings = rangebase_hbase::Config {
+            let settings = rangebase_hbase::GatewayConfig {
                 client: self.client(config.hbase_rights),
                 rpc_address: Some(port.advertised.to_string()),
                 standalone: self.roles.master.is_some() && self.roles.regions.is_some(),
                 scanner_lease: config.scanner_lease(),
             };
-            let gateway = Gateway::with_memory(settings, self.memory.clone());
+            let gateway = Gateway::new(settings, self.memory.clone());
             gateway.set_availability(availability(self.roles));
             tokio::spawn(report_availability(self.roles.clone(), gateway.clone()));
             if let Some(port) = ports.zookeeper {
                 let (gateway, acceptor) = (gateway.clone(), Acceptor::new(port.listener, "zookeeper", limit));
-                tokio::spawn(async move { gateway.serve_zookeeper(acceptor, CancellationToken::new()).await });
+                tokio::spawn(async move { gateway.serve_zookeeper(acceptor).await });
             }
             let acceptor = Acceptor::new(port.listener, "hbase", limit);
-            tokio::spawn(async move { gateway.serve_rpc(acceptor, CancellationToken::new()).await });
+            tokio::spawn(async move { gateway.serve_rpc(acceptor).await });
         }
         if let Some(port) = ports.thrift {
             let (client, acceptor) = (self.client(config.thrift_rights), Acceptor::new(port.listener, "thrift", limit));
-            tokio::spawn(thrift::serve_with_memory(client, acceptor, self.memory.clone(), CancellationToken::new()));
+            tokio::spawn(thrift::serve(client, acceptor, self.memory.clone()));
         }
     }
 

@@ -13,7 +13,7 @@ use crate::tls::Tls;
 use crate::{Options, Role, calls, console, grpc, process, web};
 use anyhow::{Result, ensure};
 use rangebase_client::{Client, internal};
-use rangebase_hbase::Memory;
+use rangebase_hbase::GatewayMemory;
 use rangebase_master::Master;
 use rangebase_proto::Server;
 use rangebase_proto::net::Dialer;
@@ -72,7 +72,7 @@ pub async fn run(role: Role, listen: Address, options: Options) -> Result<Result
         let acceptor = Acceptor::new(port.listener, "http", &limit);
         listener::spawn(acceptor, Protocol::Http, http_tls, router, call_memory.clone());
     }
-    let memory = Memory::new(MemoryShares::of(options.memory.as_u64()).gateways);
+    let memory = GatewayMemory::new(MemoryShares::of(options.memory.as_u64()).gateways);
     let gateways = Gateways { roles: &roles, address: &address, client: gateway_client, memory: memory.clone() };
     gateways.serve(ports.gateways, &limit, &config.gateway);
     tokio::spawn(async move {

@@ -1,6 +1,6 @@
 //! What a tool runs with: a cluster, and whoever watches.
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use futures::future::BoxFuture;
 use indicatif::ProgressBar;
 use rangebase_client::Client;
@@ -52,18 +52,12 @@ impl Context {
     }
 
     pub async fn schema(&self, table: &str) -> Result<TableSchema> {
-        self.admin().describe(table, false).await?.schema.context("the master sent no schema")
+        Ok(self.admin().schema(table).await?)
     }
 
     /// A tool keeps to one table, and fails if the name passes to another meanwhile.
     pub async fn table(&self, name: &str) -> Result<RawTable> {
-        self.table_from_zone(name, None).await
-    }
-
-    /// The table as a client in `zone` sees it: stale reads prefer the replicas there.
-    pub async fn table_from_zone(&self, name: &str, zone: Option<&str>) -> Result<RawTable> {
-        let in_zone = zone.map(|zone| internal::in_zone(self.client.clone(), zone));
-        let table = internal::table(in_zone.as_ref().unwrap_or(&self.client), name).await?;
+        let table = internal::table(&self.client, name).await?;
         Ok(table.pinned_to(table.schema()))
     }
 }

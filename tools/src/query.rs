@@ -5,10 +5,9 @@ use crate::values::{self, Columns, usage};
 use anyhow::Result;
 use bytes::Bytes;
 use clap::Args;
-use rangebase_client::internal::{RawTable, parse_filter, placement_range};
+use rangebase_client::internal::{RawTable, in_zone, parse_filter, placement_range, scanned_rows};
 use rangebase_proto::{
     Empty, FamilySelection, Filter, FilterList, KeyOnlyFilter, KeyRange, Selection, TableSchema, TimeRange, filter,
-    key_after,
 };
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,9 +29,7 @@ impl Bounds {
     /// The row keys within the bounds, if there can be any. An empty bound is open.
     pub fn rows(&self, reverse: bool) -> Option<KeyRange> {
         let (start, stop) = (self.start.clone().unwrap_or_default(), self.stop.clone().unwrap_or_default());
-        let after = |key: Bytes| if key.is_empty() { key } else { key_after(&key) };
-        let range = if reverse { KeyRange::new(after(stop), after(start)) } else { KeyRange::new(start, stop) };
-        range.intersect(&KeyRange::prefix(self.prefix.as_deref().unwrap_or_default()))
+        scanned_rows(start, stop, reverse).intersect(&KeyRange::prefix(self.prefix.as_deref().unwrap_or_default()))
     }
 
     /// The same as placement keys: one range, or none.
@@ -55,8 +52,10 @@ pub struct Criteria {
 }
 
 impl Criteria {
-    pub fn has_filter(&self) -> bool {
-        self.filter.is_some()
+    /// Cuts `ranges` into pieces that can be read in parallel. A filter forbids that: it may carry state from row to
+    /// row, and so from region to region.
+    pub async fn pieces(&self, table: &RawTable, ranges: Vec<KeyRange>) -> Result<Vec<KeyRange>> {
+        Ok(if self.filter.is_some() { ranges } else { table.cut_by_region(ranges).await?.concat() })
     }
 
     pub fn selection(
@@ -124,8 +123,10 @@ pub struct Consistency {
 }
 
 impl Consistency {
+    /// Opens the table as a client in `--zone` sees it: stale reads prefer the replicas there.
     pub async fn table(&self, context: &Context, name: &str) -> Result<RawTable> {
-        context.table_from_zone(name, self.zone.as_deref()).await
+        let Some(zone) = &self.zone else { return context.table(name).await };
+        Context { client: in_zone(context.client.clone(), zone), observer: context.observer.clone() }.table(name).await
     }
 
     pub fn max_staleness_ms(&self) -> Option<u64> {

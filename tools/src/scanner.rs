@@ -16,7 +16,7 @@ const SPOOL_MEMORY_BYTES: usize = 4 << 20;
 pub const PARALLEL_REGIONS: usize = 4;
 
 /// Gives a scan's rows page by page, and a row that spans pages piece by piece.
-pub struct Scanner {
+pub struct RowScanner {
     table: RawTable,
     /// The request for the next page, until the scan is complete.
     scan: Option<Scan>,
@@ -25,7 +25,7 @@ pub struct Scanner {
     stale: bool,
 }
 
-impl Scanner {
+impl RowScanner {
     pub fn new(table: RawTable, scan: Scan, limit: Option<u64>) -> Self {
         let scan = (!scan.ranges.is_empty()).then_some(scan);
         Self { table, scan, rows_wanted: limit, spooler: Spooler::default(), stale: false }

@@ -11,10 +11,10 @@ pub const ALL_VERSIONS: u32 = i32::MAX as u32;
 /// A command line that cannot be right whatever the cluster holds. It exits with 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Usage(String);
+pub struct UsageError(String);
 
 pub fn usage(message: impl Into<String>) -> anyhow::Error {
-    Usage(message.into()).into()
+    UsageError(message.into()).into()
 }
 
 pub fn bytes(typed: &str) -> Result<Bytes, String> {

@@ -5,10 +5,10 @@ use crate::rows::schema;
 use parking_lot::Mutex;
 use rangebase_proto::{Get, GetResult, KeyRange, Mutation, Result, Scan, ScanPage, TableSchema, validate};
 use rangebase_storage::{Options, Retention, Store, Table};
+use rangebase_system::wall_clock_ms;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 const ROW_LOCKS: usize = 1024;
 
@@ -40,29 +40,25 @@ impl Target for Baseline {
     }
 
     async fn get(&self, get: Get) -> Result<GetResult> {
-        self.table.get(&get, now())
+        self.table.get(&get, wall_clock_ms())
     }
 
     async fn put(&self, mutation: Mutation) -> Result<()> {
         let _lock = self.row_locks[self.hasher.hash_one(&mutation.row) as usize % ROW_LOCKS].lock();
         let mut batch = self.store.batch();
-        batch.mutate(&self.table, &mutation, now())?.result?;
-        batch.commit()
+        batch.mutate(&self.table, &mutation, wall_clock_ms())?.result?;
+        Ok(batch.commit()?)
     }
 
     async fn scan_page(&self, scan: &Scan) -> Result<ScanPage> {
         // Each field is checked by itself, so a row may go on under a newer snapshot.
-        Ok(self.table.scan(&self.store.snapshot(), &KeyRange::default(), scan, true, now())?.page)
+        Ok(self.table.scan(&self.store.snapshot(), &KeyRange::default(), scan, true, wall_clock_ms())?.page)
     }
 }
 
 impl Drop for Baseline {
     fn drop(&mut self) {
         // Hands the log's buffer to the next run. If it fails, that run reports the rows as missing.
-        let _ = self.store.barrier();
+        let _ = self.store.sync_wal();
     }
-}
-
-fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }

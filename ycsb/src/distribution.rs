@@ -36,7 +36,7 @@ pub struct HotSet {
 
 /// The state of a run at the moment of a pick.
 #[derive(Clone, Copy)]
-pub(crate) struct Moment {
+pub(crate) struct RunPoint {
     /// Records at the start. Picks that should stay on the same keys use this.
     pub loaded: u64,
     /// Records known to exist now; at least 1.
@@ -55,7 +55,7 @@ impl Chooser {
         Self { distribution, zipfian: Zipfian::new(SCRAMBLED_ITEMS) }
     }
 
-    pub fn pick(&mut self, rng: &mut impl Rng, Moment { loaded, present, operation, elapsed }: Moment) -> u64 {
+    pub fn pick(&mut self, rng: &mut impl Rng, RunPoint { loaded, present, operation, elapsed }: RunPoint) -> u64 {
         let loaded = loaded.max(1);
         match self.distribution {
             Distribution::Uniform => rng.random_range(0..present),
@@ -132,8 +132,9 @@ mod tests {
         let (mut chooser, mut rng) = (Chooser::new(distribution), rand::rngs::SmallRng::seed_from_u64(1));
         let mut shares = vec![0.0; records as usize];
         for operation in 0..100_000 {
-            let moment = Moment { loaded: records, present: records, operation, elapsed: Duration::from_secs(seconds) };
-            shares[chooser.pick(&mut rng, moment) as usize] += 1e-5;
+            let point =
+                RunPoint { loaded: records, present: records, operation, elapsed: Duration::from_secs(seconds) };
+            shares[chooser.pick(&mut rng, point) as usize] += 1e-5;
         }
         shares
     }

@@ -4,16 +4,16 @@
 
 mod baseline;
 mod distribution;
-mod driver;
 mod report;
 mod rows;
+mod runner;
 mod target;
 mod workload;
 
 pub use baseline::Baseline;
 pub use distribution::{Distribution, HotSet};
-pub use driver::{Bench, Limit, Settings};
 pub use report::{Latency, Report};
 pub use rows::{FAMILY, KeyOrder, schema};
+pub use runner::{Bench, Limit, Settings};
 pub use target::{Target, count_rows, find_key_order};
 pub use workload::Workload;

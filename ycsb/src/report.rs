@@ -1,6 +1,6 @@
 //! What a run measured.
 
-use crate::workload::Kind;
+use crate::workload::OperationKind;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -19,7 +19,7 @@ pub struct Report {
     pub kinds: BTreeMap<&'static str, Latency>,
 }
 
-/// Of the operations that succeeded, to within 1%.
+/// The latencies of the operations that succeeded, to within 1%.
 #[derive(Debug, Serialize)]
 pub struct Latency {
     pub operations: u64,
@@ -30,9 +30,9 @@ pub struct Latency {
     pub max_ms: f64,
 }
 
-/// One caller's measurements, so that callers share nothing while they run.
+/// One worker's measurements, so that workers share nothing while they run.
 #[derive(Default)]
-pub(crate) struct Tally(BTreeMap<Kind, Samples>);
+pub(crate) struct Recorder(BTreeMap<OperationKind, Samples>);
 
 struct Samples {
     operations: u64,
@@ -58,8 +58,8 @@ impl Samples {
     }
 }
 
-impl Tally {
-    pub fn record(&mut self, kind: Kind, operations: u64, took: Duration) {
+impl Recorder {
+    pub fn record(&mut self, kind: OperationKind, operations: u64, took: Duration) {
         let samples = self.0.entry(kind).or_default();
         samples.operations += operations;
         samples.micros.record(took.as_micros() as u64).expect("the histogram grows");
@@ -67,9 +67,9 @@ impl Tally {
 }
 
 impl Report {
-    pub(crate) fn new(tallies: &[Tally], elapsed: Duration, errors: u64, first_error: Option<String>) -> Self {
+    pub(crate) fn new(recorders: &[Recorder], elapsed: Duration, errors: u64, first_error: Option<String>) -> Self {
         let (mut all, mut kinds) = (Samples::default(), BTreeMap::<_, Samples>::new());
-        for (kind, samples) in tallies.iter().flat_map(|tally| &tally.0) {
+        for (kind, samples) in recorders.iter().flat_map(|recorder| &recorder.0) {
             all.add(samples);
             kinds.entry(kind.name()).or_default().add(samples);
         }

@@ -17,14 +17,16 @@ pub fn schema(name: &str) -> TableSchema {
     TableSchema { name: name.into(), families: vec![family], ..TableSchema::default() }
 }
 
-/// How record numbers become row keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How record numbers become row keys, and the values of `rangebase bench --keys`.
+///
+/// - `Hashed` is YCSB's own: `user` and a hash of the number.
+/// - `Sequential` is `user` and the number, padded so that later records sort later.
+/// - `Series` is `seriesNN/POINT`: the series take turns, and each grows at its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum KeyOrder {
-    /// YCSB's own: `user` and a hash of the number.
     Hashed,
-    /// `user` and the number, padded so that later records sort later.
     Sequential,
-    /// `seriesNN/POINT`: the series take turns, and each grows at its end.
+    #[value(skip)]
     Series,
 }
 

@@ -9,7 +9,7 @@ use rangebase_proto::{
 use std::sync::Arc;
 
 pub trait Target: Send + Sync + 'static {
-    /// Whether calls hold their thread until they are done, so that each caller needs its own.
+    /// Whether calls hold their thread until they are done, so that each worker needs its own.
     const BLOCKS: bool;
 
     fn schema(&self) -> Arc<TableSchema>;

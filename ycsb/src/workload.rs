@@ -3,26 +3,33 @@
 use crate::Distribution;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+// The variants' comments are the help of `rangebase bench --workload`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Workload {
-    /// Inserts alone.
+    /// Inserts alone, for `bench load`
+    #[value(skip)]
     Load,
+    /// 50% reads, 50% updates
     A,
+    /// 95% reads, 5% updates
     B,
+    /// Reads alone
     C,
+    /// 95% reads of the latest rows, 5% inserts
     D,
+    /// 95% scans of 1 to 100 rows, 5% inserts
     E,
+    /// 50% reads, 50% reads followed by an update
     F,
-    /// 90% appends to a series, 10% scans of one series' recent points.
-    TimeSeries,
-    /// Passes over the whole table. An operation is one row, and a latency is one page's.
-    #[serde(rename = "scan")]
-    FullScan,
+    /// 90% appends to 100 series, 10% scans of recent points; needs no load
+    Timeseries,
+    /// Passes over the whole table; an operation is one row, a latency one page's
+    Scan,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
+pub(crate) enum OperationKind {
     Read,
     Update,
     Insert,
@@ -30,7 +37,7 @@ pub(crate) enum Kind {
     ReadUpdate,
 }
 
-impl Kind {
+impl OperationKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
@@ -44,12 +51,12 @@ impl Kind {
 
 impl Workload {
     pub fn default_distribution(self) -> Distribution {
-        if matches!(self, Self::D | Self::TimeSeries) { Distribution::Latest } else { Distribution::Zipfian }
+        if matches!(self, Self::D | Self::Timeseries) { Distribution::Latest } else { Distribution::Zipfian }
     }
 
     /// The operation for a uniform draw from 0 to 99.
-    pub(crate) fn kind(self, draw: u32) -> Kind {
-        use Kind::*;
+    pub(crate) fn kind(self, draw: u32) -> OperationKind {
+        use OperationKind::*;
         let (percent, first, second) = match self {
             Self::Load => (100, Insert, Insert),
             Self::A => (50, Read, Update),
@@ -58,8 +65,8 @@ impl Workload {
             Self::D => (95, Read, Insert),
             Self::E => (95, Scan, Insert),
             Self::F => (50, Read, ReadUpdate),
-            Self::TimeSeries => (90, Insert, Scan),
-            Self::FullScan => (100, Scan, Scan),
+            Self::Timeseries => (90, Insert, Scan),
+            Self::Scan => (100, Scan, Scan),
         };
         if draw < percent { first } else { second }
     }

@@ -34,11 +34,11 @@ async fn every_workload_finds_what_the_others_wrote() {
         (D, &["insert", "read"]),
         (E, &["insert", "scan"]),
         (F, &["read", "read_update"]),
-        (TimeSeries, &["insert", "scan"]),
-        (FullScan, &["scan"]),
+        (Timeseries, &["insert", "scan"]),
+        (Scan, &["scan"]),
     ];
     for (workload, kinds) in mixes {
-        let keys = if workload == TimeSeries { KeyOrder::Series } else { KeyOrder::Hashed };
+        let keys = if workload == Timeseries { KeyOrder::Series } else { KeyOrder::Hashed };
         let target = open(folder.path());
         let records = count_rows(&target, keys).await.unwrap();
         let report = run(target, settings(workload, keys, records)).await;

@@ -11,10 +11,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How often progress is written where a bar cannot be drawn.
-const PROGRESS_LINE_EVERY: Duration = Duration::from_secs(10);
+const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
-struct Summary<'a> {
+struct JsonReport<'a> {
     #[serde(flatten)]
     report: &'a Report,
     workload: Workload,
@@ -28,7 +28,7 @@ pub async fn watch<T: Target>(bench: &Arc<Bench<T>>, doing: &'static str, limit:
     let style = ProgressStyle::with_template("{prefix} {bar:30} {percent:>3}% {msg}").expect("a valid template");
     let bar = ProgressBar::new(1000).with_style(style).with_prefix(doing);
     let started = Instant::now();
-    let mut next_line = PROGRESS_LINE_EVERY;
+    let mut next_line = PROGRESS_LINE_INTERVAL;
     let progress = |operations: u64, errors| {
         let elapsed = started.elapsed();
         let by_count = limit.operations.map_or(0.0, |all| operations as f64 / all as f64);
@@ -36,7 +36,7 @@ pub async fn watch<T: Target>(bench: &Arc<Bench<T>>, doing: &'static str, limit:
         let rate = operations as f64 / elapsed.as_secs_f64();
         let message = format!("{operations} operations, {rate:.0} a second, {errors} errors");
         if bar.is_hidden() && elapsed >= next_line {
-            next_line += PROGRESS_LINE_EVERY;
+            next_line += PROGRESS_LINE_INTERVAL;
             let _ = writeln!(io::stderr(), "{doing}: {message}");
         }
         bar.set_position((1000.0 * by_count.max(by_time).min(1.0)) as u64);
@@ -56,7 +56,7 @@ pub fn print(settings: &Settings, report: &Report, cpu: Duration, json: bool) ->
     let mut out = io::stdout().lock();
     let Settings { workload, concurrency, .. } = *settings;
     if json {
-        let summary = Summary { report, workload, concurrency, cpu_seconds: cpu.as_secs_f64() };
+        let summary = JsonReport { report, workload, concurrency, cpu_seconds: cpu.as_secs_f64() };
         return writeln!(out, "{}", serde_json::to_string(&summary)?);
     }
     let Report { ops_per_sec, errors, seconds, all, kinds, .. } = report;

@@ -1,6 +1,6 @@
 //! From the flags, and from what the table already holds, to the settings of a run.
 
-use super::{Distribution, Durability, Flags, Keys, Partition, Workload};
+use super::{BenchFlags, Distribution, Durability, Partition, Workload};
 use anyhow::{Context, Result, ensure};
 use rangebase_client::Client;
 use rangebase_client::internal::{self, RawTable};
@@ -11,20 +11,15 @@ const DEFAULT_COUNT: u64 = 100_000;
 const DEFAULT_CALLERS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Phase {
+pub enum BenchPhase {
     Load,
     Run,
 }
 
-impl Flags {
+impl BenchFlags {
     /// The order that the flags ask for, if they do.
     fn key_order(&self) -> Option<KeyOrder> {
-        match (self.workload, self.keys) {
-            (Workload::Timeseries, _) => Some(KeyOrder::Series),
-            (_, Some(Keys::Hashed)) => Some(KeyOrder::Hashed),
-            (_, Some(Keys::Sequential)) => Some(KeyOrder::Sequential),
-            (_, None) => None,
-        }
+        if self.workload == Workload::Timeseries { Some(KeyOrder::Series) } else { self.keys }
     }
 
     fn schema(&self) -> TableSchema {
@@ -46,8 +41,8 @@ impl Flags {
 }
 
 /// Creates the table if it is absent, and refuses one that is not what the flags describe.
-pub async fn open_table(client: &Client, phase: Phase, flags: &Flags) -> Result<RawTable> {
-    ensure!(phase == Phase::Run || flags.warmup.is_none(), "--warmup is for `bench run`");
+pub async fn open_table(client: &Client, phase: BenchPhase, flags: &BenchFlags) -> Result<RawTable> {
+    ensure!(phase == BenchPhase::Run || flags.warmup.is_none(), "--warmup is for `bench run`");
     let (name, wanted) = (&flags.table.name, flags.schema());
     let table = match internal::table(client, name).await {
         Err(error) if error.code() == Code::TableNotFound => {
@@ -75,19 +70,19 @@ pub async fn open_table(client: &Client, phase: Phase, flags: &Flags) -> Result<
     Ok(table)
 }
 
-pub async fn settle<T: Target>(target: &T, phase: Phase, flags: &Flags) -> Result<(Settings, Limit)> {
+pub async fn resolve<T: Target>(target: &T, phase: BenchPhase, flags: &BenchFlags) -> Result<(Settings, Limit)> {
     let (workload, keys, records) = match phase {
-        Phase::Load => (ycsb::Workload::Load, flags.key_order().unwrap_or(KeyOrder::Hashed), 0),
-        Phase::Run => {
+        BenchPhase::Load => (Workload::Load, flags.key_order().unwrap_or(KeyOrder::Hashed), 0),
+        BenchPhase::Run => {
             let (keys, records) = find_rows(target, flags).await?;
-            (workload(flags.workload), keys, records)
+            (flags.workload, keys, records)
         }
     };
-    let scans = workload == ycsb::Workload::FullScan;
+    let scans = workload == Workload::Scan;
     let operations = match phase {
-        Phase::Load => Some(flags.records.unwrap_or(DEFAULT_COUNT)),
-        Phase::Run if flags.duration.is_some() => flags.operations,
-        Phase::Run => flags.operations.or(Some(if scans { records } else { DEFAULT_COUNT })),
+        BenchPhase::Load => Some(flags.records.unwrap_or(DEFAULT_COUNT)),
+        BenchPhase::Run if flags.duration.is_some() => flags.operations,
+        BenchPhase::Run => flags.operations.or(Some(if scans { records } else { DEFAULT_COUNT })),
     };
     let mut concurrency = flags.concurrency.map_or(if scans { 1 } else { DEFAULT_CALLERS }, |count| count as usize);
     if T::BLOCKS {
@@ -107,7 +102,7 @@ pub async fn settle<T: Target>(target: &T, phase: Phase, flags: &Flags) -> Resul
 }
 
 /// The order and number of the rows that a run starts from.
-async fn find_rows(target: &impl Target, flags: &Flags) -> Result<(KeyOrder, u64)> {
+async fn find_rows(target: &impl Target, flags: &BenchFlags) -> Result<(KeyOrder, u64)> {
     let unloaded = || format!("table {} holds none of this workload's rows: run `bench load` first", flags.table.name);
     let keys = match flags.key_order() {
         Some(KeyOrder::Series) => KeyOrder::Series,
@@ -125,20 +120,7 @@ async fn find_rows(target: &impl Target, flags: &Flags) -> Result<(KeyOrder, u64
     Ok((keys, records))
 }
 
-fn workload(flag: Workload) -> ycsb::Workload {
-    match flag {
-        Workload::A => ycsb::Workload::A,
-        Workload::B => ycsb::Workload::B,
-        Workload::C => ycsb::Workload::C,
-        Workload::D => ycsb::Workload::D,
-        Workload::E => ycsb::Workload::E,
-        Workload::F => ycsb::Workload::F,
-        Workload::Timeseries => ycsb::Workload::TimeSeries,
-        Workload::Scan => ycsb::Workload::FullScan,
-    }
-}
-
-fn distribution(flags: &Flags, keys: KeyOrder) -> Result<Option<ycsb::Distribution>> {
+fn distribution(flags: &BenchFlags, keys: KeyOrder) -> Result<Option<ycsb::Distribution>> {
     let Some(flag) = flags.distribution else { return Ok(None) };
     let hot = HotSet { fraction: flags.hot_fraction, share: flags.hot_share, moves_every: None };
     Ok(Some(match flag {

@@ -12,9 +12,9 @@ use rangebase_tools::values;
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 
-const POLL_PAUSE: Duration = Duration::from_millis(100);
-/// The last look before `--wait` runs out still has time to be answered.
-const SHORTEST_LOOK: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The last poll before `--wait` runs out still has time to be answered.
+const LEAST_POLL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Status {
@@ -28,7 +28,7 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let status = self.look(context).await;
+        let status = self.poll(context).await;
         match (context.format(), &status) {
             (Format::Json, Ok(status)) => output::print(self.object(status))?,
             (Format::Json, Err(error)) if error.is_retryable() => output::print(self.object(&Default::default()))?,
@@ -43,17 +43,17 @@ impl Status {
         }
     }
 
-    async fn look(&self, context: &Context) -> proto::Result<ClusterStatus> {
+    async fn poll(&self, context: &Context) -> proto::Result<ClusterStatus> {
         let Some(wait) = self.wait else { return context.admin().status().await };
         let started = Instant::now();
         loop {
-            let timeout = wait.saturating_sub(started.elapsed()).max(SHORTEST_LOOK).min(context.timeout());
+            let timeout = wait.saturating_sub(started.elapsed()).max(LEAST_POLL_TIMEOUT).min(context.timeout());
             let status = internal::admin(&context.client.with_timeout(timeout)).status().await;
             let may_improve = status.as_ref().map_or_else(proto::Error::is_retryable, |status| !status.ready);
             if !may_improve || started.elapsed() >= wait {
                 return status;
             }
-            tokio::time::sleep(POLL_PAUSE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -99,7 +99,7 @@ impl Status {
     }
 }
 
-/// A master of release 42b44ae names none.
+/// The cluster's feature level. A master of release 42b44ae names none, and is at the first.
 fn feature_level(status: &ClusterStatus) -> u32 {
     status.feature_level.max(proto::level::FIRST)
 }

@@ -78,12 +78,12 @@ impl FamilySettings {
 }
 
 #[derive(Clone)]
-pub struct Family {
+pub struct FamilySpec {
     pub name: String,
     pub settings: FamilySettings,
 }
 
-impl Family {
+impl FamilySpec {
     pub fn parse(typed: &str) -> Result<Self, String> {
         let mut parts = typed.split(',').map(str::trim);
         let name = parts.next().unwrap_or_default().to_owned();

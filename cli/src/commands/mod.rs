@@ -88,9 +88,9 @@ pub enum Command {
     /// List a table's regions in key order
     Regions { table: String },
     /// Split a region at a key, or near its middle
-    Split(regions::Choice),
+    Split(regions::RegionChoice),
     /// Merge a region into the one before it
-    Merge(regions::Choice),
+    Merge(regions::RegionChoice),
     /// Make a server a region's leader, moving a replica there if it has none
     Move(regions::Move),
     /// Show the masters and servers; fails unless the cluster is ready

@@ -9,7 +9,7 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use rangebase_proto::{self as proto, Row};
 use rangebase_tools::query::{Bounds, Consistency, Criteria, without_values};
-use rangebase_tools::scanner::{PARALLEL_REGIONS, Scanner};
+use rangebase_tools::scanner::{PARALLEL_REGIONS, RowScanner};
 use rangebase_tools::values::{self, Columns};
 use serde_json::json;
 use std::io::Write;
@@ -112,7 +112,7 @@ impl Scan {
             max_staleness_ms: self.consistency.max_staleness_ms(),
             ..Default::default()
         };
-        let mut scanner = Scanner::new(table, scan, self.limit);
+        let mut scanner = RowScanner::new(table, scan, self.limit);
         let mut printer = RowPrinter::new(context.format(), self.keys_only, self.i64);
         let mut stale = false;
         while let Some(rows) = scanner.next().await? {
@@ -146,11 +146,7 @@ pub struct Count {
 impl Count {
     pub async fn run(self, context: &Context) -> Result<()> {
         let table = self.consistency.table(context, &self.table).await?;
-        let mut ranges = self.bounds.ranges(&table.schema(), self.reverse)?;
-        // A filter may carry state from row to row, and so from region to region.
-        if !self.criteria.has_filter() {
-            ranges = table.cut_by_region(ranges).await?.concat();
-        }
+        let ranges = self.criteria.pieces(&table, self.bounds.ranges(&table.schema(), self.reverse)?).await?;
         let scan = proto::Scan {
             reverse: self.reverse,
             selection: Some(self.criteria.selection(context, &table.schema(), &self.columns, 1)?),

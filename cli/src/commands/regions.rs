@@ -3,7 +3,7 @@
 use super::change;
 use crate::context::Context;
 use crate::output;
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use bytes::Bytes;
 use clap::Args;
 use rangebase_proto::change_request::Kind;
@@ -14,13 +14,13 @@ use rangebase_proto::{
 use rangebase_tools::values;
 use serde_json::json;
 
-struct Listed {
+struct ListedRegion {
     region: Region,
     route: Route,
     load: RegionLoad,
 }
 
-impl Listed {
+impl ListedRegion {
     fn new(RegionStatus { route, load }: RegionStatus) -> Self {
         let mut route = route.unwrap_or_default();
         Self { region: route.region.take().unwrap_or_default(), route, load: load.unwrap_or_default() }
@@ -36,8 +36,8 @@ impl Listed {
     }
 }
 
-async fn regions(context: &Context, table: &str) -> Result<Vec<Listed>> {
-    Ok(context.admin().list_regions(table).await?.into_iter().map(Listed::new).collect())
+async fn regions(context: &Context, table: &str) -> Result<Vec<ListedRegion>> {
+    Ok(context.admin().list_regions(table).await?.into_iter().map(ListedRegion::new).collect())
 }
 
 pub async fn list(context: &Context, table: &str) -> Result<()> {
@@ -76,7 +76,7 @@ pub async fn list(context: &Context, table: &str) -> Result<()> {
 
 /// One region of a table.
 #[derive(Args)]
-pub struct Choice {
+pub struct RegionChoice {
     table: String,
     /// A row key in the region
     #[arg(value_parser = values::bytes, allow_negative_numbers = true, required_unless_present = "region")]
@@ -86,7 +86,7 @@ pub struct Choice {
     region: Option<u64>,
 }
 
-impl Choice {
+impl RegionChoice {
     async fn placement_key(&self, context: &Context) -> Result<Option<Bytes>> {
         let Some(key) = &self.key else { return Ok(None) };
         Ok(Some(context.schema(&self.table).await?.placement_key(key)))
@@ -100,14 +100,14 @@ impl Choice {
             let index = index.with_context(|| format!("table {} has no such region", self.table))?;
             return Ok((regions[index].region.id, index.checked_sub(1).map(|before| regions[before].region.id)));
         };
-        let question = LocateRequest { table: self.table.clone(), key: key_after(&key), before: true, limit: 2 };
+        let request = LocateRequest { table: self.table.clone(), key: key_after(&key), before: true, limit: 2 };
         let mut ids =
-            context.admin().locate(question).await?.routes.into_iter().filter_map(|route| Some(route.region?.id));
+            context.admin().locate(request).await?.routes.into_iter().filter_map(|route| Some(route.region?.id));
         Ok((ids.next().with_context(|| format!("table {} has no such region", self.table))?, ids.next()))
     }
 }
 
-pub async fn split(context: &Context, choice: Choice) -> Result<()> {
+pub async fn split(context: &Context, choice: RegionChoice) -> Result<()> {
     choice.key.iter().try_for_each(|key| validate::row_key(key))?;
     let (region_id, _) = choice.find(context).await?;
     let at = choice.placement_key(context).await?.unwrap_or_default();
@@ -115,10 +115,10 @@ pub async fn split(context: &Context, choice: Choice) -> Result<()> {
     change(context, format!("Split region {region_id}."), Kind::SplitRegion(split)).await
 }
 
-pub async fn merge(context: &Context, choice: Choice) -> Result<()> {
+pub async fn merge(context: &Context, choice: RegionChoice) -> Result<()> {
     let (right_region_id, before) = choice.find(context).await?;
-    ensure!(before.is_some(), "region {right_region_id} is the first of {}: name the one after it", choice.table);
-    let left_region_id = before.unwrap_or_default();
+    let is_first = || format!("region {right_region_id} is the first of {}: name the one after it", choice.table);
+    let left_region_id = before.with_context(is_first)?;
     let done = format!("Merged region {right_region_id} into region {left_region_id}.");
     change(context, done, Kind::MergeRegions(MergeRegions { left_region_id, right_region_id })).await
 }
@@ -126,7 +126,7 @@ pub async fn merge(context: &Context, choice: Choice) -> Result<()> {
 #[derive(Args)]
 pub struct Move {
     #[command(flatten)]
-    choice: Choice,
+    choice: RegionChoice,
     /// The server that is to lead the region
     #[arg(long, value_name = "ADDR")]
     to: String,

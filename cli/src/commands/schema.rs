@@ -1,6 +1,6 @@
 //! The commands that create, change and remove tables.
 
-use super::family::{Family, FamilySettings};
+use super::family::{FamilySettings, FamilySpec};
 use super::{announce, change};
 use crate::context::{Consent, Context};
 use anyhow::{Result, ensure};
@@ -27,8 +27,8 @@ pub struct Create {
     /// TABLE or NAMESPACE:TABLE
     table: String,
     /// A name, perhaps with its own settings: page,versions=3,ttl=30d
-    #[arg(value_name = "FAMILY", required = true, value_parser = Family::parse)]
-    families: Vec<Family>,
+    #[arg(value_name = "FAMILY", required = true, value_parser = FamilySpec::parse)]
+    families: Vec<FamilySpec>,
     #[command(flatten)]
     settings: TableSettings,
     /// Start with a region boundary at this key; may be repeated
@@ -97,14 +97,14 @@ impl Create {
 pub struct Alter {
     table: String,
     /// A family to change, or to add if it is new: page,versions=3,ttl=none
-    #[arg(value_name = "FAMILY", value_parser = Family::parse)]
-    families: Vec<Family>,
+    #[arg(value_name = "FAMILY", value_parser = FamilySpec::parse)]
+    families: Vec<FamilySpec>,
     /// Change this family, which must exist; may be repeated
-    #[arg(long, value_name = "FAMILY", value_parser = Family::parse)]
-    family: Vec<Family>,
+    #[arg(long, value_name = "FAMILY", value_parser = FamilySpec::parse)]
+    family: Vec<FamilySpec>,
     /// Add this family, which must be new; may be repeated
-    #[arg(long, value_name = "FAMILY", value_parser = Family::parse)]
-    add_family: Vec<Family>,
+    #[arg(long, value_name = "FAMILY", value_parser = FamilySpec::parse)]
+    add_family: Vec<FamilySpec>,
     /// Remove this family and its cells; may be repeated
     #[arg(long, value_name = "FAMILY")]
     drop_family: Vec<String>,
@@ -138,7 +138,7 @@ impl Alter {
         change(context, format!("Altered {}.", old.name), Kind::AlterTable(AlterTable { schema: Some(new) })).await
     }
 
-    fn named(&self) -> impl Iterator<Item = &Family> {
+    fn named(&self) -> impl Iterator<Item = &FamilySpec> {
         self.families.iter().chain(&self.family).chain(&self.add_family)
     }
 
@@ -148,7 +148,7 @@ impl Alter {
         }
         let mut new = old.clone();
         new.families.retain(|family| !self.drop_family.contains(&family.name));
-        for Family { name, .. } in &self.add_family {
+        for FamilySpec { name, .. } in &self.add_family {
             ensure!(old.family(name.as_bytes()).is_err(), "table {} has a family '{name}' already", old.name);
         }
         if self.named().next().is_none() {

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 /// The row that a command changes.
 #[derive(Args)]
-struct Target {
+struct RowTarget {
     table: String,
     #[arg(value_parser = values::bytes, allow_negative_numbers = true)]
     row: Bytes,
@@ -29,7 +29,7 @@ struct Target {
 #[derive(Args)]
 #[group(multiple = false)]
 #[command(next_help_heading = "Conditions, tested and acted on atomically; exits with 1 if it does not hold")]
-struct Guard {
+struct ConditionFlags {
     /// Only if this column has no value
     #[arg(long, value_name = "COLUMN", value_parser = values::column)]
     if_absent: Option<Column>,
@@ -45,7 +45,7 @@ struct Guard {
     if_filter: Option<String>,
 }
 
-impl Guard {
+impl ConditionFlags {
     fn condition(self, context: &Context) -> Result<Option<Box<Condition>>> {
         let check = |Column { family, qualifier }, test: Test, comparison| {
             condition::Kind::Column(ColumnCheck { family, qualifier, test: test.into(), comparison })
@@ -79,14 +79,14 @@ fn operator(typed: &str) -> Result<Op> {
     })
 }
 
-impl Target {
+impl RowTarget {
     /// Returns the new cell of each increment and append.
-    async fn apply(self, context: &Context, edits: Vec<Edit>, guard: Guard) -> Result<Vec<Cell>> {
-        let mutation = Mutation { row: self.row, edits, condition: guard.condition(context)? };
+    async fn apply(self, context: &Context, edits: Vec<Edit>, only_if: ConditionFlags) -> Result<Vec<Cell>> {
+        let mutation = Mutation { row: self.row, edits, condition: only_if.condition(context)? };
         validate::mutation(&mutation)?;
         validate::given_timestamps(&mutation.edits)?;
         let result = context.table(&self.table).await?.mutate(mutation, None, None).await?;
-        // It tells a program this outcome from a failure, which has the same exit code.
+        // The object lets a program tell this outcome from a failure, which has the same exit code.
         if result.condition_failed && context.format() == Format::Json {
             let _ = output::print(json!({ "applied": false }));
         }
@@ -110,7 +110,7 @@ fn total(counter: &Cell) -> Result<i64> {
 #[derive(Args)]
 pub struct Put {
     #[command(flatten)]
-    target: Target,
+    target: RowTarget,
     #[arg(value_name = "FAMILY:QUALIFIER", value_parser = values::column)]
     column: Column,
     /// The value, perhaps followed by further columns and their values
@@ -129,7 +129,7 @@ pub struct Put {
     #[arg(long, value_name = "DURATION", value_parser = values::ttl_ms)]
     ttl: Option<u64>,
     #[command(flatten)]
-    guard: Guard,
+    only_if: ConditionFlags,
 }
 
 impl Put {
@@ -151,7 +151,7 @@ impl Put {
         }
         let put =
             |(column, value)| Edit { timestamp: self.timestamp, ttl_ms: self.ttl, ..edit(Kind::Put, column, value) };
-        self.target.apply(context, cells.into_iter().map(put).collect(), self.guard).await.map(drop)
+        self.target.apply(context, cells.into_iter().map(put).collect(), self.only_if).await.map(drop)
     }
 }
 
@@ -171,7 +171,7 @@ fn read_value(path: &Path) -> Result<Bytes> {
 #[derive(Args)]
 pub struct Delete {
     #[command(flatten)]
-    target: Target,
+    target: RowTarget,
     /// FAMILY or FAMILY:QUALIFIER [default: the whole row]
     #[arg(value_name = "COLUMN", value_parser = values::columns)]
     columns: Vec<Columns>,
@@ -185,7 +185,7 @@ pub struct Delete {
     #[arg(long, requires = "columns", conflicts_with_all = ["timestamp", "until"])]
     newest: bool,
     #[command(flatten)]
-    guard: Guard,
+    only_if: ConditionFlags,
 }
 
 impl Delete {
@@ -200,7 +200,7 @@ impl Delete {
         let timestamp = self.timestamp.or(self.until.map(|until| until - 1));
         let one_version = self.timestamp.is_some() || self.newest;
         let edits = self.columns.into_iter().chain(whole_row).map(|columns| delete(columns, one_version, timestamp));
-        self.target.apply(context, edits.collect(), self.guard).await.map(drop)
+        self.target.apply(context, edits.collect(), self.only_if).await.map(drop)
     }
 }
 
@@ -250,20 +250,20 @@ impl DeleteRange {
 #[derive(Args)]
 pub struct Increment {
     #[command(flatten)]
-    target: Target,
+    target: RowTarget,
     #[arg(value_parser = values::column)]
     column: Column,
     /// May be negative
     #[arg(default_value_t = 1, allow_negative_numbers = true)]
     amount: i64,
     #[command(flatten)]
-    guard: Guard,
+    only_if: ConditionFlags,
 }
 
 impl Increment {
     pub async fn run(self, context: &Context) -> Result<()> {
         let increment = Edit { amount: self.amount, ..edit(Kind::Increment, self.column, Bytes::new()) };
-        let cells = self.target.apply(context, vec![increment], self.guard).await?;
+        let cells = self.target.apply(context, vec![increment], self.only_if).await?;
         let total = total(cells.first().context("the server sent no counter")?)?;
         context.format().report(total, json!({ "value": total }))
     }
@@ -272,18 +272,18 @@ impl Increment {
 #[derive(Args)]
 pub struct Append {
     #[command(flatten)]
-    target: Target,
+    target: RowTarget,
     #[arg(value_parser = values::column)]
     column: Column,
     #[arg(value_parser = values::bytes, allow_negative_numbers = true)]
     value: Bytes,
     #[command(flatten)]
-    guard: Guard,
+    only_if: ConditionFlags,
 }
 
 impl Append {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let cells = self.target.apply(context, vec![edit(Kind::Append, self.column, self.value)], self.guard).await?;
+        let cells = self.target.apply(context, vec![edit(Kind::Append, self.column, self.value)], self.only_if).await?;
         let value = text::escape(&cells.first().context("the server sent no cell")?.value);
         context.format().report(&value, json!({ "value": value }))
     }
@@ -292,12 +292,12 @@ impl Append {
 #[derive(Args)]
 pub struct Mutate {
     #[command(flatten)]
-    target: Target,
+    target: RowTarget,
     /// In order, any of: put COLUMN VALUE, increment COLUMN AMOUNT, append COLUMN VALUE, delete COLUMN, delete-row
     #[arg(value_name = "EDIT", required = true, allow_negative_numbers = true)]
     words: Vec<String>,
     #[command(flatten)]
-    guard: Guard,
+    only_if: ConditionFlags,
 }
 
 impl Mutate {
@@ -305,7 +305,7 @@ impl Mutate {
         let edits = parse_edits(&self.words)?;
         let answered: Vec<_> =
             edits.iter().map(Edit::kind).filter(|kind| matches!(kind, Kind::Increment | Kind::Append)).collect();
-        let cells = self.target.apply(context, edits, self.guard).await?;
+        let cells = self.target.apply(context, edits, self.only_if).await?;
         let mut results = Vec::new();
         for (kind, cell) in answered.into_iter().zip(&cells) {
             let value = if kind == Kind::Increment { json!(total(cell)?) } else { json!(text::escape(&cell.value)) };

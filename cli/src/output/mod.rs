@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rangebase_proto::text;
-use rangebase_tools::values::Usage;
+use rangebase_tools::values::UsageError;
 use serde_json::Value;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -81,7 +81,7 @@ pub fn conclude(result: Result<()>) -> ExitCode {
         .map(ToString::to_string)
         .reduce(|so_far, cause| if so_far.contains(&cause) { so_far } else { format!("{so_far}: {cause}") });
     note(format_args!("error: {}", message.unwrap_or_default()));
-    ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+    ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {

@@ -13,7 +13,7 @@ pub struct RowPrinter {
     format: Format,
     keys_only: bool,
     counters: bool,
-    /// Of the row, column and timestamp. They only grow, and are `None` until the header is out.
+    /// The widths of row, column and timestamp. They only grow, and are `None` until the header is out.
     widths: Option<[usize; 3]>,
     /// The row that the next piece continues.
     open: Option<RowObject>,

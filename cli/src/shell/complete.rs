@@ -1,6 +1,6 @@
 //! Tab completion, from the commands' own definitions and the cluster's tables.
 
-use super::{Line, words};
+use super::{ShellLine, words};
 use clap::{Arg, Command, CommandFactory, ValueHint};
 use rangebase_client::{Client, internal};
 use rangebase_proto::TableSchema;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 
 /// A cluster that is down must not freeze the prompt.
-const LOOKUP_TIME: Duration = Duration::from_secs(2);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Completion {
     grammar: Command,
@@ -19,12 +19,12 @@ pub struct Completion {
 
 impl Completion {
     pub fn new(client: Client, runtime: Handle) -> Self {
-        Self { grammar: grammar(), client: client.with_timeout(LOOKUP_TIME), runtime }
+        Self { grammar: grammar(), client: client.with_timeout(LOOKUP_TIMEOUT), runtime }
     }
 }
 
 fn grammar() -> Command {
-    let mut grammar = Line::command();
+    let mut grammar = ShellLine::command();
     grammar.build();
     grammar
 }
@@ -37,13 +37,13 @@ impl Completer for Completion {
         let last = split.words.pop_if(|_| split.in_word);
         let (start, typed) = last.map_or((cursor, String::new()), |word| (word.start, word.text));
         let before: Vec<_> = split.words.iter().map(|word| word.text.as_str()).collect();
-        let place = Place::after(&self.grammar, &before);
-        if !typed.starts_with('-') && place.argument.is_some_and(|arg| arg.get_value_hint() == ValueHint::AnyPath) {
+        let context = CursorContext::after(&self.grammar, &before);
+        if !typed.starts_with('-') && context.argument.is_some_and(|arg| arg.get_value_hint() == ValueHint::AnyPath) {
             return FilenameCompleter::new().complete_path(line, cursor);
         }
         let tables = || self.runtime.block_on(internal::admin(&self.client).list_tables()).unwrap_or_default();
         let pair = |replacement: String| Pair { display: replacement.trim_end().to_owned(), replacement };
-        Ok((start, place.candidates(&typed, tables).into_iter().map(pair).collect()))
+        Ok((start, context.candidates(&typed, tables).into_iter().map(pair).collect()))
     }
 }
 
@@ -55,7 +55,7 @@ impl rustyline::validate::Validator for Completion {}
 impl rustyline::Helper for Completion {}
 
 /// Where in a command the next word stands.
-struct Place<'a> {
+struct CursorContext<'a> {
     command: &'a Command,
     /// The flag or positional argument that the word would be the value of.
     argument: Option<&'a Arg>,
@@ -63,7 +63,7 @@ struct Place<'a> {
     table: Option<&'a str>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> CursorContext<'a> {
     fn after(grammar: &'a Command, words: &[&'a str]) -> Self {
         let positional = |command: &'a Command, index: usize| {
             let repeats = |last: &&Arg| last.get_num_args().is_some_and(|count| count.max_values() > 1);
@@ -126,7 +126,8 @@ mod tests {
         };
         let mut words: Vec<_> = line.split(' ').collect();
         let typed = words.pop().unwrap();
-        Place::after(&grammar(), &words).candidates(typed, || vec![table("users", "info"), table("urls", "page")])
+        CursorContext::after(&grammar(), &words)
+            .candidates(typed, || vec![table("users", "info"), table("urls", "page")])
     }
 
     #[test]

@@ -4,7 +4,7 @@ mod complete;
 mod words;
 
 use crate::commands;
-use crate::context::{Context, Settings};
+use crate::context::{Context, GlobalFlags};
 use crate::output::{self, Format};
 use anyhow::{Context as _, Result, bail};
 use clap::{Parser, Subcommand};
@@ -14,6 +14,7 @@ use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
 use std::io::IsTerminal;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::runtime::Runtime;
@@ -23,7 +24,7 @@ const HISTORY_LINES: usize = 10_000;
 /// Type a command as on the command line, without `rangebase`. Tab completes commands, flags, tables and families.
 #[derive(Parser)]
 #[command(name = "", no_binary_name = true, disable_version_flag = true, override_usage = "COMMAND [ARGUMENTS]")]
-struct Line {
+struct ShellLine {
     #[command(subcommand)]
     command: Command,
     /// For this command: tables for people, or one JSON object a line
@@ -43,20 +44,14 @@ enum Command {
     Exit,
 }
 
-#[derive(PartialEq)]
-enum Next {
-    Continue,
-    Exit,
-}
-
 struct Shell {
-    settings: Settings,
+    settings: GlobalFlags,
     runtime: Runtime,
 }
 
-pub fn run(settings: Settings) -> Result<()> {
+pub fn run(settings: GlobalFlags) -> Result<()> {
     let shell = Shell { settings, runtime: Runtime::new()? };
-    let result = if std::io::stdin().is_terminal() { shell.converse() } else { shell.run_script() };
+    let result = if std::io::stdin().is_terminal() { shell.run_interactive() } else { shell.run_script() };
     shell.runtime.shutdown_background();
     result
 }
@@ -78,7 +73,7 @@ impl Shell {
             match self.execute(line) {
                 Err(error) if output::reader_has_left(&error) => cut_short = Some(number),
                 outcome => {
-                    if outcome.with_context(at_line)? == Next::Exit {
+                    if outcome.with_context(at_line)?.is_break() {
                         break;
                     }
                 }
@@ -87,7 +82,7 @@ impl Shell {
         Ok(())
     }
 
-    fn converse(&self) -> Result<()> {
+    fn run_interactive(&self) -> Result<()> {
         let config = Config::builder()
             .completion_type(CompletionType::List)
             .history_ignore_space(true)
@@ -114,8 +109,8 @@ impl Shell {
             // A paste may hold several lines.
             for line in text.lines().filter_map(command_in) {
                 match self.execute(line) {
-                    Ok(Next::Continue) => {}
-                    Ok(Next::Exit) => return Ok(()),
+                    Ok(ControlFlow::Continue(())) => {}
+                    Ok(ControlFlow::Break(())) => return Ok(()),
                     Err(error) => {
                         output::conclude(Err(error));
                         break;
@@ -125,19 +120,19 @@ impl Shell {
         }
     }
 
-    fn execute(&self, line: &str) -> Result<Next> {
+    fn execute(&self, line: &str) -> Result<ControlFlow<()>> {
         let words = words::split(line);
         if let Some(quote) = words.open_quote {
             return Err(usage(format!("a {quote} opens and never closes")));
         }
         // Commands pasted from the documentation start with the program's name.
         let words = words.words.into_iter().map(|word| word.text).skip_while(|word| word == "rangebase");
-        let Line { command, format, timeout } = match Line::try_parse_from(words) {
+        let ShellLine { command, format, timeout } = match ShellLine::try_parse_from(words) {
             Ok(line) => line,
             Err(error) if error.use_stderr() => return Err(usage(error.to_string().trim_start_matches("error: "))),
-            Err(help) => return Ok(help.print().map(|()| Next::Continue)?),
+            Err(help) => return Ok(help.print().map(|()| ControlFlow::Continue(()))?),
         };
-        let Command::Client(command) = command else { return Ok(Next::Exit) };
+        let Command::Client(command) = command else { return Ok(ControlFlow::Break(())) };
         let mut settings = self.settings.clone();
         (settings.format, settings.timeout) = (format.or(settings.format), timeout.or(settings.timeout));
         self.runtime.block_on(async {
@@ -149,7 +144,7 @@ impl Shell {
                 context.interruptible(command.run(&context)).await
             }
         })?;
-        Ok(Next::Continue)
+        Ok(ControlFlow::Continue(()))
     }
 }
 

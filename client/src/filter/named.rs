@@ -15,10 +15,11 @@ use std::str::FromStr;
 pub(super) const CASE_INSENSITIVE: u32 = 2;
 pub(super) const DOTALL: u32 = 32;
 
+/// One filter's string form: its name, and how its arguments are read.
 pub(super) struct Form {
     name: &'static str,
     example: &'static str,
-    pub read: fn(&mut Arguments<'_, '_>) -> Result<Kind>,
+    pub read: fn(&mut ArgumentReader<'_, '_>) -> Result<Kind>,
 }
 
 impl Form {
@@ -58,7 +59,7 @@ static FORMS: &[Form] = &[
     Form {
         name: "MultipleColumnPrefixFilter",
         example: "'abc', 'xyz'",
-        read: |given| Ok(Kind::ColumnPrefixes(ByteStrings { values: given.rest(Arguments::string)? })),
+        read: |given| Ok(Kind::ColumnPrefixes(ByteStrings { values: given.rest(ArgumentReader::string)? })),
     },
     Form { name: "ColumnRangeFilter", example: "'min', true, 'max', false", read: column_range },
     Form { name: "ColumnPaginationFilter", example: "limit, offset", read: column_pagination },
@@ -72,12 +73,12 @@ static FORMS: &[Form] = &[
     Form {
         name: "FirstKeyValueMatchingQualifiersFilter",
         example: "'abc', 'xyz'",
-        read: |given| Ok(Kind::FirstKeyMatchingQualifiers(ByteStrings { values: given.rest(Arguments::string)? })),
+        read: |given| Ok(Kind::FirstKeyMatchingQualifiers(ByteStrings { values: given.rest(ArgumentReader::string)? })),
     },
     Form {
         name: "TimestampsFilter",
         example: "1000, 2000",
-        read: |given| Ok(Kind::Timestamps(TimestampsFilter { timestamps: given.rest(Arguments::number)? })),
+        read: |given| Ok(Kind::Timestamps(TimestampsFilter { timestamps: given.rest(ArgumentReader::number)? })),
     },
     Form {
         name: "RandomRowFilter",
@@ -99,7 +100,7 @@ pub(super) fn find(name: &str) -> Result<&'static Form, String> {
     })
 }
 
-fn single_column_value(given: &mut Arguments<'_, '_>, exclude_column: bool) -> Result<Kind> {
+fn single_column_value(given: &mut ArgumentReader<'_, '_>, exclude_column: bool) -> Result<Kind> {
     let (family, qualifier, comparison) = (given.string()?, given.string()?, Some(given.comparison()?));
     let (filter_if_missing, latest_version_only) =
         if given.has_more() { (given.boolean()?, given.boolean()?) } else { (false, true) };
@@ -113,31 +114,31 @@ fn single_column_value(given: &mut Arguments<'_, '_>, exclude_column: bool) -> R
     }))
 }
 
-fn column_value(given: &mut Arguments<'_, '_>) -> Result<Kind> {
+fn column_value(given: &mut ArgumentReader<'_, '_>) -> Result<Kind> {
     let (family, qualifier, comparison) = (given.string()?, given.string()?, Some(given.comparison()?));
     Ok(Kind::ColumnValue(ColumnValueFilter { family, qualifier, comparison }))
 }
 
-fn dependent_column(given: &mut Arguments<'_, '_>) -> Result<Kind> {
+fn dependent_column(given: &mut ArgumentReader<'_, '_>) -> Result<Kind> {
     let (family, qualifier) = (given.string()?, given.string()?);
     let drop_dependent_column = given.has_more() && given.boolean()?;
     let comparison = given.has_more().then(|| given.comparison()).transpose()?;
     Ok(Kind::DependentColumn(DependentColumnFilter { family, qualifier, drop_dependent_column, comparison }))
 }
 
-fn column_range(given: &mut Arguments<'_, '_>) -> Result<Kind> {
+fn column_range(given: &mut ArgumentReader<'_, '_>) -> Result<Kind> {
     let (min, min_inclusive, max, max_inclusive) =
         (given.string()?, given.boolean()?, given.string()?, given.boolean()?);
     Ok(Kind::ColumnRange(ColumnRangeFilter { min, min_inclusive, max, max_inclusive }))
 }
 
-fn column_pagination(given: &mut Arguments<'_, '_>) -> Result<Kind> {
+fn column_pagination(given: &mut ArgumentReader<'_, '_>) -> Result<Kind> {
     let (limit, offset) = (given.number()?, given.number()?);
     Ok(Kind::ColumnPagination(ColumnPaginationFilter { limit, offset, from_qualifier: None }))
 }
 
 /// Reads one filter's arguments, in order, up to its closing parenthesis.
-pub(super) struct Arguments<'t, 'a> {
+pub(super) struct ArgumentReader<'t, 'a> {
     tokens: &'t mut Tokens<'a>,
     form: &'static Form,
     escapes: bool,
@@ -145,7 +146,7 @@ pub(super) struct Arguments<'t, 'a> {
     pub caveat: Option<String>,
 }
 
-impl<'t, 'a> Arguments<'t, 'a> {
+impl<'t, 'a> ArgumentReader<'t, 'a> {
     pub fn new(tokens: &'t mut Tokens<'a>, form: &'static Form, escapes: bool) -> Result<Self> {
         let mut arguments = Self { tokens, form, escapes, caveat: None };
         arguments.skip_commas().map(|()| arguments)

@@ -6,7 +6,7 @@
 //! unary = "SKIP" unary | "WHILE" unary | "(" any ")" | NAME "(" { argument | "," } ")"
 //! ```
 
-use super::named::{self, Arguments};
+use super::named::{self, ArgumentReader};
 use super::tokens::{Token, Tokens};
 use rangebase_proto::filter::Kind;
 use rangebase_proto::{Code, Error, Filter, FilterList, Result, limits, validate};
@@ -19,7 +19,7 @@ pub fn parse_filter(text: &[u8], escapes: bool) -> Result<Filter> {
 /// Also tells how the filter differs from what HBase makes of the text, if it does.
 pub(super) fn parse_with_caveat(text: &[u8], escapes: bool) -> Result<(Filter, Option<String>)> {
     limits::check("the filter", text.len(), "bytes", limits::FILTER_BYTES)?;
-    let mut parser = Parser { tokens: Tokens::new(text)?, escapes, parts: 0, caveat: None };
+    let mut parser = FilterParser { tokens: Tokens::new(text)?, escapes, parts: 0, caveat: None };
     let filter = parser.any(1)?;
     if parser.tokens.current != Token::End {
         return Err(parser.tokens.error("expected AND, OR or the end"));
@@ -28,14 +28,14 @@ pub(super) fn parse_with_caveat(text: &[u8], escapes: bool) -> Result<(Filter, O
     Ok((filter, parser.caveat))
 }
 
-struct Parser<'a> {
+struct FilterParser<'a> {
     tokens: Tokens<'a>,
     escapes: bool,
     parts: usize,
     caveat: Option<String>,
 }
 
-impl Parser<'_> {
+impl FilterParser<'_> {
     fn any(&mut self, depth: usize) -> Result<Filter> {
         self.list("OR", Kind::Any, |parser| parser.list("AND", Kind::All, |parser| parser.unary(depth)))
     }
@@ -78,7 +78,7 @@ impl Parser<'_> {
         let form = named::find(name).map_err(|problem| self.tokens.error(&problem))?;
         self.tokens.advance()?;
         self.expect(&Token::Open, &format!("expected '(', as in {}", form.usage()))?;
-        let mut arguments = Arguments::new(&mut self.tokens, form, self.escapes)?;
+        let mut arguments = ArgumentReader::new(&mut self.tokens, form, self.escapes)?;
         let kind = (form.read)(&mut arguments)?;
         self.caveat = self.caveat.take().or(arguments.caveat);
         self.expect(&Token::Close, &format!("expected ')', as in {}", form.usage()))?;

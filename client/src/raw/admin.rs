@@ -1,7 +1,7 @@
 //! The `Admin` service in wire types.
 
-use super::Session;
 use super::masters::{CallOptions, Stub};
+use super::{Session, no_schema};
 use rangebase_proto::change_request::Kind;
 use rangebase_proto::listing::{Listing, PAGE_REGIONS};
 use rangebase_proto::net::Rights;
@@ -15,9 +15,9 @@ use std::time::Duration;
 use tonic::{Response, Status};
 
 /// What a new table's timeout grows by for each of its regions.
-const TIME_PER_NEW_REGION: Duration = Duration::from_millis(100);
+const NEW_REGION_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// Each call finds the leading master and retries until the timeout.
+/// The masters' `Admin` service. Each call finds the leading master and retries until the timeout.
 #[derive(Clone)]
 pub struct RawAdmin {
     session: Arc<Session>,
@@ -46,7 +46,11 @@ impl RawAdmin {
         Ok(description)
     }
 
-    /// All of them, in key order. They are fetched in pages, each of which has the whole timeout.
+    pub async fn schema(&self, table: &str) -> Result<TableSchema> {
+        self.describe(table, false).await?.schema.ok_or_else(no_schema)
+    }
+
+    /// Every region of the table, in key order. They are fetched in pages, each of which has the whole timeout.
     pub async fn list_regions(&self, table: &str) -> Result<Vec<RegionStatus>> {
         let list = |mut stub: Stub, request| async move { stub.list_regions(request).await };
         let mut listing = Listing::default();
@@ -96,7 +100,7 @@ impl RawAdmin {
             | Kind::DrainServer(_)
             | Kind::DecommissionServer(_)
             | Kind::Recover(_) => options.long = true,
-            Kind::CreateTable(create) => options.extra_time = TIME_PER_NEW_REGION * create.split_at.len() as u32,
+            Kind::CreateTable(create) => options.extra_time = NEW_REGION_TIMEOUT * create.split_at.len() as u32,
             Kind::DropTable(table) => stale_names.push(table.clone()),
             Kind::RenameTable(rename) => stale_names.extend([rename.table.clone(), rename.new_name.clone()]),
             _ => {}

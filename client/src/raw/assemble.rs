@@ -1,19 +1,19 @@
 //! Joins the pages of a scan into rows, for the client, the gateways and the tools alike. No I/O.
 //!
 //! A page may end inside a row, whose piece is then marked `partial`. The next page goes on with that row, or takes it
-//! back: it *restarts* the row if its snapshot was lost, and *withdraws* it if a filter rejects it after all.
+//! back: it *restarts* the row if its store snapshot was lost, and *withdraws* it if a filter rejects it after all.
 
 use rangebase_proto::{Code, Error, Result, Row, ScanPage, text};
 use std::collections::VecDeque;
 
-/// Its user takes rows out of `complete`. It may also take cells out of `unfinished` early, to pass them on or to
-/// store them elsewhere; the row is then completed without those.
+/// Joins pages into rows. Its user takes rows out of `complete`, and may take cells out of `unfinished` early, to
+/// pass them on or to store them elsewhere; the row is then completed without those.
 #[derive(Default)]
 pub struct RowAssembler {
     pub complete: VecDeque<Row>,
     /// The row that the last page ended inside.
     pub unfinished: Option<Row>,
-    /// A page has added a piece to it since [`Self::take_piece`].
+    /// A page has added a piece to `unfinished` since [`Self::take_piece`].
     has_new_piece: bool,
 }
 

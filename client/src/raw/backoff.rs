@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(2);
-const LONGEST: Duration = Duration::from_millis(100);
+const FIRST_BACKOFF: Duration = Duration::from_millis(2);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Backoff {
@@ -11,11 +11,11 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
-    /// Doubles from 2 ms to 100 ms. Up to a quarter is taken off, so that callers do not return in step.
+    /// Doubles from 2 ms to 100 ms. Up to a quarter is taken off, so that callers do not return together.
     pub fn next_pause(&mut self) -> Duration {
-        let full = FIRST.saturating_mul(2u32.saturating_pow(self.pauses)).min(LONGEST);
+        let full = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.pauses)).min(LONGEST_BACKOFF);
         self.pauses = self.pauses.saturating_add(1);
-        full.mul_f64(rand::random_range(0.75..=1.0)).max(FIRST)
+        full.mul_f64(rand::random_range(0.75..=1.0)).max(FIRST_BACKOFF)
     }
 }
 
@@ -27,7 +27,7 @@ mod tests {
     fn pauses_grow_from_the_first_to_the_longest() {
         let mut backoff = Backoff::default();
         let pauses: Vec<_> = (0..100).map(|_| backoff.next_pause()).collect();
-        assert_eq!(pauses[0], FIRST);
-        assert!(pauses[6..].iter().all(|pause| (LONGEST * 3 / 4..=LONGEST).contains(pause)));
+        assert_eq!(pauses[0], FIRST_BACKOFF);
+        assert!(pauses[6..].iter().all(|pause| (LONGEST_BACKOFF * 3 / 4..=LONGEST_BACKOFF).contains(pause)));
     }
 }

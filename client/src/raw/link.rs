@@ -2,7 +2,7 @@
 
 use super::liveness::Liveness;
 use super::pipe::{Pending, Pipe};
-use super::{Failure, Source};
+use super::{AttemptError, ErrorSource};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rangebase_proto::net::{Dialer, LocalServer, Rights};
@@ -21,24 +21,24 @@ pub(super) struct Local {
 }
 
 /// One link per address. A link, and with it its connections, lives as long as a route or a call holds it.
-pub(super) struct Links {
+pub(super) struct ServerLinks {
     pub local: Option<Local>,
     dialer: Dialer,
-    by_address: Mutex<HashMap<String, Weak<Link>>>,
+    by_address: Mutex<HashMap<String, Weak<ServerLink>>>,
 }
 
-impl Links {
+impl ServerLinks {
     pub fn new(dialer: Dialer, local: Option<Local>) -> Self {
         Self { dialer, local, by_address: Mutex::default() }
     }
 
-    pub fn to(&self, address: &str) -> Arc<Link> {
+    pub fn to(&self, address: &str) -> Arc<ServerLink> {
         let mut links = self.by_address.lock();
         if let Some(link) = links.get(address).and_then(Weak::upgrade) {
             return link;
         }
         links.retain(|_, link| link.strong_count() > 0);
-        let link = Arc::new(Link {
+        let link = Arc::new(ServerLink {
             address: address.to_owned(),
             dialer: self.dialer.clone(),
             local: self.local.clone().filter(|local| local.address == address),
@@ -50,15 +50,16 @@ impl Links {
     }
 }
 
-/// Each lane has its own connection, so that neither large pages nor held-back writes stand in front of a get.
+/// Each class of request has its own connection, so that neither large pages nor held-back writes delay a get.
 #[derive(Clone, Copy)]
-enum Lane {
+enum RequestClass {
     Gets,
     Writes,
     Pages,
 }
 
-pub(super) struct Link {
+/// The pipes to one region server, opened on demand. Any task may send on them, and sending never waits.
+pub(super) struct ServerLink {
     pub address: String,
     pub liveness: Arc<Liveness>,
     dialer: Dialer,
@@ -66,35 +67,35 @@ pub(super) struct Link {
     pipes: [Mutex<Option<Pipe>>; 3],
 }
 
-impl Link {
+impl ServerLink {
     pub fn is_local(&self) -> bool {
         self.local.is_some()
     }
 
     pub fn send(&self, table_id: u64, table_name: &str, kind: request::Kind) -> Attempt {
-        let lane = match kind {
-            request::Kind::Get(_) => Lane::Gets,
-            request::Kind::Write(_) => Lane::Writes,
-            request::Kind::Scan(_) | request::Kind::KeyFilter(_) => Lane::Pages,
+        let class = match kind {
+            request::Kind::Get(_) => RequestClass::Gets,
+            request::Kind::Write(_) => RequestClass::Writes,
+            request::Kind::Scan(_) | request::Kind::KeyFilter(_) => RequestClass::Pages,
         };
         let request = Request { id: 0, table_id, kind: Some(kind) };
         match &self.local {
             Some(local) => Attempt::Local(local.server.call(request, table_name.to_owned(), local.rights)),
-            None => Attempt::Remote(self.with_pipe(lane, |pipe| pipe.send(request, table_name.to_owned()))),
+            None => Attempt::Remote(self.with_pipe(class, |pipe| pipe.send(request, table_name.to_owned()))),
         }
     }
 
-    /// Whether to prefer other servers. It keeps knocking at a silent one, so that it is used again once it answers.
+    /// Whether to prefer other servers. It keeps dialling a silent one, so that it is used again once it answers.
     pub fn is_best_avoided(&self) -> bool {
         let silent = self.liveness.is_silent() && !self.is_local();
         if silent {
-            self.with_pipe(Lane::Gets, |_| ());
+            self.with_pipe(RequestClass::Gets, |_| ());
         }
         silent
     }
 
-    fn with_pipe<T>(&self, lane: Lane, act: impl FnOnce(&Pipe) -> T) -> T {
-        let mut slot = self.pipes[lane as usize].lock();
+    fn with_pipe<T>(&self, class: RequestClass, act: impl FnOnce(&Pipe) -> T) -> T {
+        let mut slot = self.pipes[class as usize].lock();
         slot.take_if(|pipe| pipe.needs_reopening());
         act(slot.get_or_insert_with(|| Pipe::open(self.dialer.clone(), self.address.clone(), self.liveness.clone())))
     }
@@ -108,9 +109,9 @@ pub(super) enum Attempt {
 
 impl Attempt {
     /// Stops waiting, and tells whether the request had left.
-    pub fn abandon(self) -> Source {
+    pub fn abandon(self) -> ErrorSource {
         match self {
-            Self::Local(_) => Source::Lost,
+            Self::Local(_) => ErrorSource::Lost,
             Self::Remote(mut pending) => pending.withdraw(),
         }
     }
@@ -118,7 +119,7 @@ impl Attempt {
 
 impl Future for Attempt {
     /// Never `response::Kind::Error`.
-    type Output = Result<response::Kind, Failure>;
+    type Output = Result<response::Kind, AttemptError>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let response = match self.get_mut() {
@@ -130,6 +131,6 @@ impl Future for Attempt {
             Some(answer) => return Poll::Ready(Ok(answer)),
             None => Error::new(Code::Internal, "the server's answer is of no known kind"),
         };
-        Poll::Ready(Err(Failure { error, source: Source::Server }))
+        Poll::Ready(Err(AttemptError { error, source: ErrorSource::Server }))
     }
 }

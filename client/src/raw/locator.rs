@@ -2,10 +2,10 @@
 //!
 //! Look-ups run as tasks of their own and are shared, so many callers cause one, and none depends on a caller.
 
-use super::SILENCE_TIMEOUT;
-use super::link::Links;
-use super::masters::Masters;
-use super::routes::{Region, Routes};
+use super::link::ServerLinks;
+use super::masters::MasterClient;
+use super::routes::{RegionRoute, Routes};
+use super::{SILENCE_TIMEOUT, no_schema};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -19,9 +19,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
-/// Routes fetched when none is known for a key, and when one is in doubt.
+/// Routes fetched when none is known for a key, and when one may be stale.
 pub(super) const ROUTES_PER_MISS: u32 = 256;
-const ROUTES_PER_DOUBT: u32 = 4;
+const ROUTES_PER_REFRESH: u32 = 4;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A request to the master, whose answer goes into the cache.
@@ -33,17 +33,17 @@ pub(super) struct Lookup {
 
 /// What one client knows of its cluster. Any thread may use it.
 pub(super) struct RouteCache {
-    pub masters: Masters,
-    pub links: Links,
+    pub masters: MasterClient,
+    pub links: ServerLinks,
     tables: RwLock<HashMap<String, Arc<Locator>>>,
 }
 
 impl RouteCache {
-    pub fn new(masters: Masters, links: Links) -> Arc<Self> {
+    pub fn new(masters: MasterClient, links: ServerLinks) -> Arc<Self> {
         Arc::new(Self { masters, links, tables: RwLock::default() })
     }
 
-    /// Asks the master the first time.
+    /// The locator of the table `name`. Only the first call for a name asks the master.
     pub async fn locator(&self, name: &str, timeout: Duration) -> Result<Arc<Locator>> {
         let cached = self.tables.read().get(name.strip_prefix("default:").unwrap_or(name)).cloned();
         match cached {
@@ -56,7 +56,7 @@ impl RouteCache {
         let locate_request =
             LocateRequest { table: name.to_owned(), limit: ROUTES_PER_MISS, ..LocateRequest::default() };
         let answer = self.masters.locate(locate_request, timeout).await?;
-        let schema = answer.schema.clone().ok_or_else(|| Error::new(Code::Internal, "the master sent no schema"))?;
+        let schema = answer.schema.clone().ok_or_else(no_schema)?;
         let locator = self.tables.write().entry(name.to_owned()).or_insert_with(|| Locator::new(schema).into()).clone();
         locator.learn_table(self, answer);
         Ok(locator)
@@ -80,12 +80,12 @@ impl RouteCache {
 /// The schema and routes of whichever table has one name.
 pub(super) struct Locator {
     pub name: String,
-    view: RwLock<View>,
-    /// By the id of the region in doubt; `None` for keys without a route.
+    view: RwLock<TableView>,
+    /// By the id of the region that may be stale; `None` for keys without a route.
     lookups: Mutex<HashMap<Option<u64>, Lookup>>,
 }
 
-pub(super) struct View {
+pub(super) struct TableView {
     pub schema: Arc<TableSchema>,
     pub routes: Routes,
 }
@@ -93,11 +93,11 @@ pub(super) struct View {
 impl Locator {
     pub fn new(schema: TableSchema) -> Self {
         let name = schema.name.clone();
-        let view = View { schema: Arc::new(schema), routes: Routes::default() };
+        let view = TableView { schema: Arc::new(schema), routes: Routes::default() };
         Self { name, view: RwLock::new(view), lookups: Mutex::default() }
     }
 
-    pub fn view<T>(&self, look: impl FnOnce(&View) -> T) -> T {
+    pub fn view<T>(&self, look: impl FnOnce(&TableView) -> T) -> T {
         look(&self.view.read())
     }
 
@@ -106,7 +106,7 @@ impl Locator {
         let Some(schema) = answer.schema else { return };
         let mut view = self.view.write();
         if schema.id != view.schema.id {
-            *view = View { schema: Arc::new(schema), routes: Routes::default() };
+            *view = TableView { schema: Arc::new(schema), routes: Routes::default() };
         } else if schema.version > view.schema.version {
             view.schema = Arc::new(schema);
         }
@@ -132,13 +132,13 @@ impl Locator {
     }
 
     /// Asks the master about `position`, or joins a like look-up that is under way.
-    pub fn look_up(self: &Arc<Self>, cache: &Arc<RouteCache>, position: Position<'_>, doubted: Option<u64>) -> Lookup {
+    pub fn look_up(self: &Arc<Self>, cache: &Arc<RouteCache>, position: Position<'_>, stale_id: Option<u64>) -> Lookup {
         let mut lookups = self.lookups.lock();
-        if let Some(lookup) = lookups.get(&doubted).filter(|lookup| lookup.started.elapsed() < 2 * LOOKUP_TIMEOUT) {
+        if let Some(lookup) = lookups.get(&stale_id).filter(|lookup| lookup.started.elapsed() < 2 * LOOKUP_TIMEOUT) {
             return lookup.clone();
         }
         let locate_request =
-            self.locate_request(position, if doubted.is_some() { ROUTES_PER_DOUBT } else { ROUTES_PER_MISS });
+            self.locate_request(position, if stale_id.is_some() { ROUTES_PER_REFRESH } else { ROUTES_PER_MISS });
         let (locator, cache) = (self.clone(), cache.clone());
         let task = tokio::spawn(async move {
             let answer = cache.masters.locate(locate_request, LOOKUP_TIMEOUT).await;
@@ -146,12 +146,12 @@ impl Locator {
             if result.as_ref().is_err_and(|error| error.code() == Code::TableNotFound) {
                 cache.forget_table(&locator.name);
             }
-            locator.lookups.lock().remove(&doubted);
+            locator.lookups.lock().remove(&stale_id);
             result
         });
         let done = task.map(|ended| ended.unwrap_or_else(|_| Err(Error::unavailable("a look-up was cancelled"))));
         let lookup = Lookup { started: Instant::now(), done: done.boxed().shared() };
-        lookups.insert(doubted, lookup.clone());
+        lookups.insert(stale_id, lookup.clone());
         lookup
     }
 
@@ -160,7 +160,7 @@ impl Locator {
         self: &Arc<Self>,
         cache: &Arc<RouteCache>,
         table_id: u64,
-        region: &Arc<Region>,
+        region: &Arc<RegionRoute>,
         except: usize,
         position: Position<'_>,
     ) {

@@ -4,7 +4,7 @@
 //! change costs the call. Every attempt of a change carries one request id, so it takes effect once.
 
 use super::backoff::Backoff;
-use super::{Failure, SILENCE_TIMEOUT, Source, deadline_after};
+use super::{AttemptError, ErrorSource, SILENCE_TIMEOUT, deadline_after};
 use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use rangebase_proto::admin_client::AdminClient;
@@ -17,12 +17,12 @@ use tonic::{Response, Status};
 pub(super) type Stub = AdminClient<Connection>;
 
 /// A connection that lasted this long has answered pings, so its master was at work and not frozen.
-const LIVE_CONNECTION_AGE: Duration = Duration::from_secs(15);
+const LIVE_CONNECTION_PERIOD: Duration = Duration::from_secs(15);
 
-/// How a call treats time and doubt.
+/// How a call treats its timeout and a lost answer.
 #[derive(Clone, Copy, Default)]
 pub(super) struct CallOptions {
-    /// It changes something, so an attempt without an answer leaves the outcome unknown.
+    /// The call changes something, so an attempt without an answer leaves the outcome unknown.
     pub changes: bool,
     /// The timeout covers only the search for a master, and not its work.
     pub long: bool,
@@ -32,19 +32,19 @@ pub(super) struct CallOptions {
 }
 
 /// The client's way to the masters. All its calls share it.
-pub(super) struct Masters {
+pub(super) struct MasterClient {
     pub list: MasterList,
-    last_trouble: Mutex<Option<Error>>,
+    last_error: Mutex<Option<Error>>,
 }
 
-impl Masters {
+impl MasterClient {
     pub fn new(addresses: &[String], dialer: Dialer) -> Self {
-        Self { list: MasterList::new(addresses, dialer), last_trouble: Mutex::default() }
+        Self { list: MasterList::new(addresses, dialer), last_error: Mutex::default() }
     }
 
     /// Why the latest attempt failed, unless one has succeeded since.
-    pub fn last_trouble(&self) -> Option<Error> {
-        self.last_trouble.lock().clone()
+    pub fn last_error(&self) -> Option<Error> {
+        self.last_error.lock().clone()
     }
 
     pub async fn locate(&self, request: LocateRequest, timeout: Duration) -> Result<LocateResponse> {
@@ -102,7 +102,7 @@ impl Masters {
             let failure = match answer {
                 Ok(answer) => {
                     self.list.note_leader(&master);
-                    *self.last_trouble.lock() = None;
+                    *self.last_error.lock() = None;
                     return Ok(answer.into_inner());
                 }
                 Err(status) => classify(&master, status),
@@ -111,17 +111,17 @@ impl Masters {
                 return Err(failure.error);
             }
             may_have_taken_effect |= failure.may_have_taken_effect();
-            *self.last_trouble.lock() = Some(failure.error.clone());
+            *self.last_error.lock() = Some(failure.error.clone());
             // After a failure of the connection itself, the next attempt opens another.
-            connections.retain(|address| address != master || failure.source == Source::Server);
+            connections.retain(|address| address != master || failure.source == ErrorSource::Server);
             self.list.follow_hint(&mut search, &failure.error.leader_address);
-            let deposed = failure.source == Source::Lost || failure.error.code() == Code::NotLeader;
-            if options.long && deposed && began.elapsed() >= LIVE_CONNECTION_AGE {
+            let deposed = failure.source == ErrorSource::Lost || failure.error.code() == Code::NotLeader;
+            if options.long && deposed && began.elapsed() >= LIVE_CONNECTION_PERIOD {
                 deadline = deadline_after(Instant::now(), timeout);
             }
             next_attempt = Instant::now() + backoff.next_pause();
             // What the leader itself said explains more than that the others are not it.
-            if cause.is_none() || failure.source == Source::Server && failure.error.code() != Code::NotLeader {
+            if cause.is_none() || failure.source == ErrorSource::Server && failure.error.code() != Code::NotLeader {
                 cause = Some(failure.error.message);
             }
         }
@@ -141,18 +141,18 @@ impl Masters {
     }
 }
 
-fn classify(master: &str, status: Status) -> Failure {
+fn classify(master: &str, status: Status) -> AttemptError {
     let mut causes = std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
     let source = if causes.any(|cause| cause.is::<tonic::ConnectError>()) {
-        Source::Unsent
+        ErrorSource::Unsent
     } else if status.details().is_empty() {
-        Source::Lost
+        ErrorSource::Lost
     } else {
-        Source::Server
+        ErrorSource::Server
     };
     let mut error = Error::from(status);
-    if source != Source::Server && error.is_retryable() {
+    if source != ErrorSource::Server && error.is_retryable() {
         error.message = format!("cannot reach the master at {master}: {error}");
     }
-    Failure { error, source }
+    AttemptError { error, source }
 }

@@ -18,11 +18,11 @@ mod write_ids;
 pub use admin::RawAdmin;
 pub use assemble::RowAssembler;
 pub use ordered::{OrderedWrites, WriteAnswer};
-pub use placement::placement_range;
+pub use placement::{placement_range, scanned_rows};
 pub(crate) use session::Session;
 pub use table::RawTable;
 
-use rangebase_proto::Error;
+use rangebase_proto::{Code, Error};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -30,21 +30,25 @@ use tokio::time::Instant;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Stands in for any longer timeout, which could overflow the clock.
-const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 fn deadline_after(start: Instant, timeout: Duration) -> Instant {
-    start + timeout.min(FOREVER)
+    start + timeout.min(LONGEST_TIMEOUT)
+}
+
+fn no_schema() -> Error {
+    Error::new(Code::Internal, "the master sent no schema")
 }
 
 /// One attempt that did not succeed.
 #[derive(Clone, Debug)]
-struct Failure {
+struct AttemptError {
     error: Error,
-    source: Source,
+    source: ErrorSource,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Source {
+enum ErrorSource {
     /// The server answered with the error.
     Server,
     /// The request never left this process.
@@ -53,13 +57,13 @@ enum Source {
     Lost,
 }
 
-impl Failure {
+impl AttemptError {
     fn may_have_taken_effect(&self) -> bool {
-        use rangebase_proto::Code::{Corruption, Internal, OutcomeUnknown, Unavailable};
+        use Code::{Corruption, Internal, OutcomeUnknown, Unavailable};
         match self.source {
-            Source::Server => matches!(self.error.code(), Unavailable | OutcomeUnknown | Internal | Corruption),
-            Source::Unsent => false,
-            Source::Lost => true,
+            ErrorSource::Server => matches!(self.error.code(), Unavailable | OutcomeUnknown | Internal | Corruption),
+            ErrorSource::Unsent => false,
+            ErrorSource::Lost => true,
         }
     }
 }

@@ -12,7 +12,7 @@ pub struct OrderedWrites<'a, W> {
 /// What the answer to a request means for the row's other writes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WriteAnswer {
-    /// It holds for each write in the request.
+    /// The answer holds for each write in the request.
     Final,
     /// Nothing was applied, and one of the writes may be the cause.
     Refused,

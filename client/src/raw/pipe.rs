@@ -1,10 +1,10 @@
 //! One `Pipe` stream: many callers' requests travel in shared batches and are matched to answers by id.
 //!
 //! Requests stay in the queue until the server has accepted the stream, so a failure to connect is known to have had
-//! no effect. A pipe that broke stays broken; its [`Link`](super::link::Link) opens another.
+//! no effect. A pipe that broke stays broken; its [`ServerLink`](super::link::Link) opens another.
 
 use super::liveness::Liveness;
-use super::{Failure, Source};
+use super::{AttemptError, ErrorSource};
 use futures::Stream;
 use parking_lot::Mutex;
 use prost::Message;
@@ -25,17 +25,17 @@ const BATCH_BYTES: usize = 256 * 1024;
 const BATCH_REQUESTS: usize = 512;
 const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a failure to connect answers further calls, so that many callers cause few connection attempts.
-const REOPEN_PAUSE: Duration = Duration::from_millis(20);
+const REOPEN_BACKOFF: Duration = Duration::from_millis(20);
 
 /// Owns the stream: dropping this closes it.
 pub(super) struct Pipe {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<PipeState>>,
     task: AbortHandle,
 }
 
 #[derive(Default)]
-struct State {
-    phase: Phase,
+struct PipeState {
+    phase: PipePhase,
     last_id: u64,
     /// Ids up to this one have left the queue.
     sent_through: u64,
@@ -48,7 +48,7 @@ struct State {
 }
 
 #[derive(Default)]
-enum Phase {
+enum PipePhase {
     #[default]
     Opening,
     Open,
@@ -60,20 +60,20 @@ enum Phase {
 
 impl Pipe {
     pub fn open(dialer: Dialer, address: String, liveness: Arc<Liveness>) -> Self {
-        let state = Arc::<Mutex<State>>::default();
+        let state = Arc::<Mutex<PipeState>>::default();
         let error = Error::unavailable(format!("the connection to {address} was closed"));
-        let mut closer = Closer { state: state.clone(), error };
+        let mut close_guard = CloseGuard { state: state.clone(), error };
         let task = tokio::spawn(async move {
-            let error = exchange(&dialer, &address, &closer.state, &liveness).await;
+            let error = exchange(&dialer, &address, &close_guard.state, &liveness).await;
             liveness.mark_silent();
-            closer.error = error;
-            drop(closer);
+            close_guard.error = error;
+            drop(close_guard);
         });
         Self { state, task: task.abort_handle() }
     }
 
     pub fn needs_reopening(&self) -> bool {
-        matches!(self.state.lock().phase, Phase::Broken { reopen_at, .. } if Instant::now() >= reopen_at)
+        matches!(self.state.lock().phase, PipePhase::Broken { reopen_at, .. } if Instant::now() >= reopen_at)
     }
 
     pub fn send(&self, mut request: Request, table_name: String) -> Pending {
@@ -82,7 +82,7 @@ impl Pipe {
         let mut state = self.state.lock();
         state.last_id += 1;
         let id = state.last_id;
-        if !matches!(state.phase, Phase::Broken { .. }) {
+        if !matches!(state.phase, PipePhase::Broken { .. }) {
             request.id = id;
             state.queue.push_back((request, table_name, bytes));
             state.waiting.insert(id, reply);
@@ -103,7 +103,7 @@ impl Drop for Pipe {
 }
 
 /// Runs the stream until it breaks, and returns the reason.
-async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<State>>, liveness: &Liveness) -> Error {
+async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<PipeState>>, liveness: &Liveness) -> Error {
     let opening = async {
         let mut client = DataClient::new(dialer.dial(address)?).max_decoding_message_size(limits::MESSAGE_BYTES);
         let answers = client.pipe(Batches { state: state.clone(), gathered: false }).await?.into_inner();
@@ -118,7 +118,7 @@ async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<State>>, liv
         Err(_) => return Error::unavailable(format!("the region server at {address} does not answer")),
     };
     liveness.mark_heard();
-    state.lock().enter(Phase::Open);
+    state.lock().enter(PipePhase::Open);
 
     let mut deliveries = Vec::new();
     let cause = loop {
@@ -141,8 +141,8 @@ async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<State>>, liv
     Error::unavailable(format!("the connection to the region server at {address} broke: {cause}"))
 }
 
-impl State {
-    fn enter(&mut self, phase: Phase) {
+impl PipeState {
+    fn enter(&mut self, phase: PipePhase) {
         self.phase = phase;
         self.wake_sender();
     }
@@ -171,16 +171,16 @@ impl State {
 }
 
 /// Fails every waiting call when the stream's task ends, also by an abort or by its runtime's shutdown.
-struct Closer {
-    state: Arc<Mutex<State>>,
+struct CloseGuard {
+    state: Arc<Mutex<PipeState>>,
     error: Error,
 }
 
-impl Drop for Closer {
+impl Drop for CloseGuard {
     fn drop(&mut self) {
         let mut state = self.state.lock();
-        let pause = if matches!(state.phase, Phase::Open) { Duration::ZERO } else { REOPEN_PAUSE };
-        state.enter(Phase::Broken { error: self.error.clone(), reopen_at: Instant::now() + pause });
+        let pause = if matches!(state.phase, PipePhase::Open) { Duration::ZERO } else { REOPEN_BACKOFF };
+        state.enter(PipePhase::Broken { error: self.error.clone(), reopen_at: Instant::now() + pause });
         state.queue.clear();
         state.waiting.clear();
     }
@@ -188,7 +188,7 @@ impl Drop for Closer {
 
 /// The outgoing half of the stream.
 struct Batches {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<PipeState>>,
     gathered: bool,
 }
 
@@ -199,8 +199,8 @@ impl Stream for Batches {
         let Self { state, gathered } = self.get_mut();
         let mut state = state.lock();
         match state.phase {
-            Phase::Broken { .. } => return Poll::Ready(None),
-            Phase::Open if !state.queue.is_empty() || !state.abandoned.is_empty() => {
+            PipePhase::Broken { .. } => return Poll::Ready(None),
+            PipePhase::Open if !state.queue.is_empty() || !state.abandoned.is_empty() => {
                 if std::mem::take(gathered) {
                     return Poll::Ready(Some(state.take_batch()));
                 }
@@ -209,7 +209,7 @@ impl Stream for Batches {
                 *gathered = true;
                 context.waker().wake_by_ref();
             }
-            Phase::Open | Phase::Opening => state.sender = Some(context.waker().clone()),
+            PipePhase::Open | PipePhase::Opening => state.sender = Some(context.waker().clone()),
         }
         Poll::Pending
     }
@@ -217,7 +217,7 @@ impl Stream for Batches {
 
 /// The answer to one request. Dropping it withdraws the request, and touches no other.
 pub(super) struct Pending {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<PipeState>>,
     id: u64,
     answer: oneshot::Receiver<Response>,
     settled: bool,
@@ -225,7 +225,7 @@ pub(super) struct Pending {
 
 impl Pending {
     /// Stops waiting, and tells whether the request had left. If so, the server is told, so that it can stop a read.
-    pub fn withdraw(&mut self) -> Source {
+    pub fn withdraw(&mut self) -> ErrorSource {
         self.settled = true;
         let mut state = self.state.lock();
         let was_unanswered = state.waiting.remove(&self.id).is_some();
@@ -233,18 +233,18 @@ impl Pending {
             state.queue.remove(place);
         }
         if self.id > state.sent_through {
-            return Source::Unsent;
+            return ErrorSource::Unsent;
         }
         if was_unanswered {
             state.abandoned.push(self.id);
             state.wake_sender();
         }
-        Source::Lost
+        ErrorSource::Lost
     }
 }
 
 impl Future for Pending {
-    type Output = Result<Response, Failure>;
+    type Output = Result<Response, AttemptError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         if let Ok(response) = ready!(Pin::new(&mut self.answer).poll(context)) {
@@ -253,10 +253,10 @@ impl Future for Pending {
         }
         let source = self.withdraw();
         let error = match &self.state.lock().phase {
-            Phase::Broken { error, .. } => error.clone(),
-            Phase::Opening | Phase::Open => Error::unavailable("the connection was closed"),
+            PipePhase::Broken { error, .. } => error.clone(),
+            PipePhase::Opening | PipePhase::Open => Error::unavailable("the connection was closed"),
         };
-        Poll::Ready(Err(Failure { error, source }))
+        Poll::Ready(Err(AttemptError { error, source }))
     }
 }
 

@@ -1,6 +1,13 @@
 //! From ranges of row keys to ranges of placement keys.
 
+use bytes::Bytes;
 use rangebase_proto::{Error, HASH_BYTES, KeyRange, Result, TableSchema, key_after, text};
+
+/// The row keys from `start` until before `stop`. A reversed scan starts at the high key. An empty key is an open end.
+pub fn scanned_rows(start: Bytes, stop: Bytes, reverse: bool) -> KeyRange {
+    let after = |key: Bytes| if key.is_empty() { key } else { key_after(&key) };
+    if reverse { KeyRange::new(after(stop), after(start)) } else { KeyRange::new(start, stop) }
+}
 
 /// Where the rows of `rows`, which must not be empty, lie among the table's regions.
 ///
@@ -32,7 +39,6 @@ pub fn placement_range(schema: &TableSchema, rows: &KeyRange) -> Result<KeyRange
 #[cfg(test)]
 mod tests {
     use super::*;
-    use bytes::Bytes;
     use proptest::prelude::*;
     use rangebase_proto::HashPartitioning;
 

@@ -3,7 +3,7 @@
 //! Entries never overlap. A route replaces those it overlaps only if it is newer: by epoch, then by term. What is
 //! left of an older entry stays, because its servers are the best guess for those keys while no master answers.
 
-use super::link::{Link, Links};
+use super::link::{ServerLink, ServerLinks};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rangebase_proto::{KeyRange, Position, Route};
@@ -14,17 +14,17 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::Instant;
 
-pub(super) struct Replica {
-    pub link: Arc<Link>,
+pub(super) struct ReplicaRoute {
+    pub link: Arc<ServerLink>,
     pub zone: String,
     server_id: u64,
     learner: bool,
 }
 
 /// One region's servers, at least one, and the shared guess at which of them leads.
-pub(super) struct Region {
+pub(super) struct RegionRoute {
     pub id: u64,
-    pub replicas: Vec<Replica>,
+    pub replicas: Vec<ReplicaRoute>,
     epoch: u64,
     term: u64,
     leader: AtomicUsize,
@@ -34,7 +34,7 @@ pub(super) struct Region {
     last_probe: Mutex<Option<Instant>>,
 }
 
-impl Region {
+impl RegionRoute {
     pub fn leader(&self) -> usize {
         self.leader.load(Relaxed)
     }
@@ -71,7 +71,7 @@ impl Region {
     /// The replicas in the order in which a stale read tries them. `turn` spreads the reads among equals.
     pub fn by_nearness(&self, zone: Option<&str>, turn: usize) -> Vec<usize> {
         let rank = |&index: &usize| {
-            let Replica { link, zone: its_zone, learner, .. } = &self.replicas[index];
+            let ReplicaRoute { link, zone: its_zone, learner, .. } = &self.replicas[index];
             (link.is_best_avoided(), *learner, !link.is_local(), zone != Some(its_zone))
         };
         let mut order: Vec<_> = (0..self.replicas.len()).collect();
@@ -107,11 +107,11 @@ impl Region {
 #[derive(Default)]
 pub(super) struct Routes {
     /// By start key.
-    entries: BTreeMap<Bytes, (KeyRange, Arc<Region>)>,
+    entries: BTreeMap<Bytes, (KeyRange, Arc<RegionRoute>)>,
 }
 
 impl Routes {
-    pub fn find(&self, position: Position<'_>) -> Option<&Arc<Region>> {
+    pub fn find(&self, position: Position<'_>) -> Option<&Arc<RegionRoute>> {
         let upper = match position {
             Position::At(key) => Included(key),
             Position::Before([]) => Unbounded,
@@ -126,12 +126,12 @@ impl Routes {
         self.entries.keys().cloned().collect()
     }
 
-    pub fn learn(&mut self, route: &Route, links: &Links) {
+    pub fn learn(&mut self, route: &Route, links: &ServerLinks) {
         let Some(described) = route.region.as_ref().filter(|_| !route.servers.is_empty()) else { return };
         let range = described.range();
         let overlapped = self.overlapping(range);
         let version = (described.epoch, route.term);
-        let outranks = |known: &Region| {
+        let outranks = |known: &RegionRoute| {
             let its_version = (known.epoch, known.term);
             !known.have_all_failed() && (its_version > version || its_version == version && known.has_servers_of(route))
         };
@@ -145,13 +145,13 @@ impl Routes {
             return;
         }
 
-        let replica = |server: &rangebase_proto::Server| Replica {
+        let replica = |server: &rangebase_proto::Server| ReplicaRoute {
             link: links.to(&server.address),
             zone: server.zone.clone(),
             server_id: server.id,
             learner: described.replica_on(server.id).is_none_or(|replica| replica.learner),
         };
-        let region = Region {
+        let region = RegionRoute {
             id: described.id,
             replicas: route.servers.iter().map(replica).collect(),
             epoch: described.epoch,
@@ -177,13 +177,13 @@ impl Routes {
         self.insert(range, Arc::new(region));
     }
 
-    fn overlapping(&self, range: &KeyRange) -> Vec<(KeyRange, Arc<Region>)> {
+    fn overlapping(&self, range: &KeyRange) -> Vec<(KeyRange, Arc<RegionRoute>)> {
         let upper = if range.end.is_empty() { Unbounded } else { Excluded(&range.end[..]) };
         let downwards = self.entries.range::<[u8], _>((Unbounded, upper)).rev().map(|(_, entry)| entry);
         downwards.take_while(|(known, _)| known.overlaps(range)).cloned().collect()
     }
 
-    fn insert(&mut self, range: &KeyRange, region: Arc<Region>) {
+    fn insert(&mut self, range: &KeyRange, region: Arc<RegionRoute>) {
         // Copied, or the cache would keep alive the whole network buffer that the keys arrived in.
         let range = KeyRange::new(range.start.to_vec(), range.end.to_vec());
         self.entries.insert(range.start.clone(), (range, region));
@@ -208,7 +208,7 @@ mod tests {
     }
 
     fn learn(routes: &mut Routes, route: Route) {
-        routes.learn(&route, &Links::new(Dialer::default(), None));
+        routes.learn(&route, &ServerLinks::new(Dialer::default(), None));
     }
 
     /// The region's id and its leader's.

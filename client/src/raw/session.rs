@@ -1,16 +1,16 @@
 //! What the clones of one client share.
 
-use super::link::{Links, Local};
+use super::link::{Local, ServerLinks};
 use super::locator::RouteCache;
-use super::masters::Masters;
+use super::masters::MasterClient;
 use super::write_ids::WriteIds;
 use rangebase_proto::net::{Dialer, LocalServer, Rights};
 use rangebase_proto::{Error, Result};
 use std::sync::Arc;
 
-/// Any thread may use it.
+/// A client's connections, route cache and write ids. Any thread may use it.
 pub(crate) struct Session {
-    pub(super) settings: Settings,
+    pub(super) settings: SessionSettings,
     pub(super) rights: Rights,
     pub(super) cache: Arc<RouteCache>,
     pub(super) write_ids: WriteIds,
@@ -19,7 +19,7 @@ pub(crate) struct Session {
 }
 
 #[derive(Clone)]
-pub(super) struct Settings {
+pub(super) struct SessionSettings {
     masters: Vec<String>,
     dialer: Dialer,
     pub zone: Option<String>,
@@ -30,7 +30,7 @@ impl Session {
         if masters.is_empty() {
             return Err(Error::invalid("no master is named: write HOST:PORT, with commas between several"));
         }
-        Ok(Self::start(Settings { masters, dialer, zone }, None, Rights::Admin))
+        Ok(Self::start(SessionSettings { masters, dialer, zone }, None, Rights::Admin))
     }
 
     /// A new session with the same settings, which calls `address` without the network.
@@ -45,13 +45,13 @@ impl Session {
 
     /// A new session with the same settings, whose stale reads prefer the replicas in `zone`.
     pub fn in_zone(&self, zone: &str) -> Arc<Self> {
-        let settings = Settings { zone: Some(zone.to_owned()), ..self.settings.clone() };
+        let settings = SessionSettings { zone: Some(zone.to_owned()), ..self.settings.clone() };
         Self::start(settings, self.cache.links.local.clone(), self.rights)
     }
 
-    fn start(settings: Settings, local: Option<Local>, rights: Rights) -> Arc<Self> {
-        let masters = Masters::new(&settings.masters, settings.dialer.clone());
-        let cache = RouteCache::new(masters, Links::new(settings.dialer.clone(), local));
+    fn start(settings: SessionSettings, local: Option<Local>, rights: Rights) -> Arc<Self> {
+        let masters = MasterClient::new(&settings.masters, settings.dialer.clone());
+        let cache = RouteCache::new(masters, ServerLinks::new(settings.dialer.clone(), local));
         Arc::new(Self { rights, cache, write_ids: WriteIds::new(), salt: rand::random::<u32>() as usize, settings })
     }
 

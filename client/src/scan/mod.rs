@@ -76,9 +76,9 @@ async fn parts(raw: &RawTable, ranges: Vec<KeyRange>, scan: &Scan) -> Result<Vec
     let request = |ranges| wire::Scan {
         ranges,
         reverse: scan.reverse,
-        selection: scan.choice.clone().into_selection(),
+        selection: scan.options.clone().into_selection(),
         page_bytes: scan.page_bytes,
-        max_staleness_ms: scan.choice.max_staleness_ms,
+        max_staleness_ms: scan.options.max_staleness_ms,
         ..wire::Scan::default()
     };
     Ok(parts.into_iter().map(request).collect())
@@ -90,8 +90,8 @@ fn pages(raw: RawTable, ranges: Vec<KeyRange>, scan: &Scan) -> Pages {
         let parts = parts(&raw, ranges, &scan).await?;
         let streams = stream::iter(parts).map(move |request| {
             let builder = RowBuilder::new(scan.limit, scan.partial_rows);
-            let pager = Pager { raw: raw.clone(), request, builder, ahead: None };
-            stream::try_unfold(Some(pager), Pager::turn).boxed()
+            let pager = PrefetchingPager { raw: raw.clone(), request, builder, ahead: None };
+            stream::try_unfold(Some(pager), PrefetchingPager::next_page).boxed()
         });
         Result::<Pages>::Ok(match scan.parallel_regions {
             1 => streams.flatten().boxed(),
@@ -107,7 +107,7 @@ fn page_rows(wanted: u64) -> u32 {
 }
 
 /// Reads one part, page by page.
-struct Pager {
+struct PrefetchingPager {
     raw: RawTable,
     request: wire::Scan,
     builder: RowBuilder,
@@ -115,8 +115,8 @@ struct Pager {
     ahead: Option<AbortOnDropHandle<wire::Result<ScanPage>>>,
 }
 
-impl Pager {
-    async fn turn(pager: Option<Self>) -> Result<Option<(Vec<Row>, Option<Self>)>> {
+impl PrefetchingPager {
+    async fn next_page(pager: Option<Self>) -> Result<Option<(Vec<Row>, Option<Self>)>> {
         let Some(mut pager) = pager else { return Ok(None) };
         let page = match pager.ahead.take() {
             Some(ahead) => ahead.await.map_err(|_| wire::Error::unavailable("the scan's runtime has shut down"))??,

@@ -1,24 +1,24 @@
 //! The cluster as HBase's clients see it: the servers that have an HBase port, each of them also a master.
 
 use super::regions;
+use crate::call::ClientInfo;
 use crate::directory::Directory;
 use crate::exception::Result;
 use crate::regions::{META_TABLE, meta_info, server_name};
-use crate::rpc::Client;
 use crate::wire::{self, status_parts::Part};
 use prost::Message;
-use rangebase_client::internal::proto::server_status::State;
+use rangebase_proto::server_status::State;
 use std::time::Duration;
 
 /// The release whose protocol we speak.
 const VERSION: &str = "2.6.4-rangebase";
 /// Clients ask for the gateways while they connect, and one is enough for that.
-const WAIT_FOR_GATEWAYS: Duration = Duration::from_secs(2);
+const GATEWAY_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// This one first.
+/// Every live gateway, starting with this one.
 pub async fn gateways(directory: &Directory) -> Vec<wire::ServerName> {
     let mut gateways = vec![directory.own_name()];
-    if let Ok(Ok(status)) = tokio::time::timeout(WAIT_FOR_GATEWAYS, directory.admin.status()).await {
+    if let Ok(Ok(status)) = tokio::time::timeout(GATEWAY_LIST_TIMEOUT, directory.admin.status()).await {
         let servers = status.servers.iter().filter(|status| status.state() != State::Dead);
         let addresses = servers.filter_map(|status| directory.gateway_of(status.server.as_ref()?));
         gateways.extend(addresses.filter(|address| *address != directory.own_address).map(server_name));
@@ -38,8 +38,8 @@ pub fn meta_locations(directory: &Directory) -> wire::RegionLocations {
     wire::RegionLocations { locations: vec![location] }
 }
 
-/// Encoded, in the form that `client` reads.
-pub async fn status_for(directory: &Directory, mut asked: wire::StatusParts, client: Client) -> Result<Vec<u8>> {
+/// The cluster's status, encoded in the form that `client` reads.
+pub async fn status_for(directory: &Directory, mut asked: wire::StatusParts, client: ClientInfo) -> Result<Vec<u8>> {
     if !client.reads_early_region_counts() {
         return Ok(status(directory, asked).await?.encode_to_vec());
     }
@@ -86,18 +86,18 @@ async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<wire:
         status.server_names.push(name.clone());
         status.live_servers.push(wire::LiveServer { name, load });
     }
-    // A server that was rebuilt has left its old self behind at the same address.
+    // A rebuilt server has a new id, and its old id is listed as dead at the same address.
     status.dead_servers.retain(|dead| !status.server_names.contains(dead));
     Ok(status)
 }
 
-/// HBase counts none for a disabled table.
+/// HBase counts no regions for a disabled table.
 fn region_counts(table: &str, open: usize) -> wire::TableRegionCounts {
     let counts = wire::RegionCounts { open: open as u32, total: open as u32, ..Default::default() };
     wire::TableRegionCounts { table: wire::TableName::parse(table), counts }
 }
 
-/// 0 if the leading master's recent events show none, as HBase answers for a table that it has never compacted.
+/// When the table was last compacted, by the master's recent events. Without one it is 0, HBase's "never".
 pub async fn last_compaction_ms(directory: &Directory, table: &str) -> Result<u64> {
     let events = directory.admin.status().await?.events;
     let mut own = events.iter().filter(|event| event.table == table);

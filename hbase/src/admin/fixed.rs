@@ -4,11 +4,11 @@ use crate::exception::{Exception, Result};
 use crate::wire::{self, decode};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_client::internal::proto::text;
+use rangebase_proto::text;
 
 const GENERATED: &str = "org.apache.hadoop.hbase.shaded.protobuf.generated.";
 
-/// `None` if `method` is not one of them.
+/// The constant answer to `method`, or `None` if it has none.
 pub fn answer(method: &str, message: Bytes) -> Result<Option<Vec<u8>>> {
     let flag = |value| wire::Flag { value }.encode_to_vec();
     Ok(Some(match method {

@@ -5,22 +5,23 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use rangebase_client::internal::RawAdmin;
-use rangebase_client::internal::proto::change_request::Kind;
+use rangebase_proto::change_request::Kind;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 const CHANGES_REMEMBERED: usize = 1024;
 /// Long enough to hear of a refusal. After that a compaction goes on in the background, as in HBase.
-const WAIT_FOR_COMPACTION: Duration = Duration::from_millis(200);
+const COMPACTION_REFUSAL_TIMEOUT: Duration = Duration::from_millis(200);
 
-type Job = Shared<BoxFuture<'static, Result<()>>>;
+type AdminJob = Shared<BoxFuture<'static, Result<()>>>;
 
+/// The admin changes and compactions of a gateway. Each runs as a task of its own.
 #[derive(Default)]
 pub struct Jobs {
     /// By nonce group and nonce, oldest first.
-    changes: Mutex<VecDeque<((u64, u64), Job)>>,
+    changes: Mutex<VecDeque<((u64, u64), AdminJob)>>,
     /// By table.
-    compactions: Mutex<HashMap<String, Job>>,
+    compactions: Mutex<HashMap<String, AdminJob>>,
 }
 
 impl Jobs {
@@ -32,8 +33,8 @@ impl Jobs {
     ) -> Result<()> {
         let job = {
             let mut changes = self.changes.lock();
-            let worth_repeating = |job: &Job| matches!(job.peek(), Some(Err(failure)) if failure.class.is_retried());
-            changes.retain(|(_, job)| !worth_repeating(job));
+            let is_retryable = |job: &AdminJob| matches!(job.peek(), Some(Err(failure)) if failure.class.is_retried());
+            changes.retain(|(_, job)| !is_retryable(job));
             match changes.iter().find(|(known, _)| *known == nonce && nonce.1 != 0) {
                 Some((_, job)) => job.clone(),
                 None => {
@@ -51,7 +52,7 @@ impl Jobs {
         job.await
     }
 
-    /// Clients ask region by region, and we compact table by table: those requests join the one under way.
+    /// Clients ask region by region, and we compact table by table: those requests join the running compaction.
     pub async fn compact(&self, admin: &RawAdmin, table: &str) -> Result<()> {
         let job = {
             let mut compactions = self.compactions.lock();
@@ -67,7 +68,7 @@ impl Jobs {
             compactions.insert(table.to_owned(), job.clone());
             job
         };
-        tokio::time::timeout(WAIT_FOR_COMPACTION, job).await.unwrap_or(Ok(()))
+        tokio::time::timeout(COMPACTION_REFUSAL_TIMEOUT, job).await.unwrap_or(Ok(()))
     }
 
     pub fn is_compacting(&self, table: &str) -> bool {
@@ -75,7 +76,7 @@ impl Jobs {
     }
 }
 
-fn start(work: impl Future<Output = Result<()>> + Send + 'static) -> Job {
+fn start(work: impl Future<Output = Result<()>> + Send + 'static) -> AdminJob {
     let job = work.boxed().shared();
     tokio::spawn(job.clone());
     job

@@ -15,14 +15,14 @@ pub use cluster::gateways;
 pub use jobs::Jobs;
 pub use tables::state as table_state;
 
-use crate::Shared;
+use crate::GatewayState;
+use crate::call::{ClientInfo, RpcCall, RpcFrame};
 use crate::exception::{Exception, Result};
-use crate::rpc::{Call, Client, Room};
 use crate::wire::procedure_state::State;
 use crate::wire::{self, decode};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_client::internal::proto::{Switch, limits, text};
+use rangebase_proto::{Switch, limits, text};
 use std::sync::Arc;
 
 const FINISHED_PROCEDURE: u64 = 1;
@@ -34,34 +34,38 @@ const REQUEST_BYTES: usize = 16 << 20;
 /// In parsing, `\w` becomes a list of all of Unicode's letters.
 const BYTES_PER_PATTERN_BYTE: usize = 4 << 10;
 
-pub async fn answer(shared: &Arc<Shared>, Call { header, message, .. }: Call, room: Room<'_>) -> Result<Vec<u8>> {
-    if !shared.directory.gate.is_open().await {
+pub async fn answer(
+    gateway: &Arc<GatewayState>,
+    RpcFrame { header, message, .. }: RpcFrame,
+    call: RpcCall<'_>,
+) -> Result<Vec<u8>> {
+    if !gateway.directory.availability.is_available().await {
         return Err(Exception::try_another_server());
     }
     let method = match text::excerpt(&header.method) {
-        method if method == "SplitRegion" && room.client.calls_region_server => SPLIT_OWN_REGION.to_owned(),
+        method if method == "SplitRegion" && call.client.calls_region_server => SPLIT_OWN_REGION.to_owned(),
         method => method,
     };
     limits::check("the request", message.len(), "bytes", REQUEST_BYTES)?;
-    room.add(wire::most_decoded_bytes(message.len())).await?;
+    call.reserve(wire::most_decoded_bytes(message.len())).await?;
     if let Some(nonce) = nonce_of_change(&method, message.clone())? {
         // The change may outlive the call, so it takes the call's memory along.
-        let (own, charge) = (shared.clone(), room.charge.take());
+        let (own, charge) = (gateway.clone(), call.charge.take());
         let change = async move {
             let _charge = charge;
             change(&own, &method, message).await
         };
-        shared.jobs.once(nonce, change).await?;
+        gateway.jobs.once(nonce, change).await?;
         return encoded(wire::Number { value: FINISHED_PROCEDURE });
     }
     if matches!(&method[..], "GetTableNames" | "GetTableDescriptors") {
-        let pattern_bytes = listing(&method, message.clone())?.pattern.map_or(0, |pattern| pattern.len());
-        room.add(pattern_bytes.min(limits::REGEX_BYTES) * BYTES_PER_PATTERN_BYTE).await?;
+        let pattern_bytes = table_filter(&method, message.clone())?.pattern.map_or(0, |pattern| pattern.len());
+        call.reserve(pattern_bytes.min(limits::REGEX_BYTES) * BYTES_PER_PATTERN_BYTE).await?;
     }
-    // Only questions have large answers, and only they can be asked again.
-    let is_question = method.starts_with("Get") || method.starts_with("List");
-    let weigh = |reply: &Vec<u8>| if is_question { 2 * reply.len() } else { 0 };
-    room.charge.read(0, || ask(shared, &method, message.clone(), room.client), weigh).await
+    // Only reads have large answers, and only they can be repeated if their answer finds no memory.
+    let is_read_only = method.starts_with("Get") || method.starts_with("List");
+    let weigh = |reply: &Vec<u8>| if is_read_only { 2 * reply.len() } else { 0 };
+    call.charge.read(0, || query(gateway, &method, message.clone(), call.client), weigh).await
 }
 
 /// `None` if HBase does not run `method` as a procedure.
@@ -76,8 +80,8 @@ fn nonce_of_change(method: &str, message: Bytes) -> Result<Option<(u64, u64)>> {
     }))
 }
 
-async fn change(shared: &Shared, method: &str, message: Bytes) -> Result<()> {
-    let directory = &shared.directory;
+async fn change(gateway: &GatewayState, method: &str, message: Bytes) -> Result<()> {
+    let directory = &gateway.directory;
     match method {
         "CreateTable" => tables::create(directory, decode(message)?).await,
         "DeleteTable" => tables::delete(directory, &table(message)?).await,
@@ -99,8 +103,8 @@ async fn change(shared: &Shared, method: &str, message: Bytes) -> Result<()> {
     }
 }
 
-async fn ask(shared: &Shared, method: &str, message: Bytes, client: Client) -> Result<Vec<u8>> {
-    let directory = &shared.directory;
+async fn query(gateway: &GatewayState, method: &str, message: Bytes, client: ClientInfo) -> Result<Vec<u8>> {
+    let directory = &gateway.directory;
     match method {
         "GetClusterId" | "GetConnectionRegistry" => encoded(wire::Text { value: directory.cluster_id().await? }),
         "GetActiveMaster" => encoded(wire::OfServer { server: directory.own_name() }),
@@ -124,11 +128,11 @@ async fn ask(shared: &Shared, method: &str, message: Bytes, client: Client) -> R
         "GetServerInfo" => encoded(wire::ServerInfo { info: wire::OfServer { server: directory.own_name() } }),
 
         "GetTableNames" | "ListTableNamesByNamespace" | "ListTableNamesByState" => {
-            let listed = tables::list(directory, listing(method, message)?).await?;
+            let listed = tables::list(directory, table_filter(method, message)?).await?;
             encoded(wire::TableNames { tables: listed.into_iter().map(|table| table.name).collect() })
         }
         "GetTableDescriptors" | "ListTableDescriptorsByNamespace" | "ListTableDescriptorsByState" => {
-            encoded(wire::TableDescriptors { tables: tables::list(directory, listing(method, message)?).await? })
+            encoded(wire::TableDescriptors { tables: tables::list(directory, table_filter(method, message)?).await? })
         }
         "GetTableState" => encoded(wire::OfTableState { state: tables::state(directory, &table(message)?).await? }),
         "GetSchemaAlterStatus" => {
@@ -149,9 +153,7 @@ async fn ask(shared: &Shared, method: &str, message: Bytes, client: Client) -> R
         "MoveRegion" => regions::move_to(directory, decode(message)?).await.map(|()| Vec::new()),
         SPLIT_OWN_REGION => {
             let wire::SplitOwnRegion { region, at } = decode(message)?;
-            let found = regions::find(directory, &region).await?;
-            regions::split(directory, wire::SplitRegion { region: found.name.info(&found.schema.name), at }).await?;
-            Ok(Vec::new())
+            regions::split_at(directory, regions::find(directory, &region).await?, at).await.map(|()| Vec::new())
         }
         "DispatchMergingRegions" => {
             let wire::MergeTwoRegions { first, second } = decode(message)?;
@@ -159,7 +161,7 @@ async fn ask(shared: &Shared, method: &str, message: Bytes, client: Client) -> R
         }
         // Every region is always assigned.
         "AssignRegion" => regions::find(directory, &region(message)?).await.map(|_| Vec::new()),
-        "GetRegionInfo" => encoded(regions::details(shared, &region(message)?).await?),
+        "GetRegionInfo" => encoded(regions::details(gateway, &region(message)?).await?),
         "GetOnlineRegion" => {
             let here = regions::hosted_here(directory, "").await?;
             encoded(wire::RegionInfos { regions: here.iter().map(|own| own.name.info(&own.schema.name)).collect() })
@@ -169,7 +171,7 @@ async fn ask(shared: &Shared, method: &str, message: Bytes, client: Client) -> R
             encoded(wire::RegionLoads { regions: here.iter().map(regions::load).collect() })
         }
         "FlushRegion" => encoded(regions::flush(directory, &region(message)?).await?),
-        "CompactRegion" => regions::compact(shared, &region(message)?).await.map(|()| Vec::new()),
+        "CompactRegion" => regions::compact(gateway, &region(message)?).await.map(|()| Vec::new()),
         "getLastMajorCompactionTimestamp" => {
             encoded(wire::Number { value: cluster::last_compaction_ms(directory, &table(message)?).await? })
         }
@@ -180,15 +182,15 @@ async fn ask(shared: &Shared, method: &str, message: Bytes, client: Client) -> R
         "SetSplitOrMergeEnabled" => encoded(switches::set_split_or_merge(directory, decode(message)?).await?),
         _ => match fixed::answer(method, message.clone())? {
             Some(answer) => Ok(answer),
-            None => encoded(wire::Flag { value: use_switch(shared, method, message).await? }),
+            None => encoded(wire::Flag { value: use_switch(gateway, method, message).await? }),
         },
     }
 }
 
-async fn use_switch(shared: &Shared, method: &str, message: Bytes) -> Result<bool> {
-    let directory = &shared.directory;
+async fn use_switch(gateway: &GatewayState, method: &str, message: Bytes) -> Result<bool> {
+    let directory = &gateway.directory;
     match method {
-        // Neither needs prompting: each runs whenever it is on.
+        // The balancer and the normalizer run whenever they are on, so a request to run one only reads its switch.
         "IsBalancerEnabled" | "Balance" => switches::balancer_is_on(directory).await,
         "IsNormalizerEnabled" | "Normalize" => switches::is_on(directory, Switch::Normalizer).await,
         "IsCatalogJanitorEnabled" => switches::is_on(directory, Switch::CatalogJanitor).await,
@@ -232,20 +234,20 @@ fn flushed_table(message: Bytes) -> Result<String> {
     Ok(table)
 }
 
-fn listing(method: &str, message: Bytes) -> Result<tables::Listing> {
-    let all = tables::Listing::default();
+fn table_filter(method: &str, message: Bytes) -> Result<tables::TableFilter> {
+    let all = tables::TableFilter::default();
     Ok(match method {
         "GetTableNames" => {
             let wire::ListNames { pattern, with_system_tables, namespace } = decode(message)?;
-            tables::Listing { pattern, with_system_tables, namespace, ..all }
+            tables::TableFilter { pattern, with_system_tables, namespace, ..all }
         }
         "GetTableDescriptors" => {
             let wire::ListDescriptors { tables, pattern, with_system_tables, namespace } = decode(message)?;
             let names = tables.iter().map(wire::TableName::spelled).zip(0..).collect();
-            tables::Listing { names, pattern, with_system_tables, namespace, ..all }
+            tables::TableFilter { names, pattern, with_system_tables, namespace, ..all }
         }
-        _ if method.ends_with("ByState") => tables::Listing { enabled: Some(flag(message)?), ..all },
-        _ => tables::Listing { namespace: name(message)?, with_system_tables: true, ..all },
+        _ if method.ends_with("ByState") => tables::TableFilter { enabled: Some(flag(message)?), ..all },
+        _ => tables::TableFilter { namespace: name(message)?, with_system_tables: true, ..all },
     })
 }
 

@@ -3,8 +3,8 @@
 use crate::directory::Directory;
 use crate::exception::{Class, Exception, Result};
 use crate::{descriptor, wire};
-use rangebase_client::internal::proto::change_request::Kind;
-use rangebase_client::internal::proto::{Code, Namespace, text};
+use rangebase_proto::change_request::Kind;
+use rangebase_proto::{Code, Namespace, text};
 
 pub const SYSTEM: &str = "hbase";
 
@@ -26,11 +26,10 @@ pub async fn create(directory: &Directory, wire::OfNamespace { namespace }: wire
     if namespace.name == SYSTEM {
         return Err(Exception::new(Class::NamespaceExists, format!("namespace {SYSTEM} already exists")));
     }
-    directory.admin.change(Kind::CreateNamespace(descriptor::namespace_from(namespace))).await?;
-    Ok(())
+    directory.change(Kind::CreateNamespace(descriptor::namespace_from(namespace))).await
 }
 
-/// The catalog gets it with its first table.
+/// Adds the namespace `hbase` to the catalog, which needs it only once a table is created there.
 pub async fn create_system(directory: &Directory) -> Result<()> {
     let system = Namespace { name: SYSTEM.to_owned(), ..Namespace::default() };
     match directory.admin.change(Kind::CreateNamespace(system)).await {
@@ -40,8 +39,7 @@ pub async fn create_system(directory: &Directory) -> Result<()> {
 }
 
 pub async fn modify(directory: &Directory, wire::OfNamespace { namespace }: wire::OfNamespace) -> Result<()> {
-    directory.admin.change(Kind::AlterNamespace(descriptor::namespace_from(namespace))).await?;
-    Ok(())
+    directory.change(Kind::AlterNamespace(descriptor::namespace_from(namespace))).await
 }
 
 pub async fn delete(directory: &Directory, name: String) -> Result<()> {

@@ -1,55 +1,58 @@
 //! Splitting, merging, moving and describing regions.
 
 use super::tables;
-use crate::directory::{Directory, Located};
+use crate::directory::{Directory, LocatedRegion};
 use crate::exception::{Class, Exception, Result};
 use crate::regions::{check_boundary, is_meta, meta_info, server_name};
 use crate::wire::region_details::Compaction;
-use crate::{Shared, wire};
+use crate::{GatewayState, wire};
+use bytes::Bytes;
 use rand::seq::IteratorRandom;
-use rangebase_client::internal::proto::change_request::Kind;
-use rangebase_client::internal::proto::server_status::State;
-use rangebase_client::internal::proto::{MergeRegions, MoveRegion, Server, SplitRegion, text};
+use rangebase_proto::change_request::Kind;
+use rangebase_proto::server_status::State;
+use rangebase_proto::{MergeRegions, MoveRegion, Server, SplitRegion, text};
 
-pub async fn find(directory: &Directory, region: &wire::RegionRef) -> Result<Located> {
-    directory.find(region).await?.ok_or_else(|| {
-        Exception::new(Class::UnknownRegion, format!("there is no region {}", text::excerpt(&region.name)))
-    })
+pub async fn find(directory: &Directory, region: &wire::RegionRef) -> Result<LocatedRegion> {
+    directory.find(region).await?.ok_or_else(|| unknown(region))
 }
 
-async fn find_by_info(directory: &Directory, region: &wire::RegionInfo) -> Result<Located> {
+fn unknown(region: &wire::RegionRef) -> Exception {
+    Exception::new(Class::UnknownRegion, format!("there is no region {}", text::excerpt(&region.name)))
+}
+
+async fn find_by_info(directory: &Directory, region: &wire::RegionInfo) -> Result<LocatedRegion> {
     let schema = tables::changeable(directory, &region.table.spelled()).await?;
     let mut regions = directory.regions_of(schema).await?.into_iter();
     let found = regions.find(|known| (known.name.id, &known.name.range.start) == (region.id, &region.start));
     found.ok_or_else(|| Exception::new(Class::UnknownRegion, "the region has been split or merged"))
 }
 
-/// Unlike HBase's, the region stays open meanwhile.
+/// Deletes the region's rows. Unlike in HBase, the region stays open meanwhile.
 pub async fn truncate(directory: &Directory, region: wire::RegionInfo) -> Result<()> {
-    let Located { schema, name, .. } = find_by_info(directory, &region).await?;
+    let LocatedRegion { schema, name, .. } = find_by_info(directory, &region).await?;
     Ok(directory.table_of(&schema).await?.pinned_to(schema).delete_range(name.range).await?)
 }
 
 pub async fn split(directory: &Directory, wire::SplitRegion { region, at }: wire::SplitRegion) -> Result<()> {
-    let (table, found) = (region.table.spelled(), find_by_info(directory, &region).await?);
+    split_at(directory, find_by_info(directory, &region).await?, at).await
+}
+
+/// With an empty `at`, the region's leader chooses the middle.
+pub async fn split_at(directory: &Directory, found: LocatedRegion, at: Bytes) -> Result<()> {
+    let table = found.schema.name.clone();
     check_boundary(&table, &at)?;
-    if !at.is_empty() && (at == region.start || !found.name.range.contains(&at)) {
+    if !at.is_empty() && (at == found.name.range.start || !found.name.range.contains(&at)) {
         return Err(Exception::refusal(format!("the split point '{}' is not inside the region", text::excerpt(&at))));
     }
-    directory.admin.change(Kind::SplitRegion(SplitRegion { table, at, region_id: found.region_id() })).await?;
-    Ok(())
+    directory.change(Kind::SplitRegion(SplitRegion { table, at, region_id: found.region_id() })).await
 }
 
 pub async fn merge(directory: &Directory, request: wire::MergeRegions) -> Result<()> {
     let all = directory.all_regions().await?;
-    let mut regions = Vec::new();
-    for wanted in &request.regions {
-        regions.push(all.iter().find(|known| known.name.is(wanted)).ok_or_else(|| {
-            Exception::new(Class::UnknownRegion, format!("there is no region {}", text::excerpt(&wanted.name)))
-        })?);
-    }
+    let find = |wanted| all.iter().find(|known| known.name.is(wanted)).ok_or_else(|| unknown(wanted));
+    let mut regions = request.regions.iter().map(find).collect::<Result<Vec<_>>>()?;
     regions.sort_by_key(|region| &region.name.range.start);
-    let adjoin = |pair: &[&Located]| {
+    let adjoin = |pair: &[&LocatedRegion]| {
         let (left, right) = (&pair[0].name.range, &pair[1].name.range);
         pair[0].schema.id == pair[1].schema.id && !left.end.is_empty() && left.end == right.start
     };
@@ -58,7 +61,7 @@ pub async fn merge(directory: &Directory, request: wire::MergeRegions) -> Result
     }
     for right in &regions[1..] {
         let merge = MergeRegions { left_region_id: regions[0].region_id(), right_region_id: right.region_id() };
-        directory.admin.change(Kind::MergeRegions(merge)).await?;
+        directory.change(Kind::MergeRegions(merge)).await?;
     }
     Ok(())
 }
@@ -79,8 +82,7 @@ pub async fn move_to(directory: &Directory, wire::MoveRegion { region, to }: wir
     match (chosen, to) {
         (Some(server), _) => {
             let order = MoveRegion { region_id: region.region_id(), to: server.address, from: String::new() };
-            directory.admin.change(Kind::MoveRegion(order)).await?;
-            Ok(())
+            directory.change(Kind::MoveRegion(order)).await
         }
         (None, Some(to)) => {
             Err(Exception::refusal(format!("no live server has its HBase port at {}:{}", to.host, to.port)))
@@ -89,18 +91,18 @@ pub async fn move_to(directory: &Directory, wire::MoveRegion { region, to }: wir
     }
 }
 
-pub async fn details(shared: &Shared, region: &wire::RegionRef) -> Result<wire::RegionDetails> {
+pub async fn details(gateway: &GatewayState, region: &wire::RegionRef) -> Result<wire::RegionDetails> {
     if is_meta(region) {
         return Ok(wire::RegionDetails { region: meta_info(), ..Default::default() });
     }
-    let Located { schema, name, .. } = find(&shared.directory, region).await?;
-    let compaction = if shared.jobs.is_compacting(&schema.name) { Compaction::Major } else { Compaction::Idle };
+    let LocatedRegion { schema, name, .. } = find(&gateway.directory, region).await?;
+    let compaction = if gateway.jobs.is_compacting(&schema.name) { Compaction::Major } else { Compaction::Idle };
     let (region, splittable) = (name.info(&schema.name), schema.ban_on_splits().is_none());
     Ok(wire::RegionDetails { region, compaction: compaction.into(), splittable, mergeable: true })
 }
 
 /// The regions whose clients come to this gateway: those of `table`, or all if it is empty.
-pub async fn hosted_here(directory: &Directory, table: &str) -> Result<Vec<Located>> {
+pub async fn hosted_here(directory: &Directory, table: &str) -> Result<Vec<LocatedRegion>> {
     let mut regions = match table {
         "" => directory.all_regions().await?,
         _ => match directory.schema(table).await {
@@ -114,7 +116,7 @@ pub async fn hosted_here(directory: &Directory, table: &str) -> Result<Vec<Locat
 
 /// Regions share their files, so both sizes are the uncompressed one. Schedulers skip a region of size 0, and the
 /// master's figure may be seconds old, so none has that size.
-pub fn load(region: &Located) -> wire::RegionLoad {
+pub fn load(region: &LocatedRegion) -> wire::RegionLoad {
     let mib = region.load.bytes.div_ceil(1 << 20).max(1) as u32;
     let families = region.schema.families.len() as u32;
     wire::RegionLoad {
@@ -128,12 +130,12 @@ pub fn load(region: &Located) -> wire::RegionLoad {
 
 pub async fn flush(directory: &Directory, region: &wire::RegionRef) -> Result<wire::RegionFlushed> {
     let table = find(directory, region).await?.schema.name.clone();
-    directory.admin.change(Kind::FlushTable(table)).await?;
+    directory.change(Kind::FlushTable(table)).await?;
     let time_ms = rangebase_system::wall_clock_ms() as u64;
     Ok(wire::RegionFlushed { time_ms, flushed: true })
 }
 
-pub async fn compact(shared: &Shared, region: &wire::RegionRef) -> Result<()> {
-    let region = find(&shared.directory, region).await?;
-    shared.jobs.compact(&shared.directory.admin, &region.schema.name).await
+pub async fn compact(gateway: &GatewayState, region: &wire::RegionRef) -> Result<()> {
+    let region = find(&gateway.directory, region).await?;
+    gateway.jobs.compact(&gateway.directory.admin, &region.schema.name).await
 }

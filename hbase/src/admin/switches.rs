@@ -3,10 +3,10 @@
 use crate::directory::Directory;
 use crate::exception::Result;
 use crate::wire::{self, known};
-use rangebase_client::internal::proto::change_request::Kind;
-use rangebase_client::internal::proto::{SetSwitch, Switch, limits};
+use rangebase_proto::change_request::Kind;
+use rangebase_proto::{SetSwitch, Switch, limits};
 
-/// There are two, which a request may repeat.
+/// The most switches in one request. Only two exist, but a request may repeat them.
 const MOST_SWITCHES: usize = 16;
 
 pub async fn balancer_is_on(directory: &Directory) -> Result<bool> {
@@ -15,7 +15,7 @@ pub async fn balancer_is_on(directory: &Directory) -> Result<bool> {
 
 pub async fn set_balancer(directory: &Directory, on: bool) -> Result<bool> {
     let was_on = balancer_is_on(directory).await?;
-    directory.admin.change(Kind::PauseBalancer(!on)).await?;
+    directory.change(Kind::PauseBalancer(!on)).await?;
     Ok(was_on)
 }
 
@@ -26,7 +26,7 @@ pub async fn is_on(directory: &Directory, switch: Switch) -> Result<bool> {
 pub async fn set(directory: &Directory, switch: Switch, on: bool) -> Result<bool> {
     let was_on = is_on(directory, switch).await?;
     if was_on != on {
-        directory.admin.change(Kind::SetSwitch(SetSwitch { switch: switch.into(), on })).await?;
+        directory.change(Kind::SetSwitch(SetSwitch { switch: switch.into(), on })).await?;
     }
     Ok(was_on)
 }

@@ -7,10 +7,8 @@ use crate::exception::{Class, Exception, Result};
 use crate::memory::compute;
 use crate::regions::{META_TABLE, check_boundary, refuse_hashed};
 use crate::{descriptor, wire};
-use rangebase_client::internal::proto::change_request::Kind;
-use rangebase_client::internal::proto::{
-    AlterTable, Code, CreateTable, FamilySchema, TableSchema, TruncateTable, level, limits, text,
-};
+use rangebase_proto::change_request::Kind;
+use rangebase_proto::{AlterTable, Code, CreateTable, FamilySchema, TableSchema, TruncateTable, level, limits, text};
 use regex::Regex;
 use std::collections::HashMap;
 
@@ -19,8 +17,8 @@ const ALTER_ATTEMPTS: usize = 10;
 
 /// Which tables to list. Each part that is given narrows it.
 #[derive(Default)]
-pub struct Listing {
-    /// Each with its place in the answer.
+pub struct TableFilter {
+    /// The tables asked for by name, each with its position in the answer.
     pub names: HashMap<String, usize>,
     pub pattern: Option<String>,
     pub namespace: String,
@@ -28,8 +26,8 @@ pub struct Listing {
     pub with_system_tables: bool,
 }
 
-pub async fn list(directory: &Directory, listing: Listing) -> Result<Vec<wire::TableDescriptor>> {
-    let Listing { names, pattern, namespace, enabled, with_system_tables } = listing;
+pub async fn list(directory: &Directory, table_filter: TableFilter) -> Result<Vec<wire::TableDescriptor>> {
+    let TableFilter { names, pattern, namespace, enabled, with_system_tables } = table_filter;
     let pattern = pattern.as_deref().map(whole_name_pattern).transpose()?;
     if !namespace.is_empty() {
         namespaces::find(directory, &namespace).await?;
@@ -84,12 +82,12 @@ pub async fn create(directory: &Directory, wire::CreateTable { table, mut split_
     }
     split_at.sort();
     let name = schema.name.clone();
-    directory.admin.change(Kind::CreateTable(CreateTable { schema: Some(schema), split_at })).await?;
+    directory.change(Kind::CreateTable(CreateTable { schema: Some(schema), split_at })).await?;
     directory.forget(&name);
     Ok(())
 }
 
-/// Until the level has risen, servers would store the attribute and go on taking writes.
+/// Refuses `READONLY` below its feature level, where servers would store the attribute and go on taking writes.
 async fn check_level(directory: &Directory, schema: &TableSchema) -> Result<()> {
     if schema.write_rules().read_only && directory.admin.status().await?.feature_level < level::WRITE_RULES {
         let text = format!("the attribute READONLY needs feature level {}: finish the upgrade", level::WRITE_RULES);
@@ -100,17 +98,17 @@ async fn check_level(directory: &Directory, schema: &TableSchema) -> Result<()> 
 
 pub async fn delete(directory: &Directory, table: &str) -> Result<()> {
     require_state(&changeable(directory, table).await?, true)?;
-    directory.admin.change(Kind::DropTable(table.to_owned())).await?;
+    directory.change(Kind::DropTable(table.to_owned())).await?;
     directory.forget(table);
     Ok(())
 }
 
-/// As in HBase, it takes a disabled table and leaves an enabled one.
+/// As in HBase, a truncation takes a disabled table and leaves an enabled one.
 pub async fn truncate(directory: &Directory, request: wire::TruncateTable) -> Result<()> {
     let table = request.table.spelled();
     require_state(&changeable(directory, &table).await?, true)?;
     let truncate = TruncateTable { table: table.clone(), keep_splits: request.keep_splits };
-    directory.admin.change(Kind::TruncateTable(truncate)).await?;
+    directory.change(Kind::TruncateTable(truncate)).await?;
     directory.forget(&table);
     alter(directory, &table, |schema| Ok(TableSchema { disabled: false, ..schema })).await
 }
@@ -122,8 +120,7 @@ pub async fn set_disabled(directory: &Directory, table: &str, disabled: bool) ->
 
 pub async fn flush(directory: &Directory, table: &str) -> Result<()> {
     require_state(&changeable(directory, table).await?, false)?;
-    directory.admin.change(Kind::FlushTable(table.to_owned())).await?;
-    Ok(())
+    directory.change(Kind::FlushTable(table.to_owned())).await
 }
 
 pub async fn modify(directory: &Directory, request: wire::ModifyTable) -> Result<()> {
@@ -137,7 +134,7 @@ pub async fn modify(directory: &Directory, request: wire::ModifyTable) -> Result
         let TableSchema { mut families, split_bytes, durability, attributes, .. } = wanted.clone();
         for family in &mut families {
             if let Ok(kept) = old.family(family.name.as_bytes()) {
-                *family = described(kept, family);
+                *family = with_descriptor_settings(kept, family);
             }
         }
         Ok(TableSchema { families, split_bytes, durability, attributes, ..old })
@@ -162,7 +159,7 @@ pub async fn modify_family(directory: &Directory, request: wire::SetFamily) -> R
     let family = descriptor::family_from(request.family)?;
     alter(directory, &request.table.spelled(), |mut schema| {
         let at = position(&schema, family.name.as_bytes())?;
-        schema.families[at] = described(&schema.families[at], &family);
+        schema.families[at] = with_descriptor_settings(&schema.families[at], &family);
         Ok(schema)
     })
     .await
@@ -181,7 +178,7 @@ pub async fn delete_family(directory: &Directory, request: wire::DeleteFamily) -
 }
 
 /// `kept`, with the settings that HBase's descriptor has words for. Any other stays as it is.
-fn described(kept: &FamilySchema, wanted: &FamilySchema) -> FamilySchema {
+fn with_descriptor_settings(kept: &FamilySchema, wanted: &FamilySchema) -> FamilySchema {
     let FamilySchema { max_versions, min_versions, ttl_ms, compression, bloom_disabled, attributes, .. } =
         wanted.clone();
     FamilySchema { max_versions, min_versions, ttl_ms, compression, bloom_disabled, attributes, ..kept.clone() }

@@ -1,35 +1,35 @@
 //! The memory that the HBase and Thrift ports share, and the callers who hold it.
 
-mod pace;
+mod stall;
 mod window;
 
-pub use pace::{Pace, TICK};
 pub use rangebase_system::memory::calls::{Account, CallMemory, Charge, SMALL_BYTES};
+pub use stall::{StallDetector, TICK_INTERVAL};
 pub use window::ReadWindow;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-/// The share of a server at its default `--memory`.
-const DEFAULT_BYTES: u64 = 64 << 20;
+/// The default of `hbase.ipc.max.request.size`. Only a batch can be valid at such a size.
+pub(crate) const MAX_REQUEST_BYTES: usize = 256 << 20;
 /// The default of `hbase.server.scanner.max.result.size`.
 const HBASE_REPLY_BYTES: usize = 100 << 20;
 /// Building so many bytes of lists takes several milliseconds.
 const LONG_WORK_BYTES: usize = 16 << 20;
 
-/// Not an error to retry: that would repeat the write.
+/// The text of an error that clients must not retry, as that would repeat the write.
 pub(crate) const RESULT_DROPPED: &str = "the write has taken effect, but the server has no memory left for its result";
 
 /// One server's share of memory for its HBase and Thrift ports. Clones share it.
 #[derive(Clone)]
-pub struct Memory {
+pub struct GatewayMemory {
     /// Calls, from their first bytes until the socket has taken their replies.
     pub(crate) calls: CallMemory,
     /// What scanners hold between calls. It is apart because an idle scanner holds its part for minutes. A call may
-    /// wait for room here. Of two scanners that are each larger than all of it, one is closed when that wait ends.
+    /// wait for memory here. Of two scanners that are each larger than all of it, one is closed when that wait ends.
     pub(crate) scanners: CallMemory,
 }
 
-impl Memory {
+impl GatewayMemory {
     pub fn new(bytes: u64) -> Self {
         let quarter = usize::try_from(bytes / 4).unwrap_or(usize::MAX / 4);
         Self { calls: CallMemory::new(3 * quarter), scanners: CallMemory::new(quarter) }
@@ -39,7 +39,7 @@ impl Memory {
         self.calls.limit() + self.scanners.limit()
     }
 
-    /// The cells that one reply may hold: as many as HBase gives, if a quarter of the calls' part has room for them.
+    /// The cells that one reply may hold: as many as HBase gives, if a quarter of the calls' part can hold them.
     pub(crate) fn most_reply_bytes(&self, least: usize) -> usize {
         (self.calls.limit() / 4).clamp(least, HBASE_REPLY_BYTES)
     }
@@ -47,12 +47,6 @@ impl Memory {
     /// Sets the gauges.
     pub fn publish(&self) {
         rangebase_system::memory::publish("gateways", self.calls.used() + self.scanners.used(), self.limit());
-    }
-}
-
-impl Default for Memory {
-    fn default() -> Self {
-        Self::new(DEFAULT_BYTES)
     }
 }
 

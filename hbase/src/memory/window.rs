@@ -12,11 +12,11 @@ pub struct ReadWindow {
 }
 
 impl ReadWindow {
-    /// The rows that start before any result. That of a read can be dropped; that of an append cannot.
+    /// The rows that start before any result. A read's result can be dropped; an append's cannot.
     pub const FOR_READS: usize = 8;
     pub const FOR_APPENDS: usize = 4;
 
-    pub fn saw(&mut self, result_bytes: usize) {
+    pub fn record(&mut self, result_bytes: usize) {
         self.results += 1;
         self.largest_bytes = self.largest_bytes.max(result_bytes);
     }
@@ -34,7 +34,7 @@ mod tests {
     fn small_results_widen_the_window_and_a_large_one_narrows_it() {
         let mut window = ReadWindow::default();
         let sizes = [1000, 1000, 4 << 20, 1000, 40 << 20].map(|bytes| {
-            window.saw(bytes);
+            window.record(bytes);
             window.size(ReadWindow::FOR_READS)
         });
         assert_eq!(sizes, [24, 40, 4, 4, 1]);

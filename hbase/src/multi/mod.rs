@@ -8,24 +8,24 @@ mod reply;
 mod request;
 mod run;
 
-use crate::Shared;
+use crate::GatewayState;
+use crate::call::{RpcCall, RpcFrame, RpcReply};
 use crate::exception::{Exception, Result};
-use crate::rpc::{Call, Reply, Room};
-use request::Request;
+use request::MultiRequest;
 use std::sync::Arc;
 
-/// Actions that share one failure share its memory too.
-type Outcome = Result<crate::data::Outcome, Arc<Exception>>;
+/// How one step ended. Actions that share one failure share its memory too.
+type StepResult = Result<crate::data::ActionResult, Arc<Exception>>;
 
 /// Each failure has its text in the reply, so past this number the call fails as a whole.
 const MOST_FAILURES: usize = 100_000;
 
-pub async fn multi(shared: &Shared, call: Call, room: Room<'_>) -> Result<Reply> {
-    let request = room.compute(|| Request::new(call.message, call.cell_block))?;
-    let mut plan = plan::plan(shared, &request, room).await?;
-    let outcomes = run::run(shared, &request, &plan.groups, std::mem::take(&mut plan.steps), room).await?;
+pub async fn multi(gateway: &GatewayState, frame: RpcFrame, call: RpcCall<'_>) -> Result<RpcReply> {
+    let request = call.compute(|| MultiRequest::new(frame.message, frame.cell_block))?;
+    let mut plan = plan::plan(gateway, &request, call).await?;
+    let outcomes = run::run(gateway, &request, &plan.groups, std::mem::take(&mut plan.steps), call).await?;
     drop(request);
-    Ok(room.compute(|| reply::reply(plan, outcomes, room.in_block)))
+    Ok(call.compute(|| reply::reply(plan, outcomes, call.in_block)))
 }
 
 /// The class is that of the last failure, so that the client tries again if that is worth it.

@@ -1,27 +1,27 @@
 //! The order of one row's steps.
 //!
-//! HBase stamps a batch's neighbouring puts and deletes with one time, and a delete's markers hide every put that
+//! HBase gives a batch's neighbouring puts and deletes one timestamp, and a delete's markers hide every put that
 //! their timestamps cover, whichever came first. OpenTSDB relies on that. Here a delete removes only what is there, so
 //! it waits for the puts that follow it.
 
-use super::plan::{Kind, Step};
+use super::plan::{Step, StepKind};
 
 /// `steps` come in the request's order.
 pub fn arrange(steps: &mut [Step]) {
-    let share_a_time = |step: &Step| step.kind.is_plain_write() || step.kind == Kind::Read;
+    let share_a_time = |step: &Step| step.kind.is_plain_write() || step.kind == StepKind::Read;
     for run in steps.chunk_by_mut(|left, right| left.group == right.group && share_a_time(left) && share_a_time(right))
     {
-        let after_puts = run.iter().rposition(|step| step.kind == Kind::Put).map_or(0, |last| last + 1);
-        run[..after_puts].sort_unstable_by_key(|step| (step.kind == Kind::DeleteByTimestamp, step.order));
+        let after_puts = run.iter().rposition(|step| step.kind == StepKind::Put).map_or(0, |last| last + 1);
+        run[..after_puts].sort_unstable_by_key(|step| (step.kind == StepKind::DeleteByTimestamp, step.order));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Kind::{DeleteByTimestamp as Delete, DeleteOfNewest, Increment, Put, Read};
+    use StepKind::{DeleteByTimestamp as Delete, DeleteOfNewest, Increment, Put, Read};
 
-    fn arranged(given: &[(u32, Kind)]) -> Vec<u32> {
+    fn arranged(given: &[(u32, StepKind)]) -> Vec<u32> {
         let steps = (0..).zip(given).map(|(order, &(group, kind))| Step { order, group, kind, ..Step::default() });
         let mut steps: Vec<_> = steps.collect();
         arrange(&mut steps);

@@ -4,17 +4,18 @@ use crate::cells::BlockReader;
 use crate::exception::{Exception, Result};
 use crate::translate::weight;
 use crate::translate::write::Write;
-use crate::wire::{self, decode_measured, shape};
+use crate::wire::{self, decode_measured, layout};
 use bytes::Bytes;
-use rangebase_client::internal::proto::limits;
+use rangebase_proto::limits;
 use std::ops::Range;
 
-/// More puts than fit the largest frame. A group counts too, if it is empty.
+/// The limit on a batch's actions: more puts than fit the largest frame. An empty group counts as one.
 const MOST_ACTIONS: usize = 4_000_000;
 const GROUPS_FIELD: u32 = 1;
 const ACTIONS_FIELD: u32 = 3;
 
-pub struct Request {
+/// The encoded `Multi` message and its cell block, with their counts.
+pub struct MultiRequest {
     pub message: Bytes,
     pub block: Bytes,
     pub head: wire::BatchHead,
@@ -40,26 +41,26 @@ impl Span {
     }
 }
 
-pub enum Work<'a> {
+pub enum Operation<'a> {
     Read(Box<wire::Get>),
     Write(Mutations<'a>),
     Refuse(Exception),
 }
 
 /// One mutation with its cells.
-type Part<'a> = (Box<wire::Mutation>, BlockReader<'a>);
+type MutationCells<'a> = (Box<wire::Mutation>, BlockReader<'a>);
 
 /// One atomic change of one row.
 pub struct Mutations<'a> {
-    pub first: Part<'a>,
-    rest: Vec<Part<'a>>,
+    pub first: MutationCells<'a>,
+    rest: Vec<MutationCells<'a>>,
     condition: Option<Box<wire::Condition>>,
 }
 
-impl Request {
+impl MultiRequest {
     pub fn new(message: Bytes, block: Bytes) -> Result<Self> {
         let (mut groups, mut actions, mut counted) = (0, 0, 0);
-        for group in shape::repeated(&message, GROUPS_FIELD) {
+        for group in layout::repeated(&message, GROUPS_FIELD) {
             let own = actions_of(group?).try_fold(0, |count: usize, action| action.map(|_| count + 1))?;
             (groups, actions, counted) = (groups + 1, actions + own, counted + own.max(1));
             limits::check("the batch", counted, "actions or more", MOST_ACTIONS)?;
@@ -68,7 +69,7 @@ impl Request {
     }
 
     pub fn encoded_groups(&self) -> impl Iterator<Item = Result<&[u8]>> {
-        shape::repeated(&self.message, GROUPS_FIELD)
+        layout::repeated(&self.message, GROUPS_FIELD)
     }
 
     /// `part` is of the message, as are the byte fields that are decoded from it.
@@ -83,18 +84,18 @@ impl Request {
         &self.message[span.range()]
     }
 
-    /// The memory that [`work`](Self::work) takes.
+    /// The memory that [`decode`](Self::decode) takes.
     pub fn measure(&self, encoded: Span, atomic: bool) -> Result<usize> {
         if !atomic {
-            return shape::measure_in_batch(&shape::ACTION, self.bytes(encoded));
+            return layout::measure_in_batch(&layout::ACTION, self.bytes(encoded));
         }
         let outer_condition = self.head.condition.as_ref().map_or(0, Bytes::len);
-        Ok(shape::measure_in_batch(&shape::ATOMIC_GROUP, self.bytes(encoded))? + outer_condition)
+        Ok(layout::measure_in_batch(&layout::ATOMIC_GROUP, self.bytes(encoded))? + outer_condition)
     }
 
     /// Decodes an action, or a whole `atomic` group, and claims its cells. Returns the client's number for the
     /// action too. After an error the rest of the request makes no sense.
-    pub fn work<'a>(&self, encoded: Span, atomic: bool, cells: &mut BlockReader<'a>) -> Result<(u32, Work<'a>)> {
+    pub fn decode<'a>(&self, encoded: Span, atomic: bool, cells: &mut BlockReader<'a>) -> Result<(u32, Operation<'a>)> {
         let encoded = self.message.slice(encoded.range());
         if !atomic {
             let action: wire::Action = decode_measured(encoded)?;
@@ -105,38 +106,38 @@ impl Request {
             None => self.head.condition.clone().map(decode_measured).transpose()?,
             own => own,
         };
-        let works = actions.into_iter().map(|action| single(action, cells)).collect::<Result<_>>()?;
-        Ok((0, unite(works, condition).map_or_else(Work::Refuse, Work::Write)))
+        let operations = actions.into_iter().map(|action| single(action, cells)).collect::<Result<_>>()?;
+        Ok((0, unite(operations, condition).map_or_else(Operation::Refuse, Operation::Write)))
     }
 }
 
 pub fn actions_of(group: &[u8]) -> impl Iterator<Item = Result<&[u8]>> {
-    shape::repeated(group, ACTIONS_FIELD)
+    layout::repeated(group, ACTIONS_FIELD)
 }
 
-fn single<'a>(action: wire::Action, cells: &mut BlockReader<'a>) -> Result<Work<'a>> {
+fn single<'a>(action: wire::Action, cells: &mut BlockReader<'a>) -> Result<Operation<'a>> {
     Ok(match (action.mutation, action.get) {
         (Some(mutation), _) => {
             let claimed = cells.claim(mutation.cells_in_block)?;
-            Work::Write(Mutations { first: (mutation, claimed), rest: Vec::new(), condition: None })
+            Operation::Write(Mutations { first: (mutation, claimed), rest: Vec::new(), condition: None })
         }
-        (None, Some(get)) => Work::Read(get),
-        _ if action.coprocessor_call.is_some() => Work::Refuse(Exception::not_offered("coprocessors")),
-        _ => Work::Refuse(Exception::refusal("an action is neither a get nor a mutation")),
+        (None, Some(get)) => Operation::Read(get),
+        _ if action.coprocessor_call.is_some() => Operation::Refuse(Exception::not_offered("coprocessors")),
+        _ => Operation::Refuse(Exception::refusal("an action is neither a get nor a mutation")),
     })
 }
 
-fn unite(works: Vec<Work<'_>>, condition: Option<Box<wire::Condition>>) -> Result<Mutations<'_>> {
-    let mut parts = works.into_iter().map(|work| match work {
-        Work::Write(mutations) => Ok(mutations.first),
-        Work::Read(_) => Err(Exception::refusal("an atomic group cannot hold a get")),
-        Work::Refuse(exception) => Err(exception),
+fn unite(operations: Vec<Operation<'_>>, condition: Option<Box<wire::Condition>>) -> Result<Mutations<'_>> {
+    let mut parts = operations.into_iter().map(|operation| match operation {
+        Operation::Write(mutations) => Ok(mutations.first),
+        Operation::Read(_) => Err(Exception::refusal("an atomic group cannot hold a get")),
+        Operation::Refuse(exception) => Err(exception),
     });
     let first = parts.next().unwrap_or_else(|| Err(Exception::refusal("an atomic group is empty")))?;
     Ok(Mutations { first, rest: parts.collect::<Result<_>>()?, condition })
 }
 
-impl Work<'_> {
+impl Operation<'_> {
     pub fn row(&self) -> &[u8] {
         match self {
             Self::Read(get) => &get.row,
@@ -161,7 +162,7 @@ impl Mutations<'_> {
     }
 
     pub fn translate(self, nonce_group: u64) -> Result<Write> {
-        let translate = |(mutation, cells): Part<'_>| Write::new(*mutation, cells, nonce_group);
+        let translate = |(mutation, cells): MutationCells<'_>| Write::new(*mutation, cells, nonce_group);
         let first = translate(self.first)?;
         let united = self.rest.into_iter().try_fold(first, |write, next| write.followed_by(translate(next)?))?;
         united.only_if(self.condition)

@@ -1,15 +1,15 @@
 //! Runs a batch's steps: as many rows at once as its memory allows.
 
-use super::plan::{Form, Group, Kind, Step};
-use super::request::{Request, Work};
-use super::{MOST_FAILURES, Outcome, order, too_many_failures};
+use super::plan::{ActionGroup, Atomicity, Step, StepKind};
+use super::request::{MultiRequest, Operation};
+use super::{MOST_FAILURES, StepResult, order, too_many_failures};
+use crate::call::RpcCall;
 use crate::cells::BlockReader;
-use crate::directory::Served;
+use crate::directory::ServedRegion;
 use crate::exception::{Class, Exception, Result};
 use crate::memory::{RESULT_DROPPED, ReadWindow, compute};
-use crate::rpc::Room;
 use crate::translate::write::Write;
-use crate::{Shared, cells, data, meta};
+use crate::{GatewayState, cells, data, meta};
 use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use rangebase_client::internal::{OrderedWrites, WriteAnswer};
@@ -18,35 +18,36 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::task::coop::consume_budget;
 
 const ROWS_AT_ONCE: usize = 256;
-/// The future of a row that is under way.
+/// The memory of the future of a row that is under way.
 const ROW_BYTES: usize = 2 << 10;
-/// The translated steps that are under way. A heavier one runs alone.
+/// The memory of the translated steps that are under way. A heavier step runs alone.
 const RUNNING_BYTES: usize = 4 << 20;
 /// Puts and deletes on one row share a write up to this much of memory and cells.
 const JOINED_BYTES: usize = 1 << 20;
 /// Past so many bytes of cells, or more if the server has the memory, the remaining actions that return cells are
-/// handed back for the client to send again.
+/// deferred, for the client to send again.
 const LEAST_REPLY_BYTES: usize = 32 << 20;
 /// The memory of those cells may be so many times that. It is the nearer bound for small ones.
 const REPLY_MEMORY_FACTOR: usize = 3;
 /// A result up to this size is copied, as its spare capacity and the buffer that it came in would outweigh it.
 const SMALL_ROW_BYTES: usize = 1 << 10;
 
-struct Batch<'a> {
-    shared: &'a Shared,
-    request: &'a Request,
-    groups: &'a [Group],
-    room: Room<'a>,
+/// What the rows of one running batch share. All of them are polled by the connection's task.
+struct MultiRun<'a> {
+    gateway: &'a GatewayState,
+    request: &'a MultiRequest,
+    groups: &'a [ActionGroup],
+    call: RpcCall<'a>,
     most_reply_bytes: usize,
     reply_bytes: AtomicUsize,
     reply_memory: AtomicUsize,
-    handed_back: Arc<Exception>,
-    outcomes: Mutex<Outcomes>,
+    deferred: Arc<Exception>,
+    outcomes: Mutex<StepResults>,
 }
 
-struct Outcomes {
+struct StepResults {
     /// In the request's order.
-    all: Vec<Outcome>,
+    all: Vec<StepResult>,
     failures: usize,
     /// Set once there are too many failures. No further step starts.
     stopped: Option<Exception>,
@@ -55,7 +56,7 @@ struct Outcomes {
 /// The steps of one row.
 struct RowSteps<'a> {
     steps: &'a [Step],
-    /// That of the heaviest write or read, as they run one after another.
+    /// The memory of the heaviest write or read, as they run one after another.
     weight: usize,
     /// How many rows may be under way beside it until results tell more. `None` if its results are small.
     first_window: Option<usize>,
@@ -63,31 +64,31 @@ struct RowSteps<'a> {
 
 /// Returns an outcome for each step, in the request's order.
 pub async fn run(
-    shared: &Shared,
-    request: &Request,
-    groups: &[Group],
+    gateway: &GatewayState,
+    request: &MultiRequest,
+    groups: &[ActionGroup],
     mut steps: Vec<Step>,
-    room: Room<'_>,
-) -> Result<Vec<Outcome>> {
+    call: RpcCall<'_>,
+) -> Result<Vec<StepResult>> {
     let running_bytes = weight_at_once(&steps, RUNNING_BYTES);
-    room.add(running_bytes + steps.len().min(ROWS_AT_ONCE) * ROW_BYTES).await?;
+    call.reserve(running_bytes + steps.len().min(ROWS_AT_ONCE) * ROW_BYTES).await?;
 
     let share_a_row = |left: &Step, right: &Step| request.bytes(left.row) == request.bytes(right.row);
-    room.compute(|| {
+    call.compute(|| {
         steps.sort_unstable_by_key(|step| (request.bytes(step.row), step.order));
         steps.chunk_by_mut(share_a_row).for_each(order::arrange);
     });
-    let all = steps.iter().map(|_| Ok(data::Outcome::default())).collect();
-    let batch = Batch {
-        shared,
+    let all = steps.iter().map(|_| Ok(data::ActionResult::default())).collect();
+    let batch = MultiRun {
+        gateway,
         request,
         groups,
-        room,
-        most_reply_bytes: shared.memory.most_reply_bytes(LEAST_REPLY_BYTES),
+        call,
+        most_reply_bytes: gateway.memory.most_reply_bytes(LEAST_REPLY_BYTES),
         reply_bytes: 0.into(),
         reply_memory: 0.into(),
-        handed_back: Arc::new(room.client.understandable(Exception::new(Class::ResultTooLarge, "the reply is full"))),
-        outcomes: Mutex::new(Outcomes { all, failures: 0, stopped: None }),
+        deferred: Arc::new(call.client.understandable(Exception::new(Class::ResultTooLarge, "the reply is full"))),
+        outcomes: Mutex::new(StepResults { all, failures: 0, stopped: None }),
     };
     let mut rows = steps.chunk_by(share_a_row);
     let mut waiting = rows.next().map(RowSteps::new);
@@ -103,11 +104,11 @@ pub async fn run(
         }
         let Some(finished) = running.next().await else { break };
         running_weight -= finished.weight;
-        finished.largest_result.into_iter().for_each(|bytes| window.saw(bytes));
+        finished.largest_result.into_iter().for_each(|bytes| window.record(bytes));
     }
     assert!(waiting.is_none(), "a row starts when no other runs");
     drop(running);
-    let Outcomes { all, stopped, .. } = batch.outcomes.into_inner();
+    let StepResults { all, stopped, .. } = batch.outcomes.into_inner();
     stopped.map_or(Ok(all), Err)
 }
 
@@ -120,8 +121,8 @@ fn weight_at_once(steps: &[Step], bytes: usize) -> usize {
 impl<'a> RowSteps<'a> {
     fn new(steps: &'a [Step]) -> Self {
         let first_window = |step: &Step| match step.kind {
-            Kind::Read => Some(ReadWindow::FOR_READS),
-            Kind::Append => Some(ReadWindow::FOR_APPENDS),
+            StepKind::Read => Some(ReadWindow::FOR_READS),
+            StepKind::Append => Some(ReadWindow::FOR_APPENDS),
             _ => None,
         };
         let weight = weight_at_once(steps, JOINED_BYTES);
@@ -144,15 +145,15 @@ struct Finished {
     largest_result: Option<usize>,
 }
 
-impl Batch<'_> {
+impl MultiRun<'_> {
     fn is_stopped(&self) -> bool {
         self.outcomes.lock().stopped.is_some()
     }
 
-    fn record(&self, step: &Step, outcome: Outcome) {
-        let Outcomes { all, failures, stopped } = &mut *self.outcomes.lock();
+    fn record(&self, step: &Step, outcome: StepResult) {
+        let StepResults { all, failures, stopped } = &mut *self.outcomes.lock();
         if let Err(exception) = &outcome
-            && !Arc::ptr_eq(exception, &self.handed_back)
+            && !Arc::ptr_eq(exception, &self.deferred)
         {
             *failures += 1;
             *stopped = stopped.take().or_else(|| (*failures > MOST_FAILURES).then(|| too_many_failures(exception)));
@@ -176,8 +177,8 @@ impl Batch<'_> {
                 Err(_) => WriteAnswer::Refused,
             };
             if let [first, others @ ..] = steps.answer(sent.len(), answer) {
-                let shared = || outcome.as_ref().map(|_| data::Outcome::default()).map_err(Arc::clone);
-                others.iter().for_each(|step| self.record(step, shared()));
+                let same_result = || outcome.as_ref().map(|_| data::ActionResult::default()).map_err(Arc::clone);
+                others.iter().for_each(|step| self.record(step, same_result()));
                 self.record(first, outcome);
             }
         }
@@ -185,58 +186,58 @@ impl Batch<'_> {
     }
 
     /// `None` for `hbase:meta`.
-    fn region_of(&self, step: &Step) -> Option<&Served> {
+    fn region_of(&self, step: &Step) -> Option<&ServedRegion> {
         self.groups[step.group as usize].region.as_ref().expect("only a region that is served has steps").as_deref()
     }
 
-    fn decode(&self, step: &Step) -> Result<Work<'_>> {
-        let atomic = self.groups[step.group as usize].form != Form::Separate;
+    fn decode(&self, step: &Step) -> Result<Operation<'_>> {
+        let atomic = self.groups[step.group as usize].atomicity != Atomicity::Separate;
         let mut cells = BlockReader::within(&self.request.block, step.cells.range());
-        let (_, work) = compute(step.weight as usize, || self.request.work(step.encoded, atomic, &mut cells))?;
-        if step.kind == Kind::Other {
-            work.weigh()?;
+        let (_, operation) = compute(step.weight as usize, || self.request.decode(step.encoded, atomic, &mut cells))?;
+        if step.kind == StepKind::Other {
+            operation.weigh()?;
         }
-        Ok(work)
+        Ok(operation)
     }
 
-    async fn run_joined(&self, steps: &[Step]) -> Result<data::Outcome> {
+    async fn run_joined(&self, steps: &[Step]) -> Result<data::ActionResult> {
         let served = self.region_of(&steps[0]).ok_or_else(meta::read_only)?;
         let translate = |step: &Step| match self.decode(step)? {
-            Work::Write(mutation) => mutation.translate(self.request.head.nonce_group),
+            Operation::Write(mutation) => mutation.translate(self.request.head.nonce_group),
             _ => unreachable!("the step was planned as a write"),
         };
         let join = |joined: Write, step: &Step| joined.followed_by(translate(step)?);
         let write = steps[1..].iter().try_fold(translate(&steps[0])?, join)?;
-        data::write_row(&served.table, write.with_markers_last(), self.room).await
+        data::write_row(&served.table, write.with_markers_last(), self.call).await
     }
 
     fn is_full(&self, bytes: usize, memory: usize) -> bool {
         bytes > self.most_reply_bytes || memory > REPLY_MEMORY_FACTOR * self.most_reply_bytes
     }
 
-    async fn run_step(&self, step: &Step, largest_result: &mut Option<usize>) -> Outcome {
-        let (room, weight, is_read) = (self.room, step.weight as usize, step.kind == Kind::Read);
+    async fn run_step(&self, step: &Step, largest_result: &mut Option<usize>) -> StepResult {
+        let (call, weight, is_read) = (self.call, step.weight as usize, step.kind == StepKind::Read);
         let is_full = self.is_full(self.reply_bytes.load(Relaxed), self.reply_memory.load(Relaxed));
         if is_read && is_full {
-            return Err(self.handed_back.clone());
+            return Err(self.deferred.clone());
         }
         let mut outcome = match (self.decode(step)?, self.region_of(step)) {
-            (Work::Refuse(exception), _) => return Err(exception.into()),
-            (Work::Read(get), Some(served)) => data::read_row(&served.table, *get, weight, room).await?,
-            (Work::Read(get), None) => Box::pin(data::read_meta(self.shared, *get, room)).await?,
-            (Work::Write(_), None) => return Err(meta::read_only().into()),
-            (Work::Write(mutations), Some(served)) => {
-                let result_weight = mutations.result_weight(room.in_block);
+            (Operation::Refuse(exception), _) => return Err(exception.into()),
+            (Operation::Read(get), Some(served)) => data::read_row(&served.table, *get, weight, call).await?,
+            (Operation::Read(get), None) => Box::pin(data::read_meta(self.gateway, *get, call)).await?,
+            (Operation::Write(_), None) => return Err(meta::read_only().into()),
+            (Operation::Write(mutations), Some(served)) => {
+                let result_weight = mutations.result_weight(call.in_block);
                 let write = compute(weight, || mutations.translate(self.request.head.nonce_group))?;
                 if write.returns_cells {
                     if is_full {
-                        return Err(self.handed_back.clone());
+                        return Err(self.deferred.clone());
                     }
-                    // Counted before the write, as its result cannot be handed back.
+                    // Counted before the write, as its result cannot be deferred.
                     self.reply_memory.fetch_add(result_weight, Relaxed);
-                    room.add(result_weight).await?;
+                    call.reserve(result_weight).await?;
                 }
-                data::write_row(&served.table, write, room).await?
+                data::write_row(&served.table, write, call).await?
             }
         };
         let Some(row) = &mut outcome.row else {
@@ -247,19 +248,19 @@ impl Batch<'_> {
             cells::detach(row);
         }
         let (bytes, memory) = match is_read {
-            true => (cells::encoded_bytes(row), cells::reply_memory(&row.key, &row.cells, room.in_block)),
-            false => (cells::encoded_bytes(row), cells::content_memory(&row.cells, room.in_block)),
+            true => (cells::encoded_bytes(row), cells::reply_memory(&row.key, &row.cells, call.in_block)),
+            false => (cells::encoded_bytes(row), cells::content_memory(&row.cells, call.in_block)),
         };
         *largest_result = (*largest_result).max(Some(memory));
         let bytes_before = self.reply_bytes.fetch_add(bytes, Relaxed);
         let memory_before = self.reply_memory.fetch_add(memory, Relaxed);
         let refusal = match is_read {
-            true => self.is_full(bytes_before, memory_before).then(|| self.handed_back.clone()),
+            true => self.is_full(bytes_before, memory_before).then(|| self.deferred.clone()),
             // Only appends that were under way together, after smaller ones, get so far.
             false => (bytes_before > 2 * self.most_reply_bytes).then(|| Exception::refusal(RESULT_DROPPED).into()),
         };
         refusal.map_or(Ok(outcome), |exception| {
-            room.charge.release(memory);
+            call.charge.release(memory);
             Err(exception)
         })
     }

@@ -1,19 +1,20 @@
 //! One connection: its greeting, then its calls.
 //!
-//! All of a connection's calls run inside its one task. So a read from memory is answered without a hand-over, and
+//! All of a connection's calls run inside its one task. So a read from memory is answered with no change of thread, and
 //! the replies that are ready together leave in one write.
 
-use super::frame::{self, CONNECTION, HEADER_BYTES, Incoming, Input};
-use super::output::Output;
-use super::{Call, Client, Reply, Room, answer};
+use super::dispatch;
+use super::frame::{self, CONNECTION, FrameEvent, FrameReader, HEADER_BYTES};
+use super::reply_queue::ReplyQueue;
+use crate::call::{ClientInfo, RpcCall, RpcFrame, RpcReply};
 use crate::exception::{Class, Exception, Result};
-use crate::listener::Departure;
-use crate::memory::{Charge, Pace, TICK};
-use crate::{Shared, wire};
+use crate::listener::DisconnectDetector;
+use crate::memory::{Charge, StallDetector, TICK_INTERVAL};
+use crate::{GatewayState, wire};
 use bytes::Bytes;
 use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::{FuturesUnordered, StreamExt};
-use rangebase_client::internal::proto::text;
+use rangebase_proto::text;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +24,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a refused client gets to read why.
-const LINGER: Duration = Duration::from_secs(2);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
 const SIMPLE: &[u8; 6] = b"HBas\0\x50";
 const KERBEROS: &[u8; 6] = b"HBas\0\x51";
@@ -32,25 +33,28 @@ const ASKS_FOR_PRINCIPAL: &[u8; 6] = b"Securi";
 const ASKS_FOR_CLUSTER_ID: &[u8; 6] = b"Regist";
 const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 
-pub async fn serve(shared: Arc<Shared>, mut socket: TcpStream) -> io::Result<()> {
-    let mut last_words = match timeout(GREETING_TIMEOUT, greet(&shared, &mut socket)).await?? {
-        Ok((greeting, client)) => converse(&shared, &mut socket, greeting, client).await?,
-        Err(last_words) => Output::of(last_words, shared.memory.calls.account().charge()),
+pub async fn serve(gateway: Arc<GatewayState>, mut socket: TcpStream) -> io::Result<()> {
+    let mut final_reply = match timeout(GREETING_TIMEOUT, greet(&gateway, &mut socket)).await?? {
+        Ok((greeting, client)) => serve_calls(&gateway, &mut socket, greeting, client).await?,
+        Err(final_reply) => ReplyQueue::of(final_reply, gateway.memory.calls.account().charge()),
     };
     // Closing with input unread would reset the connection, and the client would lose the reason.
     let leave = async {
-        while !last_words.unsent().is_empty() {
-            socket.write_all(last_words.unsent()).await?;
-            last_words.mark_sent(last_words.unsent().len());
+        while !final_reply.unsent().is_empty() {
+            socket.write_all(final_reply.unsent()).await?;
+            final_reply.mark_sent(final_reply.unsent().len());
         }
         socket.shutdown().await?;
         tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
     };
-    timeout(LINGER, leave).await?.map(drop)
+    timeout(LINGER_TIMEOUT, leave).await?.map(drop)
 }
 
 /// Reads the client's greeting, or returns the only thing to say to it.
-async fn greet(shared: &Shared, socket: &mut TcpStream) -> io::Result<Result<(wire::Greeting, Client), Vec<u8>>> {
+async fn greet(
+    gateway: &GatewayState,
+    socket: &mut TcpStream,
+) -> io::Result<Result<(wire::Greeting, ClientInfo), Vec<u8>>> {
     let fatal = |text: &str| about_connection(Err(Exception::new(Class::FatalConnection, text)));
     let no_sasl = "Rangebase does not offer Kerberos or tokens: set hbase.security.authentication to simple";
     let mut preamble = [0; 6];
@@ -68,8 +72,8 @@ async fn greet(shared: &Shared, socket: &mut TcpStream) -> io::Result<Result<(wi
             return Ok(decode_greeting(greeting.into()).map_err(|_| fatal("the connection header is garbled")));
         }
         ASKS_FOR_CLUSTER_ID => {
-            let id = shared.directory.cluster_id().await;
-            about_connection(id.map(|value| Reply::new(&wire::Text { value }, Vec::new())))
+            let id = gateway.directory.cluster_id().await;
+            about_connection(id.map(|value| RpcReply::new(&wire::Text { value }, Vec::new())))
         }
         ASKS_FOR_PRINCIPAL => fatal(no_sasl),
         KERBEROS | TOKEN => sasl_failure(no_sasl),
@@ -77,13 +81,13 @@ async fn greet(shared: &Shared, socket: &mut TcpStream) -> io::Result<Result<(wi
     }))
 }
 
-fn decode_greeting(bytes: Bytes) -> Result<(wire::Greeting, Client)> {
+fn decode_greeting(bytes: Bytes) -> Result<(wire::Greeting, ClientInfo)> {
     let greeting: wire::Greeting = wire::decode(bytes.clone())?;
-    let client = Client::new(&greeting.service, wire::decode::<wire::GreetingVersion>(bytes)?.version);
+    let client = ClientInfo::new(&greeting.service, wire::decode::<wire::GreetingVersion>(bytes)?.version);
     Ok((greeting, client))
 }
 
-fn about_connection(outcome: Result<Reply>) -> Vec<u8> {
+fn about_connection(outcome: Result<RpcReply>) -> Vec<u8> {
     let mut bytes = Vec::new();
     frame::write_reply(CONNECTION, &outcome, &mut bytes);
     bytes
@@ -97,7 +101,7 @@ fn sasl_failure(text: &str) -> Vec<u8> {
 
 /// Why no call of this connection can be served. Each call is told, since some clients just reconnect after an
 /// error that names none.
-fn objection(greeting: &wire::Greeting) -> Option<Exception> {
+fn codec_error(greeting: &wire::Greeting) -> Option<Exception> {
     let [codec, compressor] = [greeting.codec(), greeting.compressor()].map(|name| text::excerpt(name.as_bytes()));
     match (greeting.codec(), greeting.compressor()) {
         ("" | CODEC, "") => None,
@@ -107,60 +111,61 @@ fn objection(greeting: &wire::Greeting) -> Option<Exception> {
 }
 
 /// Serves calls until the client leaves or makes no sense, and returns what is left to send.
-async fn converse(
-    shared: &Arc<Shared>,
+async fn serve_calls(
+    gateway: &Arc<GatewayState>,
     socket: &mut TcpStream,
     greeting: wire::Greeting,
-    client: Client,
-) -> io::Result<Output> {
-    let (objection, in_block) = (objection(&greeting), !greeting.codec().is_empty());
+    client: ClientInfo,
+) -> io::Result<ReplyQueue> {
+    let (codec_error, in_block) = (codec_error(&greeting), !greeting.codec().is_empty());
     drop(greeting);
-    let account = shared.memory.calls.account();
+    let account = gateway.memory.calls.account();
     let (mut reader, mut writer) = socket.split();
-    let (mut input, mut output) = (Input::new(account.clone()), Output::default());
+    let (mut input, mut output) = (FrameReader::new(account.clone()), ReplyQueue::default());
     let mut calls = FuturesUnordered::new();
-    // The wait of the next frame for room.
+    // The next frame's wait for memory.
     let mut admission: Option<BoxFuture<'_, Result<Charge>>> = None;
-    let mut watch = interval_at(Instant::now() + TICK, TICK);
-    watch.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut input_pace, mut departure) = (Pace::default(), Departure::default());
-    let (mut has_ended, mut was_cut) = (false, false);
+    let mut ticks = interval_at(Instant::now() + TICK_INTERVAL, TICK_INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut input_stall, mut disconnect) = (StallDetector::default(), DisconnectDetector::default());
+    let (mut has_ended, mut was_truncated) = (false, false);
     loop {
         let mut wants_bytes = false;
         while admission.is_none() && (output.takes_more_than(calls.len()) || input.charge().is_some()) {
-            match (input.next(), &objection) {
+            match (input.next(), &codec_error) {
                 (Ok(None), _) => {
                     wants_bytes = true;
                     break;
                 }
-                (Ok(Some(Incoming::NeedsRoom(bytes))), _) => {
+                (Ok(Some(FrameEvent::NeedsMemory(bytes))), _) => {
                     let charge = account.charge();
-                    let wait = async move { charge.add(bytes).await.map(|()| charge).map_err(Exception::no_room) };
+                    let wait =
+                        async move { charge.add(bytes).await.map(|()| charge).map_err(Exception::out_of_memory) };
                     admission = Some(Box::pin(wait));
                 }
-                (Ok(Some(Incoming::Call(call, charge))), None) => {
-                    input_pace = Pace::default();
-                    calls.push(run(shared, call, charge, in_block, client));
+                (Ok(Some(FrameEvent::Call(frame, charge))), None) => {
+                    input_stall = StallDetector::default();
+                    calls.push(run_call(gateway, frame, charge, in_block, client));
                 }
-                (Ok(Some(Incoming::Call(call, charge))), Some(objection)) => {
-                    output.add(shared, call.header.call_id, Err(objection.clone()), charge);
+                (Ok(Some(FrameEvent::Call(frame, charge))), Some(codec_error)) => {
+                    output.add(gateway, frame.header.call_id, Err(codec_error.clone()), charge);
                 }
-                (Ok(Some(Incoming::Refused(call_id, exception))), _) => {
-                    output.add(shared, call_id, Err(client.understandable(exception)), account.charge());
+                (Ok(Some(FrameEvent::Refused(call_id, exception))), _) => {
+                    output.add(gateway, call_id, Err(client.understandable(exception)), account.charge());
                 }
                 (Err(exception), _) => {
-                    output.add(shared, CONNECTION, Err(exception), account.charge());
+                    output.add(gateway, CONNECTION, Err(exception), account.charge());
                     return Ok(output);
                 }
             }
         }
         if has_ended && wants_bytes {
-            // The rest of a frame will not come, and calls may wait for its room.
-            was_cut |= std::mem::replace(&mut input, Input::new(account.clone())).is_inside_frame();
+            // The rest of a frame will not come, and calls may wait for its memory.
+            was_truncated |= std::mem::replace(&mut input, FrameReader::new(account.clone())).is_inside_frame();
             if calls.is_empty() && output.unsent().is_empty() {
-                if was_cut {
+                if was_truncated {
                     let cut = Exception::new(Class::FatalConnection, "the connection ended inside a request");
-                    output.add(shared, CONNECTION, Err(cut), account.charge());
+                    output.add(gateway, CONNECTION, Err(cut), account.charge());
                 }
                 return Ok(output);
             }
@@ -172,7 +177,7 @@ async fn converse(
             biased;
             Some(ended) = calls.next(), if !calls.is_empty() => {
                 let (call_id, outcome, charge) = ended?;
-                output.add(shared, call_id, outcome, charge);
+                output.add(gateway, call_id, outcome, charge);
             }
             Some(admitted) = OptionFuture::from(admission.as_mut()) => {
                 admission = None;
@@ -182,15 +187,15 @@ async fn converse(
             // The block keeps the buffer untouched unless it is read into.
             read = async { reader.read_buf(input.space()).await }, if reads => match read? {
                 0 => has_ended = true,
-                count => input_pace.moved(count),
+                count => input_stall.record_progress(count),
             },
-            _ = watch.tick(), if is_busy => {
+            _ = ticks.tick(), if is_busy => {
                 let awaits_request = reads && input.is_inside_frame();
                 let is_in_the_way = input.charge().is_some_and(Charge::is_in_the_way);
-                if output.is_stalled() || awaits_request && input_pace.is_stalled(is_in_the_way) {
+                if output.is_stalled() || awaits_request && input_stall.is_stalled(is_in_the_way) {
                     return Err(ErrorKind::TimedOut.into());
                 }
-                if departure.has_left(writer.as_ref(), has_ended) {
+                if disconnect.has_disconnected(writer.as_ref(), has_ended) {
                     account.abandon();
                 }
             }
@@ -198,20 +203,20 @@ async fn converse(
     }
 }
 
-async fn run(
-    shared: &Arc<Shared>,
-    call: Call,
+async fn run_call(
+    gateway: &Arc<GatewayState>,
+    frame: RpcFrame,
     charge: Charge,
     in_block: bool,
-    client: Client,
-) -> io::Result<(u32, Result<Reply>, Charge)> {
-    let call_id = call.header.call_id;
+    client: ClientInfo,
+) -> io::Result<(u32, Result<RpcReply>, Charge)> {
+    let call_id = frame.header.call_id;
     let outcome = tokio::select! {
         biased;
-        outcome = answer(shared, call, Room { charge: &charge, in_block, client }) => outcome,
+        outcome = dispatch(gateway, frame, RpcCall { charge: &charge, in_block, client }) => outcome,
         // A write may yet take effect, so no exception would be true. Clients take a broken connection for a crash:
         // they look the region up again, and retry what is safe to.
-        () = shared.directory.gate.isolation_timeout() => {
+        () = gateway.directory.availability.isolation_timeout() => {
             return Err(io::Error::other("this server is cut off from its cluster"));
         }
     };

@@ -2,17 +2,16 @@
 //!
 //! A frame is a 32-bit length, a delimited header, a delimited message and a cell block.
 
-use super::{Call, Reply};
+use crate::call::{RpcFrame, RpcReply};
 use crate::exception::{Class, Exception, Result};
-use crate::memory::{Account, Charge};
+use crate::memory::{Account, Charge, MAX_REQUEST_BYTES};
 use crate::{cells, wire};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_client::internal::proto::limits;
+use rangebase_proto::limits;
 
 const FRAME_BYTES: usize = limits::MESSAGE_BYTES;
-/// The default of `hbase.ipc.max.request.size`. Only a batch can be valid at such a size.
-const BATCH_FRAME_BYTES: usize = 256 << 20;
+
 pub const HEADER_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 32 << 10;
 /// What a call takes beside its frame and its lists: its future, and a short reply.
@@ -22,30 +21,32 @@ const PING: u32 = u32::MAX;
 /// The call id of a reply that speaks of the connection.
 pub const CONNECTION: u32 = u32::MAX;
 
-pub enum Incoming {
-    Call(Call, Charge),
+pub enum FrameEvent {
+    Call(RpcFrame, Charge),
     /// The call with this id is not served, but the connection goes on.
     Refused(u32, Exception),
-    /// The frame at the front needs so many bytes of the budget. Nothing is read until [`Input::admit`].
-    NeedsRoom(usize),
+    /// The frame at the front needs so many bytes of the budget. Nothing is read until [`FrameReader::admit`].
+    NeedsMemory(usize),
 }
 
-/// A frame has room in the budget before it leaves the read buffer. A large one asks for all of its room at once, so
+/// Cuts a connection's bytes into frames. It does no I/O: the connection's task reads into it.
+///
+/// A frame is charged to the budget before it leaves the read buffer. A large one asks for all its memory at once, so
 /// that frames do not wait for each other half read. It asks only when it has filled the buffer: announcing a length
 /// takes nothing.
-pub struct Input {
+pub struct FrameReader {
     /// About [`READ_BYTES`], or as long as the large frame that it holds.
     buffer: Vec<u8>,
     /// Where the frame at the front starts.
     start: usize,
     /// Bytes of a refused frame that are yet to come.
     to_skip: usize,
-    /// For the frame at the front.
+    /// The budget's answer for the frame at the front.
     admission: Option<Result<Charge>>,
     account: Account,
 }
 
-impl Input {
+impl FrameReader {
     pub fn new(account: Account) -> Self {
         Self { buffer: Vec::new(), start: 0, to_skip: 0, admission: None, account }
     }
@@ -64,18 +65,18 @@ impl Input {
         self.start < self.buffer.len() || self.to_skip > 0
     }
 
-    /// The room of a frame that is arriving. Such a frame must be read to its end, as calls may wait for that room.
+    /// The memory of a frame that is arriving. Such a frame must be read to its end, as calls may wait for that memory.
     pub fn charge(&self) -> Option<&Charge> {
         self.admission.as_ref()?.as_ref().ok()
     }
 
-    /// The answer to [`Incoming::NeedsRoom`].
+    /// The answer to [`FrameEvent::NeedsMemory`].
     pub fn admit(&mut self, admission: Result<Charge>) {
         self.admission = Some(admission);
     }
 
     /// The next call that has arrived whole. After an error the stream makes no more sense.
-    pub fn next(&mut self) -> Result<Option<Incoming>> {
+    pub fn next(&mut self) -> Result<Option<FrameEvent>> {
         let skipped = self.to_skip.min(self.buffer.len() - self.start);
         self.start += skipped;
         self.to_skip -= skipped;
@@ -86,7 +87,7 @@ impl Input {
         let (length, arrived) = (u32::from_be_bytes(*length) as usize, arrived.len());
         if length > FRAME_BYTES {
             let Some(header) = self.header(length)? else { return Ok(None) };
-            let limit = if header.method == "Multi" { BATCH_FRAME_BYTES } else { FRAME_BYTES };
+            let limit = if header.method == "Multi" { MAX_REQUEST_BYTES } else { FRAME_BYTES };
             if length > limit {
                 let text = format!("the request has {length} bytes; the limit is {limit}");
                 return self.refuse(length, Exception::new(Class::RequestTooBig, text));
@@ -104,7 +105,7 @@ impl Input {
             None => {
                 let charge = self.account.charge();
                 if !charge.try_add(CALL_BYTES + length) {
-                    return Ok(Some(Incoming::NeedsRoom(CALL_BYTES + length)));
+                    return Ok(Some(FrameEvent::NeedsMemory(CALL_BYTES + length)));
                 }
                 charge
             }
@@ -123,9 +124,9 @@ impl Input {
         Ok(Some(match message {
             Some(message) if block_bytes <= frame.len() => {
                 frame.truncate(block_bytes);
-                Incoming::Call(Call { header, message, cell_block: frame, frame_bytes: length }, charge)
+                FrameEvent::Call(RpcFrame { header, message, cell_block: frame, frame_bytes: length }, charge)
             }
-            _ => Incoming::Refused(header.call_id, Exception::refusal("the request is longer than its frame")),
+            _ => FrameEvent::Refused(header.call_id, Exception::refusal("the request is longer than its frame")),
         }))
     }
 
@@ -141,7 +142,7 @@ impl Input {
         Bytes::from(std::mem::replace(&mut self.buffer, rest)).slice(start..end)
     }
 
-    /// That of the frame at the front, once it has arrived.
+    /// The header of the frame at the front, once it has arrived.
     fn header(&self, length: usize) -> Result<Option<wire::CallHeader>> {
         let arrived = &self.buffer[self.start..];
         let mut frame = &arrived[4..arrived.len().min(4 + length)];
@@ -156,13 +157,13 @@ impl Input {
     }
 
     /// Drops the frame at the front as soon as its header tells whom to answer.
-    fn refuse(&mut self, length: usize, exception: Exception) -> Result<Option<Incoming>> {
+    fn refuse(&mut self, length: usize, exception: Exception) -> Result<Option<FrameEvent>> {
         let Some(wire::CallHeader { call_id, .. }) = self.header(length)? else { return Ok(None) };
         (self.to_skip, self.admission) = (4 + length, None);
         let skipped = self.to_skip.min(self.buffer.len() - self.start);
         self.start += skipped;
         self.to_skip -= skipped;
-        Ok(Some(Incoming::Refused(call_id, exception)))
+        Ok(Some(FrameEvent::Refused(call_id, exception)))
     }
 }
 
@@ -181,13 +182,13 @@ fn garbled_header() -> Exception {
     Exception::new(Class::FatalConnection, "a request's header is garbled")
 }
 
-pub fn write_reply(call_id: u32, outcome: &Result<Reply>, out: &mut Vec<u8>) {
+pub fn write_reply(call_id: u32, outcome: &Result<RpcReply>, out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(&[0; 4]);
     let mut header = wire::ReplyHeader { call_id, ..Default::default() };
     let unbounded = "a vector has room";
     match outcome {
-        Ok(Reply { message, cell_block }) => {
+        Ok(RpcReply { message, cell_block }) => {
             let block_bytes: usize = cell_block.iter().map(cells::encoded_bytes).sum();
             header.cell_block = (block_bytes > 0).then_some(wire::CellBlock { bytes: block_bytes as u32 });
             out.reserve(32 + message.len() + block_bytes);
@@ -197,7 +198,7 @@ pub fn write_reply(call_id: u32, outcome: &Result<Reply>, out: &mut Vec<u8>) {
             cell_block.iter().for_each(|row| cells::encode(row, out));
         }
         Err(exception) => {
-            header.thrown = Some(exception.for_header());
+            header.thrown = Some(exception.into());
             header.encode_length_delimited(out).expect(unbounded);
         }
     }
@@ -226,7 +227,7 @@ mod tests {
             let budget = CallMemory::new(200_000);
             let overdraft = budget.account().charge();
             assert!(overdraft.try_add(1 << 20));
-            let mut input = Input::new(budget.account());
+            let mut input = FrameReader::new(budget.account());
             let (mut seen, mut rest) = (Vec::new(), &stream[..]);
             while !rest.is_empty() {
                 let space = input.space();
@@ -235,9 +236,9 @@ mod tests {
                 assert!(space.capacity() < 200_000);
                 while let Some(incoming) = input.next().unwrap() {
                     match incoming {
-                        Incoming::Call(call, _) => seen.push((call.header.call_id, Ok(call.message.len()))),
-                        Incoming::Refused(call_id, exception) => seen.push((call_id, Err(exception.class))),
-                        Incoming::NeedsRoom(_) => input.admit(Err(Exception::new(Class::CallQueueTooBig, ""))),
+                        FrameEvent::Call(call, _) => seen.push((call.header.call_id, Ok(call.message.len()))),
+                        FrameEvent::Refused(call_id, exception) => seen.push((call_id, Err(exception.class))),
+                        FrameEvent::NeedsMemory(_) => input.admit(Err(Exception::new(Class::CallQueueTooBig, ""))),
                     }
                 }
             }

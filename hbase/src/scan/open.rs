@@ -1,6 +1,6 @@
 //! What HBase's RPC protocol adds to the registry of scanners: numbered calls, and calls after the end.
 
-use super::scanner::Scanner;
+use super::scanner::RegionScanner;
 use crate::exception::{Class, Exception, Result};
 use crate::memory::{CallMemory, Charge};
 use crate::scanners::{OPEN_SCANNERS, OpenScanner, ScannerRegistry};
@@ -13,8 +13,8 @@ use std::time::Duration;
 /// Some clients ask once more after the end, and must not be told that their scanner was lost.
 const ENDED_REMEMBERED: usize = 16_384;
 
-pub struct Scanners {
-    pub registry: ScannerRegistry<Box<Scanner>>,
+pub struct RpcScanners {
+    pub registry: ScannerRegistry<Box<RegionScanner>>,
     ended: Mutex<VecDeque<u64>>,
 }
 
@@ -22,18 +22,18 @@ pub fn new_id() -> u64 {
     rand::random_range(1..1 << 62)
 }
 
-impl Scanners {
+impl RpcScanners {
     pub fn new(idle_timeout: Duration, memory: &CallMemory) -> Self {
         Self { registry: ScannerRegistry::new(idle_timeout, memory), ended: Mutex::default() }
     }
 
-    pub fn insert(&self, scanner: Box<Scanner>, charge: Charge) -> Result<u64> {
+    pub fn insert(&self, scanner: Box<RegionScanner>, charge: Charge) -> Result<u64> {
         let too_many = || format!("{OPEN_SCANNERS} scanners are open, which is the limit");
         self.registry.insert(scanner, charge, new_id).ok_or_else(|| Exception::new(Class::RegionTooBusy, too_many()))
     }
 
     /// Counts a call on the scanner. `None` if it has ended.
-    pub fn begin_call(&self, id: u64, number: Option<u64>) -> Result<Option<Arc<OpenScanner<Box<Scanner>>>>> {
+    pub fn begin_call(&self, id: u64, number: Option<u64>) -> Result<Option<Arc<OpenScanner<Box<RegionScanner>>>>> {
         let Some(open) = self.registry.find(id) else {
             let timeout = self.registry.idle_timeout;
             let text = format!(
@@ -51,7 +51,7 @@ impl Scanners {
         Ok(Some(open))
     }
 
-    /// The scan has ended well. After a failure it is only removed, so that a further call fails too.
+    /// Ends a scan that succeeded. One that failed is only removed from the registry, so that a further call fails too.
     pub fn close(&self, id: u64) {
         let mut ended = self.ended.lock();
         if ended.len() == ENDED_REMEMBERED {

@@ -3,7 +3,7 @@
 use crate::cells;
 use crate::exception::{Class, Exception, Result};
 use rangebase_client::internal::RowAssembler;
-use rangebase_client::internal::proto::{Cell, Row, ScanPage};
+use rangebase_proto::{Cell, Row, ScanPage};
 use std::mem::take;
 
 /// A row that may be split is cut once a result has this many bytes.
@@ -14,9 +14,9 @@ pub const CELL_HEAP_BYTES: usize = 28;
 
 /// Where a row may be cut into partial results, other than after a batch of cells.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Cut {
+pub enum PartialPolicy {
     Never,
-    /// Nor does a batch leave before the row has ended, as the filter may yet reject it.
+    /// As `Never`, and no batch leaves before its row has ended, as the filter may yet reject the row.
     OnlyBatchesOfEndedRows,
     /// The client joins the parts, so they may end wherever a page does.
     Anywhere,
@@ -26,19 +26,19 @@ pub enum Cut {
 
 /// The rows that a scanner has read and not yet given out.
 #[derive(Default)]
-pub struct Results {
+pub struct ResultBuffer {
     /// At most this many cells in a result; 0 sets no limit.
     cells_per_result: usize,
     rows: RowAssembler,
     /// The client has some of the unfinished row.
     partly_sent: bool,
-    /// Cells of the first row that were given out. They are removed together, as removing each part would move the rest.
+    /// Cells of the first row that were given out. They are removed together, as each removal moves the rest.
     taken: usize,
     /// What the rows took when they were last detached, or `None` if a page has come since.
     detached_bytes: Option<usize>,
 }
 
-impl Results {
+impl ResultBuffer {
     pub fn new(cells_per_result: usize) -> Self {
         Self { cells_per_result, ..Self::default() }
     }
@@ -92,20 +92,20 @@ impl Results {
         Ok(taken_back)
     }
 
-    /// The next result, if it is in hand. One is marked partial only if more of its row is, too.
-    pub fn next(&mut self, cut: Cut) -> Result<Option<Row>> {
+    /// The next result, if it is in hand. It is marked partial only if more of its row is in hand too.
+    pub fn next(&mut self, policy: PartialPolicy) -> Result<Option<Row>> {
         let most = if self.cells_per_result == 0 { usize::MAX } else { self.cells_per_result };
         let is_complete = !self.rows.complete.is_empty();
         let Some(row) = self.rows.complete.front_mut().or(self.rows.unfinished.as_mut()) else { return Ok(None) };
         let rest = &mut row.cells[self.taken..];
-        if cut == Cut::OnlyBatchesOfEndedRows && !is_complete {
+        if policy == PartialPolicy::OnlyBatchesOfEndedRows && !is_complete {
             return cells::check_size(&row.key, rest).map(|()| None);
         }
         let spare = rest.len().saturating_sub(usize::from(!is_complete)).min(most);
-        let full_part = match cut {
-            Cut::Never | Cut::OnlyBatchesOfEndedRows => None,
-            Cut::Anywhere => Some(cells_in_a_part(&row.key, &rest[..spare], PART_BYTES).unwrap_or(spare)),
-            Cut::AtBytes(bytes) => cells_in_a_part(&row.key, &rest[..spare], bytes.min(PART_BYTES)),
+        let full_part = match policy {
+            PartialPolicy::Never | PartialPolicy::OnlyBatchesOfEndedRows => None,
+            PartialPolicy::Anywhere => Some(cells_in_a_part(&row.key, &rest[..spare], PART_BYTES).unwrap_or(spare)),
+            PartialPolicy::AtBytes(bytes) => cells_in_a_part(&row.key, &rest[..spare], bytes.min(PART_BYTES)),
         };
         let count = full_part.unwrap_or(spare);
         cells::check_size(&row.key, &rest[..count])?;
@@ -122,7 +122,7 @@ impl Results {
     }
 }
 
-/// `None` if the cells do not fill it.
+/// How many cells fill a part of `part_bytes`, or `None` if all of them do not.
 fn cells_in_a_part(key: &[u8], cells: &[Cell], part_bytes: usize) -> Option<usize> {
     let mut bytes = 0;
     let fills = |cell: &Cell| {
@@ -140,39 +140,39 @@ mod tests {
         Row { key: key.into(), cells: vec![Cell::default(); cells], partial }
     }
 
-    fn add(results: &mut Results, rows: Vec<Row>) {
+    fn add(results: &mut ResultBuffer, rows: Vec<Row>) {
         results.add_page(&mut ScanPage { rows, next: Some(Default::default()), ..ScanPage::default() }).unwrap();
     }
 
-    fn drain(results: &mut Results, cut: Cut) -> Vec<(usize, bool)> {
-        std::iter::from_fn(|| results.next(cut).unwrap()).map(|row| (row.cells.len(), row.partial)).collect()
+    fn drain(results: &mut ResultBuffer, policy: PartialPolicy) -> Vec<(usize, bool)> {
+        std::iter::from_fn(|| results.next(policy).unwrap()).map(|row| (row.cells.len(), row.partial)).collect()
     }
 
     #[test]
     fn a_rows_last_result_is_never_partial() {
-        let mut results = Results::new(0);
+        let mut results = ResultBuffer::new(0);
         add(&mut results, vec![row("a", 2, false), row("b", 5, true)]);
-        assert_eq!(drain(&mut results, Cut::Anywhere), [(2, false), (4, true)]);
+        assert_eq!(drain(&mut results, PartialPolicy::Anywhere), [(2, false), (4, true)]);
         add(&mut results, vec![row("b", 0, false)]);
-        assert_eq!(drain(&mut results, Cut::Anywhere), [(1, false)]);
+        assert_eq!(drain(&mut results, PartialPolicy::Anywhere), [(1, false)]);
         assert!(results.is_empty());
     }
 
     #[test]
     fn a_long_row_key_counts_for_every_cell() {
         let long = || Row { key: vec![b'k'; 30_000].into(), ..row("", 15_000, false) };
-        let mut results = Results::new(0);
+        let mut results = ResultBuffer::new(0);
         add(&mut results, vec![long()]);
-        assert!(results.next(Cut::Never).is_err());
-        let parts = drain(&mut results, Cut::Anywhere);
+        assert!(results.next(PartialPolicy::Never).is_err());
+        let parts = drain(&mut results, PartialPolicy::Anywhere);
         assert!(parts.iter().all(|(cells, _)| (cells - 1) * 30_000 < PART_BYTES));
         assert_eq!(parts.iter().map(|(cells, _)| cells).sum::<usize>(), 15_000);
     }
 
     #[test]
     fn a_part_that_the_program_sees_waits_for_its_size() {
-        let three_cells = Cut::AtBytes(3 * (cells::cell_bytes(b"a", &Cell::default()) + CELL_HEAP_BYTES));
-        let mut results = Results::new(0);
+        let three_cells = PartialPolicy::AtBytes(3 * (cells::cell_bytes(b"a", &Cell::default()) + CELL_HEAP_BYTES));
+        let mut results = ResultBuffer::new(0);
         add(&mut results, vec![row("a", 6, true)]);
         assert_eq!(drain(&mut results, three_cells), [(3, true)]);
         add(&mut results, vec![row("a", 1, false)]);
@@ -181,46 +181,46 @@ mod tests {
 
     #[test]
     fn no_batch_leaves_a_row_that_the_filter_may_yet_reject() {
-        let mut results = Results::new(4);
+        let mut results = ResultBuffer::new(4);
         add(&mut results, vec![row("a", 6, true)]);
-        assert_eq!(drain(&mut results, Cut::OnlyBatchesOfEndedRows), []);
+        assert_eq!(drain(&mut results, PartialPolicy::OnlyBatchesOfEndedRows), []);
         add(&mut results, vec![row("a", 0, false)]);
-        assert_eq!(drain(&mut results, Cut::OnlyBatchesOfEndedRows), [(4, true), (2, false)]);
+        assert_eq!(drain(&mut results, PartialPolicy::OnlyBatchesOfEndedRows), [(4, true), (2, false)]);
     }
 
     #[test]
     fn batches_fill_across_pages() {
-        let mut results = Results::new(4);
+        let mut results = ResultBuffer::new(4);
         add(&mut results, vec![row("a", 6, true)]);
-        assert_eq!(drain(&mut results, Cut::Never), [(4, true)]);
+        assert_eq!(drain(&mut results, PartialPolicy::Never), [(4, true)]);
         add(&mut results, vec![row("a", 6, false), row("b", 1, false)]);
-        assert_eq!(drain(&mut results, Cut::Never), [(4, true), (4, false), (1, false)]);
+        assert_eq!(drain(&mut results, PartialPolicy::Never), [(4, true), (4, false), (1, false)]);
     }
 
     #[test]
     fn what_remains_of_a_page_does_not_keep_it_alive() {
         let page = bytes::Bytes::from((0..=255).collect::<Vec<u8>>());
         let cell = |at: usize| Cell { value: page.slice(at..at + 1), ..Cell::default() };
-        let mut results = Results::new(2);
+        let mut results = ResultBuffer::new(2);
         add(&mut results, vec![Row { cells: (0..5).map(cell).collect(), ..row("a", 0, false) }]);
-        results.next(Cut::Never).unwrap();
+        results.next(PartialPolicy::Never).unwrap();
         assert!(!page.is_unique());
         assert!(results.detach() > 3 * size_of::<Cell>());
         assert!(page.is_unique());
-        let rest = std::iter::from_fn(|| results.next(Cut::Never).unwrap()).flat_map(|row| row.cells);
+        let rest = std::iter::from_fn(|| results.next(PartialPolicy::Never).unwrap()).flat_map(|row| row.cells);
         assert_eq!(rest.map(|cell| cell.value[0]).collect::<Vec<_>>(), [2, 3, 4]);
         assert_eq!(results.detach(), 0);
     }
 
     #[test]
     fn a_row_starts_again_in_silence_only_if_none_of_it_was_sent() {
-        for cut in [Cut::Never, Cut::Anywhere] {
-            let mut results = Results::new(0);
+        for policy in [PartialPolicy::Never, PartialPolicy::Anywhere] {
+            let mut results = ResultBuffer::new(0);
             add(&mut results, vec![row("a", 3, true)]);
-            drain(&mut results, cut);
+            drain(&mut results, policy);
             assert_eq!(
                 results.add_page(&mut ScanPage { row_restarted: true, ..ScanPage::default() }).is_err(),
-                cut == Cut::Anywhere
+                policy == PartialPolicy::Anywhere
             );
         }
     }

@@ -1,18 +1,17 @@
 //! One client's scan of one region.
 
-use super::results::{CELL_HEAP_BYTES, Cut, Results};
+use super::results::{CELL_HEAP_BYTES, PartialPolicy, ResultBuffer};
+use crate::call::RpcCall;
 use crate::directory::Directory;
 use crate::exception::{Exception, Result};
 use crate::memory::compute;
 use crate::meta::MetaScan;
-use crate::paging::Pager;
-use crate::rpc::Room;
+use crate::paging::PageReader;
 use crate::translate::{filter, read, spark, weight};
-use crate::wire::shape::REGION_NAME_BYTES;
-use crate::{Shared, cells, data, regions, wire};
+use crate::wire::layout::REGION_NAME_BYTES;
+use crate::{GatewayState, cells, data, regions, wire};
 use bytes::Bytes;
-use rangebase_client::internal::proto::filter::Kind;
-use rangebase_client::internal::proto::{Code, Filter, Row, Scan, ScanPage, limits};
+use rangebase_proto::{Code, Row, Scan, ScanPage, limits};
 use std::time::Instant;
 
 /// A page smaller than this is not worth its overhead; the call ends early or runs over instead.
@@ -22,9 +21,10 @@ const NEGLIGIBLE_REPLY_DIVISOR: usize = 64;
 /// What a page counts for each cell beside its strings.
 const PAGE_BYTES_PER_CELL: usize = 32;
 
-pub struct Scanner {
-    source: Source,
-    results: Results,
+/// The state of one scan between and during its calls. The registry owns it, and one call at a time takes it out.
+pub struct RegionScanner {
+    source: PageSource,
+    results: ResultBuffer,
     bytes_per_call: usize,
     /// The filter may yet reject a row that it has begun to pass.
     whole_rows_only: bool,
@@ -37,23 +37,23 @@ pub struct Scanner {
     crosses_region: bool,
     /// What the scan's arguments keep in memory.
     request_bytes: usize,
-    /// What the copies of them take while a page is read.
+    /// What the copies of the arguments take while a page is read.
     request_weight: usize,
     /// The page bytes that make a byte of results, as far as known. Long row keys make it small.
     density: f64,
-    /// Of the rows that remained after the last call.
+    /// The memory of the rows that remained after the last call.
     carried_bytes: usize,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every scanner is of the large kind")]
-enum Source {
-    Table(Pager),
+enum PageSource {
+    Table(PageReader),
     Meta(Box<MetaScan>),
     Ended { by_filter: bool },
 }
 
 /// What one call asks for.
-pub struct Demand {
+pub struct CallLimits {
     pub results: usize,
     /// The whole scan ends after this many more rows.
     pub rows: usize,
@@ -65,7 +65,7 @@ pub struct Demand {
 }
 
 #[derive(Default)]
-pub struct Batch {
+pub struct ScanBatch {
     pub results: Vec<Row>,
     pub more_in_region: bool,
     pub more_in_scan: bool,
@@ -76,16 +76,16 @@ pub struct Batch {
     pub rows_filtered: u64,
 }
 
-impl Scanner {
-    /// Its arguments share a frame of `frame_bytes`.
+impl RegionScanner {
+    /// Prepares a scan, and reads nothing yet. Its arguments keep alive a frame of `frame_bytes`.
     pub async fn open(
-        shared: &Shared,
+        gateway: &GatewayState,
         region: &wire::RegionRef,
         mut scan: wire::Scan,
         frame_bytes: usize,
-        room: Room<'_>,
+        call: RpcCall<'_>,
     ) -> Result<Box<Self>> {
-        let served = if regions::is_meta(region) { None } else { Some(shared.directory.serve(region).await?) };
+        let served = if regions::is_meta(region) { None } else { Some(gateway.directory.serve(region).await?) };
         if let Some(served) = &served {
             if served.table.schema().hash.is_some() {
                 regions::refuse_hashed(&*served.table.refresh().await.map_err(Exception::in_region)?)?;
@@ -98,21 +98,21 @@ impl Scanner {
             limits::check("a key of hbase:meta", scan.start.len().max(scan.stop.len()), "bytes", REGION_NAME_BYTES)?;
         }
         let request_weight = weight::scan(&scan)?;
-        room.add(request_weight + scan.start.len() + scan.stop.len()).await?;
-        // To HBase this one judges no rows, and Spark may give it a batch size.
+        call.reserve(request_weight + scan.start.len() + scan.stop.len()).await?;
+        // To HBase, Spark's filter judges no rows, and Spark may give it a batch size.
         let is_sparks = scan.filter.as_ref().is_some_and(|filter| filter.class == spark::CLASS);
         let selection = compute(request_weight, || read::scan_selection(&mut scan))?;
         let whole_rows_only = selection.filter.as_deref().is_some_and(filter::judges_whole_rows);
         if whole_rows_only && scan.cells_per_result > 0 && !is_sparks {
             return Err(Exception::refusal("a scan cannot have both a batch size and a filter that judges whole rows"));
         }
-        let counts_rows = selection.filter.as_deref().is_some_and(counts_rows);
+        let counts_rows = selection.filter.as_deref().is_some_and(filter::counts_rows);
         let crosses_region = served.as_ref().is_some_and(|served| read::goes_past(&scan, &served.range));
-        let most_bytes = shared.memory.most_reply_bytes(limits::PAGE_BYTES);
+        let most_bytes = gateway.memory.most_reply_bytes(limits::PAGE_BYTES);
         let source = match served.map(|served| (read::scan_range(&scan, &served.range), served)) {
-            None => Source::Meta(Box::new(MetaScan::new(read::scan_bounds(&scan), scan.reversed, selection))),
-            Some((None, _)) => Source::Ended { by_filter: false },
-            Some((Some(range), served)) => Source::Table(Pager::new(
+            None => PageSource::Meta(Box::new(MetaScan::new(read::scan_bounds(&scan), scan.reversed, selection))),
+            Some((None, _)) => PageSource::Ended { by_filter: false },
+            Some((Some(range), served)) => PageSource::Table(PageReader::new(
                 served.table.pinned_to(served.table.schema()),
                 Scan {
                     ranges: vec![range],
@@ -125,7 +125,7 @@ impl Scanner {
         };
         Ok(Box::new(Self {
             source,
-            results: Results::new(scan.cells_per_result as usize),
+            results: ResultBuffer::new(scan.cells_per_result as usize),
             bytes_per_call: match scan.bytes_per_call {
                 0 => most_bytes,
                 bytes => bytes.min(most_bytes as u64) as usize,
@@ -142,20 +142,20 @@ impl Scanner {
         }))
     }
 
-    /// The memory that it needs between calls.
+    /// Frees the pages that were read, and returns the memory that the scanner needs between calls.
     pub fn detach(&mut self) -> usize {
         self.carried_bytes = self.results.detach();
         self.request_bytes + self.carried_bytes
     }
 
-    /// Adds the pages that it reads to `room`, and the encoding of the batch.
-    pub async fn advance(&mut self, directory: &Directory, demand: &Demand, room: Room<'_>) -> Result<Batch> {
-        room.add(self.request_weight).await?;
-        let mut batch = Batch::default();
+    /// Reads one call's results. It charges the pages, and the encoding of the results, to `call`.
+    pub async fn advance(&mut self, directory: &Directory, fetch: &CallLimits, call: RpcCall<'_>) -> Result<ScanBatch> {
+        call.reserve(self.request_weight).await?;
+        let mut batch = ScanBatch::default();
         let (mut rows, mut cells, mut bytes, mut pages) = (0, 0, 0, 0);
-        while batch.results.len() < demand.results && rows < demand.rows {
-            let cut = self.cut(demand, self.bytes_left(cells, bytes));
-            if let Some(result) = self.results.next(cut)? {
+        while batch.results.len() < fetch.results && rows < fetch.rows {
+            let policy = self.policy(fetch, self.bytes_left(cells, bytes));
+            if let Some(result) = self.results.next(policy)? {
                 rows += usize::from(!result.partial);
                 cells += result.cells.len();
                 bytes += cells::encoded_bytes(&result);
@@ -165,31 +165,31 @@ impl Scanner {
                 // Each cell repeats its row key on the wire, so a page can be far larger here than in storage.
                 if must_be_last || self.bytes_left(cells, bytes) == 0 { break } else { continue }
             }
-            if matches!(self.source, Source::Ended { .. }) {
+            if matches!(self.source, PageSource::Ended { .. }) {
                 break;
             }
-            if pages > 0 && demand.heartbeat_at.is_some_and(|at| Instant::now() >= at) {
+            if pages > 0 && fetch.heartbeat_at.is_some_and(|at| Instant::now() >= at) {
                 batch.heartbeat = true;
                 batch.cursor_row = self.cursor_row();
                 break;
             }
-            let page_rows = (demand.results - batch.results.len()).min(demand.rows - rows);
+            let page_rows = (fetch.results - batch.results.len()).min(fetch.rows - rows);
             // What a page has beyond the call's results stays in memory until the next call.
             let page_bytes = (self.bytes_left(cells, bytes) as f64 * self.density) as usize;
             // Pages grow within a call, or a long row would take thousands of them.
             let page_bytes = page_bytes.clamp(LEAST_PAGE_BYTES << pages.min(10), limits::PAGE_BYTES);
-            self.read_page(directory, page_rows, page_bytes, &mut batch, room).await?;
+            self.read_page(directory, page_rows, page_bytes, &mut batch, call).await?;
             pages += 1;
         }
-        if let Source::Table(_) = self.source
+        if let PageSource::Table(_) = self.source
             && bytes >= self.bytes_per_call
         {
             let content: usize = batch.results.iter().map(|result| cells::content_bytes(&result.cells)).sum();
             // A little more, so that one page usually fills a call.
             self.density = (1.05 * (content + cells * PAGE_BYTES_PER_CELL) as f64 / bytes as f64).min(1.0);
         }
-        room.add(cells::encoding_memory(cells, bytes, room.in_block)).await?;
-        let ended = if let Source::Ended { by_filter } = self.source { Some(by_filter) } else { None };
+        call.reserve(cells::encoding_memory(cells, bytes, call.in_block)).await?;
+        let ended = if let PageSource::Ended { by_filter } = self.source { Some(by_filter) } else { None };
         // Java's asynchronous scanner pauses once it holds twice its size limit. If the last reply also ended a region,
         // it can miss its own wake-up in the next one, and hang. So the end follows in a reply of its own.
         let is_notable = bytes + cells * CELL_HEAP_BYTES > self.bytes_per_call / NEGLIGIBLE_REPLY_DIVISOR;
@@ -197,11 +197,11 @@ impl Scanner {
         // As in HBase, which stops at the size limit without a look at what follows.
         let is_full = self.bytes_left(cells, bytes) == 0;
         // A reply without rows from a filter that is done would end more than this region.
-        let ends_apart = demand.takes_end_apart && ended == Some(false) && (may_pause || is_full);
-        batch.more_in_region = demand.results == 0 || ends_apart || ended.is_none() || !self.results.is_empty();
+        let ends_apart = fetch.takes_end_apart && ended == Some(false) && (may_pause || is_full);
+        batch.more_in_region = fetch.results == 0 || ends_apart || ended.is_none() || !self.results.is_empty();
         // As in HBase, a filter that is done ends the scan of later regions only in a reply without rows.
         let filter_is_done = ended == Some(true) && batch.results.is_empty() && !batch.more_in_region;
-        batch.more_in_scan = rows < demand.rows && !filter_is_done;
+        batch.more_in_scan = rows < fetch.rows && !filter_is_done;
         Ok(batch)
     }
 
@@ -210,20 +210,22 @@ impl Scanner {
         self.bytes_per_call.saturating_sub(bytes + if self.shows_parts { cells * CELL_HEAP_BYTES } else { 0 })
     }
 
-    fn cut(&self, demand: &Demand, bytes_left: usize) -> Cut {
+    fn policy(&self, fetch: &CallLimits, bytes_left: usize) -> PartialPolicy {
         if self.whole_rows_only {
-            Cut::OnlyBatchesOfEndedRows
-        } else if !demand.takes_partial_rows {
-            Cut::Never
+            PartialPolicy::OnlyBatchesOfEndedRows
+        } else if !fetch.takes_partial_rows {
+            PartialPolicy::Never
         } else if self.shows_parts {
-            Cut::AtBytes(if self.counts_rows { usize::MAX } else { bytes_left })
+            PartialPolicy::AtBytes(if self.counts_rows { usize::MAX } else { bytes_left })
         } else {
-            Cut::Anywhere
+            PartialPolicy::Anywhere
         }
     }
 
     fn cursor_row(&self) -> Option<Bytes> {
-        let Source::Table(Pager { scan: Scan { cursor: Some(cursor), .. }, .. }) = &self.source else { return None };
+        let PageSource::Table(PageReader { scan: Scan { cursor: Some(cursor), .. }, .. }) = &self.source else {
+            return None;
+        };
         self.wants_cursor.then(|| cursor.position.clone())
     }
 
@@ -232,48 +234,41 @@ impl Scanner {
         directory: &Directory,
         rows: usize,
         bytes: usize,
-        batch: &mut Batch,
-        room: Room<'_>,
+        batch: &mut ScanBatch,
+        call: RpcCall<'_>,
     ) -> Result<()> {
         match &mut self.source {
-            Source::Table(pager) => {
+            PageSource::Table(pager) => {
                 (pager.scan.page_rows, pager.scan.page_bytes) = (rows as u32, bytes as u32);
-                let mut page = pager.next_page(room.charge).await.map_err(|error| match error.code() {
+                let mut page = pager.next_page(call.charge).await.map_err(|error| match error.code() {
                     // Sent back to meta, the client would go on in whichever table gets the name next.
                     Code::TableNotFound if pager.scan.cursor.is_some() => error.into(),
                     _ => Exception::in_region(error),
                 })?;
                 if let Some(dropped) = self.results.add_page(&mut page)? {
                     // The call may have been charged less: some of the row may be from earlier calls.
-                    room.charge.release(dropped.saturating_sub(std::mem::take(&mut self.carried_bytes)));
+                    call.charge.release(dropped.saturating_sub(std::mem::take(&mut self.carried_bytes)));
                 }
                 batch.stale |= page.stale;
                 batch.rows_scanned += page.rows_examined;
                 batch.rows_filtered += page.rows_filtered;
                 if page.next.is_none() {
-                    self.source = Source::Ended { by_filter: page.ended_by_filter };
+                    self.source = PageSource::Ended { by_filter: page.ended_by_filter };
                 }
             }
-            Source::Meta(scan) => match Box::pin(scan.next_page(directory, rows)).await? {
+            PageSource::Meta(scan) => match Box::pin(scan.next_page(directory, rows)).await? {
                 Some(mut rows) => {
-                    if room.client.is_java() {
-                        // It cannot read a longer key, and works a region's name out from the row's cells.
+                    if call.client.is_java() {
+                        // Java cannot read a longer key, and works a region's name out from the row's cells.
                         rows.iter_mut().for_each(|row| row.key.truncate(limits::ROW_KEY_BYTES));
                     }
-                    room.add(rows.iter().map(|row| cells::row_memory(&row.key, &row.cells)).sum()).await?;
+                    call.reserve(rows.iter().map(|row| cells::row_memory(&row.key, &row.cells)).sum()).await?;
                     self.results.add_page(&mut ScanPage { rows, ..ScanPage::default() })?;
                 }
-                None => self.source = Source::Ended { by_filter: false },
+                None => self.source = PageSource::Ended { by_filter: false },
             },
-            Source::Ended { .. } => {}
+            PageSource::Ended { .. } => {}
         }
         Ok(())
-    }
-}
-
-fn counts_rows(filter: &Filter) -> bool {
-    match &filter.kind {
-        Some(Kind::All(list) | Kind::Any(list)) => list.filters.iter().any(counts_rows),
-        kind => matches!(kind, Some(Kind::Page(_) | Kind::RandomRow(_))),
     }
 }

@@ -1,16 +1,15 @@
 //! `mutateRows` and `incrementRows`. Their rows stay packed, and are unpacked as their turn to be written comes.
 
-use super::calls::{Arguments, Parameter};
-use super::packed::Packed;
-use super::value::{Fields, Value};
-use super::writes::{self, RowChange, Stamp};
+use super::arguments::{Arguments, BATCHES, TIMESTAMP};
+use super::value::{Fields, Packed, Value};
+use super::writes::{self, CellTiming, RowChange};
 use super::{ROWS_IN_FLIGHT, RUNNING_BYTES, Service};
 use crate::memory::{Charge, compute};
 use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use prost::Message;
-use rangebase_client::internal::proto::{Durability, Edit, Mutation, REGION_TIME, Result, limits, validate};
+use rangebase_proto::{Durability, Edit, Mutation, REGION_TIME, Result, limits, validate};
 use std::hash::{BuildHasher, RandomState};
 use std::mem::take;
 use std::ops::Range;
@@ -23,42 +22,42 @@ const WRITE_BYTES: usize = 1 << 10;
 /// Checking a packed byte takes as long as building so many.
 const CHECKING_WEIGHT: usize = 64;
 
-type Write = (Mutation, Option<Durability>);
+type RowWrite = (Mutation, Option<Durability>);
 
 /// Nothing is written unless all is sound. Each row changes atomically, its puts before its deletes as in HBase.
 pub async fn mutate(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<()> {
     let table = service.table(&mut arguments.fields).await?;
-    let items: Packed = arguments.declared(Parameter::Batches)?.unwrap_or_default();
-    let timestamp = arguments.declared(Parameter::Timestamp)?.unwrap_or(REGION_TIME);
-    let stamp = Stamp { timestamp, ttl_ms: arguments.finish()? };
+    let items: Box<Packed> = arguments.declared(BATCHES)?.unwrap_or_default();
+    let timestamp = arguments.declared(TIMESTAMP)?.unwrap_or(REGION_TIME);
+    let timing = CellTiming { timestamp, ttl_ms: arguments.finish()? };
     charge.add(items.count * (size_of::<u64>() + size_of::<bool>())).await?;
-    let batch = compute(CHECKING_WEIGHT * items.bytes, || Batch::check(items, stamp))?;
+    let batch = compute(CHECKING_WEIGHT * items.bytes, || RowBatches::check(items, timing))?;
     charge.add(batch.running_bytes).await?;
-    let mut running = Running::new(|(mutation, durability): Write| table.mutate(mutation, None, durability));
+    let mut running = InFlight::new(|(mutation, durability): RowWrite| table.mutate(mutation, None, durability));
     let started = batch.write(&mut running).await;
     running.finish().await.and(started)
 }
 
-struct Batch {
-    items: Packed,
-    stamp: Stamp,
+struct RowBatches {
+    items: Box<Packed>,
+    timing: CellTiming,
     hasher: RandomState,
-    /// Each item that changes something, as a hash of its key and then its place. Sorted, to find those of one row.
+    /// Each item that changes something, as a hash of its key and then its position. Sorted, to find those of one row.
     index: Vec<u64>,
     /// The most that its writes take while they are under way.
     running_bytes: usize,
 }
 
-impl Batch {
-    fn check(items: Packed, stamp: Stamp) -> Result<Self> {
-        let mut batch = Self { items, stamp, hasher: RandomState::new(), index: Vec::new(), running_bytes: 0 };
+impl RowBatches {
+    fn check(items: Box<Packed>, timing: CellTiming) -> Result<Self> {
+        let mut batch = Self { items, timing, hasher: RandomState::new(), index: Vec::new(), running_bytes: 0 };
         let (mut index, mut widest, mut total) = (Vec::with_capacity(batch.items.count), 0, 0);
-        for (place, item) in batch.items.items() {
+        for (position, item) in batch.items.items() {
             let (row, change) = batch.change(item)?;
             let (mutation, _) = change.into_write(row, false);
             if !mutation.edits.is_empty() {
                 validate::mutation(&mutation)?;
-                index.push(batch.entry(&mutation.row, place));
+                index.push(batch.entry(&mutation.row, position));
                 (widest, total) = (widest.max(mutation.edits.len()), total + weight(mutation.edits.len()));
             }
         }
@@ -74,19 +73,19 @@ impl Batch {
         let mut fields: Fields = item.into_item("rowBatches")?;
         let (row, mutations) = (fields.required(1, "row")?, fields.required(2, "mutations")?);
         fields.finish("a BatchMutation")?;
-        Ok((row, RowChange::of(mutations, self.stamp)?))
+        Ok((row, RowChange::of(mutations, self.timing)?))
     }
 
-    fn entry(&self, row: &[u8], place: u32) -> u64 {
-        self.hasher.hash_one(row) << u32::BITS | u64::from(place)
+    fn entry(&self, row: &[u8], position: u32) -> u64 {
+        self.hasher.hash_one(row) << u32::BITS | u64::from(position)
     }
 
-    async fn write(&self, running: &mut Running<'_, Write>) -> Result<()> {
+    async fn write(&self, running: &mut InFlight<'_, RowWrite>) -> Result<()> {
         let mut is_written = vec![false; self.index.len()];
-        for (place, item) in self.items.items() {
+        for (position, item) in self.items.items() {
             consume_budget().await;
             let (row, change) = self.change(item)?;
-            let found = self.index.binary_search(&self.entry(&row, place)).ok().filter(|&at| !is_written[at]);
+            let found = self.index.binary_search(&self.entry(&row, position)).ok().filter(|&at| !is_written[at]);
             let Some(at) = found else { continue };
             match self.index[at..].iter().take_while(|other| is_same_hash(other, &self.index[at])).count() {
                 1 => running.write(change.into_write(row, false)).await?,
@@ -102,14 +101,14 @@ impl Batch {
         row: Bytes,
         entries: Range<usize>,
         is_written: &mut [bool],
-        running: &mut Running<'_, Write>,
+        running: &mut InFlight<'_, RowWrite>,
     ) -> Result<()> {
         // Each edit, and the key, has a tag and a length.
         const FRAMING_BYTES: usize = 5;
-        let room = limits::MUTATION_BYTES - row.len() - FRAMING_BYTES;
-        let (mut edits, mut bytes, mut wants_log) = (Vec::new(), 0, false);
+        let most_bytes = limits::MUTATION_BYTES - row.len() - FRAMING_BYTES;
+        let (mut edits, mut bytes, mut wants_wal) = (Vec::new(), 0, false);
         let write =
-            |edits, wants_log| (Mutation { row: row.clone(), edits, condition: None }, writes::durability(wants_log));
+            |edits, wants_wal| (Mutation { row: row.clone(), edits, condition: None }, writes::durability(wants_wal));
         for is_of_deletes in [false, true] {
             for at in entries.clone() {
                 consume_budget().await;
@@ -119,17 +118,17 @@ impl Batch {
                 }
                 let more = if is_of_deletes { change.deletes } else { change.puts };
                 let more_bytes: usize = more.iter().map(|edit| edit.encoded_len() + FRAMING_BYTES).sum();
-                let is_full = edits.len() + more.len() > limits::MUTATION_EDITS || bytes + more_bytes > room;
+                let is_full = edits.len() + more.len() > limits::MUTATION_EDITS || bytes + more_bytes > most_bytes;
                 if is_full && !edits.is_empty() && !more.is_empty() {
-                    running.write(write(take(&mut edits), wants_log)).await?;
+                    running.write(write(take(&mut edits), wants_wal)).await?;
                     running.finish().await?;
                     bytes = 0;
                 }
                 edits.extend(more);
-                (bytes, wants_log, is_written[at]) = (bytes + more_bytes, wants_log || change.wants_log, true);
+                (bytes, wants_wal, is_written[at]) = (bytes + more_bytes, wants_wal || change.wants_wal, true);
             }
         }
-        running.write(write(edits, wants_log)).await
+        running.write(write(edits, wants_wal)).await
     }
 }
 
@@ -137,13 +136,13 @@ fn is_same_hash(left: &u64, right: &u64) -> bool {
     left >> u32::BITS == right >> u32::BITS
 }
 
-/// A write with its copies.
+/// The memory of a write with its copies.
 fn weight(edits: usize) -> usize {
     WRITE_BYTES + 3 * size_of::<Edit>() * edits
 }
 
-pub async fn increment(service: &Service, increments: Packed) -> Result<()> {
-    let mut running = Running::new(|fields| writes::increment(service, fields));
+pub async fn increment(service: &Service, increments: Box<Packed>) -> Result<()> {
+    let mut running = InFlight::new(|fields| writes::increment(service, fields));
     let start_all = async {
         for (_, item) in increments.items() {
             running.start(item.into_item("increments")?, RUNNING_BYTES / ROWS_IN_FLIGHT).await?;
@@ -155,22 +154,22 @@ pub async fn increment(service: &Service, increments: Packed) -> Result<()> {
 }
 
 /// The writes under way. Its owner starts none after a failure, and waits for the rest, lest one land after the answer.
-struct Running<'a, I> {
+struct InFlight<'a, I> {
     send: Box<dyn Fn(I, usize) -> Sending<'a> + Send + Sync + 'a>,
     sending: FuturesUnordered<Sending<'a>>,
     bytes: usize,
 }
 
-/// It ends with the bytes that it took.
+/// A write under way. It yields its weight with its result.
 type Sending<'a> = futures::future::BoxFuture<'a, (usize, Result<()>)>;
 
-impl<'a, I> Running<'a, I> {
+impl<'a, I> InFlight<'a, I> {
     fn new<T, F: Future<Output = Result<T>> + Send + 'a>(send: impl Fn(I) -> F + Send + Sync + 'a) -> Self {
         let send = Box::new(move |item, bytes| send(item).map(move |result| (bytes, result.map(drop))).boxed());
         Self { send, sending: FuturesUnordered::new(), bytes: 0 }
     }
 
-    /// Waits for room among the others. A larger one goes alone.
+    /// Waits until the write fits beside the others. One that exceeds the limit goes alone.
     async fn start(&mut self, item: I, bytes: usize) -> Result<()> {
         while (self.sending.len() >= WRITES_IN_FLIGHT || self.bytes + bytes > RUNNING_BYTES)
             && let Some((freed, result)) = self.sending.next().await
@@ -193,8 +192,8 @@ impl<'a, I> Running<'a, I> {
     }
 }
 
-impl Running<'_, Write> {
-    async fn write(&mut self, write: Write) -> Result<()> {
+impl InFlight<'_, RowWrite> {
+    async fn write(&mut self, write: RowWrite) -> Result<()> {
         let bytes = weight(write.0.edits.len()) + write.0.encoded_len();
         self.start(write, bytes).await
     }

@@ -1,9 +1,10 @@
 //! The service's methods, and the exception that each declares for a failure.
 
-use super::value::{Fields, FromValue, Value};
-use super::{Dialect, Service, batch, columns, reads, scanners, tables, writes};
+use super::arguments::{Arguments, parameters};
+use super::value::{Fields, Value};
+use super::{Dialect, Service, batch, reads, scanners, tables, writes};
 use crate::memory::Charge;
-use rangebase_client::internal::proto::{Code, Error, Result, text};
+use rangebase_proto::{Code, Error, Result, text};
 use thrift::ApplicationErrorKind;
 use thrift::protocol::TMessageType;
 
@@ -45,94 +46,18 @@ impl Reply {
 /// `charge` holds the arguments, and grows by all that the call makes of them.
 pub async fn answer(service: &Service, method: &str, arguments: Fields, dialect: Dialect, charge: &Charge) -> Reply {
     metrics::counter!("rangebase_thrift_calls_total").increment(1);
-    match call(service, method, arguments, dialect, charge).await {
-        Ok(Outcome::Value(value)) => Reply::result(Some((SUCCESS, value))),
-        Ok(Outcome::Void) => Reply::result(None),
-        Ok(Outcome::NoSuchMethod) => {
-            let message = format!("Rangebase does not offer the Thrift method '{}'", text::excerpt(method.as_bytes()));
-            Reply::exception(ApplicationErrorKind::UnknownMethod, message)
-        }
-        Err(error) => Reply::failure(method, &error),
-    }
+    run(service, method, arguments, dialect, charge).await.unwrap_or_else(|error| Reply::failure(method, &error))
 }
 
-enum Outcome {
-    Value(Value),
-    Void,
-    NoSuchMethod,
-}
-
-impl From<Value> for Outcome {
+impl From<Value> for Reply {
     fn from(value: Value) -> Self {
-        Self::Value(value)
+        Self::result(Some((SUCCESS, value)))
     }
 }
 
-impl From<()> for Outcome {
+impl From<()> for Reply {
     fn from((): ()) -> Self {
-        Self::Void
-    }
-}
-
-/// The fields from 2 on, which follow the table's name. Methods of one kind differ in which of them they have.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Parameter {
-    Row,
-    Rows,
-    StopRow,
-    Prefix,
-    Column,
-    Columns,
-    Mutations,
-    Batches,
-    Timestamp,
-    Versions,
-    Scan,
-}
-
-/// A call's arguments, found by parameter. The attributes always come last.
-pub struct Arguments {
-    pub fields: Fields,
-    parameters: &'static [Parameter],
-}
-
-impl Arguments {
-    /// None if the method has no such parameter, or the caller left it out.
-    pub fn optional<T: FromValue>(&mut self, parameter: Parameter) -> Result<Option<T>> {
-        self.id(parameter).map_or(Ok(None), |id| self.fields.optional(id, parameter.name()))
-    }
-
-    /// None only if the method has no such parameter.
-    pub fn declared<T: FromValue>(&mut self, parameter: Parameter) -> Result<Option<T>> {
-        self.id(parameter).map(|id| self.fields.required(id, parameter.name())).transpose()
-    }
-
-    /// Checks the attributes, and returns the time to live among them.
-    pub fn finish(mut self) -> Result<Option<u64>> {
-        let ttl_ms = columns::attributes(&mut self.fields, self.parameters.len() as i16 + 2)?;
-        self.fields.finish("this call").map(|()| ttl_ms)
-    }
-
-    fn id(&self, parameter: Parameter) -> Option<i16> {
-        self.parameters.iter().position(|found| *found == parameter).map(|index| index as i16 + 2)
-    }
-}
-
-impl Parameter {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Row => "row",
-            Self::Rows => "rows",
-            Self::StopRow => "stopRow",
-            Self::Prefix => "startAndPrefix",
-            Self::Column => "column",
-            Self::Columns => "columns",
-            Self::Mutations => "mutations",
-            Self::Batches => "rowBatches",
-            Self::Timestamp => "timestamp",
-            Self::Versions => "numVersions",
-            Self::Scan => "scan",
-        }
+        Self::result(None)
     }
 }
 
@@ -144,64 +69,18 @@ pub fn batch_field(method: &str) -> Option<i16> {
     }
 }
 
-async fn call(service: &Service, method: &str, fields: Fields, dialect: Dialect, charge: &Charge) -> Result<Outcome> {
-    use Parameter::*;
-    enum Kind {
-        Cells,
-        Rows,
-        Mutate,
-        Batch,
-        Delete,
-        Open,
-    }
-    let (kind, parameters): (Kind, &[Parameter]) = match method {
-        "get" => (Kind::Cells, &[Row, Column]),
-        "getVer" => (Kind::Cells, &[Row, Column, Versions]),
-        "getVerTs" => (Kind::Cells, &[Row, Column, Timestamp, Versions]),
-        "getRow" => (Kind::Rows, &[Row]),
-        "getRowTs" => (Kind::Rows, &[Row, Timestamp]),
-        "getRowWithColumns" => (Kind::Rows, &[Row, Columns]),
-        "getRowWithColumnsTs" => (Kind::Rows, &[Row, Columns, Timestamp]),
-        "getRows" => (Kind::Rows, &[Rows]),
-        "getRowsTs" => (Kind::Rows, &[Rows, Timestamp]),
-        "getRowsWithColumns" => (Kind::Rows, &[Rows, Columns]),
-        "getRowsWithColumnsTs" => (Kind::Rows, &[Rows, Columns, Timestamp]),
-        "mutateRow" => (Kind::Mutate, &[Row, Mutations]),
-        "mutateRowTs" => (Kind::Mutate, &[Row, Mutations, Timestamp]),
-        "mutateRows" => (Kind::Batch, &[Batches]),
-        "mutateRowsTs" => (Kind::Batch, &[Batches, Timestamp]),
-        "deleteAll" => (Kind::Delete, &[Row, Column]),
-        "deleteAllTs" => (Kind::Delete, &[Row, Column, Timestamp]),
-        "deleteAllRow" => (Kind::Delete, &[Row]),
-        "deleteAllRowTs" => (Kind::Delete, &[Row, Timestamp]),
-        "scannerOpen" => (Kind::Open, &[Row, Columns]),
-        "scannerOpenTs" => (Kind::Open, &[Row, Columns, Timestamp]),
-        "scannerOpenWithStop" => (Kind::Open, &[Row, StopRow, Columns]),
-        "scannerOpenWithStopTs" => (Kind::Open, &[Row, StopRow, Columns, Timestamp]),
-        "scannerOpenWithPrefix" => (Kind::Open, &[Prefix, Columns]),
-        "scannerOpenWithScan" => (Kind::Open, &[Scan]),
-        _ => return call_singular(service, method, fields, dialect, charge).await,
-    };
-    let arguments = Arguments { fields, parameters };
-    Ok(match kind {
-        Kind::Cells => reads::cells(service, arguments, charge).await?.into(),
-        Kind::Rows => reads::rows(service, arguments, dialect, charge).await?.into(),
-        Kind::Mutate => writes::mutate(service, arguments, charge).await?.into(),
-        Kind::Batch => batch::mutate(service, arguments, charge).await?.into(),
-        Kind::Delete => writes::delete(service, arguments).await?.into(),
-        Kind::Open => scanners::open(service, arguments, charge).await?.into(),
-    })
-}
-
-/// The methods whose arguments follow no pattern.
-async fn call_singular(
-    service: &Service,
-    method: &str,
-    mut fields: Fields,
-    dialect: Dialect,
-    charge: &Charge,
-) -> Result<Outcome> {
+async fn run(service: &Service, method: &str, mut fields: Fields, dialect: Dialect, charge: &Charge) -> Result<Reply> {
+    let parameters = parameters(method);
+    let is_variant_of = |stem| !parameters.is_empty() && method.starts_with(stem);
+    let arguments = |fields| Arguments { fields, parameters };
     Ok(match method {
+        // A longer stem comes before the one that it begins with.
+        _ if is_variant_of("getRow") => reads::rows(service, arguments(fields), dialect, charge).await?.into(),
+        _ if is_variant_of("get") => reads::cells(service, arguments(fields), charge).await?.into(),
+        _ if is_variant_of("mutateRows") => batch::mutate(service, arguments(fields), charge).await?.into(),
+        _ if is_variant_of("mutateRow") => writes::mutate(service, arguments(fields), charge).await?.into(),
+        _ if is_variant_of("deleteAll") => writes::delete(service, arguments(fields)).await?.into(),
+        _ if is_variant_of("scannerOpen") => scanners::open(service, arguments(fields), charge).await?.into(),
         "scannerGet" | "scannerGetList" => {
             let id = fields.required(1, "id")?;
             let count = if method == "scannerGet" { 1 } else { fields.required(2, "nbRows")? };
@@ -227,7 +106,10 @@ async fn call_singular(
         "getTableRegions" => tables::regions(service, fields).await?.into(),
         "getRegionInfo" => tables::region_of_row(service, fields).await?.into(),
         "getThriftServerType" => Value::I32(THRIFT_SERVER_TYPE_ONE).into(),
-        _ => Outcome::NoSuchMethod,
+        _ => {
+            let message = format!("Rangebase does not offer the Thrift method '{}'", text::excerpt(method.as_bytes()));
+            Reply::exception(ApplicationErrorKind::UnknownMethod, message)
+        }
     })
 }
 

@@ -1,9 +1,9 @@
 //! Columns, attributes and rows as Thrift spells them.
 
-use super::value::{Attributes, Fields};
+use super::value::Fields;
 use crate::cells;
 use bytes::Bytes;
-use rangebase_client::internal::proto::{Cell, Error, FamilySelection, Result, Selection, TimeRange, text};
+use rangebase_proto::{Cell, Error, FamilySelection, Result, Selection, TimeRange, text};
 use std::collections::BTreeMap;
 
 /// The most that a cell or a row takes in a reply beside its strings.
@@ -50,7 +50,7 @@ pub fn selection(columns: &[Bytes], before: Option<i64>) -> Selection {
 /// Returns the cells' time to live, and refuses the attributes that ask for what is not offered.
 pub fn attributes(fields: &mut Fields, id: i16) -> Result<Option<u64>> {
     let mut ttl_ms = None;
-    for (name, value) in fields.or_default::<Attributes>(id, "attributes")?.0 {
+    for (name, value) in fields.or_default::<Vec<(Bytes, Bytes)>>(id, "attributes")? {
         let feature = match &name[..] {
             b"VISIBILITY" => "cell visibility",
             b"acl" => "cell permissions",

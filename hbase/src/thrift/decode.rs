@@ -5,15 +5,14 @@
 //! received, never a claimed size alone.
 
 use super::calls::batch_field;
-use super::packed::Packer;
-use super::value::{Fields, Value};
+use super::value::{Fields, Packer, Value};
 use super::{BATCH_BYTES, BATCH_ROWS, Dialect, Header, MESSAGE_BYTES, MESSAGE_VALUES, NESTING_DEPTH};
-use crate::memory::{Charge, Pace, TICK, compute};
+use crate::memory::{Charge, StallDetector, TICK_INTERVAL, compute};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use rangebase_client::internal::proto::limits::check;
-use rangebase_client::internal::proto::{Error, Result};
+use rangebase_proto::limits::check;
+use rangebase_proto::{Error, Result};
 use std::io;
 use std::sync::Arc;
 use thrift::TransportErrorKind::EndOfFile;
@@ -25,26 +24,26 @@ use tokio::time::{Instant, timeout_at};
 const BINARY_MARK: u8 = 0x80;
 const COMPACT_MARK: u8 = 0x82;
 const METHOD_NAME_BYTES: usize = 256;
-/// Far above any of HBase's, and far below where the crate's field counter overflows.
+/// Far above HBase's field ids, and far below where the `thrift` crate's field counter overflows.
 const LARGEST_FIELD_ID: i16 = 10_000;
 const READ_BYTES: usize = 16 * 1024;
-/// Twice its size, as a growing list may be half empty.
+/// The memory of a decoded value: twice its size, as a growing list may be half empty.
 const VALUE_BYTES: usize = 2 * size_of::<(i16, Value)>();
 /// Values are charged so many at a time, ahead of their decoding. The first charge also covers a short reply.
 const VALUES_PER_CHARGE: usize = 64;
 
 /// The bytes that have arrived and are not yet decoded.
 #[derive(Default)]
-struct Arrived {
+struct ReadBuffer {
     bytes: BytesMut,
     /// How far the token being decoded has read.
     position: usize,
 }
 
 #[derive(Clone, Default)]
-struct Window(Arc<Mutex<Arrived>>);
+struct SharedBuffer(Arc<Mutex<ReadBuffer>>);
 
-impl io::Read for Window {
+impl io::Read for SharedBuffer {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let mut arrived = self.0.lock();
         let read = io::Read::read(&mut &arrived.bytes[arrived.position..], into);
@@ -53,44 +52,35 @@ impl io::Read for Window {
     }
 }
 
-pub struct Decoder<'a, R> {
-    socket: R,
-    window: Window,
-    protocol: Box<dyn TInputProtocol + Send>,
-    dialect: Dialect,
-    /// Of the present message.
+/// How far the current call has been read.
+#[derive(Default)]
+struct CallProgress {
     bytes_read: usize,
     values_read: usize,
     frame_bytes: Option<usize>,
     /// The argument that lists the method's rows, until it comes.
     batch_field: Option<i16>,
-    /// Those of `bytes_read` that were rows of that list.
+    /// The part of `bytes_read` that was rows of that list.
     batch_bytes: usize,
-    pace: Pace,
+    stall: StallDetector,
     next_tick: Option<Instant>,
+}
+
+/// Decodes the calls of one connection, whose task owns it. It waits for bytes and for memory, and blocks no thread.
+pub struct Decoder<'a, R> {
+    socket: R,
+    buffer: SharedBuffer,
+    protocol: Box<dyn TInputProtocol + Send>,
+    dialect: Dialect,
+    call: CallProgress,
     charge: &'a Charge,
 }
 
 impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
     pub fn new(socket: R, charge: &'a Charge) -> Self {
-        let window = Window::default();
-        let protocol = Box::new(TBinaryInputProtocol::new(window.clone(), true));
-        let dialect = Dialect::default();
-        let (pace, next_tick) = Default::default();
-        Self {
-            socket,
-            window,
-            protocol,
-            dialect,
-            bytes_read: 0,
-            values_read: 0,
-            frame_bytes: None,
-            batch_field: None,
-            batch_bytes: 0,
-            pace,
-            next_tick,
-            charge,
-        }
+        let buffer = SharedBuffer::default();
+        let protocol = Box::new(TBinaryInputProtocol::new(buffer.clone(), true));
+        Self { socket, buffer, protocol, dialect: Dialect::default(), call: CallProgress::default(), charge }
     }
 
     /// How the latest call was written, as far as it was read.
@@ -104,14 +94,13 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
     }
 
     pub async fn header(&mut self) -> Result<Header> {
-        (self.bytes_read, self.values_read, self.frame_bytes, self.batch_bytes) = (0, 0, None, 0);
-        (self.pace, self.next_tick) = Default::default();
+        self.call = CallProgress::default();
         self.charge.add(VALUES_PER_CHARGE * VALUE_BYTES).await?;
         // A frame's length is positive, and both protocols start with a high bit.
         self.dialect.framed = self.peek(0).await? < BINARY_MARK;
         if self.dialect.framed {
-            self.frame_bytes = Some(self.take(4).await?.get_u32() as usize);
-            self.bytes_read = 0;
+            self.call.frame_bytes = Some(self.take(4).await?.get_u32() as usize);
+            self.call.bytes_read = 0;
         }
         self.dialect.compact = match self.peek(0).await? {
             BINARY_MARK => false,
@@ -120,10 +109,10 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
                 return Err(Error::invalid("this port speaks Thrift's strict binary and compact protocols only"));
             }
         };
-        check("the Thrift frame", self.frame_bytes.unwrap_or(0), "bytes", BATCH_BYTES)?;
+        check("the Thrift frame", self.call.frame_bytes.unwrap_or(0), "bytes", BATCH_BYTES)?;
         self.protocol = match self.dialect.compact {
-            true => Box::new(TCompactInputProtocol::new(self.window.clone())),
-            false => Box::new(TBinaryInputProtocol::new(self.window.clone(), true)),
+            true => Box::new(TCompactInputProtocol::new(self.buffer.clone())),
+            false => Box::new(TBinaryInputProtocol::new(self.buffer.clone(), true)),
         };
         let name_at = if self.dialect.compact { 2 + self.peek_varint(2).await?.1 } else { 4 };
         check("the method's name", self.peek_length(name_at).await?.0, "bytes", METHOD_NAME_BYTES)?;
@@ -131,17 +120,19 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
         if message.message_type != TMessageType::Call {
             return Err(Error::invalid(format!("expected a Thrift call, not a {} message", message.message_type)));
         }
-        self.batch_field = batch_field(&message.name);
-        if self.batch_field.is_none() {
-            check("the Thrift frame", self.frame_bytes.unwrap_or(0), "bytes", MESSAGE_BYTES)?;
+        self.call.batch_field = batch_field(&message.name);
+        if self.call.batch_field.is_none() {
+            check("the Thrift frame", self.call.frame_bytes.unwrap_or(0), "bytes", MESSAGE_BYTES)?;
         }
         Ok(Header { method: message.name, sequence: message.sequence_number })
     }
 
     pub async fn arguments(&mut self) -> Result<Fields> {
         let arguments = self.fields(1).await?;
-        match self.frame_bytes {
-            Some(frame) if frame != self.bytes_read => Err(Error::invalid("the Thrift frame is longer than its call")),
+        match self.call.frame_bytes {
+            Some(frame) if frame != self.call.bytes_read => {
+                Err(Error::invalid("the Thrift frame is longer than its call"))
+            }
             _ => Ok(arguments),
         }
     }
@@ -162,7 +153,7 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
             let id = field.id.filter(|id| (0..=LARGEST_FIELD_ID).contains(id));
             let id = id.ok_or_else(|| Error::invalid("a Thrift field's number is out of range"))?;
             let is_list = depth == 1 && matches!(field.field_type, TType::List | TType::Set);
-            let value = match self.batch_field.take_if(|batch| is_list && *batch == id) {
+            let value = match self.call.batch_field.take_if(|batch| is_list && *batch == id) {
                 Some(_) => self.batch().await?,
                 None => self.value(field.field_type, depth).await?,
             };
@@ -175,14 +166,14 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
         Box::pin(async move {
             let list = self.token(|protocol| protocol.read_list_begin()).await?;
             check("the call", list.size.cast_unsigned() as usize, "rows", BATCH_ROWS)?;
-            let (values_before, held_before) = (self.values_read, self.charge.bytes());
+            let (values_before, held_before) = (self.call.values_read, self.charge.bytes());
             let (mut packer, mut most_values) = (Packer::default(), 0);
             for _ in 0..list.size {
-                let start = self.bytes_read;
+                let start = self.call.bytes_read;
                 let row = self.value(list.element_type, 2).await?;
-                let values = std::mem::replace(&mut self.values_read, values_before) - values_before;
-                compute(self.bytes_read - start + values * VALUE_BYTES, || packer.push(row));
-                self.batch_bytes += self.bytes_read - start;
+                let values = std::mem::replace(&mut self.call.values_read, values_before) - values_before;
+                compute(self.call.bytes_read - start + values * VALUE_BYTES, || packer.push(row));
+                self.call.batch_bytes += self.call.bytes_read - start;
                 // Only the compact protocol can be denser.
                 check("the call", packer.bytes(), "bytes or more in memory", BATCH_BYTES)?;
                 // Each row will be a tree once more.
@@ -197,9 +188,9 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
     }
 
     async fn value(&mut self, kind: TType, depth: usize) -> Result<Value> {
-        self.values_read += 1;
-        check("the call", self.values_read, "values or more", MESSAGE_VALUES)?;
-        if self.values_read.is_multiple_of(VALUES_PER_CHARGE) {
+        self.call.values_read += 1;
+        check("the call", self.call.values_read, "values or more", MESSAGE_VALUES)?;
+        if self.call.values_read.is_multiple_of(VALUES_PER_CHARGE) {
             self.charge.add(VALUES_PER_CHARGE * VALUE_BYTES).await?;
             consume_budget().await;
         }
@@ -256,12 +247,12 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
     async fn token<T>(&mut self, read: impl Fn(&mut dyn TInputProtocol) -> thrift::Result<T>) -> Result<T> {
         loop {
             let token = read(self.protocol.as_mut());
-            let length = std::mem::take(&mut self.window.0.lock().position);
+            let length = std::mem::take(&mut self.buffer.0.lock().position);
             match token {
                 Ok(token) => {
                     self.expect(length)?;
-                    self.window.0.lock().bytes.advance(length);
-                    self.bytes_read += length;
+                    self.buffer.0.lock().bytes.advance(length);
+                    self.call.bytes_read += length;
                     return Ok(token);
                 }
                 Err(thrift::Error::Transport(error)) if error.kind == EndOfFile && length == self.buffered() => {
@@ -275,17 +266,17 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
 
     async fn take(&mut self, length: usize) -> Result<Bytes> {
         self.expect(length)?;
-        // A long string takes all of its room at once, but only when its bytes have begun to come.
+        // A long string takes all of its memory at once, but only when its bytes have begun to come.
         self.fill(length.min(READ_BYTES)).await?;
         self.charge.add(length).await?;
         let mut taken = Vec::with_capacity(length);
         while taken.len() < length {
             self.fill(1).await?;
-            let mut arrived = self.window.0.lock();
+            let mut arrived = self.buffer.0.lock();
             let piece = arrived.bytes.len().min(length - taken.len());
             taken.put((&mut arrived.bytes).take(piece));
         }
-        self.bytes_read += length;
+        self.call.bytes_read += length;
         Ok(taken.into())
     }
 
@@ -295,13 +286,13 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
             return self.peek_varint(at).await;
         }
         self.fill(at + 4).await?;
-        Ok(((&self.window.0.lock().bytes[at..]).get_u32() as usize, 4))
+        Ok(((&self.buffer.0.lock().bytes[at..]).get_u32() as usize, 4))
     }
 
     async fn peek_varint(&mut self, at: usize) -> Result<(usize, usize)> {
         for size in 1..=5 {
             if self.peek(at + size - 1).await? < 0x80 {
-                let value = prost::decode_length_delimiter(&self.window.0.lock().bytes[at..at + size]);
+                let value = prost::decode_length_delimiter(&self.buffer.0.lock().bytes[at..at + size]);
                 return Ok((value.map_err(|error| garbled(&error.to_string()))?, size));
             }
         }
@@ -310,58 +301,58 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
 
     async fn peek(&mut self, at: usize) -> Result<u8> {
         self.fill(at + 1).await?;
-        Ok(self.window.0.lock().bytes[at])
+        Ok(self.buffer.0.lock().bytes[at])
     }
 
     /// Refuses to go `length` bytes further if that leaves the frame or passes the limit.
     fn expect(&self, length: usize) -> Result<()> {
-        if self.frame_bytes.is_some_and(|frame| self.bytes_read + length > frame) {
+        if self.call.frame_bytes.is_some_and(|frame| self.call.bytes_read + length > frame) {
             return Err(Error::invalid("the Thrift frame ends inside its call"));
         }
-        let subject = if self.batch_bytes > 0 { "the call, without its earlier rows," } else { "the call" };
-        check(subject, self.bytes_read + length - self.batch_bytes, "bytes or more", MESSAGE_BYTES)?;
-        check("the call", self.bytes_read + length, "bytes or more", BATCH_BYTES)
+        let subject = if self.call.batch_bytes > 0 { "the call, without its earlier rows," } else { "the call" };
+        check(subject, self.call.bytes_read + length - self.call.batch_bytes, "bytes or more", MESSAGE_BYTES)?;
+        check("the call", self.call.bytes_read + length, "bytes or more", BATCH_BYTES)
     }
 
     async fn fill(&mut self, length: usize) -> Result<()> {
         self.expect(length)?;
         while self.buffered() < length {
-            let next_tick = *self.next_tick.get_or_insert_with(|| Instant::now() + TICK);
+            let next_tick = *self.call.next_tick.get_or_insert_with(|| Instant::now() + TICK_INTERVAL);
             if let Ok(received) = timeout_at(next_tick, self.receive()).await {
-                self.pace.moved(received?);
-            } else if self.pace.is_stalled(self.charge.is_in_the_way()) {
+                self.call.stall.record_progress(received?);
+            } else if self.call.stall.is_stalled(self.charge.is_in_the_way()) {
                 return Err(Error::invalid("the rest of the call did not come in time"));
             } else {
-                self.next_tick = None;
+                self.call.next_tick = None;
             }
         }
         Ok(())
     }
 
     fn buffered(&self) -> usize {
-        self.window.0.lock().bytes.len()
+        self.buffer.0.lock().bytes.len()
     }
 
-    /// Loses nothing if it is dropped.
+    /// Reads from the socket into the buffer. Cancelling it loses no bytes.
     async fn receive(&mut self) -> Result<usize> {
-        let mut lent = Lent { bytes: std::mem::take(&mut self.window.0.lock().bytes), window: &self.window };
-        lent.bytes.reserve(READ_BYTES);
-        match self.socket.read_buf(&mut lent.bytes).await {
+        let mut taken = TakenBuffer { bytes: std::mem::take(&mut self.buffer.0.lock().bytes), buffer: &self.buffer };
+        taken.bytes.reserve(READ_BYTES);
+        match self.socket.read_buf(&mut taken.bytes).await {
             Ok(count @ 1..) => Ok(count),
             _ => Err(Error::invalid("the connection closed inside a call")),
         }
     }
 }
 
-/// A window's bytes, outside its lock while the socket is read into them.
-struct Lent<'a> {
+/// The buffer's bytes, outside its lock while the socket is read into them.
+struct TakenBuffer<'a> {
     bytes: BytesMut,
-    window: &'a Window,
+    buffer: &'a SharedBuffer,
 }
 
-impl Drop for Lent<'_> {
+impl Drop for TakenBuffer<'_> {
     fn drop(&mut self) {
-        self.window.0.lock().bytes = std::mem::take(&mut self.bytes);
+        self.buffer.0.lock().bytes = std::mem::take(&mut self.bytes);
     }
 }
 
@@ -371,8 +362,8 @@ fn garbled(cause: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use super::super::encode::encode;
-    use super::super::packed::Packed;
+    use super::super::value::Packed;
+    use super::super::value::encode::encode;
     use super::*;
     use crate::memory::CallMemory;
     use tokio::io::AsyncWriteExt;
@@ -451,7 +442,7 @@ mod tests {
         let charge = CallMemory::new(1 << 20).account().charge();
         let mut decoder = Decoder::new(&bytes[..], &charge);
         decoder.header().await.unwrap();
-        let rows: Packed = decoder.arguments().await.unwrap().required(2, "rows").unwrap();
+        let rows: Box<Packed> = decoder.arguments().await.unwrap().required(2, "rows").unwrap();
         assert_eq!(rows.items().filter(|(_, item)| *item == row).count(), 10_000);
         assert!((rows.bytes..bytes.len()).contains(&charge.bytes()), "{}", charge.bytes());
     }

@@ -1,11 +1,10 @@
 //! HBase's Thrift 1 service. Each call is answered in the transport and protocol that it came in.
 
+mod arguments;
 mod batch;
 mod calls;
 mod columns;
 mod decode;
-mod encode;
-mod packed;
 mod reads;
 mod scanner;
 mod scanners;
@@ -13,14 +12,14 @@ mod tables;
 mod value;
 mod writes;
 
-use crate::listener::{self, Departure, Listener};
-use crate::memory::{Account, Charge, Memory, Pace, TICK, compute};
+use crate::listener::{self, DisconnectDetector, Listener};
+use crate::memory::{self, Account, Charge, GatewayMemory, StallDetector, TICK_INTERVAL, compute};
 use calls::Reply;
 use decode::Decoder;
 use rangebase_client::Client;
-use rangebase_client::internal::proto::{Code, Error, Result};
 use rangebase_client::internal::{self, RawAdmin, RawTable};
-use scanners::Scanners;
+use rangebase_proto::{Code, Error, Result};
+use scanners::ThriftScanners;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
@@ -28,14 +27,13 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
-use tokio_util::sync::CancellationToken;
-use value::Fields;
+use value::{Fields, encode};
 
-/// One call without its list of rows, and each row of that list.
+/// The limits on one call without its list of rows, and each row of that list.
 const MESSAGE_BYTES: usize = 64 << 20;
 const MESSAGE_VALUES: usize = 2_000_000;
-/// A call with a list of rows. The size is that of HBase's `hbase.ipc.max.request.size`.
-const BATCH_BYTES: usize = 256 << 20;
+/// The limits on a call with a list of rows.
+const BATCH_BYTES: usize = memory::MAX_REQUEST_BYTES;
 const BATCH_ROWS: usize = 10_000_000;
 const NESTING_DEPTH: usize = 16;
 /// The memory of the rows that wait for their place in a reply, and of one row that a scanner puts together.
@@ -44,7 +42,7 @@ const ROWS_MEMORY_BYTES: usize = 256 << 20;
 const RUNNING_BYTES: usize = 4 << 20;
 /// The rows of one call that are read or incremented at once.
 const ROWS_IN_FLIGHT: usize = 64;
-const CLOSING_TIME: Duration = Duration::from_secs(2);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Dialect {
@@ -58,10 +56,11 @@ struct Header {
     sequence: i32,
 }
 
+/// What the tasks of all Thrift connections share.
 struct Service {
     client: Client,
-    memory: Memory,
-    scanners: Scanners,
+    memory: GatewayMemory,
+    scanners: ThriftScanners,
 }
 
 impl Service {
@@ -85,25 +84,20 @@ impl Service {
     }
 }
 
-/// Serves until `stop`, with a default share of memory, all its own.
-pub async fn serve(client: Client, listener: impl Listener, stop: CancellationToken) {
-    serve_with_memory(client, listener, Memory::default(), stop).await;
-}
-
-pub async fn serve_with_memory(client: Client, listener: impl Listener, memory: Memory, stop: CancellationToken) {
-    let service = Arc::new(Service { client, scanners: Scanners::new(&memory.scanners), memory });
+/// Serves the Thrift port, with one task for each connection, until the future is dropped.
+pub async fn serve(client: Client, listener: impl Listener, memory: GatewayMemory) {
+    let service = Arc::new(Service { client, scanners: ThriftScanners::new(&memory.scanners), memory });
     tokio::select! {
-        () = listener::accept(listener, "thrift", |socket| converse(service.clone(), socket)) => {}
+        () = listener::accept(listener, "thrift", |socket| serve_calls(service.clone(), socket)) => {}
         () = service.scanners.registry.expire_idle() => {}
-        () = stop.cancelled() => {}
     }
 }
 
 /// An error means only that the peer has gone.
-async fn converse(service: Arc<Service>, mut socket: TcpStream) -> io::Result<()> {
+async fn serve_calls(service: Arc<Service>, mut socket: TcpStream) -> io::Result<()> {
     let (reader, mut writer) = socket.split();
     let account = service.memory.calls.account();
-    // It is empty between calls.
+    // The charge is empty between calls.
     let charge = account.charge();
     let mut decoder = Decoder::new(reader, &charge);
     while decoder.has_call().await {
@@ -114,7 +108,7 @@ async fn converse(service: Arc<Service>, mut socket: TcpStream) -> io::Result<()
                 let reply = tokio::select! {
                     biased;
                     reply = calls::answer(&service, &header.method, arguments, dialect, &charge) => reply,
-                    never = abandon_when_gone(writer.as_ref(), &account) => match never {},
+                    never = abandon_on_disconnect(writer.as_ref(), &account) => match never {},
                 };
                 send(&mut writer, dialect, &header, reply, &charge).await?;
             }
@@ -129,7 +123,7 @@ async fn converse(service: Arc<Service>, mut socket: TcpStream) -> io::Result<()
     drop(decoder);
     // Closing with unread bytes resets the connection, and the peer might not see the last reply.
     socket.shutdown().await?;
-    timeout(CLOSING_TIME, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await??;
+    timeout(LINGER_TIMEOUT, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await??;
     Ok(())
 }
 
@@ -139,11 +133,11 @@ async fn read_call(decoder: &mut Decoder<'_, impl AsyncRead + Unpin + Send>, hea
     decoder.arguments().await
 }
 
-async fn abandon_when_gone(socket: &TcpStream, account: &Account) -> Infallible {
-    let mut departure = Departure::default();
+async fn abandon_on_disconnect(socket: &TcpStream, account: &Account) -> Infallible {
+    let mut disconnect = DisconnectDetector::default();
     loop {
-        tokio::time::sleep(TICK).await;
-        if departure.has_left(socket, false) {
+        tokio::time::sleep(TICK_INTERVAL).await;
+        if disconnect.has_disconnected(socket, false) {
             account.abandon();
         }
     }
@@ -162,21 +156,21 @@ async fn send(
     let mut chunks = compute(charge.bytes(), || encode(reply))?;
     // Only a list of tables or regions can be larger than its call has foreseen.
     if !charge.add_spent(length(&chunks).saturating_sub(charge.bytes())) {
-        let no_room = Error::new(Code::Overloaded, "the server has no memory left for the reply");
-        chunks = encode(Reply::failure(&header.method, &no_room))?;
+        let out_of_memory = Error::new(Code::Overloaded, "the server has no memory left for the reply");
+        chunks = encode(Reply::failure(&header.method, &out_of_memory))?;
     }
-    let (mut unsent, mut pace) = (length(&chunks), Pace::default());
+    let (mut unsent, mut stall) = (length(&chunks), StallDetector::default());
     for chunk in chunks {
         charge.settle(unsent);
         let mut rest = &chunk[..];
-        let mut next_tick = Instant::now() + TICK;
+        let mut next_tick = Instant::now() + TICK_INTERVAL;
         while !rest.is_empty() {
             if let Ok(written) = timeout_at(next_tick, writer.write_buf(&mut rest)).await {
-                pace.moved(written?);
-            } else if pace.is_stalled(charge.is_in_the_way()) {
+                stall.record_progress(written?);
+            } else if stall.is_stalled(charge.is_in_the_way()) {
                 return Err(io::ErrorKind::TimedOut.into());
             } else {
-                next_tick = Instant::now() + TICK;
+                next_tick = Instant::now() + TICK_INTERVAL;
             }
         }
         unsent -= chunk.len();

@@ -1,9 +1,7 @@
 //! Reads of rows by their keys.
 
-use super::calls::{Arguments, Parameter};
-use super::encode::EncodedRows;
-use super::packed::Packed;
-use super::value::Value;
+use super::arguments::{Arguments, COLUMN, COLUMNS, ROW, ROWS, TIMESTAMP, VERSIONS};
+use super::value::{EncodedRows, Packed, Value};
 use super::{Dialect, ROWS_MEMORY_BYTES, Service, columns, rows_in_flight};
 use crate::cells;
 use crate::memory::{Charge, ReadWindow, compute};
@@ -11,7 +9,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::stream::FuturesOrdered;
 use rangebase_client::internal::RawTable;
-use rangebase_client::internal::proto::{Error, Get, GetResult, Result, Row, Selection, limits};
+use rangebase_proto::{Error, Get, GetResult, Result, Row, Selection, limits};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::task::coop::consume_budget;
 
@@ -21,10 +19,10 @@ const UNMEASURED_BYTES: usize = 64 << 20;
 /// `get` and its kin: the versions of one column or family.
 pub async fn cells(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut arguments.fields).await?;
-    let key = arguments.declared(Parameter::Row)?.unwrap_or_default();
-    let column = arguments.declared::<Bytes>(Parameter::Column)?;
-    let mut selection = columns::selection(column.as_slice(), arguments.declared(Parameter::Timestamp)?);
-    selection.max_versions = match arguments.declared::<i32>(Parameter::Versions)?.unwrap_or(1) {
+    let key = arguments.declared(ROW)?.unwrap_or_default();
+    let column = arguments.declared::<Bytes>(COLUMN)?;
+    let mut selection = columns::selection(column.as_slice(), arguments.declared(TIMESTAMP)?);
+    selection.max_versions = match arguments.declared::<i32>(VERSIONS)?.unwrap_or(1) {
         versions @ 1.. => versions.cast_unsigned(),
         versions => {
             return Err(Error::invalid(format!("numVersions is {versions}; the least is 1")));
@@ -37,11 +35,11 @@ pub async fn cells(service: &Service, mut arguments: Arguments, charge: &Charge)
 /// `getRow`, `getRows` and their kin: the rows that exist, in the order asked.
 pub async fn rows(service: &Service, mut arguments: Arguments, dialect: Dialect, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut arguments.fields).await?;
-    let listed: Packed = arguments.declared(Parameter::Rows)?.unwrap_or_default();
-    let single = arguments.declared::<Bytes>(Parameter::Row)?;
-    let named: Vec<Bytes> = arguments.optional(Parameter::Columns)?.unwrap_or_default();
+    let listed: Box<Packed> = arguments.declared(ROWS)?.unwrap_or_default();
+    let single = arguments.declared::<Bytes>(ROW)?;
+    let named: Vec<Bytes> = arguments.optional(COLUMNS)?.unwrap_or_default();
     limits::check("the read", named.len(), "columns", limits::SELECTED_COLUMNS)?;
-    let before = arguments.declared(Parameter::Timestamp)?;
+    let before = arguments.declared(TIMESTAMP)?;
     let selection = compute(charge.bytes(), || columns::selection(&named, before));
     arguments.finish()?;
     let weight = columns::selection_weight(&selection);
@@ -49,13 +47,13 @@ pub async fn rows(service: &Service, mut arguments: Arguments, dialect: Dialect,
     charge.add(most_running * weight).await?;
 
     let limit = service.reply_bytes();
-    let reader = Reader { table, selection, most_running, limit, charge };
+    let reader = MultiGet { table, selection, most_running, limit, charge };
     let mut keys = single.map(Ok).into_iter().chain(listed.items().map(key_of));
     let mut reply = EncodedRows::new(dialect.compact);
-    reader.read(&mut keys, &mut reply, Pass::Start).await?;
+    reader.read(&mut keys, &mut reply, ReadPass::Start).await?;
     if reply.bytes() >= UNMEASURED_BYTES {
-        reader.read(&mut keys.clone(), &mut reply, Pass::Measure).await?;
-        reader.read(&mut keys, &mut reply, Pass::Finish).await?;
+        reader.read(&mut keys.clone(), &mut reply, ReadPass::Measure).await?;
+        reader.read(&mut keys, &mut reply, ReadPass::Finish).await?;
     }
     Ok(Value::Rows(reply.into()))
 }
@@ -65,7 +63,7 @@ fn key_of((_, item): (u32, Value)) -> Result<Bytes> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Pass {
+enum ReadPass {
     /// Takes keys until the reply has [`UNMEASURED_BYTES`].
     Start,
     /// Adds nothing to the reply.
@@ -73,7 +71,7 @@ enum Pass {
     Finish,
 }
 
-struct Reader<'a> {
+struct MultiGet<'a> {
     table: RawTable,
     selection: Selection,
     most_running: usize,
@@ -81,12 +79,12 @@ struct Reader<'a> {
     charge: &'a Charge,
 }
 
-impl Reader<'_> {
+impl MultiGet<'_> {
     async fn read(
         &self,
         keys: &mut impl Iterator<Item = Result<Bytes>>,
         reply: &mut EncodedRows,
-        pass: Pass,
+        pass: ReadPass,
     ) -> Result<()> {
         // Rows count as they come, and not in their order: many may wait for an earlier one.
         let (reply_bytes, waiting_memory) = (&AtomicUsize::new(reply.bytes()), &AtomicUsize::new(0));
@@ -102,24 +100,24 @@ impl Reader<'_> {
         };
         let (mut running, mut window) = (FuturesOrdered::new(), ReadWindow::default());
         loop {
-            if pass != Pass::Start || reply.bytes() < UNMEASURED_BYTES {
+            if pass != ReadPass::Start || reply.bytes() < UNMEASURED_BYTES {
                 let free = window.size(ReadWindow::FOR_READS).min(self.most_running).saturating_sub(running.len());
                 running.extend(keys.by_ref().take(free).map(counted_get));
             }
             let Some((row, memory)) = running.try_next().await? else {
                 return Ok(());
             };
-            window.saw(memory);
+            window.record(memory);
             if row.cells.is_empty() {
                 continue;
             }
             let (charged, content) = (columns::reply_memory(&row.key, &row.cells), cells::content_bytes(&row.cells));
-            let mut scratch = (pass == Pass::Measure).then(|| EncodedRows::new(reply.is_compact));
+            let mut scratch = (pass == ReadPass::Measure).then(|| EncodedRows::new(reply.is_compact));
             let into = scratch.as_mut().unwrap_or(reply);
             let before = into.bytes();
             compute(memory, || into.push(row, false))?;
             let encoded = into.bytes() - before;
-            self.charge.release(charged.saturating_sub(if pass == Pass::Measure { 0 } else { encoded }));
+            self.charge.release(charged.saturating_sub(if pass == ReadPass::Measure { 0 } else { encoded }));
             waiting_memory.fetch_sub(memory, Relaxed);
             count(encoded - content)?;
         }

@@ -1,14 +1,13 @@
 //! One scan: what it reads, and the rows that it has read ahead.
 
-use super::encode::EncodedRows;
-use super::value::Value;
+use super::value::{EncodedRows, Value};
 use super::{ROWS_MEMORY_BYTES, columns};
 use crate::cells;
 use crate::memory::{Charge, compute};
-use crate::paging::Pager;
+use crate::paging::PageReader;
 use bytes::Bytes;
-use rangebase_client::internal::RowAssembler;
-use rangebase_client::internal::proto::{Error, KeyRange, Result, Row, ScanPage, key_after, limits};
+use rangebase_client::internal::{RowAssembler, scanned_rows};
+use rangebase_proto::{Error, KeyRange, Result, Row, ScanPage, key_after, limits};
 use std::collections::VecDeque;
 use std::mem::{replace, take};
 
@@ -17,19 +16,13 @@ const SLICE_BYTES: usize = 16 << 20;
 
 /// The rows between a scan's two keys. A reversed scan starts at the high key.
 pub fn row_range(start: Bytes, stop: Bytes, reverse: bool) -> KeyRange {
-    let after = |key: Bytes| if key.is_empty() { key } else { key_after(&key) };
-    if start == stop {
-        // HBase reads that one row.
-        KeyRange::new(start, after(stop))
-    } else if reverse {
-        KeyRange::new(after(stop), after(start))
-    } else {
-        KeyRange::new(start, stop)
-    }
+    // Given one key twice, HBase reads that row.
+    let is_one_row = start == stop && !start.is_empty();
+    if is_one_row { KeyRange::new(start, key_after(&stop)) } else { scanned_rows(start, stop, reverse) }
 }
 
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct ScanOptions {
     /// The least number of rows to fetch at a time.
     pub caching: usize,
     /// A wider row comes as several results.
@@ -39,7 +32,7 @@ pub struct Shape {
 
 /// What one call asks of a scanner.
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct GetListLimits {
     pub count: usize,
     pub most_bytes: usize,
     pub is_compact: bool,
@@ -48,10 +41,10 @@ pub struct Wanted {
 
 /// Cuts rows into results. A row is given out only once it is whole, as a later page may take it back.
 #[derive(Default)]
-struct Results {
+struct RowBuffer {
     cells_per_result: usize,
     rows: RowAssembler,
-    /// Each with its memory.
+    /// Whole rows, each with its memory.
     ready: VecDeque<(Row, usize)>,
     /// Cells of the first row that were given out.
     taken: usize,
@@ -62,7 +55,7 @@ struct Results {
     attached: usize,
 }
 
-impl Results {
+impl RowBuffer {
     /// Returns the memory of a row that the page took back.
     fn add_page(&mut self, mut page: ScanPage) -> Result<usize> {
         let memory = |row: &Row| cells::row_memory(&row.key, &row.cells);
@@ -123,36 +116,32 @@ impl Results {
     }
 }
 
-pub struct Scanner {
+/// The state of one Thrift scan, over any number of regions. One call at a time takes it out of the registry.
+pub struct ThriftScanner {
     /// None after the last page.
-    pager: Option<Pager>,
-    shape: Shape,
-    results: Results,
-    /// Between calls it is empty, unless one has failed midway.
+    pager: Option<PageReader>,
+    options: ScanOptions,
+    results: RowBuffer,
+    /// The results so far. Empty between calls, unless a call has failed midway.
     reply: EncodedRows,
     /// What the scan's arguments keep in memory.
     request_bytes: usize,
 }
 
-impl Scanner {
-    pub fn new(pager: Option<Pager>, shape: Shape, request_bytes: usize) -> Self {
-        Self {
-            pager,
-            shape,
-            results: Results { cells_per_result: shape.cells_per_result, ..Results::default() },
-            reply: EncodedRows::new(false),
-            request_bytes,
-        }
+impl ThriftScanner {
+    pub fn new(pager: Option<PageReader>, options: ScanOptions, request_bytes: usize) -> Self {
+        let results = RowBuffer { cells_per_result: options.cells_per_result, ..RowBuffer::default() };
+        Self { pager, options, results, reply: EncodedRows::new(false), request_bytes }
     }
 
-    /// The memory that it needs between calls.
+    /// Frees the pages that were read, and returns the memory that the scanner needs between calls.
     pub fn detach(&mut self) -> usize {
         self.request_bytes + self.reply.bytes() + self.results.detach()
     }
 
     /// Many clients take a short reply for the last, so only the end of the scan or `most_bytes` makes one. A failed
     /// call loses no row, so it can be repeated.
-    pub async fn next(&mut self, wanted: Wanted, charge: &Charge) -> Result<Value> {
+    pub async fn next(&mut self, wanted: GetListLimits, charge: &Charge) -> Result<Value> {
         let kept = self.reply.count;
         if kept > wanted.count || kept > 0 && self.reply.is_compact != wanted.is_compact {
             let advice = "ask for at least as many, in the same protocol";
@@ -163,20 +152,20 @@ impl Scanner {
         charge.add(self.request_bytes + self.reply.bytes()).await?;
         while self.reply.count < wanted.count && self.reply.bytes() < wanted.most_bytes {
             self.read_slice(wanted, charge).await?;
-            let Self { results, reply, shape, .. } = self;
+            let Self { results, reply, options, .. } = self;
             let (count @ 1.., bytes) = results.next_slice(wanted.count - reply.count) else {
                 break;
             };
             charge.add(bytes).await?;
             let mut slice = std::iter::from_fn(|| results.pop()).take(count);
-            compute(bytes, || slice.try_for_each(|row| reply.push(row, shape.sorted_columns)))?;
+            compute(bytes, || slice.try_for_each(|row| reply.push(row, options.sorted_columns)))?;
             let needed = held + reply.bytes() + results.ready_memory + results.unfinished_memory;
             charge.release(charge.bytes().saturating_sub(needed));
         }
         Ok(Value::Rows(replace(&mut self.reply, EncodedRows::new(false)).into()))
     }
 
-    async fn read_slice(&mut self, wanted: Wanted, charge: &Charge) -> Result<()> {
+    async fn read_slice(&mut self, wanted: GetListLimits, charge: &Charge) -> Result<()> {
         let (results, count) = (&mut self.results, wanted.count - self.reply.count);
         // The call may not have been charged for this, so it cannot release it.
         let mut carried = results.unfinished_memory;
@@ -186,7 +175,8 @@ impl Scanner {
             && let Some(pager) = &mut self.pager
         {
             limits::check("the row", results.unfinished_memory, "bytes or more in memory", ROWS_MEMORY_BYTES)?;
-            let rows = (count - results.ready_results).max(if wanted.may_read_ahead { self.shape.caching } else { 1 });
+            let rows =
+                (count - results.ready_results).max(if wanted.may_read_ahead { self.options.caching } else { 1 });
             pager.scan.page_rows = rows.try_into().unwrap_or(u32::MAX);
             let page = pager.next_page(charge).await?;
             if page.next.is_none() {
@@ -204,7 +194,7 @@ impl Scanner {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rangebase_client::internal::proto::{Cell, ScanCursor};
+    use rangebase_proto::{Cell, ScanCursor};
 
     fn page(rows: &[(&'static str, usize, bool)]) -> ScanPage {
         let row = |&(key, cells, partial): &(&'static str, usize, bool)| Row {
@@ -217,7 +207,7 @@ mod tests {
 
     #[test]
     fn rows_that_span_pages_are_joined_restarted_or_withdrawn() {
-        let mut results = Results { cells_per_result: 4, ..Results::default() };
+        let mut results = RowBuffer { cells_per_result: 4, ..RowBuffer::default() };
         for page in [
             page(&[("a", 2, true)]),
             page(&[("a", 3, false), ("b", 2, true)]),

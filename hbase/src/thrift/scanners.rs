@@ -1,33 +1,33 @@
 //! `scannerOpen`, `scannerGet` and `scannerClose`, and their kin.
 
-use super::calls::{Arguments, Parameter};
-use super::scanner::{Scanner, Shape, Wanted, row_range};
+use super::arguments::{Arguments, COLUMNS, PREFIX, ROW, SCAN, STOP_ROW, TIMESTAMP};
+use super::scanner::{GetListLimits, ScanOptions, ThriftScanner, row_range};
 use super::value::{Fields, Value};
 use super::{Dialect, Service, columns};
 use crate::memory::{self, CallMemory, Charge, compute};
-use crate::paging::Pager;
+use crate::paging::PageReader;
 use crate::scanners::{OPEN_SCANNERS, ScannerRegistry, hold_memory};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_client::internal::proto::{Code, Error, KeyRange, Result, Scan, Selection, limits, validate};
 use rangebase_client::internal::{RawTable, parse_filter, placement_range};
+use rangebase_proto::{Code, Error, KeyRange, Result, Scan, Selection, limits, validate};
 use std::time::Duration;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
-const DEFAULT_SHAPE: Shape = Shape { caching: 100, cells_per_result: usize::MAX, sorted_columns: false };
+const DEFAULT_OPTIONS: ScanOptions = ScanOptions { caching: 100, cells_per_result: usize::MAX, sorted_columns: false };
 /// A decoded request takes up to this many times its encoded size.
 const REQUEST_WEIGHT: usize = 16;
-/// The same for a filter string, while it is parsed.
+/// A filter string takes up to this many times its size while it is parsed.
 const FILTER_WEIGHT: usize = 32;
 /// Scanners fetch no more rows than they are asked for unless their budget has this much free.
 const READ_AHEAD_BYTES: usize = 2 * limits::DEFAULT_PAGE_BYTES;
 
-pub struct Scanners {
-    pub registry: ScannerRegistry<Scanner>,
+pub struct ThriftScanners {
+    pub registry: ScannerRegistry<ThriftScanner>,
     memory: CallMemory,
 }
 
-impl Scanners {
+impl ThriftScanners {
     pub fn new(memory: &CallMemory) -> Self {
         Self { registry: ScannerRegistry::new(IDLE_TIMEOUT, memory), memory: memory.clone() }
     }
@@ -41,9 +41,9 @@ impl Scanners {
         let (mut scanner, charge) = slot.take().ok_or_else(|| unknown(id))?;
         let may_read_ahead = self.memory.free() >= READ_AHEAD_BYTES;
         let results =
-            scanner.next(Wanted { count, most_bytes, is_compact: dialect.compact, may_read_ahead }, call).await;
+            scanner.next(GetListLimits { count, most_bytes, is_compact: dialect.compact, may_read_ahead }, call).await;
         let can_go_on = results.as_ref().err().is_none_or(|error| error.code() != Code::LimitExceeded);
-        // Otherwise the id stays, with no scanner. Clients close it after an error, and a second one would hide the first.
+        // A scanner that is not put back keeps its id: clients close it after an error, which a second would hide.
         if can_go_on && hold_memory(&charge, compute(call.bytes(), || scanner.detach())).await {
             *slot = Some((scanner, charge));
         }
@@ -54,7 +54,7 @@ impl Scanners {
         self.registry.remove(id as u64).then_some(()).ok_or_else(|| unknown(id))
     }
 
-    async fn insert(&self, mut scanner: Scanner) -> Result<i32> {
+    async fn insert(&self, mut scanner: ThriftScanner) -> Result<i32> {
         let charge = self.registry.charge();
         if !hold_memory(&charge, scanner.detach()).await {
             return Err(Error::new(Code::Overloaded, "the server has no memory left for another scanner"));
@@ -73,26 +73,26 @@ fn unknown(id: i32) -> Error {
     ))
 }
 
-struct Request {
+struct OpenRequest {
     rows: KeyRange,
     reverse: bool,
     selection: Selection,
-    shape: Shape,
+    options: ScanOptions,
 }
 
-impl Request {
+impl OpenRequest {
     async fn from_arguments(arguments: &mut Arguments, charge: &Charge) -> Result<Self> {
-        if let Some(scan) = arguments.declared(Parameter::Scan)? {
+        if let Some(scan) = arguments.declared(SCAN)? {
             return Self::from_scan(scan, charge).await;
         }
-        let start = arguments.optional(Parameter::Row)?.unwrap_or_default();
-        let stop = arguments.optional(Parameter::StopRow)?.unwrap_or_default();
-        let prefix = arguments.declared::<Bytes>(Parameter::Prefix)?;
+        let start = arguments.optional(ROW)?.unwrap_or_default();
+        let stop = arguments.optional(STOP_ROW)?.unwrap_or_default();
+        let prefix = arguments.declared::<Bytes>(PREFIX)?;
         let rows = prefix.map_or_else(|| row_range(start, stop, false), |prefix| KeyRange::prefix(&prefix));
-        let named: Vec<Bytes> = arguments.optional(Parameter::Columns)?.unwrap_or_default();
-        let before = arguments.declared(Parameter::Timestamp)?;
+        let named: Vec<Bytes> = arguments.optional(COLUMNS)?.unwrap_or_default();
+        let before = arguments.declared(TIMESTAMP)?;
         let selection = compute(charge.bytes(), || columns::selection(&named, before));
-        Ok(Self { rows, reverse: false, selection, shape: DEFAULT_SHAPE })
+        Ok(Self { rows, reverse: false, selection, options: DEFAULT_OPTIONS })
     }
 
     /// Takes a `TScan`.
@@ -108,14 +108,14 @@ impl Request {
             selection.filter = Some(compute(weight, || parse_filter(&filter, false))?.into());
         }
         let positive = |number: Option<i32>| number.filter(|&number| number > 0).map(|number| number as usize);
-        let shape = Shape {
-            caching: positive(scan.optional(5, "caching")?).unwrap_or(DEFAULT_SHAPE.caching),
-            cells_per_result: positive(scan.optional(7, "batchSize")?).unwrap_or(DEFAULT_SHAPE.cells_per_result),
+        let options = ScanOptions {
+            caching: positive(scan.optional(5, "caching")?).unwrap_or(DEFAULT_OPTIONS.caching),
+            cells_per_result: positive(scan.optional(7, "batchSize")?).unwrap_or(DEFAULT_OPTIONS.cells_per_result),
             sorted_columns: scan.or_default(8, "sortColumns")?,
         };
         scan.optional::<bool>(10, "cacheBlocks")?;
         scan.finish("a TScan")?;
-        Ok(Self { rows, reverse, selection, shape })
+        Ok(Self { rows, reverse, selection, options })
     }
 
     /// None if there is nothing between its keys.
@@ -133,11 +133,11 @@ impl Request {
 pub async fn open(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<Value> {
     let table = service.table(&mut arguments.fields).await?;
     let table = table.pinned_to(table.schema());
-    let request = Request::from_arguments(&mut arguments, charge).await?;
+    let request = OpenRequest::from_arguments(&mut arguments, charge).await?;
     arguments.finish()?;
-    let shape = request.shape;
+    let options = request.options;
     let scan = request.into_scan(&table)?;
     let request_bytes = REQUEST_WEIGHT * scan.as_ref().map_or(0, Message::encoded_len);
-    let scanner = Scanner::new(scan.map(|scan| Pager::new(table, scan)), shape, request_bytes);
+    let scanner = ThriftScanner::new(scan.map(|scan| PageReader::new(table, scan)), options, request_bytes);
     service.scanners.insert(scanner).await.map(Value::I32)
 }

@@ -3,13 +3,11 @@
 use super::Service;
 use super::value::{Fields, Value};
 use crate::descriptor::{family_from, family_to};
-use crate::regions::RegionName;
+use crate::regions::{MetaKey, RegionName};
 use crate::wire::{FamilyDescriptor, Pair};
 use bytes::Bytes;
-use rangebase_client::internal::proto::change_request::Kind;
-use rangebase_client::internal::proto::{
-    AlterTable, Code, CreateTable, Error, FamilySchema, Result, Route, TableSchema, text,
-};
+use rangebase_proto::change_request::Kind;
+use rangebase_proto::{AlterTable, Code, CreateTable, Error, FamilySchema, Result, Route, TableSchema, text};
 use thrift::protocol::TType;
 
 /// HBase's time to live for "forever", in seconds.
@@ -18,12 +16,7 @@ const DEFAULT_VERSIONS: i32 = 3;
 const REGION_INFO_VERSION: i8 = 1;
 
 pub async fn schema(service: &Service, mut fields: Fields) -> Result<TableSchema> {
-    describe(service, &fields.required::<String>(1, "tableName")?).await
-}
-
-async fn describe(service: &Service, table: &str) -> Result<TableSchema> {
-    let schema = service.admin().describe(table, false).await?.schema;
-    schema.ok_or_else(|| Error::new(Code::Internal, "the master sent no schema"))
+    service.admin().schema(&fields.required::<String>(1, "tableName")?).await
 }
 
 pub async fn names(service: &Service) -> Result<Value> {
@@ -143,13 +136,11 @@ pub async fn regions(service: &Service, fields: Fields) -> Result<Value> {
 /// Takes a row of `hbase:meta`: `TABLE,KEY,ID`.
 pub async fn region_of_row(service: &Service, mut fields: Fields) -> Result<Value> {
     let row: Bytes = fields.required(1, "row")?;
-    let is_comma = |byte: &u8| *byte == b',';
-    let commas = row.iter().position(is_comma).zip(row.iter().rposition(is_comma));
-    let Some((first, last)) = commas.filter(|(first, last)| first < last) else {
+    let MetaKey { table, start: Some(key), id: Some(_) } = MetaKey::parse(&row) else {
         return Err(Error::invalid(format!("'{}' is not of the form TABLE,KEY,ID", text::excerpt(&row))));
     };
-    let schema = describe(service, &String::from_utf8_lossy(&row[..first])).await?;
-    let key = schema.placement_key(&row.slice(first + 1..last));
+    let schema = service.admin().schema(&String::from_utf8_lossy(&table)).await?;
+    let key = schema.placement_key(&key);
     let routes = routes(service, &schema).await?;
     let route = routes.iter().find(|route| route.region.as_ref().is_some_and(|region| region.range().contains(&key)));
     route.map(|route| region_info(&schema, route)).ok_or_else(|| Error::unavailable("no region holds that row yet"))

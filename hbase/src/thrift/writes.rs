@@ -1,20 +1,20 @@
 //! Puts, deletes, increments and appends.
 
-use super::calls::{Arguments, Parameter};
+use super::arguments::{Arguments, COLUMN, MUTATIONS, ROW, TIMESTAMP};
 use super::value::{Fields, Value};
 use super::{Service, columns};
 use crate::memory::{Charge, RESULT_DROPPED, compute};
 use bytes::Bytes;
-use rangebase_client::internal::proto::column_check::Test;
-use rangebase_client::internal::proto::comparison::Comparator;
-use rangebase_client::internal::proto::edit::Kind;
-use rangebase_client::internal::proto::{
+use rangebase_proto::column_check::Test;
+use rangebase_proto::comparison::Comparator;
+use rangebase_proto::edit::Kind;
+use rangebase_proto::{
     Code, ColumnCheck, Comparison, Condition, Durability, Edit, Error, Mutation, REGION_TIME, Result, condition, limits,
 };
 
-/// What the edits of one call share.
+/// The timestamp and time to live that the edits of one call share.
 #[derive(Clone, Copy)]
-pub struct Stamp {
+pub struct CellTiming {
     pub timestamp: i64,
     pub ttl_ms: Option<u64>,
 }
@@ -24,27 +24,27 @@ pub struct Stamp {
 pub struct RowChange {
     pub puts: Vec<Edit>,
     pub deletes: Vec<Edit>,
-    pub wants_log: bool,
+    pub wants_wal: bool,
 }
 
 impl RowChange {
-    pub fn of(mutations: Vec<Fields>, stamp: Stamp) -> Result<Self> {
+    pub fn of(mutations: Vec<Fields>, timing: CellTiming) -> Result<Self> {
         limits::check("the mutation", mutations.len(), "edits", limits::MUTATION_EDITS)?;
         let mut change = Self::default();
-        mutations.into_iter().try_for_each(|mutation| change.add(mutation, stamp)).map(|()| change)
+        mutations.into_iter().try_for_each(|mutation| change.add(mutation, timing)).map(|()| change)
     }
 
     /// Takes a Thrift `Mutation`.
-    fn add(&mut self, mut mutation: Fields, stamp: Stamp) -> Result<()> {
+    fn add(&mut self, mut mutation: Fields, timing: CellTiming) -> Result<()> {
         let column = mutation.required(2, "column")?;
         let value = mutation.or_default(3, "value")?;
         if mutation.or_default(1, "isDelete")? {
-            self.deletes.push(deletion(Some(&column), stamp.timestamp));
+            self.deletes.push(deletion(Some(&column), timing.timestamp));
         } else {
             let put = edit(Kind::Put, &column)?;
-            self.puts.push(Edit { value, timestamp: Some(stamp.timestamp), ttl_ms: stamp.ttl_ms, ..put });
+            self.puts.push(Edit { value, timestamp: Some(timing.timestamp), ttl_ms: timing.ttl_ms, ..put });
         }
-        self.wants_log |= mutation.optional(4, "writeToWAL")?.unwrap_or(true);
+        self.wants_wal |= mutation.optional(4, "writeToWAL")?.unwrap_or(true);
         mutation.finish("a Mutation")
     }
 
@@ -52,12 +52,12 @@ impl RowChange {
         let (mut edits, rest) = if deletes_first { (self.deletes, self.puts) } else { (self.puts, self.deletes) };
         edits.extend(rest);
         edits.shrink_to_fit();
-        (Mutation { row, edits, condition: None }, durability(self.wants_log))
+        (Mutation { row, edits, condition: None }, durability(self.wants_wal))
     }
 }
 
-pub fn durability(wants_log: bool) -> Option<Durability> {
-    (!wants_log).then_some(Durability::Os)
+pub fn durability(wants_wal: bool) -> Option<Durability> {
+    (!wants_wal).then_some(Durability::Os)
 }
 
 fn edit(kind: Kind, column: &Bytes) -> Result<Edit> {
@@ -77,12 +77,12 @@ fn deletion(column: Option<&Bytes>, timestamp: i64) -> Edit {
 /// `mutateRow` and `mutateRowTs`, which delete and then put, as in HBase.
 pub async fn mutate(service: &Service, mut arguments: Arguments, charge: &Charge) -> Result<()> {
     let table = service.table(&mut arguments.fields).await?;
-    let row = arguments.declared(Parameter::Row)?.unwrap_or_default();
-    let mutations = arguments.declared(Parameter::Mutations)?.unwrap_or_default();
-    let timestamp = arguments.declared(Parameter::Timestamp)?.unwrap_or(REGION_TIME);
-    let stamp = Stamp { timestamp, ttl_ms: arguments.finish()? };
+    let row = arguments.declared(ROW)?.unwrap_or_default();
+    let mutations = arguments.declared(MUTATIONS)?.unwrap_or_default();
+    let timestamp = arguments.declared(TIMESTAMP)?.unwrap_or(REGION_TIME);
+    let timing = CellTiming { timestamp, ttl_ms: arguments.finish()? };
     // The edits take the place of the values that they are made of.
-    let translate = || RowChange::of(mutations, stamp).map(|change| change.into_write(row, true));
+    let translate = || RowChange::of(mutations, timing).map(|change| change.into_write(row, true));
     let (mutation, durability) = compute(charge.bytes(), translate)?;
     if mutation.edits.is_empty() {
         return Ok(());
@@ -99,9 +99,9 @@ fn copies_of(mutation: &Mutation) -> usize {
 /// `deleteAll` and its kin.
 pub async fn delete(service: &Service, mut arguments: Arguments) -> Result<()> {
     let table = service.table(&mut arguments.fields).await?;
-    let row = arguments.declared(Parameter::Row)?.unwrap_or_default();
-    let column = arguments.declared(Parameter::Column)?;
-    let edit = deletion(column.as_ref(), arguments.declared(Parameter::Timestamp)?.unwrap_or(REGION_TIME));
+    let row = arguments.declared(ROW)?.unwrap_or_default();
+    let column = arguments.declared(COLUMN)?;
+    let edit = deletion(column.as_ref(), arguments.declared(TIMESTAMP)?.unwrap_or(REGION_TIME));
     arguments.finish()?;
     table.mutate(Mutation { row, edits: vec![edit], condition: None }, None, None).await.map(drop)
 }
@@ -131,7 +131,7 @@ pub async fn append(service: &Service, mut fields: Fields, charge: &Charge) -> R
     limits::check("the mutation", names.len(), "edits", limits::MUTATION_EDITS)?;
     let edits = names.iter().zip(values).map(|(name, value)| Ok(Edit { value, ..edit(Kind::Append, name)? }));
     let mut mutation = Mutation { row, edits: edits.collect::<Result<_>>()?, condition: None };
-    crate::translate::write::keep_last_of_each_column(&mut mutation.edits);
+    crate::translate::write::drop_superseded(&mut mutation.edits);
     charge.add(copies_of(&mutation)).await?;
     let mut cells = table.mutate(mutation, None, None).await?.cells;
     if !charge.add_spent(columns::reply_memory(&[], &cells)) {
@@ -146,8 +146,8 @@ pub async fn check_and_put(service: &Service, mut fields: Fields) -> Result<Valu
     let row = fields.required(2, "row")?;
     let (family, qualifier) = columns::split_qualified(&fields.required(3, "column")?)?;
     let expected: Bytes = fields.or_default(5, "value")?;
-    let stamp = Stamp { timestamp: REGION_TIME, ttl_ms: columns::attributes(&mut fields, 7)? };
-    let change = RowChange::of(vec![fields.required(6, "mput")?], stamp)?;
+    let timing = CellTiming { timestamp: REGION_TIME, ttl_ms: columns::attributes(&mut fields, 7)? };
+    let change = RowChange::of(vec![fields.required(6, "mput")?], timing)?;
     fields.finish("checkAndPut")?;
     if change.puts.is_empty() {
         return Err(Error::invalid("checkAndPut takes a put, not a delete"));

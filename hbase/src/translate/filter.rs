@@ -4,9 +4,9 @@ use super::spark;
 use crate::exception::{Exception, Result};
 use crate::wire::{self, JavaObject, decode_measured as decode, known};
 use bytes::Bytes;
-use rangebase_client::internal::proto::comparison::{Comparator, Op};
-use rangebase_client::internal::proto::filter::Kind;
-use rangebase_client::internal::proto::{self, ByteStrings, Comparison, Empty, Filter, KeyRange, key_after, text};
+use rangebase_proto::comparison::{Comparator, Op};
+use rangebase_proto::filter::Kind;
+use rangebase_proto::{self as proto, ByteStrings, Comparison, Empty, Filter, KeyRange, key_after, text};
 
 pub const PACKAGE: &str = "org.apache.hadoop.hbase.filter.";
 
@@ -200,10 +200,20 @@ fn comparator(JavaObject { class, arguments }: JavaObject) -> Result<Comparator>
 
 /// Whether the filter can reject a row after it has passed some of its cells.
 pub fn judges_whole_rows(filter: &Filter) -> bool {
+    use Kind::{DependentColumn, SingleColumnValue, Skip, WhileMatch};
+    any_member(filter, |kind| matches!(kind, Skip(_) | WhileMatch(_) | SingleColumnValue(_) | DependentColumn(_)))
+}
+
+/// Whether the filter decides once for each row, whatever its cells.
+pub fn counts_rows(filter: &Filter) -> bool {
+    any_member(filter, |kind| matches!(kind, Kind::Page(_) | Kind::RandomRow(_)))
+}
+
+/// Whether `test` holds for the filter or, if that is a list, for a member at any depth.
+fn any_member(filter: &Filter, test: fn(&Kind) -> bool) -> bool {
     match &filter.kind {
-        Some(Kind::All(list) | Kind::Any(list)) => list.filters.iter().any(judges_whole_rows),
-        Some(Kind::Skip(_) | Kind::WhileMatch(_) | Kind::SingleColumnValue(_) | Kind::DependentColumn(_)) => true,
-        _ => false,
+        Some(Kind::All(list) | Kind::Any(list)) => list.filters.iter().any(|member| any_member(member, test)),
+        kind => kind.as_ref().is_some_and(test),
     }
 }
 

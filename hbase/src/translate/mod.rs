@@ -9,7 +9,7 @@ pub mod write;
 
 use crate::exception::{Class, Exception, Result};
 use crate::wire;
-use rangebase_client::internal::proto::{TimeRange, limits};
+use rangebase_proto::{TimeRange, limits};
 
 /// `None` for all time, which the Java client spells out.
 fn time_range(range: Option<wire::TimeRange>) -> Option<TimeRange> {
@@ -18,7 +18,7 @@ fn time_range(range: Option<wire::TimeRange>) -> Option<TimeRange> {
 
 const ALL_TIME: TimeRange = TimeRange { from: 0, until: i64::MAX };
 
-/// In HBase's words, which programs match.
+/// Refuses a long row key in HBase's words, which programs match.
 fn check_row_length(row: &[u8]) -> Result<()> {
     if row.len() <= limits::ROW_KEY_BYTES {
         return Ok(());

@@ -3,7 +3,7 @@
 use super::{check_attribute, check_row_length, filter, time_range};
 use crate::exception::{Class, Exception, Result};
 use crate::wire;
-use rangebase_client::internal::proto::{FamilySelection, Get, KeyRange, Selection, TableSchema, TimeRange};
+use rangebase_proto::{FamilySelection, Get, KeyRange, Selection, TableSchema, TimeRange};
 use std::mem::take;
 
 /// HBase puts no bound on a timeline read's staleness; Rangebase needs one.

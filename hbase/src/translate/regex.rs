@@ -2,7 +2,7 @@
 
 use crate::exception::{Exception, Result};
 use crate::wire;
-use rangebase_client::internal::proto::{Regex, text};
+use rangebase_proto::{Regex, text};
 
 /// The flag of `java.util.regex.Pattern` under which no character is special.
 const LITERAL: u32 = 16;

@@ -7,11 +7,11 @@ use super::filter::PACKAGE;
 use super::spark;
 use crate::cells;
 use crate::exception::Result;
+use crate::wire::layout::next_field;
 use crate::wire::mutation::Kind as Verb;
-use crate::wire::shape::next_field;
 use crate::wire::{self, JavaObject};
 use bytes::Bytes;
-use rangebase_client::internal::proto::{Edit, FamilySelection, Filter, limits};
+use rangebase_proto::{Edit, FamilySelection, Filter, limits};
 
 const COPIES: usize = 3;
 /// A part of a filter, with the boxes and the list that it may have.

@@ -7,12 +7,10 @@ use crate::wire::column_edit::Deletes;
 use crate::wire::mutation::Kind as Verb;
 use crate::wire::{self, known};
 use bytes::Bytes;
-use rangebase_client::internal::proto::column_check::Test;
-use rangebase_client::internal::proto::comparison::{Comparator, Op};
-use rangebase_client::internal::proto::edit::Kind;
-use rangebase_client::internal::proto::{
-    ColumnCheck, Condition, Durability, Edit, Mutation, REGION_TIME, WriteId, condition, limits,
-};
+use rangebase_proto::column_check::Test;
+use rangebase_proto::comparison::{Comparator, Op};
+use rangebase_proto::edit::Kind;
+use rangebase_proto::{ColumnCheck, Condition, Durability, Edit, Mutation, REGION_TIME, WriteId, condition, limits};
 use std::collections::BTreeSet;
 
 /// One atomic change of one row.
@@ -73,7 +71,7 @@ impl Write {
         match verb {
             // In HBase the markers among a mutation's cells hide its puts, wherever they stand.
             Verb::Put | Verb::Delete => edits.sort_by_key(|edit| edit.kind() != Kind::Put),
-            Verb::Increment | Verb::Append => keep_last_of_each_column(&mut edits),
+            Verb::Increment | Verb::Append => drop_superseded(&mut edits),
         }
         if verb == Verb::Delete && edits.is_empty() {
             edits.push(Edit { kind: Kind::DeleteRow.into(), timestamp: Some(row_timestamp), ..Edit::default() });
@@ -89,13 +87,8 @@ impl Write {
         let has_result = |edit: &&Edit| !returns_cells && matches!(edit.kind(), Kind::Increment | Kind::Append);
         let unreturned =
             edits.iter().filter(has_result).map(|edit| (edit.family.clone(), edit.qualifier.clone())).collect();
-        Ok(Self {
-            mutation: Mutation { row: given.row, edits, condition: None },
-            id,
-            durability,
-            returns_cells,
-            unreturned,
-        })
+        let mutation = Mutation { row: given.row, edits, condition: None };
+        Ok(Self { mutation, id, durability, returns_cells, unreturned })
     }
 
     /// Both as one write, as durable as the more careful of the two.
@@ -114,7 +107,8 @@ impl Write {
         Ok(self)
     }
 
-    /// For puts and deletes that HBase would stamp with one time: its markers hide the puts, wherever they stand.
+    /// For a batch's puts and deletes that HBase would give one timestamp, so that the delete markers hide all the
+    /// puts. Unlike within one mutation, a delete of the newest version keeps its place: later it would take a put's.
     pub fn with_markers_last(mut self) -> Self {
         let names_newest = |edit: &Edit| edit.kind() == Kind::DeleteVersion && edit.timestamp.is_none();
         self.mutation.edits.sort_by_key(|edit| edit.kind() != Kind::Put && !names_newest(edit));
@@ -145,11 +139,16 @@ pub fn deletes_newest(delete: &wire::Mutation, cells: BlockReader<'_>) -> bool {
             .any(|cell| (cell.type_code, cell.timestamp) == (cells::DELETE_VERSION, REGION_TIME))
 }
 
-/// HBase works out each change of a column from the stored value, so the last one wins.
-pub fn keep_last_of_each_column(edits: &mut Vec<Edit>) {
-    edits.reverse();
-    edits.sort_by(|left, right| (&left.family, &left.qualifier).cmp(&(&right.family, &right.qualifier)));
-    edits.dedup_by(|next, kept| (&next.family, &next.qualifier) == (&kept.family, &kept.qualifier));
+/// Sorts edits or cells by column, and keeps the last of each column.
+pub fn keep_last_of_each_column<T>(items: &mut Vec<T>, column: impl Fn(&T) -> (&Bytes, &Bytes)) {
+    items.reverse();
+    items.sort_by(|left, right| column(left).cmp(&column(right)));
+    items.dedup_by(|next, kept| column(next) == column(kept));
+}
+
+/// HBase works out each increment or append of a column from the stored value, so the last one wins.
+pub fn drop_superseded(edits: &mut Vec<Edit>) {
+    keep_last_of_each_column(edits, |edit| (&edit.family, &edit.qualifier));
 }
 
 fn edit(verb: Verb, type_code: u8, timestamp: i64, mut edit: Edit) -> Result<Edit> {

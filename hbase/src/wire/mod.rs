@@ -1,12 +1,12 @@
 //! HBase's messages, generated from `proto/`. Public for Rangebase's own tests only.
 
-pub(crate) mod shape;
+pub(crate) mod layout;
 
-use crate::exception::{Exception, Result};
+use crate::exception::{Class, Exception, Result};
 use crate::memory::{Charge, compute};
 use bytes::{Buf, Bytes};
+use layout::Layout;
 use prost::Message;
-use shape::Shape;
 
 pub use generated::*;
 
@@ -17,20 +17,20 @@ mod generated {
 
 /// Walking so many bytes may take several milliseconds.
 const LONG_WALK_BYTES: usize = 4 << 20;
-/// For messages that have no [`Shape`]: those of `Admin`.
+/// The limit on the fields of messages that have no [`Layout`]: those of `Admin`.
 const ADMIN_FIELDS: usize = 250_000;
 /// A field of such a message: decoded, in a list that may be half empty, and translated.
 const ADMIN_FIELD_BYTES: usize = 400;
 
-/// Decodes a request of the data path once `charge` has room for that. Byte fields share `bytes`.
-pub(crate) async fn decode_request<M: Message + Default>(shape: &Shape, bytes: Bytes, charge: &Charge) -> Result<M> {
+/// Decodes a request of the data path once `charge` has grown to cover it. Byte fields share `bytes`.
+pub(crate) async fn decode_request<M: Message + Default>(layout: &Layout, bytes: Bytes, charge: &Charge) -> Result<M> {
     let walked = if bytes.len() < LONG_WALK_BYTES { 0 } else { usize::MAX };
-    let decoded = compute(walked, || shape::measure(shape, &bytes))?;
-    charge.add(decoded).await.map_err(Exception::no_room)?;
+    let decoded = compute(walked, || layout::measure(layout, &bytes))?;
+    charge.add(decoded).await.map_err(Exception::out_of_memory)?;
     compute(decoded.max(walked), || decode_measured(bytes))
 }
 
-/// For a message whose lists have been counted.
+/// Decodes a message whose lists have been counted.
 pub(crate) fn decode_measured<M: Message + Default>(bytes: Bytes) -> Result<M> {
     M::decode(bytes).map_err(garbled)
 }
@@ -48,7 +48,7 @@ pub(crate) fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
     let mut metered = Metered { bytes, reads_left: 2 * ADMIN_FIELDS };
     let decoded = M::decode(&mut metered);
     if metered.reads_left == 0 {
-        return Err(shape::too_many_fields(ADMIN_FIELDS));
+        return Err(layout::too_many_fields(ADMIN_FIELDS));
     }
     decoded.map_err(garbled)
 }
@@ -93,7 +93,21 @@ pub(crate) fn with_magic(message: &impl Message) -> Vec<u8> {
     [b"PBUF", &message.encode_to_vec()[..]].concat()
 }
 
+/// A failed call, in its reply's header.
+impl From<&Exception> for Thrown {
+    fn from(exception: &Exception) -> Self {
+        let Exception { class, .. } = exception;
+        Self { class: class.java_name().to_owned(), text: exception.trace(), do_not_retry: !class.is_retried() }
+    }
+}
+
 impl Pair {
+    /// A failed action of a batch. One reply may defer a million actions, so their text is kept short.
+    pub(crate) fn thrown(exception: &Exception) -> Self {
+        let text = if exception.class == Class::ResultTooLarge { exception.text.clone() } else { exception.trace() };
+        Self::new(exception.class.java_name(), text)
+    }
+
     pub fn new(name: impl Into<Bytes>, value: impl Into<Bytes>) -> Self {
         Self { name: name.into(), value: value.into() }
     }
@@ -118,7 +132,6 @@ impl TableName {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::exception::Class;
 
     #[test]
     fn a_flood_of_empty_fields_is_refused_and_a_large_value_is_not() {

@@ -5,7 +5,7 @@
 
 mod znodes;
 
-use crate::{Shared, availability};
+use crate::{GatewayState, availability};
 use bytes::{Buf, BufMut};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -36,7 +36,7 @@ mod op {
 }
 
 #[derive(Clone, Copy)]
-enum Failure {
+enum ErrorCode {
     ConnectionLoss = -4,
     Garbled = -5,
     Unimplemented = -6,
@@ -45,21 +45,21 @@ enum Failure {
 }
 
 /// Like ZooKeeper without a quorum, a gateway without a master hangs up, and the client goes on to the next server.
-pub async fn serve(shared: Arc<Shared>, socket: TcpStream) -> io::Result<()> {
-    let ended = shared.directory.gate.while_open(session(&shared, socket)).await;
-    ended.ok_or_else(|| io::Error::other(availability::CAUSE))?
+pub async fn serve(gateway: Arc<GatewayState>, socket: TcpStream) -> io::Result<()> {
+    let ended = gateway.directory.availability.while_available(session(&gateway, socket)).await;
+    ended.ok_or_else(|| io::Error::other(availability::UNAVAILABLE))?
 }
 
-async fn session(shared: &Shared, socket: TcpStream) -> io::Result<()> {
+async fn session(gateway: &GatewayState, socket: TcpStream) -> io::Result<()> {
     let mut socket = BufReader::with_capacity(1024, socket);
-    let hello = timeout(HANDSHAKE_TIMEOUT, receive(&mut socket)).await??;
-    let (welcome, session_timeout) = welcome(&hello).ok_or_else(|| garbled("handshake"))?;
-    send(&mut socket, &welcome).await?;
+    let connect_request = timeout(HANDSHAKE_TIMEOUT, receive(&mut socket)).await??;
+    let (connect_response, session_timeout) = connect_response(&connect_request).ok_or_else(|| garbled("handshake"))?;
+    send(&mut socket, &connect_response).await?;
     loop {
         let packet = timeout(session_timeout, receive(&mut socket)).await??;
         let (mut header, arguments) = packet.split_at_checked(8).ok_or_else(|| garbled("request"))?;
         let (xid, operation) = (header.get_i32(), header.get_i32());
-        let outcome = answer(shared, operation, arguments).await;
+        let outcome = answer(gateway, operation, arguments).await;
         let mut reply = Vec::new();
         reply.put_i32(xid);
         reply.put_i64(ZXID);
@@ -95,38 +95,38 @@ fn counted(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// The handshake holds a version, the last transaction seen, a timeout, a session id and its password.
-fn welcome(hello: &[u8]) -> Option<(Vec<u8>, Duration)> {
-    let mut fields = hello.strip_prefix(&[0; 4])?.get(8..)?;
+fn connect_response(connect_request: &[u8]) -> Option<(Vec<u8>, Duration)> {
+    let mut fields = connect_request.strip_prefix(&[0; 4])?.get(8..)?;
     let timeout_ms = fields.try_get_i32().ok()?.clamp(*SESSION_TIMEOUT_MS.start(), *SESSION_TIMEOUT_MS.end());
     let session = fields.try_get_i64().ok()?;
-    let mut welcome = vec![0; 4];
-    welcome.put_i32(timeout_ms);
-    welcome.put_i64(if session == 0 { rand::random_range(1..i64::MAX) } else { session });
-    welcome.extend(counted(&[0; 16]));
+    let mut connect_response = vec![0; 4];
+    connect_response.put_i32(timeout_ms);
+    connect_response.put_i64(if session == 0 { rand::random_range(1..i64::MAX) } else { session });
+    connect_response.extend(counted(&[0; 16]));
     // Clients shun a server that calls itself read-only.
-    welcome.put_u8(0);
-    Some((welcome, Duration::from_millis(timeout_ms as u64)))
+    connect_response.put_u8(0);
+    Some((connect_response, Duration::from_millis(timeout_ms as u64)))
 }
 
-async fn answer(shared: &Shared, operation: i32, mut arguments: &[u8]) -> Result<Vec<u8>, Failure> {
+async fn answer(gateway: &GatewayState, operation: i32, mut arguments: &[u8]) -> Result<Vec<u8>, ErrorCode> {
     match operation {
         op::PING | op::CLOSE | op::AUTH | op::SET_WATCHES | op::SET_WATCHES_2 => return Ok(Vec::new()),
         op::EXISTS | op::GET_DATA | op::GET_CHILDREN | op::GET_CHILDREN_AND_STAT | op::SYNC => {}
-        _ if op::WRITES.contains(&operation) => return Err(Failure::ReadOnly),
-        _ => return Err(Failure::Unimplemented),
+        _ if op::WRITES.contains(&operation) => return Err(ErrorCode::ReadOnly),
+        _ => return Err(ErrorCode::Unimplemented),
     }
-    let length = arguments.try_get_u32().map_err(|_| Failure::Garbled)?;
-    let path = arguments.get(..length as usize).and_then(|path| str::from_utf8(path).ok()).ok_or(Failure::Garbled)?;
-    let (parent, name) = path.rsplit_once('/').ok_or(Failure::Garbled)?;
-    let found = znodes::find(&shared.directory, parent, name).await.map_err(|_| Failure::ConnectionLoss)?;
-    let znodes::Znode { data, children } = found.ok_or(Failure::NoNode)?;
+    let length = arguments.try_get_u32().map_err(|_| ErrorCode::Garbled)?;
+    let path = arguments.get(..length as usize).and_then(|path| str::from_utf8(path).ok()).ok_or(ErrorCode::Garbled)?;
+    let (parent, name) = path.rsplit_once('/').ok_or(ErrorCode::Garbled)?;
+    let found = znodes::find(&gateway.directory, parent, name).await.map_err(|_| ErrorCode::ConnectionLoss)?;
+    let znodes::Znode { data, children } = found.ok_or(ErrorCode::NoNode)?;
     let stat = stat(data.len(), children.len());
     let mut names = (children.len() as u32).to_be_bytes().to_vec();
     names.extend(children.iter().flat_map(|child| counted(child.as_bytes())));
     Ok(match operation {
         op::EXISTS => stat,
-        // Any unknown name passes for a part of the parent's path, but a client that wants its data meant no such thing.
-        op::GET_DATA if data.is_empty() && !parent.is_empty() => return Err(Failure::NoNode),
+        // Any unknown name passes for a part of the parent's path, but not when its data is asked for.
+        op::GET_DATA if data.is_empty() && !parent.is_empty() => return Err(ErrorCode::NoNode),
         op::GET_DATA => [counted(&data), stat].concat(),
         op::GET_CHILDREN => names,
         op::GET_CHILDREN_AND_STAT => [names, stat].concat(),

@@ -26,7 +26,7 @@ pub struct Znode {
     pub children: Vec<String>,
 }
 
-/// The one called `name` under the path `parent`.
+/// The znode called `name` under the path `parent`.
 pub async fn find(directory: &Directory, parent: &str, name: &str) -> Result<Option<Znode>> {
     let server = directory.own_name();
     let is_under = |folder: &str| parent.strip_suffix(folder).is_some_and(|base| !base.is_empty());

@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use url::Url;
 
 #[derive(Debug, PartialEq)]
-pub enum Address {
+pub enum BackupUrl {
     Folder(PathBuf),
     S3 { bucket: String, prefix: Path },
 }
 
-impl Address {
+impl BackupUrl {
     pub fn parse(text: &str) -> Result<Self> {
         match text.split_once("://") {
             Some(("file", _)) => file(text),
@@ -28,21 +28,21 @@ impl Address {
     }
 }
 
-fn file(text: &str) -> Result<Address> {
+fn file(text: &str) -> Result<BackupUrl> {
     let invalid = || usage(format!("'{text}' is not a file URL: write file:///absolute/path"));
     let url = Url::parse(text).map_err(|_| invalid())?;
     if url.query().is_some() || url.fragment().is_some() {
         return Err(usage(format!("'{text}' has a ? or a #, which is no part of a URL's path: write %3F or %23")));
     }
-    url.to_file_path().map(Address::Folder).map_err(|()| invalid())
+    url.to_file_path().map(BackupUrl::Folder).map_err(|()| invalid())
 }
 
-fn s3(bucket_and_path: &str) -> Result<Address> {
+fn s3(bucket_and_path: &str) -> Result<BackupUrl> {
     let (bucket, path) = bucket_and_path.split_once('/').unwrap_or((bucket_and_path, ""));
     if bucket.is_empty() || !bucket.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter)) {
         return Err(usage(format!("'{bucket}' is not a bucket's name: write s3://BUCKET/PATH")));
     }
     // As in a folder's path, several slashes count as one. Scripts make them by appending to a URL that ends in one.
     let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
-    Ok(Address::S3 { bucket: bucket.to_owned(), prefix: Path::parse(segments.join("/"))? })
+    Ok(BackupUrl::S3 { bucket: bucket.to_owned(), prefix: Path::parse(segments.join("/"))? })
 }

@@ -24,7 +24,7 @@ const LARGEST_PART_BYTES: usize = PART_BYTES + 2 * limits::MESSAGE_BYTES;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    /// Of the run that wrote it, so that no two runs write the same bytes. Early backups have none.
+    /// The id of the run that wrote it, so that no two runs write the same bytes. Early backups have none.
     #[serde(default)]
     pub id: String,
     pub table: String,
@@ -37,7 +37,7 @@ pub struct Manifest {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
-    /// Below the backup's location.
+    /// The part's path below the backup's location.
     pub path: String,
     pub bytes: u64,
     pub unpacked_bytes: usize,

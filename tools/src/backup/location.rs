@@ -1,9 +1,9 @@
 //! Where a backup lives: a folder, or a path in an S3 bucket.
 
-use super::address::Address;
+use super::address::BackupUrl;
 use super::folder::Folder;
 use super::outcome::WriteOutcome;
-use super::s3::{Bucket, S3Options};
+use super::s3::{S3Bucket, S3Options};
 use crate::Context;
 use anyhow::Result;
 use bytes::Bytes;
@@ -13,17 +13,17 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub enum Location {
     Folder(Folder),
-    Bucket(Arc<Bucket>),
+    S3Bucket(Arc<S3Bucket>),
 }
 
 impl Location {
     /// With `create`, a missing folder is made.
     pub fn open(context: &Context, url: &str, s3: &S3Options, create: bool) -> Result<Self> {
-        Ok(match Address::parse(url)? {
-            Address::Folder(path) if create => Self::Folder(Folder::create(&path)?),
-            Address::Folder(path) => Self::Folder(Folder::open(&path)?),
-            Address::S3 { bucket, prefix } => {
-                Self::Bucket(Arc::new(Bucket::new(s3.connect(&bucket)?, prefix, context.observer.clone())))
+        Ok(match BackupUrl::parse(url)? {
+            BackupUrl::Folder(path) if create => Self::Folder(Folder::create(&path)?),
+            BackupUrl::Folder(path) => Self::Folder(Folder::open(&path)?),
+            BackupUrl::S3 { bucket, prefix } => {
+                Self::S3Bucket(Arc::new(S3Bucket::new(s3.connect(&bucket)?, prefix, context.observer.clone())))
             }
         })
     }
@@ -33,7 +33,7 @@ impl Location {
         let path = Path::parse(path)?;
         match self {
             Self::Folder(folder) => folder.exists(&path).await.map(Some),
-            Self::Bucket(bucket) => bucket.exists(&path).await,
+            Self::S3Bucket(bucket) => bucket.exists(&path).await,
         }
     }
 
@@ -43,7 +43,7 @@ impl Location {
         let path = Path::parse(path)?;
         match self {
             Self::Folder(folder) => folder.read(&path, most_bytes).await,
-            Self::Bucket(bucket) => bucket.read(&path, most_bytes).await,
+            Self::S3Bucket(bucket) => bucket.read(&path, most_bytes).await,
         }
     }
 
@@ -51,7 +51,7 @@ impl Location {
     pub async fn write(&self, path: &Path, bytes: Bytes) -> Result<()> {
         match self {
             Self::Folder(folder) => folder.write(path, bytes).await,
-            Self::Bucket(bucket) => bucket.write(path, bytes).await,
+            Self::S3Bucket(bucket) => bucket.write(path, bytes).await,
         }
     }
 
@@ -59,7 +59,7 @@ impl Location {
     pub async fn write_new(&self, path: &Path, bytes: Bytes) -> WriteOutcome {
         match self {
             Self::Folder(folder) => folder.write_new(path, bytes).await,
-            Self::Bucket(bucket) => bucket.write_new(path, bytes).await,
+            Self::S3Bucket(bucket) => bucket.write_new(path, bytes).await,
         }
     }
 
@@ -67,7 +67,7 @@ impl Location {
     pub async fn remove(&self, path: &Path) -> Result<()> {
         match self {
             Self::Folder(folder) => folder.remove(path).await,
-            Self::Bucket(bucket) => bucket.remove(path).await,
+            Self::S3Bucket(bucket) => bucket.remove(path).await,
         }
     }
 }

@@ -24,6 +24,6 @@ pub struct BackupReport {
     pub table: String,
     pub started_ms: i64,
     pub rows: u64,
-    /// As stored.
+    /// The compressed size of its parts.
     pub bytes: u64,
 }

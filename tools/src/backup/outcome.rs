@@ -4,8 +4,8 @@ pub enum WriteOutcome {
     Stored,
     /// Another writer's object has the name.
     Taken,
-    /// It is not stored, and never will be.
+    /// The object is not stored, and never will be.
     Failed(anyhow::Error),
-    /// It may be stored, now or when a delayed request arrives.
+    /// The object may be stored, now or when a delayed request arrives.
     InDoubt(anyhow::Error),
 }

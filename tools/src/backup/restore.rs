@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::xxh3_64;
 
 const STAGING_PREFIX: &str = "_restoring.";
-/// Of the wanted name, in that of the staging table.
+/// How much of the wanted name goes into that of the staging table.
 const NAME_CHARACTERS: usize = 40;
 const PARTS_AHEAD: usize = 3;
 
@@ -73,13 +73,13 @@ impl Restore {
         let stem = staging_stem(table);
         let tables = context.admin().list_tables().await?;
         ensure!(tables.iter().all(|other| other.name != table), "table {table} exists already: restore to a new name");
-        for leftover in tables.into_iter().filter(|other| other.name.starts_with(&stem)) {
-            drop_table(context, leftover.name).await?;
+        for abandoned in tables.into_iter().filter(|other| other.name.starts_with(&stem)) {
+            drop_table(context, abandoned.name).await?;
         }
         // With a name of its own, a restore whose table another one dropped fails, instead of filling the other's.
         let staging = format!("{stem}{:08x}", rand::random::<u32>());
         let mut create = self.definition(manifest, &staging)?;
-        // They would refuse the backup's own cells, so they come into force once those are in.
+        // The write rules would refuse the backup's own cells, so they come into force once those are in.
         let write_rules = create.schema.as_mut().map(TableSchema::lift_write_rules).unwrap_or_default();
         let fill = async {
             context.change(Kind::CreateTable(create)).await?;

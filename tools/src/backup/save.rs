@@ -6,7 +6,7 @@ use super::location::Location;
 use super::s3::S3Options;
 use super::upload::Upload;
 use crate::context::Context;
-use crate::scanner::{PARALLEL_REGIONS, Scanner};
+use crate::scanner::{PARALLEL_REGIONS, RowScanner};
 use crate::values::ALL_VERSIONS;
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -29,7 +29,7 @@ impl Backup {
     pub async fn run(self, context: &Context) -> Result<BackupReport> {
         let (definition, estimated_bytes) = definition(context, &self.table).await?;
         let location = Location::open(context, &self.url, &self.s3, true)?;
-        let run = Run { context, estimated_bytes, upload: Upload::new(location, &self.url) };
+        let run = BackupRun { context, estimated_bytes, upload: Upload::new(location, &self.url) };
         let manifest = match context.interruptible(run.save(definition)).await {
             Ok(manifest) => manifest,
             Err(error) => return Err(error.context(run.give_up(&self.url).await)),
@@ -52,13 +52,13 @@ async fn definition(context: &Context, table: &str) -> Result<(CreateTable, u64)
     Ok((CreateTable { schema: Some(schema), split_at }, bytes))
 }
 
-struct Run<'a> {
+struct BackupRun<'a> {
     context: &'a Context,
     estimated_bytes: u64,
     upload: Upload<'a>,
 }
 
-impl Run<'_> {
+impl BackupRun<'_> {
     async fn save(&self, definition: CreateTable) -> Result<Manifest> {
         self.upload.begin().await?;
         let manifest = self.copy(definition).await?;
@@ -94,7 +94,7 @@ impl Run<'_> {
         let selection = Selection { families: families.collect(), max_versions: ALL_VERSIONS, ..Default::default() };
         let copy_piece = |(piece, range)| {
             let scan = Scan { ranges: vec![range], selection: Some(selection.clone()), ..Default::default() };
-            self.copy_piece(piece, Scanner::new(table.clone(), scan, None), &progress)
+            self.copy_piece(piece, RowScanner::new(table.clone(), scan, None), &progress)
         };
         let pieces = stream::iter(pieces.into_iter().enumerate()).map(copy_piece);
         let mut parts: Vec<Part> = pieces.buffer_unordered(PARALLEL_REGIONS).try_concat().await?;
@@ -108,7 +108,7 @@ impl Run<'_> {
         Ok(Manifest { id, table: schema.name, definition, started_ms, finished_ms: wall_clock_ms(), parts })
     }
 
-    async fn copy_piece(&self, piece: usize, mut scanner: Scanner, progress: &ProgressBar) -> Result<Vec<Part>> {
+    async fn copy_piece(&self, piece: usize, mut scanner: RowScanner, progress: &ProgressBar) -> Result<Vec<Part>> {
         let (mut parts, mut draft) = (Vec::new(), PartBuilder::default());
         loop {
             let rows = scanner.next().await?;

@@ -7,7 +7,7 @@
 use super::format::{MANIFEST, MANIFEST_BYTES};
 use super::location::Location;
 use super::outcome::WriteOutcome;
-use super::s3::Bucket;
+use super::s3::S3Bucket;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -25,7 +25,7 @@ pub struct Upload<'a> {
     location: Location,
     url: &'a str,
     id: String,
-    /// Each is noted before it is written: a write that fails or is abandoned may have taken effect.
+    /// Each part is noted before it is written: a write that fails or is abandoned may have taken effect.
     parts: Mutex<Vec<Path>>,
     /// The probe and the lock, which are no part of the backup.
     scratch: Mutex<Vec<Path>>,
@@ -58,12 +58,12 @@ impl<'a> Upload<'a> {
     /// Fails before the table is read if it is plain that the backup cannot be finished.
     pub async fn begin(&self) -> Result<()> {
         let known_vacant = self.check_vacant().await?;
-        if let Location::Bucket(bucket) = &self.location {
+        if let Location::S3Bucket(bucket) = &self.location {
             let probe = Path::from(self.folder()).child("probe");
             let conditional = bucket.detect_conditional_put(&probe).await?;
             self.scratch.lock().push(probe);
             self.needs_lock.store(!conditional, Ordering::Relaxed);
-            ensure!(conditional || known_vacant, blind());
+            ensure!(conditional || known_vacant, cannot_rule_out_overwrite());
         }
         Ok(())
     }
@@ -92,11 +92,11 @@ impl<'a> Upload<'a> {
             "the table is too large: {MANIFEST} would have {} bytes, and `restore` reads {MANIFEST_BYTES} at most",
             manifest.len()
         );
-        if let Location::Bucket(bucket) = &self.location
+        if let Location::S3Bucket(bucket) = &self.location
             && self.needs_lock.load(Ordering::Relaxed)
         {
             self.lock(bucket).await?;
-            ensure!(self.check_vacant().await?, blind());
+            ensure!(self.check_vacant().await?, cannot_rule_out_overwrite());
         }
         // Set first, as an interrupt drops this future in the middle of the write.
         self.may_be_committed.store(true, Ordering::Relaxed);
@@ -113,7 +113,7 @@ impl<'a> Upload<'a> {
     }
 
     /// A run holds the lock if it writes an object and then lists no other. Of two runs, the later to write lists both.
-    async fn lock(&self, bucket: &Bucket) -> Result<()> {
+    async fn lock(&self, bucket: &S3Bucket) -> Result<()> {
         let mut rival = Path::default();
         for attempt in 0..LOCK_ATTEMPTS {
             // A new name each time, so that a delayed removal cannot take away a lock that is held.
@@ -161,7 +161,7 @@ impl<'a> Upload<'a> {
     }
 }
 
-fn blind() -> anyhow::Error {
+fn cannot_rule_out_overwrite() -> anyhow::Error {
     anyhow!(
         "the S3 server answered 403 Forbidden for {MANIFEST} and has no conditional PUT, so an earlier backup might be \
          overwritten (this needs s3:GetObject and s3:ListBucket)"

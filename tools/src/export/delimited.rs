@@ -1,10 +1,10 @@
 //! Rows as CSV or TSV. The header needs every column, so the table is read twice.
 
-use super::{Render, Source};
+use super::{Render, TableRead};
 use crate::Context;
 use crate::file_format::{FIELDS, FileFormat};
 use crate::query::without_values;
-use crate::scanner::{PARALLEL_REGIONS, Scanner};
+use crate::scanner::{PARALLEL_REGIONS, RowScanner};
 use crate::values::{Column, Columns};
 use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
@@ -29,7 +29,7 @@ pub struct ExportOptions {
 }
 
 #[derive(Clone)]
-pub struct Table {
+pub struct DelimitedRenderer {
     names: Arc<Vec<Bytes>>,
     /// Each column's place among the fields.
     places: Arc<BTreeMap<Column, usize>>,
@@ -60,10 +60,10 @@ struct ColumnScan {
     has_breaks: bool,
 }
 
-impl Table {
+impl DelimitedRenderer {
     pub async fn survey(
         context: &Context,
-        source: &Source,
+        source: &TableRead,
         format: FileFormat,
         asked: &[Columns],
         options: &ExportOptions,
@@ -131,7 +131,7 @@ fn has_break(field: &[u8]) -> bool {
 }
 
 impl ColumnScan {
-    async fn of(mut scanner: Scanner) -> Result<Self> {
+    async fn of(mut scanner: RowScanner) -> Result<Self> {
         let mut survey = Self::default();
         while let Some(rows) = scanner.next().await? {
             for Row { key, cells, .. } in rows {
@@ -156,7 +156,7 @@ impl ColumnScan {
     }
 }
 
-impl Render for Table {
+impl Render for DelimitedRenderer {
     fn row(&mut self, row: Row, out: &mut Vec<u8>) -> Result<()> {
         for cell in row.cells {
             let column = Column { family: cell.family, qualifier: cell.qualifier };

@@ -10,21 +10,21 @@ use rangebase_proto::Row;
 const LINE_BREAK_BYTES: usize = LINE_BYTES / 2;
 
 #[derive(Clone, Default)]
-pub struct JsonLines {
+pub struct JsonLinesRenderer {
     /// The line in progress, and its object if a row is open.
     line: Vec<u8>,
     open: Option<RowObject>,
     continued: bool,
 }
 
-impl JsonLines {
+impl JsonLinesRenderer {
     fn end_line(&mut self, object: RowObject, out: &mut Vec<u8>) {
         object.close(&mut self.line, self.continued.then_some("continued"));
         out.append(&mut self.line);
     }
 }
 
-impl Render for JsonLines {
+impl Render for JsonLinesRenderer {
     fn row(&mut self, row: Row, out: &mut Vec<u8>) -> Result<()> {
         let mut object = self.open.take().unwrap_or_else(|| RowObject::open(&mut self.line, &row.key));
         for cell in &row.cells {
@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn a_very_long_row_goes_on_in_a_marked_line() {
         let piece = |key: &'static str, partial| Row { key: key.into(), cells: vec![Cell::default()], partial };
-        let (mut render, mut out) = (JsonLines::default(), Vec::new());
+        let (mut render, mut out) = (JsonLinesRenderer::default(), Vec::new());
         render.row(piece("long", true), &mut out).unwrap();
         assert!(out.is_empty());
         render.line.extend(vec![b' '; LINE_BREAK_BYTES]);

@@ -9,10 +9,11 @@ pub use delimited::ExportOptions;
 use crate::context::Context;
 use crate::file_format::{FileFormat, is_standard_stream};
 use crate::query::{Bounds, Consistency, Criteria};
-use crate::scanner::{PARALLEL_REGIONS, Scanner};
+use crate::scanner::{PARALLEL_REGIONS, RowScanner};
 use crate::values::{self, Columns, usage};
 use anyhow::Result;
 use clap::Args;
+use delimited::DelimitedRenderer;
 use futures::StreamExt;
 use rangebase_client::internal::RawTable;
 use rangebase_proto::{KeyRange, Row, Scan};
@@ -62,23 +63,23 @@ trait Render: Clone + Send + 'static {
 }
 
 #[derive(Default)]
-struct Chunk {
+struct RenderedPage {
     text: Vec<u8>,
     rows: u64,
 }
 
 /// A read of the table, cut into pieces that can be read at once.
 #[derive(Clone)]
-struct Source {
+struct TableRead {
     table: RawTable,
     scan: Scan,
     pieces: Vec<KeyRange>,
 }
 
-impl Source {
-    fn scanners(&self) -> impl Iterator<Item = Scanner> {
+impl TableRead {
+    fn scanners(&self) -> impl Iterator<Item = RowScanner> {
         let scan = |range: &KeyRange| Scan { ranges: vec![range.clone()], ..self.scan.clone() };
-        self.pieces.iter().map(move |range| Scanner::new(self.table.clone(), scan(range), None))
+        self.pieces.iter().map(move |range| RowScanner::new(self.table.clone(), scan(range), None))
     }
 }
 
@@ -100,9 +101,9 @@ impl Export {
         let mut sink = Sink::create(&self.file)?;
         let write = async {
             if format == FileFormat::Jsonl {
-                return self.write(context, &source, jsonl::JsonLines::default(), &mut sink).await;
+                return self.write(context, &source, jsonl::JsonLinesRenderer::default(), &mut sink).await;
             }
-            let table = delimited::Table::survey(context, &source, format, &self.columns, &self.delimited).await?;
+            let table = DelimitedRenderer::survey(context, &source, format, &self.columns, &self.delimited).await?;
             sink.write(&table.header()?)?;
             self.write(context, &source, table, &mut sink).await
         };
@@ -111,13 +112,9 @@ impl Export {
         Ok(sink.finish()?.then_some(rows))
     }
 
-    async fn source(&self, context: &Context, versions: u32) -> Result<Source> {
+    async fn source(&self, context: &Context, versions: u32) -> Result<TableRead> {
         let table = self.consistency.table(context, &self.table).await?;
-        let mut pieces = self.bounds.ranges(&table.schema(), self.reverse)?;
-        // A filter may carry state from row to row, and so from region to region.
-        if !self.criteria.has_filter() {
-            pieces = table.cut_by_region(pieces).await?.concat();
-        }
+        let mut pieces = self.criteria.pieces(&table, self.bounds.ranges(&table.schema(), self.reverse)?).await?;
         if self.reverse {
             pieces.reverse();
         }
@@ -127,22 +124,22 @@ impl Export {
             max_staleness_ms: self.consistency.max_staleness_ms(),
             ..Default::default()
         };
-        Ok(Source { table, scan, pieces })
+        Ok(TableRead { table, scan, pieces })
     }
 
     /// Returns the number of rows.
-    async fn write(&self, context: &Context, source: &Source, render: impl Render, sink: &mut Sink) -> Result<u64> {
+    async fn write(&self, context: &Context, source: &TableRead, render: impl Render, sink: &mut Sink) -> Result<u64> {
         let progress =
             if sink.is_terminal() { indicatif::ProgressBar::hidden() } else { context.observer.progress(None) };
-        let mut readers = source.scanners().map(|scanner| Reader::start(scanner, render.clone()));
+        let mut readers = source.scanners().map(|scanner| PieceReader::start(scanner, render.clone()));
         let mut rows = 0;
-        let mut write = |chunk: Chunk| {
+        let mut write = |chunk: RenderedPage| {
             rows += chunk.rows;
             progress.inc(chunk.text.len() as u64);
             sink.write(&chunk.text)
         };
         if self.unordered {
-            let chunks = |reader: Reader| {
+            let chunks = |reader: PieceReader| {
                 Box::pin(futures::stream::unfold(reader, async |mut reader| {
                     reader.next().await.transpose().map(|chunk| (chunk, reader))
                 }))
@@ -165,17 +162,17 @@ impl Export {
 }
 
 /// A task that reads and renders one piece of the table.
-struct Reader {
-    chunks: mpsc::Receiver<Chunk>,
+struct PieceReader {
+    chunks: mpsc::Receiver<RenderedPage>,
     task: Option<AbortOnDropHandle<Result<()>>>,
 }
 
-impl Reader {
-    fn start(mut scanner: Scanner, mut render: impl Render) -> Self {
+impl PieceReader {
+    fn start(mut scanner: RowScanner, mut render: impl Render) -> Self {
         let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
         let task = tokio::spawn(async move {
             while let Some(rows) = scanner.next().await? {
-                let mut chunk = Chunk::default();
+                let mut chunk = RenderedPage::default();
                 for row in rows {
                     chunk.rows += u64::from(!row.partial);
                     render.row(row, &mut chunk.text)?;
@@ -188,7 +185,7 @@ impl Reader {
     }
 
     /// `None` only if the task read its piece to the end.
-    async fn next(&mut self) -> Result<Option<Chunk>> {
+    async fn next(&mut self) -> Result<Option<RenderedPage>> {
         let chunk = self.chunks.recv().await;
         if let Some(task) = self.task.take_if(|_| chunk.is_none()) {
             task.await??;

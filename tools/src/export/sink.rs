@@ -47,7 +47,7 @@ impl Sink {
     pub fn write(&mut self, text: &[u8]) -> Result<()> {
         match self {
             Self::Stdout => Ok(io::stdout().write_all(text)?),
-            // As text, since only the reader of standard output may leave early.
+            // The error is flattened to text, because a broken pipe counts as success only on standard output.
             Self::Stream(stream) => stream.write_all(text).map_err(|error| anyhow!("cannot write the export: {error}")),
             Self::File { draft, path } => {
                 draft.as_file().write_all(text).with_context(|| format!("cannot write {}", path.display()))

@@ -13,7 +13,7 @@ const KEY_NAMES: [&str; 4] = ["id", "key", "row", "rowkey"];
 pub struct Mapping {
     /// The fields that make up the key, in its order.
     pub key: Vec<usize>,
-    /// For each field. `None` for a key field, and for one without a name.
+    /// The column of each field. `None` for a key field, and for one without a name.
     pub columns: Vec<Option<Column>>,
     pub notes: Vec<String>,
 }

@@ -1,9 +1,9 @@
 //! Turns the records of a CSV or TSV file into rows.
 
 use super::columns::Mapping;
-use super::layout::Sample;
+use super::layout::FileSample;
 use super::options::ImportOptions;
-use super::records::{Record, Records, is_blank, is_number};
+use super::records::{CsvReader, CsvRecord, is_blank, is_number};
 use super::{Line, Lines};
 use crate::file_format::FileFormat;
 use crate::values::Column;
@@ -17,13 +17,13 @@ const NOT_UTF8: &str = "it is not UTF-8: name the file's --encoding, such as win
 const TOTAL_KEYS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 pub struct Delimited {
-    records: Records<Box<dyn BufRead>>,
+    records: CsvReader<Box<dyn BufRead>>,
     /// Absent if `--fields` stands in for it.
-    header: Option<Record>,
+    header: Option<CsvRecord>,
     /// Where the fields' names come from, for messages.
     named_by: String,
     mapping: Mapping,
-    /// Of the header, without the nameless fields at its end.
+    /// The number of the header's fields, without the nameless fields at its end.
     width: usize,
     key_separator: Bytes,
     short_lines: bool,
@@ -38,14 +38,14 @@ impl Delimited {
     /// Reads the header. Also returns notes on what was guessed.
     pub fn open(
         input: Box<dyn BufRead>,
-        sample: Sample,
+        sample: FileSample,
         format: Option<FileFormat>,
         options: &ImportOptions,
         schema: &TableSchema,
         known: &[Column],
     ) -> Result<(Self, Vec<String>)> {
         let layout = sample.layout(format, options)?;
-        let mut records = Records::new(input, layout.dialect);
+        let mut records = CsvReader::new(input, layout.dialect);
         records.skip_to(layout.first_line)?;
         let header = match options.fields.is_empty() {
             true => Some(records.next()?.context("it ends before its header")?),
@@ -130,7 +130,7 @@ impl Delimited {
         }
     }
 
-    /// `None` if it is blank.
+    /// The row key, or `None` if it is blank.
     fn key(&self, fields: &[Bytes]) -> Result<Option<Bytes>, String> {
         let part = |&at: &usize| fields.get(at).cloned().unwrap_or_default();
         if let [only] = &self.mapping.key[..] {
@@ -148,7 +148,7 @@ impl Delimited {
     }
 }
 
-fn read_header(header: &Record, options: &ImportOptions, schema: &TableSchema, known: &[Column]) -> Result<Mapping> {
+fn read_header(header: &CsvRecord, options: &ImportOptions, schema: &TableSchema, known: &[Column]) -> Result<Mapping> {
     let name = |field| str::from_utf8(field).ok().filter(|name| !name.contains('\0')).map(trim_name);
     let names: Vec<_> =
         header.fields.iter().map(|field| name(field).ok_or(anyhow!(NOT_UTF8))).collect::<Result<_>>()?;
@@ -188,7 +188,7 @@ fn likeness(header: &[Bytes], fields: &[Bytes]) -> Option<Likeness> {
 
 impl Lines for Delimited {
     fn next(&mut self) -> Result<Option<(u64, Line)>> {
-        let Some(Record { line, fields, .. }) = self.records.next()? else { return Ok(None) };
+        let Some(CsvRecord { line, fields, .. }) = self.records.next()? else { return Ok(None) };
         let is_total = TOTAL_KEYS.iter().any(|word| fields[0].trim_ascii().eq_ignore_ascii_case(word.as_bytes()));
         let starts_as_header = self.header.as_ref().is_some_and(|header| header.fields[0] == fields[0]);
         let row = self.row(fields).unwrap_or_else(Line::Bad);

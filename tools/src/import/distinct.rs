@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use xxhash_rust::xxh3::xxh3_128;
 
-pub const TROUBLE: &str = "cannot count duplicate keys in the temporary folder";
+pub const SPILL_FAILED: &str = "cannot count duplicate keys in the temporary folder";
 
 const HELD_HASHES: usize = 32 * 1024;
 const BUCKET_BITS: u32 = 4;

@@ -41,14 +41,14 @@ pub fn looks_like_json(start: &[u8]) -> bool {
     start.is_empty() || start.strip_prefix(b"[").unwrap_or(start).trim_ascii_start().starts_with(b"{")
 }
 
-pub struct JsonLines {
+pub struct JsonLinesParser {
     input: Box<dyn BufRead>,
     schema: TableSchema,
     number: u64,
     line: Vec<u8>,
 }
 
-impl JsonLines {
+impl JsonLinesParser {
     pub fn new(input: Box<dyn BufRead>, schema: TableSchema) -> Self {
         Self { input, schema, number: 0, line: Vec::new() }
     }
@@ -81,7 +81,7 @@ impl JsonLines {
     }
 }
 
-impl Lines for JsonLines {
+impl Lines for JsonLinesParser {
     fn next(&mut self) -> Result<Option<(u64, Line)>> {
         loop {
             self.line.clear();

@@ -4,7 +4,7 @@
 //! two delimiters that both fit are an error.
 
 use super::options::{ImportOptions, Switch};
-use super::records::{Dialect, Record, Records, is_blank, is_number};
+use super::records::{CsvDialect, CsvReader, CsvRecord, is_blank, is_number};
 use crate::file_format::FileFormat;
 use anyhow::{Result, bail, ensure};
 
@@ -15,14 +15,14 @@ const SAMPLE_RECORDS: usize = 50;
 
 /// The start of the file.
 #[derive(Clone, Copy)]
-pub struct Sample<'a> {
+pub struct FileSample<'a> {
     pub bytes: &'a [u8],
     pub is_whole: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Layout {
-    pub dialect: Dialect,
+pub struct FileLayout {
+    pub dialect: CsvDialect,
     /// The line of the header, or of the first row if the file has none.
     pub first_line: u64,
     /// What was guessed, where the user may not expect it.
@@ -30,13 +30,13 @@ pub struct Layout {
 }
 
 /// The file as it reads with one delimiter.
-struct Reading {
-    dialect: Dialect,
-    header: Record,
-    rows: Vec<Record>,
+struct TrialParse {
+    dialect: CsvDialect,
+    header: CsvRecord,
+    rows: Vec<CsvRecord>,
 }
 
-impl Reading {
+impl TrialParse {
     /// Most rows are as wide as the header.
     fn fits(&self) -> bool {
         let rows = self.rows.iter().filter(|row| row.fields.len() > 1);
@@ -49,7 +49,7 @@ impl Reading {
         let [first, second, ..] = &self.rows[..] else { return Ok(None) };
         let is_set_apart = first.line > self.header.line + 1 && second.line == first.line + 1;
         let names_numbers = first.fields.iter().enumerate().any(|(at, name)| {
-            let has_number = |row: &Record| row.fields.get(at).is_some_and(|field| is_number(field));
+            let has_number = |row: &CsvRecord| row.fields.get(at).is_some_and(|field| is_number(field));
             !is_blank(name) && !is_number(name) && self.rows[1..].iter().all(has_number)
         });
         let looks_like_names = names_numbers && !first.fields.iter().any(|field| is_number(field));
@@ -64,41 +64,41 @@ impl Reading {
 
     /// Every line has a space or a quote after each delimiter, as in `id, name`.
     fn is_padded(&self) -> bool {
-        let padded = |record: &Record| !record.is_tight && has_space(record);
+        let padded = |record: &CsvRecord| !record.is_tight && has_space(record);
         // A quoted field with a delimiter in it falls apart until the padding is known.
         let whole_rows = || self.rows.iter().filter(|row| row.fields.len() == self.header.fields.len());
         padded(&self.header) && whole_rows().all(|row| !row.is_tight) && self.rows.iter().any(padded)
     }
 }
 
-fn has_space(record: &Record) -> bool {
+fn has_space(record: &CsvRecord) -> bool {
     record.fields.iter().skip(1).any(|field| field.starts_with(b" "))
 }
 
-impl Sample<'_> {
-    pub fn layout(self, format: Option<FileFormat>, options: &ImportOptions) -> Result<Layout> {
+impl FileSample<'_> {
+    pub fn layout(self, format: Option<FileFormat>, options: &ImportOptions) -> Result<FileLayout> {
         ensure!(!is_blank(self.bytes), "it is empty, and a header is needed");
         let usual = format.unwrap_or(FileFormat::Csv).delimiter();
         let delimiters = match options.delimiter.or(self.declared_delimiter()) {
             Some(given) => vec![given],
             None => [usual].into_iter().chain(DELIMITERS.into_iter().filter(|&other| other != usual)).collect(),
         };
-        let mut readings: Vec<_> = delimiters.iter().filter_map(|&each| self.reading(each, format, options)).collect();
+        let mut trials: Vec<_> = delimiters.iter().filter_map(|&each| self.trial(each, format, options)).collect();
         // Stable, so the usual delimiter wins among equals.
-        readings.sort_by_key(|reading| (!reading.fits(), reading.header.line));
-        let Some((best, others)) = readings.split_first() else {
+        trials.sort_by_key(|trial| (!trial.fits(), trial.header.line));
+        let Some((best, others)) = trials.split_first() else {
             // Reading on from here gives the real cause, such as an open quote or a header of one field.
             let dialect =
-                Dialect { delimiter: delimiters[0], quotes: options.quotes != Some(Switch::Off), trim: false };
-            return Ok(Layout { dialect, first_line: options.header_line.unwrap_or(1), notes: Vec::new() });
+                CsvDialect { delimiter: delimiters[0], quotes: options.quotes != Some(Switch::Off), trim: false };
+            return Ok(FileLayout { dialect, first_line: options.header_line.unwrap_or(1), notes: Vec::new() });
         };
-        let rivals = |other: &&Reading| {
+        let rivals = |other: &&TrialParse| {
             other.fits()
                 && other.header.line == best.header.line
                 && other.header.fields.len() >= best.header.fields.len()
         };
         if let Some(rival) = others.iter().find(rivals).filter(|_| best.dialect.delimiter != b'\t') {
-            let [one, other] = [best, rival].map(|reading| char::from(reading.dialect.delimiter));
+            let [one, other] = [best, rival].map(|trial| char::from(trial.dialect.delimiter));
             bail!("line {}: both {one:?} and {other:?} could separate the fields: pass --delimiter", best.header.line);
         }
         let mut notes = Vec::new();
@@ -114,7 +114,7 @@ impl Sample<'_> {
         } else if options.trim.is_none() && has_space(&best.header) && best.rows.iter().any(has_space) {
             notes.push("a space follows only some delimiters, so fields keep theirs; --trim drops them".to_owned());
         }
-        Ok(Layout { dialect: best.dialect, first_line: best.header.line, notes })
+        Ok(FileLayout { dialect: best.dialect, first_line: best.header.line, notes })
     }
 
     fn lines(&self) -> impl Iterator<Item = &[u8]> {
@@ -131,8 +131,8 @@ impl Sample<'_> {
     }
 
     /// The records from `line` on, as far as they can be read.
-    fn records(self, line: u64, dialect: Dialect) -> Vec<Record> {
-        let mut reader = Records::new(self.bytes, dialect);
+    fn records(self, line: u64, dialect: CsvDialect) -> Vec<CsvRecord> {
+        let mut reader = CsvReader::new(self.bytes, dialect);
         let _ = reader.skip_to(line);
         let mut records: Vec<_> = std::iter::from_fn(|| reader.next().ok()?).take(SAMPLE_RECORDS).collect();
         if !self.is_whole && (2..SAMPLE_RECORDS).contains(&records.len()) {
@@ -141,38 +141,38 @@ impl Sample<'_> {
         records
     }
 
-    fn reading(self, delimiter: u8, format: Option<FileFormat>, options: &ImportOptions) -> Option<Reading> {
-        let at = |line| self.reading_at(line, delimiter, format, options);
+    fn trial(self, delimiter: u8, format: Option<FileFormat>, options: &ImportOptions) -> Option<TrialParse> {
+        let at = |line| self.trial_at(line, delimiter, format, options);
         if options.header_line.is_some() || !options.fields.is_empty() {
-            return at(options.header_line.unwrap_or(1)).filter(|reading| reading.header.fields.len() > 1);
+            return at(options.header_line.unwrap_or(1)).filter(|trial| trial.header.fields.len() > 1);
         }
         let mut candidates = (1..=TITLE_LINES).filter_map(|line| at(line).filter(|found| found.header.line == line));
-        candidates.find(|reading| !is_title(reading))
+        candidates.find(|trial| !is_title(trial))
     }
 
-    fn reading_at(
+    fn trial_at(
         self,
         line: u64,
         delimiter: u8,
         format: Option<FileFormat>,
         options: &ImportOptions,
-    ) -> Option<Reading> {
+    ) -> Option<TrialParse> {
         let read = |dialect| {
             let mut records = self.records(line, dialect).into_iter();
-            Some(Reading { dialect, header: records.next()?, rows: records.collect() })
+            Some(TrialParse { dialect, header: records.next()?, rows: records.collect() })
         };
-        let bare = read(Dialect { delimiter, quotes: false, trim: false })?;
+        let bare = read(CsvDialect { delimiter, quotes: false, trim: false })?;
         // TSV has no quoting, unless its header shows that the program which wrote it quotes.
         let is_quoted = |field: &bytes::Bytes| matches!(field[..], [] | [b'"', .., b'"']);
         let is_tsv = delimiter == b'\t' && (format != Some(FileFormat::Csv) || options.delimiter.is_some());
         let quotes = options.quotes.map_or(!is_tsv || bare.header.fields.iter().all(is_quoted), Switch::is_on);
-        let plain = read(Dialect { delimiter, quotes, trim: false })?;
+        let plain = read(CsvDialect { delimiter, quotes, trim: false })?;
         let trim = options.trim.map_or(delimiter != b'\t' && plain.is_padded(), Switch::is_on);
-        if trim { read(Dialect { delimiter, quotes, trim }) } else { Some(plain) }
+        if trim { read(CsvDialect { delimiter, quotes, trim }) } else { Some(plain) }
     }
 }
 
-fn is_title(Reading { header, rows, .. }: &Reading) -> bool {
+fn is_title(TrialParse { header, rows, .. }: &TrialParse) -> bool {
     // `,name` is a header whose key has no name, as pandas writes it.
     let names_one_column = header.fields.len() == 2 && is_blank(&header.fields[0]);
     if header.filled_fields() < 2 {
@@ -181,7 +181,7 @@ fn is_title(Reading { header, rows, .. }: &Reading) -> bool {
     let Some(next) = rows.first() else { return false };
     let is_comment = header.fields[0].starts_with(b"# ");
     let is_set_apart = next.line > header.line + 1;
-    let width = |record: &Record| record.fields.iter().rposition(|field| !is_blank(field));
+    let width = |record: &CsvRecord| record.fields.iter().rposition(|field| !is_blank(field));
     (is_comment && next.fields.len() != header.fields.len()) || (is_set_apart && width(next) > width(header))
 }
 
@@ -189,8 +189,8 @@ fn is_title(Reading { header, rows, .. }: &Reading) -> bool {
 mod tests {
     use super::*;
 
-    fn layout(file: &str, format: FileFormat) -> Result<Layout> {
-        Sample { bytes: file.as_bytes(), is_whole: true }.layout(Some(format), &ImportOptions::default())
+    fn layout(file: &str, format: FileFormat) -> Result<FileLayout> {
+        FileSample { bytes: file.as_bytes(), is_whole: true }.layout(Some(format), &ImportOptions::default())
     }
 
     #[test]

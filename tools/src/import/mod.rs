@@ -84,7 +84,7 @@ trait Lines {
     }
 }
 
-type Batch = Vec<(Bytes, Vec<Edit>)>;
+type RowBatch = Vec<(Bytes, Vec<Edit>)>;
 
 #[derive(Debug, Default)]
 pub struct ImportReport {
@@ -109,8 +109,13 @@ impl Import {
         let bar = progress.clone();
         let reader = tokio::task::spawn_blocking(move || {
             let source = self.source();
-            let mut reader =
-                Reader { import: &self, observer: &*observer, progress: bar, sender, report: ImportReport::default() };
+            let mut reader = Producer {
+                import: &self,
+                observer: &*observer,
+                progress: bar,
+                sender,
+                report: ImportReport::default(),
+            };
             let result = self.lines(input, format, &schema, &known, &reader).and_then(|lines| reader.read(lines));
             (reader.report, result.with_context(|| source))
         });
@@ -174,7 +179,7 @@ impl Import {
         format: Option<FileFormat>,
         schema: &TableSchema,
         known: &[crate::values::Column],
-        reader: &Reader<'_>,
+        reader: &Producer<'_>,
     ) -> Result<Box<dyn Lines>> {
         let mut sample = Vec::new();
         input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
@@ -185,9 +190,9 @@ impl Import {
             if !records::is_blank(&sample) && self.delimited != ImportOptions::default() {
                 return Err(usage("JSON Lines names its own keys and columns, so it takes no flag for CSV and TSV"));
             }
-            return Ok(Box::new(jsonl::JsonLines::new(whole, schema.clone())));
+            return Ok(Box::new(jsonl::JsonLinesParser::new(whole, schema.clone())));
         }
-        let sample = layout::Sample { bytes: &sample, is_whole: (sample.len() as u64) < SAMPLE_BYTES };
+        let sample = layout::FileSample { bytes: &sample, is_whole: (sample.len() as u64) < SAMPLE_BYTES };
         let (lines, notes) = delimited::Delimited::open(whole, sample, format, &self.delimited, schema, known)?;
         notes.iter().for_each(|note| reader.note(&format!("note: {note}")));
         Ok(Box::new(lines))
@@ -195,15 +200,15 @@ impl Import {
 }
 
 /// Counts the lines and hands their rows on.
-struct Reader<'a> {
+struct Producer<'a> {
     import: &'a Import,
     observer: &'a dyn Observer,
     progress: ProgressBar,
-    sender: mpsc::Sender<Batch>,
+    sender: mpsc::Sender<RowBatch>,
     report: ImportReport,
 }
 
-impl Reader<'_> {
+impl Producer<'_> {
     fn note(&self, text: &str) {
         self.progress.suspend(|| self.observer.note(text));
     }
@@ -212,26 +217,26 @@ impl Reader<'_> {
     fn read(&mut self, mut lines: Box<dyn Lines>) -> Result<()> {
         let mut keys = Distinct::default();
         loop {
-            let mut batch = Batch::new();
+            let mut batch = RowBatch::new();
             let more = self.fill(&mut batch, lines.as_mut(), &mut keys);
             self.sender.blocking_send(batch).map_err(|_| anyhow!("the writes have stopped"))?;
             if !more? {
                 lines.last_notes().iter().for_each(|note| self.note(&format!("note: {note}")));
-                self.report.duplicates = self.report.rows - keys.count().context(distinct::TROUBLE)?;
+                self.report.duplicates = self.report.rows - keys.count().context(distinct::SPILL_FAILED)?;
                 return Ok(());
             }
         }
     }
 
     /// Returns whether more may follow.
-    fn fill(&mut self, batch: &mut Batch, lines: &mut dyn Lines, keys: &mut Distinct) -> Result<bool> {
+    fn fill(&mut self, batch: &mut RowBatch, lines: &mut dyn Lines, keys: &mut Distinct) -> Result<bool> {
         let mut bytes = 0;
         while batch.len() < BATCH_ROWS && bytes < BATCH_BYTES {
             let Some((number, line)) = lines.next()? else { return Ok(false) };
             match within_limits(self.import.check_decoding(line)) {
                 Line::Row { key, edits, continued } => {
                     if !continued {
-                        keys.add(&key).context(distinct::TROUBLE)?;
+                        keys.add(&key).context(distinct::SPILL_FAILED)?;
                         self.report.rows += 1;
                     }
                     bytes += key.len() + edits.iter().map(|edit| size_of::<Edit>() + edit.value.len()).sum::<usize>();

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use std::io::BufRead;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Dialect {
+pub struct CsvDialect {
     pub delimiter: u8,
     /// A field may be wrapped in double quotes. Otherwise they are data.
     pub quotes: bool,
@@ -18,7 +18,7 @@ pub struct Dialect {
 }
 
 #[derive(Clone, Debug)]
-pub struct Record {
+pub struct CsvRecord {
     /// Where it starts, from 1.
     pub line: u64,
     pub fields: Vec<Bytes>,
@@ -26,7 +26,7 @@ pub struct Record {
     pub is_tight: bool,
 }
 
-impl Record {
+impl CsvRecord {
     pub fn filled_fields(&self) -> usize {
         self.fields.iter().filter(|field| !is_blank(field)).count()
     }
@@ -40,9 +40,9 @@ pub fn is_number(field: &[u8]) -> bool {
     str::from_utf8(field).is_ok_and(|text| text.trim().parse::<f64>().is_ok_and(f64::is_finite))
 }
 
-pub struct Records<R> {
+pub struct CsvReader<R> {
     input: R,
-    dialect: Dialect,
+    dialect: CsvDialect,
     /// The line of the next byte.
     line: u64,
     /// The fields of the record in progress, end to end, and where each ends.
@@ -50,8 +50,8 @@ pub struct Records<R> {
     ends: Vec<usize>,
 }
 
-impl<R: BufRead> Records<R> {
-    pub fn new(input: R, dialect: Dialect) -> Self {
+impl<R: BufRead> CsvReader<R> {
+    pub fn new(input: R, dialect: CsvDialect) -> Self {
         Self { input, dialect, line: 1, text: Vec::new(), ends: Vec::new() }
     }
 
@@ -67,7 +67,7 @@ impl<R: BufRead> Records<R> {
     }
 
     /// The next record that is not blank.
-    pub fn next(&mut self) -> Result<Option<Record>> {
+    pub fn next(&mut self) -> Result<Option<CsvRecord>> {
         while self.peek()?.is_some() {
             let line = self.line;
             self.text.clear();
@@ -88,7 +88,7 @@ impl<R: BufRead> Records<R> {
             if !is_blank(&self.text) && (self.text != b"\x1a" || self.ends.len() > 1) {
                 let (text, mut start) = (Bytes::copy_from_slice(&self.text), 0);
                 let fields = self.ends.iter().map(|&end| text.slice(std::mem::replace(&mut start, end)..end)).collect();
-                return Ok(Some(Record { line, fields, is_tight }));
+                return Ok(Some(CsvRecord { line, fields, is_tight }));
             }
         }
         Ok(None)
@@ -96,7 +96,7 @@ impl<R: BufRead> Records<R> {
 
     /// Reads one field into `text`, and returns whether the record has another.
     fn field(&mut self) -> Result<bool> {
-        let Dialect { delimiter, quotes, trim } = self.dialect;
+        let CsvDialect { delimiter, quotes, trim } = self.dialect;
         let start = self.text.len();
         while trim && delimiter != b' ' && self.peek()? == Some(b' ') {
             self.input.consume(1);
@@ -185,11 +185,11 @@ mod tests {
     use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
     use std::io::BufReader;
 
-    const CSV: Dialect = Dialect { delimiter: b',', quotes: true, trim: false };
+    const CSV: CsvDialect = CsvDialect { delimiter: b',', quotes: true, trim: false };
 
     /// Reads a byte at a time, so that every state meets the end of a buffer.
-    fn read(file: &[u8], dialect: Dialect) -> Result<Vec<Record>> {
-        let mut records = Records::new(BufReader::with_capacity(1, file), dialect);
+    fn read(file: &[u8], dialect: CsvDialect) -> Result<Vec<CsvRecord>> {
+        let mut records = CsvReader::new(BufReader::with_capacity(1, file), dialect);
         std::iter::from_fn(|| records.next().transpose()).collect()
     }
 
@@ -210,7 +210,7 @@ mod tests {
 
     #[test]
     fn trimming_spares_what_is_quoted() {
-        let records = read(b" a , \" b, \" ,c", Dialect { trim: true, ..CSV }).unwrap();
+        let records = read(b" a , \" b, \" ,c", CsvDialect { trim: true, ..CSV }).unwrap();
         assert_eq!(records[0].fields, ["a", " b, ", "c"]);
     }
 

@@ -9,8 +9,8 @@ use super::pin::replaced;
 use crate::raw::backoff::Backoff;
 use crate::raw::link::Attempt;
 use crate::raw::locator::Lookup;
-use crate::raw::routes::Region;
-use crate::raw::{Failure, SILENCE_TIMEOUT, Source, deadline_after};
+use crate::raw::routes::RegionRoute;
+use crate::raw::{AttemptError, ErrorSource, SILENCE_TIMEOUT, deadline_after};
 use bytes::Bytes;
 use rangebase_proto::net::Rights;
 use rangebase_proto::request::Kind;
@@ -28,7 +28,7 @@ pub(super) async fn dispatch(table: &RawTable, request: Kind) -> Result<response
     let is_write = matches!(request, Kind::Write(_));
     table.session.rights.require(if is_write { Rights::Write } else { Rights::Read })?;
     let started = Instant::now();
-    let mut call = Call {
+    let mut call = DataCall {
         table,
         request,
         started,
@@ -49,7 +49,8 @@ pub(super) async fn dispatch(table: &RawTable, request: Kind) -> Result<response
     }
 }
 
-struct Call<'a> {
+/// The retry state of one request. The caller's future owns it.
+struct DataCall<'a> {
     table: &'a RawTable,
     request: Kind,
     started: Instant,
@@ -59,27 +60,27 @@ struct Call<'a> {
     /// A look-up that is under way. The call never waits for it while it has a route to try.
     lookup: Option<Lookup>,
     /// The id of the table in which an attempt of this write may have taken effect, and its last known region there.
-    may_have_changed: Option<(u64, Arc<Region>)>,
+    may_have_changed: Option<(u64, Arc<RegionRoute>)>,
     /// A server's last answer, or else the last failure before the deadline. Either explains a timeout better than
     /// an attempt that was cut short.
-    earlier: Option<Box<Failure>>,
+    earlier: Option<Box<AttemptError>>,
 }
 
 /// Where one attempt goes.
-struct Target {
+struct AttemptTarget {
     schema: Arc<TableSchema>,
-    place: Place,
-    region: Arc<Region>,
+    place: OwnedPosition,
+    region: Arc<RegionRoute>,
     replica: usize,
 }
 
 /// An owned [`Position`].
-struct Place {
+struct OwnedPosition {
     key: Bytes,
     before: bool,
 }
 
-impl Place {
+impl OwnedPosition {
     fn of(request: &Kind, schema: &TableSchema) -> Self {
         let key = match request {
             Kind::Get(get) => schema.placement_key(&get.row),
@@ -102,13 +103,13 @@ impl Place {
     }
 }
 
-impl Target {
+impl AttemptTarget {
     fn address(&self) -> &str {
         &self.region.replicas[self.replica].link.address
     }
 }
 
-impl Call<'_> {
+impl DataCall<'_> {
     async fn run(&mut self) -> Result<response::Kind> {
         // The rare paths are boxed to keep the future of an ordinary call small.
         loop {
@@ -136,7 +137,7 @@ impl Call<'_> {
     }
 
     /// A name can come to stand for another table, which knows neither the old one's write ids nor its placement.
-    fn check_same_table(&self, target: &Target) -> Result<()> {
+    fn check_same_table(&self, target: &AttemptTarget) -> Result<()> {
         if self.may_have_changed.as_ref().is_some_and(|(table_id, _)| *table_id != target.schema.id) {
             return Err(replaced(self.table.name()));
         }
@@ -166,7 +167,7 @@ impl Call<'_> {
                     region.replicas[replica % count].link.send(*table_id, self.table.name(), self.next_request());
                 match timeout_at(self.within(2 * SILENCE_TIMEOUT), attempt).await {
                     Ok(Ok(answer)) => return self.accept(*table_id).ok().map(|()| answer),
-                    Ok(Err(Failure { error, source: Source::Server })) => match error.code() {
+                    Ok(Err(AttemptError { error, source: ErrorSource::Server })) => match error.code() {
                         Code::NotLeader | Code::Overloaded | Code::Unavailable => may_answer = true,
                         Code::WrongServer => {}
                         _ => return None,
@@ -202,16 +203,16 @@ impl Call<'_> {
     }
 
     /// Fails with the place for which no route is known.
-    fn choose_target(&self) -> Result<Target, Place> {
+    fn choose_target(&self) -> Result<AttemptTarget, OwnedPosition> {
         let (schema, place, region) = self.table.locator.view(|view| {
-            let place = Place::of(&self.request, &view.schema);
+            let place = OwnedPosition::of(&self.request, &view.schema);
             let region = view.routes.find(place.position()).cloned();
             (view.schema.clone(), place, region)
         });
         let Some(region) = region else { return Err(place) };
         let replica = if self.any_replica_may_answer() {
             let session = &self.table.session;
-            // A scan keeps to one replica, which holds the snapshot of a row that spans pages.
+            // A scan keeps to one replica, which holds the store snapshot of a row that spans pages.
             let spread = matches!(self.request, Kind::Get(_)) && self.failures == 0;
             let turn = if spread { region.next_turn() } else { session.salt ^ region.id as usize };
             let order = region.by_nearness(session.settings.zone.as_deref(), turn);
@@ -219,10 +220,10 @@ impl Call<'_> {
         } else {
             region.leader()
         };
-        Ok(Target { schema, place, region, replica })
+        Ok(AttemptTarget { schema, place, region, replica })
     }
 
-    async fn find_route(&mut self, place: &Place) -> Result<()> {
+    async fn find_route(&mut self, place: &OwnedPosition) -> Result<()> {
         let lookup = self.table.locator.look_up(&self.table.session.cache, place.position(), None);
         self.lookup = Some(lookup);
         self.await_lookup(self.deadline).await?;
@@ -231,7 +232,7 @@ impl Call<'_> {
             sleep_until(self.within(pause)).await;
         }
         if Instant::now() >= self.deadline {
-            let cause = self.table.session.cache.masters.last_trouble();
+            let cause = self.table.session.cache.masters.last_error();
             return Err(self.timed_out(cause.unwrap_or_else(|| Error::unavailable("no master gave a route"))));
         }
         Ok(())
@@ -254,9 +255,9 @@ impl Call<'_> {
     async fn wait_long(
         &self,
         mut attempt: Attempt,
-        target: &Target,
+        target: &AttemptTarget,
         mut heard_before: u64,
-    ) -> Result<response::Kind, Failure> {
+    ) -> Result<response::Kind, AttemptError> {
         let (locator, cache) = (&self.table.locator, &self.table.session.cache);
         let link = &target.region.replicas[target.replica].link;
         let began = Instant::now();
@@ -274,7 +275,7 @@ impl Call<'_> {
             };
             if move_on || Instant::now() >= self.deadline {
                 let error = Error::unavailable(format!("the region server at {} does not answer", link.address));
-                return Err(Failure { error, source: attempt.abandon() });
+                return Err(AttemptError { error, source: attempt.abandon() });
             }
             // A server that answers other calls is probably just busy, and probes would add to the load.
             let timeout = if link.liveness.is_silent() { SILENT_SERVER_TIMEOUT } else { SILENCE_TIMEOUT / 2 };
@@ -291,25 +292,25 @@ impl Call<'_> {
     }
 
     /// Learns from a failed attempt and pauses before the next. Fails if there is to be none.
-    async fn recover(&mut self, failure: Failure, target: &Target) -> Result<()> {
+    async fn recover(&mut self, failure: AttemptError, target: &AttemptTarget) -> Result<()> {
         if matches!(self.request, Kind::Write(_))
             && (failure.may_have_taken_effect() || self.may_have_changed.is_some())
         {
             self.may_have_changed = Some((target.schema.id, target.region.clone()));
         }
         self.failures += 1;
-        let Failure { mut error, source } = failure;
+        let AttemptError { mut error, source } = failure;
         if !error.is_retryable() {
             return Err(error);
         }
         let (locator, cache) = (&self.table.locator, &self.table.session.cache);
         let hint = error.route.take();
-        let was_refused = self.earlier.as_ref().is_some_and(|earlier| earlier.source == Source::Server);
-        if source == Source::Server || (!was_refused && Instant::now() < self.deadline) {
-            self.earlier = Some(Box::new(Failure { error: error.clone(), source }));
+        let was_refused = self.earlier.as_ref().is_some_and(|earlier| earlier.source == ErrorSource::Server);
+        if source == ErrorSource::Server || (!was_refused && Instant::now() < self.deadline) {
+            self.earlier = Some(Box::new(AttemptError { error: error.clone(), source }));
         }
         hint.iter().for_each(|route| locator.learn_route(cache, route));
-        let lost = error.code() == Code::WrongServer || source != Source::Server;
+        let lost = error.code() == Code::WrongServer || source != ErrorSource::Server;
         if lost {
             target.region.mark_failed(target.replica);
         }

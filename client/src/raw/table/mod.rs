@@ -7,7 +7,7 @@ mod pin;
 use super::Session;
 use super::locator::{Locator, ROUTES_PER_MISS};
 use dispatch::dispatch;
-use pin::Pin;
+use pin::TablePin;
 use rangebase_proto::{
     BuildKeyFilter, Code, Durability, Error, Get, GetResult, KeyFilterPart, KeyRange, Mutation, Position, Result, Scan,
     ScanPage, TableSchema, Write, WriteId, WriteResult, request, response, text, validate, write,
@@ -15,13 +15,14 @@ use rangebase_proto::{
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Each call is validated, routed, and retried until the timeout. Ranges hold placement keys.
+/// A handle on a table's name, which any task may use. Each call is validated, routed, and retried until the timeout.
+/// Ranges hold placement keys.
 #[derive(Clone)]
 pub struct RawTable {
     session: Arc<Session>,
     locator: Arc<Locator>,
     timeout: Duration,
-    pinned: Option<Arc<Pin>>,
+    pinned: Option<Arc<TablePin>>,
 }
 
 impl RawTable {
@@ -34,7 +35,7 @@ impl RawTable {
         &self.locator.name
     }
 
-    /// As last heard from the master. Another client may have changed it since: see [`Self::refresh`].
+    /// The schema as last heard from the master. Another client may have changed it since: see [`Self::refresh`].
     /// A pinned handle keeps the schema that it was pinned to.
     pub fn schema(&self) -> Arc<TableSchema> {
         self.pinned.as_ref().map_or_else(|| self.latest_schema(), |pin| pin.schema.clone())
@@ -55,7 +56,7 @@ impl RawTable {
     /// A clone for one operation of several calls. They fail once the name stands for another table than the one that
     /// answered first, or for one that is partitioned otherwise than `schema`.
     pub fn pinned_to(&self, schema: Arc<TableSchema>) -> Self {
-        Self { pinned: Some(Arc::new(Pin::new(schema))), ..self.clone() }
+        Self { pinned: Some(Arc::new(TablePin::new(schema))), ..self.clone() }
     }
 
     /// Fetches the schema from the master.

@@ -1,13 +1,13 @@
 //! The expression's grammar: `( LEFT AND RIGHT )`, `( LEFT OR RIGHT )` and `FIELD COMMAND [OPERAND]`.
 //!
-//! A chain of n terms arrives n brackets deep. So it is read without recursion, and becomes one list.
+//! A chain of n clauses arrives n brackets deep. So it is read without recursion, and becomes one list.
 
-use super::garbled;
 use super::predicate::Scope;
-use crate::exception::{Exception, Result};
+use super::{Connective, garbled, misplaced};
+use crate::exception::Result;
 use prost::Message;
-use rangebase_client::internal::proto::filter::Kind;
-use rangebase_client::internal::proto::{Filter, FilterList, limits, text};
+use rangebase_proto::filter::Kind;
+use rangebase_proto::{Filter, limits};
 
 /// The most that a part's key and length take in a list, or a list's in its part.
 const FRAMING_BYTES: usize = 5;
@@ -16,26 +16,13 @@ pub fn words(expression: &[u8]) -> impl Iterator<Item = &[u8]> {
     expression.split(|&byte| byte == b' ')
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Gate {
-    And,
-    Or,
-}
-
-impl Gate {
-    pub fn of(self, filters: Vec<Filter>) -> Filter {
-        let list = FilterList { filters };
-        Filter { kind: Some(if self == Self::And { Kind::All(list) } else { Kind::Any(list) }) }
-    }
-}
-
 /// An open bracket, with its left side once that has been read.
-pub struct Bracket(Option<(Term, Gate)>);
+pub struct Bracket(Option<(Clause, Connective)>);
 
 /// `None` passes every row.
-type Term = Option<Tree>;
+type Clause = Option<FilterTree>;
 
-struct Tree {
+struct FilterTree {
     filter: Filter,
     depth: usize,
 }
@@ -43,29 +30,29 @@ struct Tree {
 pub fn translate(expression: &[u8], scope: &Scope<'_>) -> Result<Filter> {
     let mut words = words(expression);
     let mut next = || words.next().ok_or_else(|| garbled("its expression ends early"));
-    let mut budget = CallMemory { parts: limits::FILTER_NODES, bytes: limits::FILTER_BYTES };
+    let mut allowance = FilterAllowance { parts: limits::FILTER_NODES, bytes: limits::FILTER_BYTES };
     let mut open = Vec::new();
-    let whole = 'terms: loop {
+    let whole = 'clauses: loop {
         let name = next()?;
         if name == b"(" {
             open.push(Bracket(None));
             continue;
         }
-        let mut term = scope.predicate(name, &mut next)?.and_then(|filter| budget.admit(filter));
+        let mut clause = scope.predicate(name, &mut next)?.and_then(|filter| allowance.admit(filter));
         loop {
             match open.pop() {
-                None => break 'terms term,
+                None => break 'clauses clause,
                 Some(Bracket(None)) => {
-                    let gate = match next()? {
-                        b"AND" => Gate::And,
-                        b"OR" => Gate::Or,
+                    let op = match next()? {
+                        b"AND" => Connective::And,
+                        b"OR" => Connective::Or,
                         other => return Err(misplaced(other, "AND or OR")),
                     };
-                    open.push(Bracket(Some((term, gate))));
+                    open.push(Bracket(Some((clause, op))));
                     break;
                 }
-                Some(Bracket(Some((left, gate)))) => match next()? {
-                    b")" => term = budget.join(left, gate, term),
+                Some(Bracket(Some((left, op)))) => match next()? {
+                    b")" => clause = allowance.join(left, op, clause),
                     other => return Err(misplaced(other, "a closing bracket")),
                 },
             }
@@ -73,64 +60,60 @@ pub fn translate(expression: &[u8], scope: &Scope<'_>) -> Result<Filter> {
     };
     match words.next() {
         Some(word) => Err(misplaced(word, "the end")),
-        None => Ok(whole.map_or_else(|| Gate::And.of(Vec::new()), |tree| tree.filter)),
+        None => Ok(whole.map_or_else(|| Connective::And.of(Vec::new()), |tree| tree.filter)),
     }
 }
 
-pub fn misplaced(word: &[u8], expected: &str) -> Exception {
-    garbled(format!("'{}' stands in place of {expected}", text::excerpt(word)))
-}
-
-/// What is left of the limits on one filter. A term that does not fit is left to Spark.
-struct CallMemory {
+/// What is left of the limits on one filter. A clause that does not fit is left to Spark.
+struct FilterAllowance {
     parts: usize,
     bytes: usize,
 }
 
-impl CallMemory {
+impl FilterAllowance {
     fn spend(&mut self, parts: usize, bytes: usize) -> Option<()> {
         *self = Self { parts: self.parts.checked_sub(parts)?, bytes: self.bytes.checked_sub(bytes)? };
         Some(())
     }
 
-    fn admit(&mut self, filter: Filter) -> Term {
+    fn admit(&mut self, filter: Filter) -> Clause {
         let (parts, depth) = parts_and_depth(&filter);
         self.spend(parts, filter.encoded_len() + FRAMING_BYTES)?;
-        Some(Tree { filter, depth })
+        Some(FilterTree { filter, depth })
     }
 
-    fn join(&mut self, left: Term, gate: Gate, right: Term) -> Term {
+    fn join(&mut self, left: Clause, op: Connective, right: Clause) -> Clause {
         let (left, right) = match (left, right) {
             (Some(left), Some(right)) => (left, right),
-            (left, right) => return left.or(right).filter(|_| gate == Gate::And),
+            (left, right) => return left.or(right).filter(|_| op == Connective::And),
         };
-        let depth = left.depth_under(gate).max(right.depth_under(gate));
-        let has_list = left.is_list_of(gate) || right.is_list_of(gate);
+        let depth = left.depth_under(op).max(right.depth_under(op));
+        let has_list = left.is_list_of(op) || right.is_list_of(op);
         if depth > limits::FILTER_DEPTH || !has_list && self.spend(1, 2 * FRAMING_BYTES).is_none() {
-            return (gate == Gate::And).then_some(if left.depth <= right.depth { left } else { right });
+            return (op == Connective::And).then_some(if left.depth <= right.depth { left } else { right });
         }
-        let (mut longer, mut shorter) = (left.into_list(gate), right.into_list(gate));
+        let (mut longer, mut shorter) = (left.into_list(op), right.into_list(op));
         // The order means nothing, and this way a chain that nests to the right is not copied at each bracket.
         if longer.len() < shorter.len() {
             std::mem::swap(&mut longer, &mut shorter);
         }
         longer.append(&mut shorter);
-        Some(Tree { filter: gate.of(longer), depth })
+        Some(FilterTree { filter: op.of(longer), depth })
     }
 }
 
-impl Tree {
-    fn is_list_of(&self, gate: Gate) -> bool {
-        matches!((&self.filter.kind, gate), (Some(Kind::All(_)), Gate::And) | (Some(Kind::Any(_)), Gate::Or))
+impl FilterTree {
+    fn is_list_of(&self, op: Connective) -> bool {
+        matches!((&self.filter.kind, op), (Some(Kind::All(_)), Connective::And) | (Some(Kind::Any(_)), Connective::Or))
     }
 
-    fn depth_under(&self, gate: Gate) -> usize {
-        self.depth + usize::from(!self.is_list_of(gate))
+    fn depth_under(&self, op: Connective) -> usize {
+        self.depth + usize::from(!self.is_list_of(op))
     }
 
-    fn into_list(self, gate: Gate) -> Vec<Filter> {
-        match (self.filter.kind, gate) {
-            (Some(Kind::All(list)), Gate::And) | (Some(Kind::Any(list)), Gate::Or) => list.filters,
+    fn into_list(self, op: Connective) -> Vec<Filter> {
+        match (self.filter.kind, op) {
+            (Some(Kind::All(list)), Connective::And) | (Some(Kind::Any(list)), Connective::Or) => list.filters,
             (kind, _) => vec![Filter { kind }],
         }
     }

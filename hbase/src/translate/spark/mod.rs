@@ -11,10 +11,11 @@ mod predicate;
 mod tests;
 
 use crate::exception::{Exception, Result};
-use crate::wire::shape::next_field;
+use crate::wire::layout::next_field;
 use crate::wire::{self, decode_measured};
 use bytes::Bytes;
-use rangebase_client::internal::proto::{Filter, limits, text};
+use rangebase_proto::filter::Kind;
+use rangebase_proto::{Filter, FilterList, limits, text};
 
 pub const CLASS: &str = "org.apache.hadoop.hbase.spark.SparkSQLPushDownFilter";
 const ENCODER: &str = "org.apache.hadoop.hbase.spark.datasources.NaiveEncoder";
@@ -24,8 +25,21 @@ const ITEMS: usize = 100_000;
 /// An item while the expression is read, in a list that may be half empty.
 const ITEM_BYTES: usize = 2 * size_of::<expression::Bracket>();
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Connective {
+    And,
+    Or,
+}
+
+impl Connective {
+    pub fn of(self, filters: Vec<Filter>) -> Filter {
+        let list = FilterList { filters };
+        Filter { kind: Some(if self == Self::And { Kind::All(list) } else { Kind::Any(list) }) }
+    }
+}
+
 /// The most that a translation comes to.
-pub struct Size {
+pub struct TranslationSize {
     pub parts: usize,
     /// Of names and operands, which the parts share in memory but repeat on the wire.
     pub bytes: usize,
@@ -34,7 +48,7 @@ pub struct Size {
 }
 
 /// Allocates nothing.
-pub fn measure(mut arguments: &[u8]) -> Result<Size> {
+pub fn measure(mut arguments: &[u8]) -> Result<TranslationSize> {
     let (mut expression, mut items, mut longest_operand, mut longest_field) = (&[][..], 0, 0, 0);
     while let Some((number, content)) = next_field(&mut arguments)? {
         match number {
@@ -47,7 +61,7 @@ pub fn measure(mut arguments: &[u8]) -> Result<Size> {
     let brackets = expression::words(expression).filter(|word| word == b"(").count();
     limits::check("the Spark filter", items + brackets, "brackets, operands and fields", ITEMS)?;
     let parts = limits::FILTER_NODES.min(brackets + (brackets + 1) * predicate::MOST_PARTS);
-    Ok(Size {
+    Ok(TranslationSize {
         parts,
         bytes: limits::FILTER_BYTES.min(parts.saturating_mul(longest_operand + longest_field)),
         scratch_bytes: (items + brackets) * ITEM_BYTES,
@@ -61,6 +75,10 @@ pub fn filter(arguments: Bytes) -> Result<Filter> {
         return Err(Exception::not_offered(format!("the Spark encoder {}", text::excerpt(&encoder_class))));
     }
     expression::translate(&expression, &predicate::Scope::new(&fields, &operands))
+}
+
+fn misplaced(word: &[u8], expected: &str) -> Exception {
+    garbled(format!("'{}' stands in place of {expected}", text::excerpt(word)))
 }
 
 fn garbled(cause: impl std::fmt::Display) -> Exception {

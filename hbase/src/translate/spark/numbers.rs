@@ -1,22 +1,22 @@
 //! Which big-endian bit patterns a comparison of signed numbers passes, so that comparing bytes can test it.
 
-use rangebase_client::internal::proto::comparison::Op;
+use rangebase_proto::comparison::Op;
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Copy)]
-pub struct Format {
+pub struct NumberFormat {
     pub bytes: usize,
     /// Its bits, if the numbers have a floating point.
     infinity: Option<i128>,
 }
 
-pub const SHORT: Format = Format { bytes: 2, infinity: None };
-pub const INT: Format = Format { bytes: 4, infinity: None };
-pub const LONG: Format = Format { bytes: 8, infinity: None };
-pub const FLOAT: Format = Format { bytes: 4, infinity: Some(f32::INFINITY.to_bits() as i128) };
-pub const DOUBLE: Format = Format { bytes: 8, infinity: Some(f64::INFINITY.to_bits() as i128) };
+pub const SHORT: NumberFormat = NumberFormat { bytes: 2, infinity: None };
+pub const INT: NumberFormat = NumberFormat { bytes: 4, infinity: None };
+pub const LONG: NumberFormat = NumberFormat { bytes: 8, infinity: None };
+pub const FLOAT: NumberFormat = NumberFormat { bytes: 4, infinity: Some(f32::INFINITY.to_bits() as i128) };
+pub const DOUBLE: NumberFormat = NumberFormat { bytes: 8, infinity: Some(f64::INFINITY.to_bits() as i128) };
 
-impl Format {
+impl NumberFormat {
     fn sign(self) -> i128 {
         1 << (8 * self.bytes - 1)
     }

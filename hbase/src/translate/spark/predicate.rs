@@ -1,14 +1,13 @@
 //! One test of one field.
 
-use super::expression::{Gate, misplaced};
-use super::garbled;
-use super::numbers::{DOUBLE, FLOAT, Format, INT, LONG, SHORT};
+use super::numbers::{DOUBLE, FLOAT, INT, LONG, NumberFormat, SHORT};
+use super::{Connective, garbled, misplaced};
 use crate::exception::Result;
 use crate::wire::spark_where::Field;
 use bytes::Bytes;
-use rangebase_client::internal::proto::comparison::{Comparator, Op};
-use rangebase_client::internal::proto::filter::Kind;
-use rangebase_client::internal::proto::{Comparison, Filter, SingleColumnValueFilter};
+use rangebase_proto::comparison::{Comparator, Op};
+use rangebase_proto::filter::Kind;
+use rangebase_proto::{Comparison, Filter, SingleColumnValueFilter};
 use std::collections::BTreeMap;
 
 /// An OR of two ranges, each an AND of two bounds.
@@ -122,7 +121,7 @@ fn orders(field: &Field, op: Op, operand: &Bytes) -> Result<Filter> {
 }
 
 /// The connector reads a number from the start of a value or a key, whatever follows.
-fn number(field: &Field, op: Op, format: Format, given: &[u8]) -> Filter {
+fn number(field: &Field, op: Op, format: NumberFormat, given: &[u8]) -> Filter {
     let bound = |op, bits: i128| {
         let bytes = Bytes::copy_from_slice(&bits.to_be_bytes()[size_of::<i128>() - format.bytes..]);
         test(field, op, Comparator::BinaryPrefix(bytes))
@@ -131,12 +130,12 @@ fn number(field: &Field, op: Op, format: Format, given: &[u8]) -> Filter {
         (first, last) if first == last => bound(Op::Equal, first),
         (0, last) => bound(Op::LessOrEqual, last),
         (first, last) if last == format.all_ones() => bound(Op::GreaterOrEqual, first),
-        (first, last) => Gate::And.of(vec![bound(Op::GreaterOrEqual, first), bound(Op::LessOrEqual, last)]),
+        (first, last) => Connective::And.of(vec![bound(Op::GreaterOrEqual, first), bound(Op::LessOrEqual, last)]),
     });
     let mut ranges: Vec<_> = ranges.collect();
     match ranges.len() {
         0 => bound(Op::Never, 0),
         1 => ranges.remove(0),
-        _ => Gate::Or.of(ranges),
+        _ => Connective::Or.of(ranges),
     }
 }

@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use prost::Message;
-use rangebase_client::internal::proto::comparison::{Comparator, Op};
-use rangebase_client::internal::proto::filter::Kind;
-use rangebase_client::internal::proto::{Comparison, validate};
+use rangebase_proto::comparison::{Comparator, Op};
+use rangebase_proto::filter::Kind;
+use rangebase_proto::{Comparison, validate};
 use std::cmp::Ordering;
 
 /// The row key is the field `k`. Each other field is the column `f:NAME`.

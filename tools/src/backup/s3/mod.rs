@@ -10,14 +10,14 @@ use super::outcome::WriteOutcome;
 use crate::Observer;
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
-use failure::{Failure, Kind};
+use failure::{Cause, S3Error};
 use futures::{StreamExt, TryStreamExt};
 use object_store::aws::AmazonS3;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, PutMode};
 use parking_lot::Mutex;
-use retry::{REMOVAL_RETRY_TIME, RETRY_TIME, STALL_TIME};
+use retry::{DELETE_RETRY_PERIOD, RETRY_PERIOD, STALL_TIMEOUT};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -29,7 +29,7 @@ const LIST: &str = "s3:ListBucket";
 /// After this many failures of one request, a person at the terminal is told why nothing happens.
 const FAILURES_BEFORE_NOTE: u32 = 5;
 
-pub struct Bucket {
+pub struct S3Bucket {
     pub observer: Arc<dyn Observer>,
     store: PrefixStore<AmazonS3>,
     /// Cleared once the server is found to refuse or ignore the condition of a PUT.
@@ -37,7 +37,7 @@ pub struct Bucket {
     slowest_upload: Mutex<Duration>,
 }
 
-impl Bucket {
+impl S3Bucket {
     pub fn new(store: AmazonS3, prefix: Path, observer: Arc<dyn Observer>) -> Self {
         let store = PrefixStore::new(store, prefix);
         Self { observer, store, conditional: true.into(), slowest_upload: Mutex::default() }
@@ -45,30 +45,30 @@ impl Bucket {
 
     /// `None` if we are not allowed to know. Amazon tells only those who may list the bucket that a key is missing.
     pub async fn exists(&self, path: &Path) -> Result<Option<bool>> {
-        match self.with_retries(RETRY_TIME, |_| within(STALL_TIME, GET, self.store.head(path))).await {
+        match self.with_retries(RETRY_PERIOD, |_| within(STALL_TIMEOUT, GET, self.store.head(path))).await {
             Ok(_) => Ok(Some(true)),
-            Err(failure) if failure.kind == Kind::Missing => Ok(Some(false)),
-            Err(failure) if failure.kind == Kind::Denied => Ok(None),
+            Err(failure) if failure.kind == Cause::Missing => Ok(Some(false)),
+            Err(failure) if failure.kind == Cause::Denied => Ok(None),
             Err(failure) => Err(failure.into()),
         }
     }
 
     pub async fn read(&self, path: &Path, most_bytes: u64) -> Result<Option<Bytes>> {
-        match self.with_retries(RETRY_TIME, |_| self.download(path, most_bytes)).await {
-            Err(failure) if failure.kind == Kind::Missing => Ok(None),
+        match self.with_retries(RETRY_PERIOD, |_| self.download(path, most_bytes)).await {
+            Err(failure) if failure.kind == Cause::Missing => Ok(None),
             read => Ok(Some(read?)),
         }
     }
 
-    async fn download(&self, path: &Path, most_bytes: u64) -> Result<Bytes, Failure> {
-        let object = within(STALL_TIME, GET, self.store.get(path)).await?;
+    async fn download(&self, path: &Path, most_bytes: u64) -> Result<Bytes, S3Error> {
+        let object = within(STALL_TIMEOUT, GET, self.store.get(path)).await?;
         let size = object.meta.size;
         if size > most_bytes {
             let message = format!("{path} has {size} bytes, and should have {most_bytes} at most");
-            return Err(Failure { kind: Kind::Other, message });
+            return Err(S3Error { kind: Cause::Other, message });
         }
         let (mut chunks, mut bytes) = (object.into_stream(), Vec::with_capacity(size as usize));
-        while let Some(chunk) = within(STALL_TIME, GET, chunks.try_next()).await? {
+        while let Some(chunk) = within(STALL_TIMEOUT, GET, chunks.try_next()).await? {
             bytes.extend_from_slice(&chunk);
         }
         Ok(bytes.into())
@@ -79,20 +79,20 @@ impl Bucket {
     }
 
     /// Also returns whether an attempt that failed may have taken effect.
-    async fn put(&self, path: &Path, bytes: &Bytes, mode: PutMode) -> (Result<(), Failure>, bool) {
+    async fn put(&self, path: &Path, bytes: &Bytes, mode: PutMode) -> (Result<(), S3Error>, bool) {
         let (in_doubt, mode) = (&AtomicBool::new(false), &mode);
         let attempt = |stalls| async move {
             let (started, slowest) = (Instant::now(), *self.slowest_upload.lock());
             let put = self.store.put_opts(path, bytes.clone().into(), mode.clone().into());
-            let answer = within(retry::upload_time(bytes.len(), stalls, slowest), PUT, put).await;
+            let answer = within(retry::upload_timeout(bytes.len(), stalls, slowest), PUT, put).await;
             answer.inspect_err(|failure| {
-                in_doubt.fetch_or(failure.is_retryable() || failure.kind == Kind::Other, Ordering::Relaxed);
+                in_doubt.fetch_or(failure.is_retryable() || failure.kind == Cause::Other, Ordering::Relaxed);
             })?;
             let mut slowest = self.slowest_upload.lock();
             *slowest = started.elapsed().max(*slowest);
             Ok(())
         };
-        (self.with_retries(RETRY_TIME, attempt).await, in_doubt.load(Ordering::Relaxed))
+        (self.with_retries(RETRY_PERIOD, attempt).await, in_doubt.load(Ordering::Relaxed))
     }
 
     /// Finds out whether the server honours conditional PUTs, by creating `probe` twice. Some accept the condition
@@ -101,8 +101,8 @@ impl Bucket {
         for _ in 0..2 {
             match self.put(probe, &Bytes::from_static(b"probe"), PutMode::Create).await.0 {
                 Ok(()) => {}
-                Err(failure) if failure.kind == Kind::Exists => return Ok(true),
-                Err(failure) if failure.kind == Kind::Unsupported => break,
+                Err(failure) if failure.kind == Cause::Exists => return Ok(true),
+                Err(failure) if failure.kind == Cause::Unsupported => break,
                 Err(failure) => return Err(failure.into()),
             }
         }
@@ -115,7 +115,7 @@ impl Bucket {
         let mode = if self.conditional.load(Ordering::Relaxed) { PutMode::Create } else { PutMode::Overwrite };
         let (failure, in_doubt) = match self.put(path, &bytes, mode).await {
             (Ok(()), _) => return WriteOutcome::Stored,
-            (Err(failure), false) if failure.kind != Kind::Exists => return WriteOutcome::Failed(failure.into()),
+            (Err(failure), false) if failure.kind != Cause::Exists => return WriteOutcome::Failed(failure.into()),
             (Err(failure), in_doubt) => (failure, in_doubt),
         };
         // The object may be our own, from an attempt whose answer was lost, or which a proxy repeated.
@@ -132,25 +132,25 @@ impl Bucket {
     /// The first `most` objects below `folder`, or `None` if the server will not list them.
     pub async fn list(&self, folder: &Path, most: usize) -> Result<Option<Vec<Path>>> {
         let names = || self.store.list(Some(folder)).take(most).map_ok(|object| object.location).try_collect();
-        match self.with_retries(RETRY_TIME, |_| within(STALL_TIME, LIST, names())).await {
-            Err(failure) if matches!(failure.kind, Kind::Denied | Kind::Unsupported) => Ok(None),
+        match self.with_retries(RETRY_PERIOD, |_| within(STALL_TIMEOUT, LIST, names())).await {
+            Err(failure) if matches!(failure.kind, Cause::Denied | Cause::Unsupported) => Ok(None),
             listed => Ok(Some(listed?)),
         }
     }
 
     pub async fn remove(&self, path: &Path) -> Result<()> {
-        match self.with_retries(REMOVAL_RETRY_TIME, |_| within(STALL_TIME, DELETE, self.store.delete(path))).await {
-            Err(failure) if failure.kind != Kind::Missing => Err(failure.into()),
+        match self.with_retries(DELETE_RETRY_PERIOD, |_| within(STALL_TIMEOUT, DELETE, self.store.delete(path))).await {
+            Err(failure) if failure.kind != Cause::Missing => Err(failure.into()),
             _ => Ok(()),
         }
     }
 
     /// `attempt` is told how many attempts before it stalled.
-    async fn with_retries<T, F: Future<Output = Result<T, Failure>>>(
+    async fn with_retries<T, F: Future<Output = Result<T, S3Error>>>(
         &self,
-        retry_time: Duration,
+        retry_period: Duration,
         mut attempt: impl FnMut(u32) -> F,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, S3Error> {
         let (started, mut first_failure, mut failures, mut stalls) = (Instant::now(), None, 0, 0);
         loop {
             let failure = match attempt(stalls).await {
@@ -158,14 +158,14 @@ impl Bucket {
                 result => return result,
             };
             failures += 1;
-            stalls += u32::from(failure.kind == Kind::Stalled);
+            stalls += u32::from(failure.kind == Cause::Stalled);
             let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
-            let Some(wait) = retry::backoff(failures, failing_for, retry_time) else {
+            let Some(wait) = retry::backoff(failures, failing_for, retry_period) else {
                 let message = format!("{failure} ({failures} attempts in {} s)", started.elapsed().as_secs());
-                return Err(Failure { message, ..failure });
+                return Err(S3Error { message, ..failure });
             };
             if failures == FAILURES_BEFORE_NOTE {
-                self.observer.note_delay(&format!("note: {failure}; retrying for up to {} s", retry_time.as_secs()));
+                self.observer.note_delay(&format!("note: {failure}; retrying for up to {} s", retry_period.as_secs()));
             }
             // At random, so that requests which were throttled together do not return together.
             let wait = wait.mul_f64(rand::random_range(0.5..=1.0));
@@ -175,14 +175,14 @@ impl Bucket {
 }
 
 fn is_denied(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Failure>().is_some_and(|failure| failure.kind == Kind::Denied)
+    error.downcast_ref::<S3Error>().is_some_and(|failure| failure.kind == Cause::Denied)
 }
 
 async fn within<T>(
     limit: Duration,
     permission: &str,
     request: impl Future<Output = object_store::Result<T>>,
-) -> Result<T, Failure> {
-    let answer = tokio::time::timeout(limit, request).await.map_err(|_| Failure::stalled())?;
-    answer.map_err(|error| Failure::new(error, permission))
+) -> Result<T, S3Error> {
+    let answer = tokio::time::timeout(limit, request).await.map_err(|_| S3Error::stalled())?;
+    answer.map_err(|error| S3Error::new(error, permission))
 }

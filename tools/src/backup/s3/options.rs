@@ -1,6 +1,6 @@
 //! Which S3 server is asked, and with what credentials.
 
-use super::retry::LONGEST_ATTEMPT;
+use super::retry::ATTEMPT_TIMEOUT;
 use crate::values::usage;
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -25,12 +25,12 @@ pub struct S3Options {
 
 impl S3Options {
     pub fn connect(&self, bucket: &str) -> Result<AmazonS3> {
-        // `Bucket` retries by itself. The library counts a stalled attempt against its time for retries, repeats no
+        // `S3Bucket` retries by itself. The library counts a stalled attempt against its time for retries, repeats no
         // conditional PUT that timed out, and hides whether an attempt may have taken effect.
         let no_retries = RetryConfig { max_retries: 0, ..Default::default() };
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(no_retries);
         if variable("AWS_TIMEOUT").is_none() {
-            let timeout = humantime::format_duration(LONGEST_ATTEMPT).to_string();
+            let timeout = humantime::format_duration(ATTEMPT_TIMEOUT).to_string();
             builder = builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), timeout);
         }
         // Without keys the library asks the instance metadata service: off EC2, a long wait and an obscure error.

@@ -4,14 +4,14 @@ use crate::exception::{Class, Exception};
 use crate::wire;
 
 #[derive(Clone, Copy, Default)]
-pub struct Client {
+pub struct ClientInfo {
     /// Major and minor. Only Java names its version, so every other client counts as 0.0, as it does in HBase.
     version: (u32, u32),
-    /// It calls `AdminService`, whose `SplitRegion` is not the master's.
+    /// The client calls `AdminService`, whose `SplitRegion` is not the master's.
     pub calls_region_server: bool,
 }
 
-impl Client {
+impl ClientInfo {
     pub fn new(service: &str, given: Option<wire::ClientVersion>) -> Self {
         let given = given.unwrap_or_default();
         let mut spelled = given.text.split(['.', '-']).map(|number| number.parse().ok());
@@ -23,12 +23,12 @@ impl Client {
         self.version > (0, 0)
     }
 
-    /// An earlier one ignores the cell block of a get's reply, and sees an empty row.
+    /// A client before 1.3 ignores the cell block of a get's reply, and sees an empty row.
     pub fn reads_block_of_get(self) -> bool {
         self.version >= (1, 3)
     }
 
-    /// Later versions have given the number of one of its status fields to another.
+    /// Java 2.0 and 2.1 read region counts from a field of the status whose number later versions reuse.
     pub fn reads_early_region_counts(self) -> bool {
         ((2, 0)..(2, 2)).contains(&self.version)
     }
@@ -49,9 +49,9 @@ impl Client {
 mod tests {
     use super::*;
 
-    fn client(text: &str, numbers: Option<(u32, u32)>) -> Client {
+    fn client(text: &str, numbers: Option<(u32, u32)>) -> ClientInfo {
         let (major, minor) = numbers.unzip();
-        Client::new("ClientService", Some(wire::ClientVersion { text: text.to_owned(), major, minor }))
+        ClientInfo::new("ClientService", Some(wire::ClientVersion { text: text.to_owned(), major, minor }))
     }
 
     #[test]

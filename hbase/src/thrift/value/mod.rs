@@ -1,13 +1,17 @@
 //! Thrift's values as a tree, and a struct's fields by number.
 
-use super::encode::EncodedRows;
-use super::packed::Packed;
+pub mod encode;
+mod packed;
+
+pub use encode::EncodedRows;
+pub use packed::{Packed, Packer};
+
 use bytes::Bytes;
-use rangebase_client::internal::proto::{Cell, Error, Result};
+use rangebase_proto::{Cell, Error, Result};
 use std::string::FromUtf8Error;
 use thrift::protocol::TType;
 
-const MENDED_BYTES: usize = 64 << 10;
+const LOSSY_STRING_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -110,16 +114,16 @@ macro_rules! from_variant {
     )*};
 }
 
-from_variant!(Bool => bool, I32 => i32, I64 => i64, Binary => Bytes, Struct => Fields);
+from_variant!(Bool => bool, I32 => i32, I64 => i64, Binary => Bytes, Struct => Fields, Packed => Box<Packed>);
 
 impl FromValue for String {
     fn from_value(value: Value) -> Option<Self> {
         // Strings are names, which are short. Mending a long one could triple it.
-        let mended = |error: FromUtf8Error| {
+        let lossy = |error: FromUtf8Error| {
             let bytes = error.as_bytes();
-            String::from_utf8_lossy(&bytes[..bytes.len().min(MENDED_BYTES)]).into_owned()
+            String::from_utf8_lossy(&bytes[..bytes.len().min(LOSSY_STRING_BYTES)]).into_owned()
         };
-        Some(String::from_utf8(Bytes::from_value(value)?.into()).unwrap_or_else(mended))
+        Some(String::from_utf8(Bytes::from_value(value)?.into()).unwrap_or_else(lossy))
     }
 }
 
@@ -132,22 +136,13 @@ impl<T: FromValue> FromValue for Vec<T> {
     }
 }
 
-impl FromValue for Packed {
-    fn from_value(value: Value) -> Option<Self> {
-        if let Value::Packed(packed) = value { Some(*packed) } else { None }
-    }
-}
-
 /// HBase's `map<Text, Text>`.
-#[derive(Default)]
-pub struct Attributes(pub Vec<(Bytes, Bytes)>);
-
-impl FromValue for Attributes {
+impl FromValue for Vec<(Bytes, Bytes)> {
     fn from_value(value: Value) -> Option<Self> {
         let Value::Map(_, _, entries) = value else {
             return None;
         };
         let entry = |(name, value)| Some((Bytes::from_value(name)?, Bytes::from_value(value)?));
-        entries.into_iter().map(entry).collect::<Option<_>>().map(Self)
+        entries.into_iter().map(entry).collect()
     }
 }

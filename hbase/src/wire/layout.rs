@@ -7,21 +7,21 @@ use super::{Action, ColumnEdit, Columns, Condition, FamilyEdits, FamilyTimeRange
 use crate::exception::{Class, Exception, Result};
 use bytes::Bytes;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-use rangebase_client::internal::proto::limits;
+use rangebase_proto::limits;
 
 const FIELDS_PER_REQUEST: usize = 1_000_000;
-/// Twice the longest that is given out, which holds a row key.
+/// Twice the longest region name that is given out, which holds a row key.
 pub const REGION_NAME_BYTES: usize = 64 << 10;
 
 /// The fields of a message that allocate when they are decoded. The numbers are those of `proto/data.proto`.
-pub struct Shape(&'static [Field]);
+pub struct Layout(&'static [Field]);
 
 struct Field {
     number: u32,
     bytes: usize,
-    inner: Option<&'static Shape>,
+    inner: Option<&'static Layout>,
     tally: Option<Tally>,
-    /// It holds strings, which decoding copies.
+    /// The field holds strings, which decoding copies.
     is_copied: bool,
 }
 
@@ -35,11 +35,11 @@ enum Tally {
 }
 
 /// An item of a list, which may be half empty.
-const fn list<T>(number: u32, inner: Option<&'static Shape>, tally: Option<Tally>) -> Field {
+const fn list<T>(number: u32, inner: Option<&'static Layout>, tally: Option<Tally>) -> Field {
     Field { number, bytes: 2 * size_of::<T>(), inner, tally, is_copied: false }
 }
 
-const fn single<T>(number: u32, inner: &'static Shape) -> Field {
+const fn single<T>(number: u32, inner: &'static Layout) -> Field {
     Field { number, bytes: size_of::<T>(), inner: Some(inner), tally: None, is_copied: false }
 }
 
@@ -50,31 +50,31 @@ const fn with_strings<T>(number: u32) -> Field {
 
 const REGION: Field = Field { number: 1, bytes: 0, inner: None, tally: Some(Tally::RegionName), is_copied: false };
 
-const COLUMNS: Shape = Shape(&[list::<Bytes>(2, None, Some(Tally::Columns))]);
-const GET: Shape = Shape(&[
+const COLUMNS: Layout = Layout(&[list::<Bytes>(2, None, Some(Tally::Columns))]);
+const GET: Layout = Layout(&[
     list::<Columns>(2, Some(&COLUMNS), None),
     list::<Pair>(3, None, None),
     with_strings::<()>(4),
     list::<FamilyTimeRange>(13, None, None),
 ]);
-const SCAN: Shape = Shape(&[
+const SCAN: Layout = Layout(&[
     list::<Columns>(1, Some(&COLUMNS), None),
     list::<Pair>(2, None, None),
     with_strings::<()>(5),
     list::<FamilyTimeRange>(19, None, None),
 ]);
-const FAMILY_EDITS: Shape = Shape(&[list::<ColumnEdit>(2, None, Some(Tally::Edits))]);
-const MUTATION: Shape = Shape(&[list::<FamilyEdits>(3, Some(&FAMILY_EDITS), None), list::<Pair>(5, None, None)]);
-pub const ACTION: Shape = Shape(&[single::<Mutation>(2, &MUTATION), single::<Get>(3, &GET)]);
-pub const ATOMIC_GROUP: Shape =
-    Shape(&[list::<Action>(3, Some(&ACTION), Some(Tally::Actions)), with_strings::<Condition>(4), REGION]);
+const FAMILY_EDITS: Layout = Layout(&[list::<ColumnEdit>(2, None, Some(Tally::Edits))]);
+const MUTATION: Layout = Layout(&[list::<FamilyEdits>(3, Some(&FAMILY_EDITS), None), list::<Pair>(5, None, None)]);
+pub const ACTION: Layout = Layout(&[single::<Mutation>(2, &MUTATION), single::<Get>(3, &GET)]);
+pub const ATOMIC_GROUP: Layout =
+    Layout(&[list::<Action>(3, Some(&ACTION), Some(Tally::Actions)), with_strings::<Condition>(4), REGION]);
 
-pub const GET_REQUEST: Shape = Shape(&[single::<()>(2, &GET), REGION]);
-pub const SCAN_REQUEST: Shape = Shape(&[single::<()>(2, &SCAN), REGION]);
-pub const MUTATE_REQUEST: Shape = Shape(&[single::<()>(2, &MUTATION), with_strings::<Condition>(3), REGION]);
+pub const GET_REQUEST: Layout = Layout(&[single::<()>(2, &GET), REGION]);
+pub const SCAN_REQUEST: Layout = Layout(&[single::<()>(2, &SCAN), REGION]);
+pub const MUTATE_REQUEST: Layout = Layout(&[single::<()>(2, &MUTATION), with_strings::<Condition>(3), REGION]);
 
 #[derive(Default)]
-struct Walk {
+struct LayoutWalk {
     bytes: usize,
     fields: usize,
     tallies: [usize; 4],
@@ -83,26 +83,26 @@ struct Walk {
 }
 
 /// The bytes that decoding `message` allocates.
-pub fn measure(shape: &Shape, message: &[u8]) -> Result<usize> {
-    let mut walk = Walk::default();
-    walk.visit(shape, message).map(|()| walk.bytes)
+pub fn measure(layout: &Layout, message: &[u8]) -> Result<usize> {
+    let mut walk = LayoutWalk::default();
+    walk.visit(layout, message).map(|()| walk.bytes)
 }
 
-/// The same for a part of a batch.
-pub fn measure_in_batch(shape: &Shape, message: &[u8]) -> Result<usize> {
-    let mut walk = Walk { in_batch: true, ..Walk::default() };
-    walk.visit(shape, message).map(|()| walk.bytes)
+/// Like [`measure`], for a part of a batch.
+pub fn measure_in_batch(layout: &Layout, message: &[u8]) -> Result<usize> {
+    let mut walk = LayoutWalk { in_batch: true, ..LayoutWalk::default() };
+    walk.visit(layout, message).map(|()| walk.bytes)
 }
 
-impl Walk {
-    fn visit(&mut self, shape: &Shape, mut rest: &[u8]) -> Result<()> {
+impl LayoutWalk {
+    fn visit(&mut self, layout: &Layout, mut rest: &[u8]) -> Result<()> {
         let mut previous = 0;
         while let Some((number, content)) = next_field(&mut rest)? {
             self.fields += 1;
             if self.fields > FIELDS_PER_REQUEST {
                 return Err(too_many_fields(FIELDS_PER_REQUEST));
             }
-            let Some(field) = shape.0.iter().find(|field| field.number == number) else { continue };
+            let Some(field) = layout.0.iter().find(|field| field.number == number) else { continue };
             // A list starts with room for four.
             self.bytes +=
                 if std::mem::replace(&mut previous, number) == number { field.bytes } else { 2 * field.bytes };

@@ -3,27 +3,27 @@
 use std::time::Duration;
 
 /// How often a waiting connection is looked at. Ticks are counted and not time, so a busy server blames no caller.
-pub const TICK: Duration = Duration::from_secs(1);
-/// A caller that moves nothing for so long is given up.
+pub const TICK_INTERVAL: Duration = Duration::from_secs(1);
+/// A caller that transfers nothing for so many ticks is disconnected.
 const STALL_TICKS: u32 = 60;
-/// One that keeps memory from other calls must move so many bytes in so many ticks.
-const PRESSED_BYTES: usize = 512 << 10;
-const PRESSED_TICKS: u32 = 4;
+/// A caller that keeps memory from other calls must move so many bytes in so many ticks.
+const PRESSURE_BYTES: usize = 512 << 10;
+const PRESSURE_TICKS: u32 = 4;
 
-/// Of one direction of a connection.
+/// Tracks the progress of one direction of a connection.
 #[derive(Default)]
-pub struct Pace {
+pub struct StallDetector {
     idle_ticks: u32,
-    /// Since the caller last completed [`PRESSED_BYTES`].
+    /// Since the caller last completed [`PRESSURE_BYTES`].
     slow_ticks: u32,
     bytes: usize,
 }
 
-impl Pace {
-    pub fn moved(&mut self, bytes: usize) {
+impl StallDetector {
+    pub fn record_progress(&mut self, bytes: usize) {
         self.idle_ticks = 0;
         self.bytes += bytes;
-        if self.bytes >= PRESSED_BYTES {
+        if self.bytes >= PRESSURE_BYTES {
             *self = Self::default();
         }
     }
@@ -32,7 +32,7 @@ impl Pace {
     pub fn is_stalled(&mut self, is_in_the_way: bool) -> bool {
         self.idle_ticks += 1;
         self.slow_ticks = self.slow_ticks.saturating_add(1);
-        let is_stalled = self.idle_ticks > STALL_TICKS || is_in_the_way && self.slow_ticks >= PRESSED_TICKS;
+        let is_stalled = self.idle_ticks > STALL_TICKS || is_in_the_way && self.slow_ticks >= PRESSURE_TICKS;
         if is_stalled {
             metrics::counter!("rangebase_stalled_callers_total").increment(1);
         }
@@ -45,12 +45,12 @@ mod tests {
     use super::*;
 
     fn ticks_survived(bytes_per_tick: usize, is_in_the_way: bool) -> usize {
-        let mut pace = Pace::default();
+        let mut stall = StallDetector::default();
         let survives = |_: &usize| {
             if bytes_per_tick > 0 {
-                pace.moved(bytes_per_tick);
+                stall.record_progress(bytes_per_tick);
             }
-            !pace.is_stalled(is_in_the_way)
+            !stall.is_stalled(is_in_the_way)
         };
         (0..1000).take_while(survives).count()
     }

@@ -1,8 +1,8 @@
 //! Writes a message in the dialect that the caller used.
 
-use super::value::{Fields, Value};
-use super::{Dialect, Header};
-use rangebase_client::internal::proto::{Cell, Code, Error, Result, Row};
+use super::{Fields, Value};
+use crate::thrift::{Dialect, Header};
+use rangebase_proto::{Cell, Code, Error, Result, Row};
 use std::io::{self, Write};
 use thrift::protocol::{
     TBinaryOutputProtocol, TCompactOutputProtocol, TFieldIdentifier, TListIdentifier, TMapIdentifier,
@@ -14,7 +14,7 @@ const CHUNK_BYTES: usize = 512 << 10;
 
 /// Returns the message in chunks. The body is freed as they fill, so the two are never in memory whole together.
 pub fn encode(dialect: Dialect, header: &Header, kind: TMessageType, body: Fields) -> thrift::Result<Vec<Vec<u8>>> {
-    let mut chunks = Chunks(vec![vec![0; if dialect.framed { FRAME_PREFIX_BYTES } else { 0 }]]);
+    let mut chunks = ChunkedBuffer(vec![vec![0; if dialect.framed { FRAME_PREFIX_BYTES } else { 0 }]]);
     let message = TMessageIdentifier::new(&header.method, kind, header.sequence);
     let rows = match dialect.compact {
         true => write_message(&mut TCompactOutputProtocol::new(&mut chunks), &message, body)?,
@@ -25,7 +25,7 @@ pub fn encode(dialect: Dialect, header: &Header, kind: TMessageType, body: Field
         // All that either protocol has to end the list, the field, the struct and the message.
         chunks.write_all(&[0])?;
     }
-    let Chunks(mut chunks) = chunks;
+    let ChunkedBuffer(mut chunks) = chunks;
     if dialect.framed {
         let length = size(chunks.iter().map(Vec::len).sum::<usize>() - FRAME_PREFIX_BYTES)?;
         chunks[0][..FRAME_PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
@@ -38,12 +38,12 @@ pub fn encode(dialect: Dialect, header: &Header, kind: TMessageType, body: Field
 pub struct EncodedRows {
     pub is_compact: bool,
     pub count: usize,
-    chunks: Chunks,
+    chunks: ChunkedBuffer,
 }
 
 impl EncodedRows {
     pub fn new(is_compact: bool) -> Self {
-        Self { is_compact, count: 0, chunks: Chunks(vec![Vec::new()]) }
+        Self { is_compact, count: 0, chunks: ChunkedBuffer(vec![Vec::new()]) }
     }
 
     pub fn push(&mut self, row: Row, has_sorted_columns: bool) -> Result<()> {
@@ -60,11 +60,11 @@ impl EncodedRows {
     }
 }
 
-/// Never empty.
+/// Output in chunks of [`CHUNK_BYTES`]. There is always at least one.
 #[derive(Clone, Debug, PartialEq)]
-struct Chunks(Vec<Vec<u8>>);
+struct ChunkedBuffer(Vec<Vec<u8>>);
 
-impl Write for Chunks {
+impl Write for ChunkedBuffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.last().is_some_and(|last| last.len() == CHUNK_BYTES) {
             self.0.push(Vec::with_capacity(CHUNK_BYTES));
@@ -187,8 +187,8 @@ fn size(count: usize) -> thrift::Result<i32> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::columns::encoded_bytes;
     use super::*;
+    use crate::thrift::columns::encoded_bytes;
 
     #[test]
     fn a_row_is_written_as_its_tree_would_be_and_within_its_estimate() {

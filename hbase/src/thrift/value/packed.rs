@@ -1,6 +1,6 @@
 //! The long list of a batch, kept in about the bytes that it came in. As a tree it would take ten times as many.
 
-use super::value::{Fields, Value};
+use super::{Fields, Value};
 use bytes::Bytes;
 use prost::encoding::{decode_varint, encode_varint};
 use thrift::protocol::TType;
@@ -58,24 +58,24 @@ pub struct Packed {
 }
 
 impl Packed {
-    /// Each with its place, which rises. Their strings share the list's memory.
+    /// The items, each with its position, which rises. Their strings share the list's memory.
     pub fn items(&self) -> impl Iterator<Item = (u32, Value)> + Clone + Send {
         let (mut number, mut offset) = (0, 0);
         std::iter::from_fn(move || {
             while offset == self.chunks.get(number)?.len() {
                 (number, offset) = (number + 1, 0);
             }
-            let (chunk, place) = (&self.chunks[number], (number << CHUNK_BITS | offset) as u32);
+            let (chunk, position) = (&self.chunks[number], (number << CHUNK_BITS | offset) as u32);
             let mut rest = &chunk[offset..];
             let (_, item) = unpack(chunk, &mut rest);
             offset = chunk.len() - rest.len();
-            Some((place, item))
+            Some((position, item))
         })
     }
 
-    pub fn at(&self, place: u32) -> Value {
-        let chunk = &self.chunks[(place >> CHUNK_BITS) as usize];
-        unpack(chunk, &mut &chunk[(place % (1 << CHUNK_BITS)) as usize..]).1
+    pub fn at(&self, position: u32) -> Value {
+        let chunk = &self.chunks[(position >> CHUNK_BITS) as usize];
+        unpack(chunk, &mut &chunk[(position % (1 << CHUNK_BITS)) as usize..]).1
     }
 }
 
@@ -137,6 +137,6 @@ mod tests {
         items.iter().for_each(|item| packer.push(item.clone()));
         let packed = packer.finish();
         assert!(packed.items().map(|(_, item)| item).eq(items));
-        assert!(packed.items().all(|(place, item)| packed.at(place) == item));
+        assert!(packed.items().all(|(position, item)| packed.at(position) == item));
     }
 }
