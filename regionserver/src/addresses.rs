@@ -1,22 +1,19 @@
 //! Where the other region servers are, and the connections to them.
 
 use crate::directory::Leadership;
-use parking_lot::{Mutex, RwLock};
-use rangebase_proto::net::{Connection, Dialer};
+use parking_lot::RwLock;
+use rangebase_proto::net::{Connection, Connections, Dialer};
 use rangebase_proto::{Code, Error, Region, Result, Route, Server};
-use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
-use tonic::{Response, Status};
+use std::collections::BTreeMap;
 
 pub struct Addresses {
-    dialer: Dialer,
     servers: RwLock<BTreeMap<u64, Server>>,
-    connections: Mutex<HashMap<String, Connection>>,
+    connections: Connections,
 }
 
 impl Addresses {
     pub fn new(dialer: Dialer) -> Self {
-        Self { dialer, servers: RwLock::default(), connections: Mutex::default() }
+        Self { servers: RwLock::default(), connections: Connections::new(dialer) }
     }
 
     pub fn servers(&self) -> Vec<Server> {
@@ -28,7 +25,7 @@ impl Addresses {
         let servers: BTreeMap<u64, Server> = servers.into_iter().map(|server| (server.id, server)).collect();
         let is_changed = *self.servers.read() != servers;
         if is_changed {
-            self.connections.lock().retain(|address, _| servers.values().any(|server| server.address == *address));
+            self.connections.retain(|address| servers.values().any(|server| server.address == address));
             *self.servers.write() = servers;
         }
         is_changed
@@ -38,13 +35,7 @@ impl Addresses {
     pub fn connect(&self, server_id: u64) -> Result<Connection> {
         let address = self.servers.read().get(&server_id).map(|server| server.address.clone());
         let address = address.ok_or_else(|| Error::new(Code::WrongServer, format!("server {server_id} is unknown")))?;
-        let mut connections = self.connections.lock();
-        if let Some(connection) = connections.get(&address) {
-            return Ok(connection.clone());
-        }
-        let connection = self.dialer.dial(&address)?;
-        connections.insert(address, connection.clone());
-        Ok(connection)
+        self.connections.to(&address)
     }
 
     /// Turns a caller away from this replica, and tells it where to go.
@@ -56,9 +47,4 @@ impl Addresses {
         let route = Route { region: Some(region.clone()), leader_server_id, servers, term };
         Error { route: Some(route.into()), ..Error::new(Code::NotLeader, format!("region {} {cause}", region.id)) }
     }
-}
-
-pub async fn within<A>(patience: Duration, call: impl Future<Output = Result<Response<A>, Status>>) -> Result<A> {
-    let answer = tokio::time::timeout(patience, call).await;
-    Ok(answer.map_err(|_| Error::unavailable(format!("no answer came within {patience:?}")))??.into_inner())
 }

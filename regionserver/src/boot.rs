@@ -1,25 +1,34 @@
 //! Opens a data folder's store and log, and starts the driver on them.
 
 use crate::Config;
+use crate::data::Serving;
 use crate::disk::Disk;
-use crate::driver::Driver;
-use crate::folder::Layout;
+use crate::driver::{Driver, DriverHandle};
+use crate::folder::FolderLayout;
 use crate::node::Node;
 use crate::region::Record;
+use crate::snapshot::SnapshotSender;
 use rangebase_proto::{Error, Result};
-use rangebase_replication::{DataFolder, Host, HostConfig, Identity, Inlet, file_error};
+use rangebase_replication::{DataFolder, Host, HostConfig, Identity, RaftReceiver};
 use rangebase_storage::Store;
+use rangebase_system::Fault;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 pub struct Running {
-    pub node: Arc<Node>,
-    pub driver: JoinHandle<()>,
+    pub serving: Arc<Serving>,
+    pub driver: DriverHandle,
+    pub thread: JoinHandle<()>,
 }
 
 /// Blocks, and needs a Tokio runtime. A folder that does not have this identity yet is given it.
-pub fn boot(config: &Config, folder: &mut DataFolder, identity: Identity, inlet: Inlet) -> Result<Running> {
-    let (layout, is_new) = (Layout(config.data_dir.clone()), folder.identity() != Some(identity));
+pub fn boot(
+    config: &Config,
+    folder: &mut DataFolder,
+    identity: Identity,
+    raft_receiver: RaftReceiver,
+) -> Result<Running> {
+    let (layout, is_new) = (FolderLayout(config.data_dir.clone()), folder.identity() != Some(identity));
     let disk = Disk::new(layout.clone(), config.tuning.disk_reserve_bytes)?;
     if is_new {
         layout.create()?;
@@ -43,18 +52,24 @@ pub fn boot(config: &Config, folder: &mut DataFolder, identity: Identity, inlet:
         identity,
         address: config.server.address.clone(),
         dialer: config.dialer.clone(),
-        inlet,
+        receiver: raft_receiver,
     };
     let host = Host::open_within(host_config, config.memory().replication as usize)?;
     if is_new {
         folder.set_identity(identity)?;
     }
-    let node = Arc::new(Node::new(config.clone(), identity, folder.level(), store, disk, host.handle()));
-    let (driver, runtime) = (Driver::open(node.clone(), host)?, tokio::runtime::Handle::current());
+    let node = Arc::new(Node::new(config.clone(), identity, folder.level(), store, disk));
+    let (snapshot_requests, requested) = tokio::sync::mpsc::unbounded_channel();
+    let (driver, runtime) = (Driver::open(node.clone(), host, snapshot_requests)?, tokio::runtime::Handle::current());
+    let handle = driver.handle();
+    runtime.spawn(SnapshotSender::run(node.clone(), handle.clone(), requested));
     let run = move || {
         let _runtime = runtime.enter();
         driver.run();
     };
-    let driver = thread::Builder::new().name("driver".into()).spawn(run);
-    Ok(Running { node, driver: driver.map_err(|error| file_error(&config.data_dir, error))? })
+    let thread = thread::Builder::new()
+        .name("driver".into())
+        .spawn(run)
+        .map_err(|error| Fault::of_file(&config.data_dir, error))?;
+    Ok(Running { serving: Serving::new(node, handle.clone()).into(), driver: handle, thread })
 }

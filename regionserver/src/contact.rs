@@ -9,52 +9,55 @@ use std::time::{Duration, Instant};
 /// Several heartbeats, and most elections among the masters.
 const MASTER_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The heartbeat writes it, and any thread may read it.
 #[derive(Default)]
 pub struct Contact {
+    /// A master of this server's own cluster has answered a heartbeat since the server started.
+    pub is_enrolled: AtomicBool,
     master_answered_at: Mutex<Option<Instant>>,
-    /// There are other region servers, and none is in touch. Kept current only while no master answers.
+    /// There are other region servers, and none is reachable. Kept current only while no master answers.
     has_lost_peers: AtomicBool,
     /// The cluster id and the generation of the last master that has answered a heartbeat.
-    lineage: Mutex<Option<(u64, u64)>>,
-    /// The last master that has called since one answered.
-    summoner: Mutex<Option<String>>,
+    last_master: Mutex<Option<(u64, u64)>>,
+    /// A master that has called to say that it leads, since the last one answered.
+    announced_master: Mutex<Option<String>>,
 }
 
 impl Contact {
     pub fn note_master(&self) {
         *self.master_answered_at.lock() = Some(Instant::now());
         self.has_lost_peers.store(false, Relaxed);
-        self.take_summoner();
+        self.take_announced_master();
     }
 
     /// A master of the first release names no generation.
-    pub fn note_lineage(&self, cluster_id: u64, generation: Option<u64>) {
-        let mut lineage = self.lineage.lock();
-        let heard = lineage.map(|(_, heard)| heard);
-        *lineage = Some((cluster_id, generation.or(heard).unwrap_or(0)));
+    pub fn note_generation(&self, cluster_id: u64, generation: Option<u64>) {
+        let mut last_master = self.last_master.lock();
+        let heard = last_master.map(|(_, heard)| heard);
+        *last_master = Some((cluster_id, generation.or(heard).unwrap_or(0)));
     }
 
-    /// Masters that a recovery has replaced may be started again, and must not win servers over.
-    pub fn note_summons(&self, Summons { cluster_id, master, generation }: Summons) -> Result<()> {
-        let refusal = match *self.lineage.lock() {
+    /// A master says that it leads. That is refused if a recovery has replaced it, as it may be started again by mistake.
+    pub fn note_announcement(&self, Summons { cluster_id, master, generation }: Summons) -> Result<()> {
+        let refusal = match *self.last_master.lock() {
             None => "no master has answered this region server since it started: check its --cluster",
             Some((own, _)) if own != cluster_id => "this region server belongs to another cluster",
             Some((_, heard)) if heard > generation => "the masters have been recovered without this one",
             Some(_) => {
-                *self.summoner.lock() = Some(master);
+                *self.announced_master.lock() = Some(master);
                 return Ok(());
             }
         };
         Err(Error::precondition(refusal))
     }
 
-    pub fn take_summoner(&self) -> Option<String> {
-        self.summoner.lock().take()
+    pub fn take_announced_master(&self) -> Option<String> {
+        self.announced_master.lock().take()
     }
 
-    /// Takes, for each of the other region servers, whether it is in touch.
-    pub fn note_peers(&self, in_touch: &[bool]) {
-        self.has_lost_peers.store(!in_touch.is_empty() && !in_touch.contains(&true), Relaxed);
+    /// Takes, for each of the other region servers, whether it is reachable.
+    pub fn note_peers(&self, reachable: &[bool]) {
+        self.has_lost_peers.store(!reachable.is_empty() && !reachable.contains(&true), Relaxed);
     }
 
     pub fn reaches_master(&self) -> bool {

@@ -1,14 +1,16 @@
 //! The service through which the master gives orders and asks about replicas.
 
 use crate::contact::Contact;
-use crate::driver::{Driver, MemberStep};
-use crate::node::{Node, Slot};
+use crate::driver::DriverHandle;
+use crate::driver::MemberStep;
+use crate::node::Node;
 use crate::region::FIRST_POSITION;
-use crate::wire::answer::Verdict;
+use crate::slot::Slot;
 use crate::wire::change::Kind as ChangeKind;
 use crate::wire::command::Task;
+use crate::wire::snapshot_answer::Verdict;
 use crate::wire::{Change, Manifest, Progress, RegionState};
-use crate::{checksum, repair, snapshot, upkeep};
+use crate::{repair, snapshot, upkeep};
 use rangebase_proto::cluster::order::Kind;
 use rangebase_proto::cluster::region_control_server::RegionControl;
 use rangebase_proto::cluster::{
@@ -22,10 +24,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tonic::{Request, Response, Status};
 
-const CHECKSUM_WAIT: Duration = Duration::from_secs(1);
+const CHECKSUM_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct ControlService {
-    pub slot: Slot,
+    pub slot: Slot<(Arc<Node>, DriverHandle)>,
     pub contact: Arc<Contact>,
     /// The one that the heartbeats use.
     pub dialer: Dialer,
@@ -34,32 +36,35 @@ pub struct ControlService {
 #[tonic::async_trait]
 impl RegionControl for ControlService {
     async fn execute(&self, request: Request<Order>) -> Result<Response<Empty>, Status> {
-        let node = self.slot.get()?;
-        if !node.is_enrolled.load(Relaxed) {
+        let (node, driver) = self.slot.get()?;
+        if !self.contact.is_enrolled.load(Relaxed) {
             return Err(Error::unavailable("the region server has not reached a master of its cluster yet").into());
         }
-        execute(node, request.into_inner()).await?;
+        execute(node, driver, request.into_inner()).await?;
         Ok(Response::new(Empty {}))
     }
 
     async fn inspect(&self, request: Request<InspectRequest>) -> Result<Response<ReplicaState>, Status> {
-        let (node, InspectRequest { region_id, start_checksum, await_checksum, read_through }) =
+        let ((node, driver), InspectRequest { region_id, start_checksum, await_checksum, read_through }) =
             (self.slot.get()?, request.into_inner());
         if start_checksum != 0 {
-            node.log(region_id, move |_| Ok(Task::Checksum(start_checksum))).await?;
+            driver.propose(region_id, move |_| Ok(Task::Checksum(start_checksum))).await?;
         }
         if let Some(rows) = &read_through {
-            repair::vouch_for_rows(node, region_id, rows).await?;
+            repair::read_rows_for_peer(node, driver, region_id, rows).await?;
         }
         if await_checksum != 0 {
-            checksum::wait_for(node, region_id, await_checksum, CHECKSUM_WAIT).await;
+            let mut checksums =
+                driver.ask(move |driver| Ok(driver.replica(region_id)?.shared.checksums.subscribe())).await?;
+            let has_it = checksums.wait_for(|checksums| checksums.iter().any(|(known, _)| *known == await_checksum));
+            let _ = tokio::time::timeout(CHECKSUM_TIMEOUT, has_it).await.is_ok();
         }
-        let state = node.ask(move |driver| driver.inspect(region_id, await_checksum)).await?;
+        let state = driver.ask(move |driver| driver.inspect(region_id, await_checksum)).await?;
         Ok(Response::new(ReplicaState { read_through: read_through.is_some(), ..state }))
     }
 
     async fn get_support(&self, _: Request<Empty>) -> Result<Response<Support>, Status> {
-        let node = self.slot.get()?;
+        let (node, _) = self.slot.get()?;
         Ok(Response::new(Support {
             cluster_id: node.identity.cluster_id,
             node_id: node.id(),
@@ -72,67 +77,72 @@ impl RegionControl for ControlService {
     async fn summon(&self, request: Request<Summons>) -> Result<Response<Empty>, Status> {
         // An address that cannot be dialled would end the heartbeats, and with them the server.
         self.dialer.dial(&request.get_ref().master)?;
-        self.contact.note_summons(request.into_inner())?;
+        self.contact.note_announcement(request.into_inner())?;
         Ok(Response::new(Empty {}))
     }
 
     async fn stats(&self, request: Request<StatsRequest>) -> Result<Response<StatsResponse>, Status> {
         let table_id = request.into_inner().table_id;
-        let families = self.slot.get()?.blocking(move |node| Ok(node.store.stats(table_id))).await?;
+        let families = self.slot.get()?.0.blocking(move |node| node.store.stats(table_id)).await?;
         Ok(Response::new(StatsResponse { families }))
     }
 }
 
-async fn execute(node: &Arc<Node>, Order { region_id: id, epoch, kind }: Order) -> Result<()> {
-    let members = |step| node.log(id, move |driver| driver.plan_members(id, epoch, step));
-    let change = |kind| node.log(id, move |_| Ok(Task::Change(Change { epoch, kind: Some(kind) })));
+async fn execute(node: &Arc<Node>, driver: &DriverHandle, Order { region_id: id, epoch, kind }: Order) -> Result<()> {
+    let members = |step| driver.propose(id, move |driver| driver.plan_members(id, epoch, step));
+    let change = |kind| driver.propose(id, move |_| Ok(Task::Change(Change { epoch, kind: Some(kind) })));
     match kind.ok_or_else(|| Error::invalid("the order is of no known kind"))? {
-        Kind::Create(order) => create(node, order).await,
+        Kind::Create(order) => create(node, driver, order).await,
         Kind::DestroyReplica(replica_id) => {
-            node.ask_about(move |_| vec![id], move |driver| driver.destroy_replica(id, replica_id)).await
+            driver.ask_about(move |_| vec![id], move |driver| driver.destroy_replica(id, replica_id)).await
         }
         Kind::AddLearner(replica) => members(MemberStep::AddLearner(replica)).await,
         Kind::PromoteReplica(replica_id) => members(MemberStep::Promote(replica_id)).await,
         Kind::RemoveReplica(replica_id) => members(MemberStep::Remove(replica_id)).await,
-        Kind::TransferLeader(replica_id) => node.ask(move |driver| driver.hand_over(id, epoch, replica_id)).await,
+        Kind::TransferLeader(replica_id) => {
+            driver.ask(move |driver| driver.transfer_leadership(id, epoch, replica_id)).await
+        }
         Kind::Split(mut split) => {
             if split.key.is_empty() {
                 let too_small = || Error::precondition(format!("region {id} has fewer than two rows: give a key"));
-                split.key = upkeep::measure(node, id).await?.ok_or_else(too_small)?;
+                split.key = upkeep::measure(node, driver, id).await?.ok_or_else(too_small)?;
             }
             change(ChangeKind::Split(split)).await
         }
         Kind::MergeRight(right) => change(ChangeKind::BeginMerge(right)).await,
-        Kind::SetSchema(schema) if has_reached(node, id, &schema).await? => Ok(()),
+        Kind::SetSchema(schema) if has_reached(driver, id, &schema).await? => Ok(()),
         Kind::SetSchema(schema) => change(ChangeKind::Schema(schema)).await,
-        Kind::FlushTable(table_id) => node.blocking(move |node| node.store.flush_table(table_id)).await,
+        Kind::FlushTable(table_id) => {
+            node.blocking(move |node| node.store.flush_table(table_id)).await?.map_err(Into::into)
+        }
         Kind::CompactTable(table_id) => {
-            upkeep::sweep_table(node, table_id).await?;
-            node.blocking(move |node| node.store.compact_table(table_id)).await
+            upkeep::sweep_table(node, driver, table_id).await?;
+            node.blocking(move |node| node.store.compact_table(table_id)).await?
         }
         Kind::DropTable(table_id) => {
-            node.ask_about(move |driver| driver.regions_of(table_id), move |driver| driver.destroy_table(table_id))
+            driver
+                .ask_about(move |driver| driver.regions_of(table_id), move |driver| driver.destroy_table(table_id))
                 .await?;
-            upkeep::drop_unwanted_families(node).await
+            upkeep::drop_unwanted_families(node, driver).await
         }
-        Kind::GiveUpUnreadable(_) => node.ask(move |driver| driver.allow_loss(id)).await,
+        Kind::GiveUpUnreadable(_) => driver.ask(move |driver| driver.allow_loss(id)).await,
         Kind::ForceSoleMember(_) => {
-            node.ask_about(move |_| vec![id], move |driver| driver.force_sole_member(id, epoch)).await
+            driver.ask_about(move |_| vec![id], move |driver| driver.force_sole_member(id, epoch)).await
         }
     }
 }
 
-async fn has_reached(node: &Node, id: u64, schema: &TableSchema) -> Result<bool> {
+async fn has_reached(driver: &DriverHandle, id: u64, schema: &TableSchema) -> Result<bool> {
     let version = schema.version;
-    node.ask(move |driver| Ok(driver.leader(id)?.summary.state.schema.version >= version)).await
+    driver.ask(move |driver| Ok(driver.leader(id)?.summary.state.schema.version >= version)).await
 }
 
-async fn create(node: &Arc<Node>, order: CreateReplica) -> Result<()> {
+async fn create(node: &Arc<Node>, driver: &DriverHandle, order: CreateReplica) -> Result<()> {
     let (region, schema) = (order.region.unwrap_or_default(), order.schema.unwrap_or_default());
     let stranger = || Error::precondition(format!("region {} has no replica on this server", region.id));
     let (id, replica_id) = (region.id, region.replica_on(node.id()).ok_or_else(stranger)?.id);
     let known = node.addresses.servers();
-    node.ask(move |driver: &mut Driver| driver.learn_servers([known, order.servers].concat())).await?;
+    driver.tell(move |driver| driver.learn_servers([known, order.servers].concat()));
 
     let LogPosition { index, term } = FIRST_POSITION;
     let manifest = Manifest {
@@ -141,7 +151,7 @@ async fn create(node: &Arc<Node>, order: CreateReplica) -> Result<()> {
         state: RegionState { region, schema, ..RegionState::default() },
         progress: Progress { index, term, ..Progress::default() },
     };
-    match snapshot::install(node, manifest, Vec::new(), None, order.leader_server_id == node.id()).await? {
+    match snapshot::install(node, driver, manifest, Vec::new(), None, order.leader_server_id == node.id()).await? {
         Verdict::Busy => {
             Err(node.disk.refusal().unwrap_or_else(|| Error::unavailable(format!("region {id} must wait"))))
         }

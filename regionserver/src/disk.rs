@@ -2,11 +2,12 @@
 //!
 //! Another program may take the reserve too. A ballast file is then given up, so that the server can still start.
 
-use crate::folder::Layout;
+use crate::folder::FolderLayout;
 use nix::sys::statvfs::statvfs;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use rangebase_proto::{Code, Error, Region, Result};
-use rangebase_replication::file_error;
+use rangebase_system::Fault;
+use rangebase_system::memory::{ByteBudget, Reservation};
 use std::fs::{self, File};
 use std::io;
 use std::sync::Arc;
@@ -16,37 +17,26 @@ const MOST_BALLAST_BYTES: u64 = 256 << 20;
 /// What writes may take in a fraction of a second, with their copies in both logs.
 const BURST_BYTES: u64 = 256 << 20;
 
+/// Any thread may use it. Only `look`, `measure` and `take_room_to_copy` block; the rest go by the last look.
 pub struct Disk {
-    layout: Layout,
+    pub layout: FolderLayout,
     reserve_bytes: u64,
     free_bytes: AtomicU64,
     full_peers: RwLock<Vec<u64>>,
-    /// The sum of every [`RoomToCopy`].
-    copying_bytes: Arc<Mutex<u64>>,
-}
-
-/// Free space that no other copy may count on, until this is dropped.
-pub struct RoomToCopy {
-    bytes: u64,
-    total: Arc<Mutex<u64>>,
-}
-
-impl Drop for RoomToCopy {
-    fn drop(&mut self) {
-        *self.total.lock() -= self.bytes;
-    }
+    /// The free space that installs under way are counting on.
+    copying: Arc<ByteBudget>,
 }
 
 impl Disk {
-    pub fn new(layout: Layout, reserve_bytes: u64) -> Result<Self> {
-        let (full_peers, copying_bytes) = Default::default();
-        let disk = Self { layout, reserve_bytes, free_bytes: 0.into(), full_peers, copying_bytes };
+    pub fn new(layout: FolderLayout, reserve_bytes: u64) -> Result<Self> {
+        let (full_peers, copying) = Default::default();
+        let disk = Self { layout, reserve_bytes, free_bytes: 0.into(), full_peers, copying };
         disk.look()?;
         Ok(disk)
     }
 
     /// Measures the free space, and lays down or gives up the ballast.
-    pub fn look(&self) -> Result<()> {
+    pub fn look(&self) -> Result<(), Fault> {
         let (path, ballast_bytes) = (self.layout.ballast(), MOST_BALLAST_BYTES.min(self.reserve_bytes / 2));
         let free = self.measure()?;
         let adjusted = match path.exists() {
@@ -59,12 +49,12 @@ impl Disk {
         if let Some(refusal) = self.refusal().filter(|_| !was_full) {
             tracing::warn!("{refusal}");
         }
-        adjusted.map_err(|error| file_error(&path, error))
+        adjusted.map_err(|error| Fault::of_file(&path, error))
     }
 
     /// The free bytes at this moment.
-    pub fn measure(&self) -> Result<u64> {
-        let disk = statvfs(&self.layout.0).map_err(|error| file_error(&self.layout.0, error.into()))?;
+    pub fn measure(&self) -> Result<u64, Fault> {
+        let disk = statvfs(&self.layout.0).map_err(|error| Fault::of_file(&self.layout.0, error.into()))?;
         #[allow(clippy::useless_conversion, reason = "narrower on other systems")]
         Ok((u64::from(disk.blocks_available()) * u64::from(disk.fragment_size())).max(1))
     }
@@ -88,15 +78,14 @@ impl Disk {
 
     /// Fails unless a copy of so many bytes fits beside those under way. They may take half of the reserve, since
     /// their originals go afterwards.
-    pub fn take_room_to_copy(&self, bytes: u64) -> Result<RoomToCopy> {
-        let mut copying = self.copying_bytes.lock();
-        let free = self.measure()?.saturating_sub(*copying);
-        if free.saturating_sub(self.reserve_bytes / 2) >= bytes {
-            *copying += bytes;
-            return Ok(RoomToCopy { bytes, total: self.copying_bytes.clone() });
-        }
-        let message = format!("the disk is too full to install {} MiB: {} MiB are free", bytes >> 20, free >> 20);
-        Err(Error::new(Code::DiskFull, message))
+    pub fn take_room_to_copy(&self, bytes: u64) -> Result<Reservation> {
+        let free = self.measure()?;
+        let fits = |copying| free.saturating_sub(copying as u64 + self.reserve_bytes / 2) >= bytes;
+        self.copying.reserve_if(bytes as usize, fits).ok_or_else(|| {
+            let free = free.saturating_sub(self.copying.used() as u64);
+            let message = format!("the disk is too full to install {} MiB: {} MiB are free", bytes >> 20, free >> 20);
+            Error::new(Code::DiskFull, message)
+        })
     }
 
     pub fn note_full_peers(&self, servers: Vec<u64>) {
@@ -148,7 +137,7 @@ mod tests {
     #[test]
     fn two_copies_cannot_count_on_the_same_room() {
         let folder = tempfile::tempdir().unwrap();
-        let disk = Disk::new(Layout(folder.path().to_owned()), 0).unwrap();
+        let disk = Disk::new(FolderLayout(folder.path().to_owned()), 0).unwrap();
         let bytes = disk.measure().unwrap() / 3 * 2;
         let first = disk.take_room_to_copy(bytes).unwrap();
         assert_eq!(disk.take_room_to_copy(bytes).err().map(|error| error.code()), Some(Code::DiskFull));

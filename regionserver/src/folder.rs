@@ -11,16 +11,16 @@
 //! damaged-ID         the `data` of an earlier id, set aside
 //! ```
 
-use rangebase_proto::Result;
-use rangebase_replication::file_error;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use rangebase_system::fault::{Fault, Result};
+use rangebase_system::files::sync;
+use std::fs;
+use std::path::PathBuf;
 use tempfile::TempDir;
 
 #[derive(Clone)]
-pub struct Layout(pub PathBuf);
+pub struct FolderLayout(pub PathBuf);
 
-impl Layout {
+impl FolderLayout {
     pub fn data(&self) -> PathBuf {
         self.0.join("data")
     }
@@ -55,7 +55,7 @@ impl Layout {
 
     pub fn create(&self) -> Result<()> {
         for path in [self.cells(), self.log(), self.transit()] {
-            fs::create_dir_all(&path).map_err(|error| file_error(&path, error))?;
+            fs::create_dir_all(&path).map_err(|error| Fault::of_file(&path, error))?;
         }
         sync(&self.data()).and_then(|()| sync(&self.0))
     }
@@ -65,13 +65,13 @@ impl Layout {
         let data = self.data();
         fs::create_dir_all(&data)
             .and_then(|()| fs::rename(&data, self.damaged(server_id)))
-            .map_err(|error| file_error(&data, error))?;
+            .map_err(|error| Fault::of_file(&data, error))?;
         sync(&self.0)
     }
 
     pub fn new_transit_folder(&self) -> Result<TempDir> {
         let transit = self.transit();
-        TempDir::with_prefix_in("snapshot-", &transit).map_err(|error| file_error(&transit, error))
+        TempDir::with_prefix_in("snapshot-", &transit).map_err(|error| Fault::of_file(&transit, error))
     }
 
     /// The folder that a replica's `installing` names, if any.
@@ -86,10 +86,6 @@ impl Layout {
             fs::create_dir_all(&transit)?;
             fs::read_dir(&transit)?.try_for_each(|entry| fs::remove_dir_all(entry?.path()))
         };
-        clear().map_err(|error| file_error(&transit, error))
+        clear().map_err(|error| Fault::of_file(&transit, error))
     }
-}
-
-pub fn sync(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).map_err(|error| file_error(path, error))
 }

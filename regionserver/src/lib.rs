@@ -1,13 +1,21 @@
 //! A region server: regions as replicated state machines, and the services around them.
 //!
-//! One thread, the [`driver`], owns every replica. It runs Raft and decides on splits and merges, and never touches the
-//! disk: a pool does the work of [`apply`]. Everything else asks it questions, except reads: they find a region in the
-//! [`directory`] and go straight to the store.
+//! The modules form layers, and each uses only those above it in this list.
+//!
+//! | Modules | Job | Runs on |
+//! |---|---|---|
+//! | [`region`] | One replica's state machine: what each log entry does | Whichever thread holds it |
+//! | [`directory`], [`calls`], [`node`] | What all threads share: replicas for readers, calls' memory, store and disk | Any |
+//! | [`apply`] | Applies committed entries | Its own pool |
+//! | [`driver`] | Owns every replica: Raft, proposals, splits and merges. It never waits for the disk | One thread |
+//! | [`data`] | Clients' requests. Writes go to the driver; reads go straight to the store | Tokio, and read lanes |
+//! | [`snapshot`], [`repair`], [`upkeep`], [`heartbeat`], [`control`], [`peer`] | Tasks that ask the driver | Tokio |
 
 mod addresses;
 #[allow(clippy::vec_box, reason = "an applier is large, and changes hands twice in each turn")]
 mod apply;
 mod boot;
+mod calls;
 mod checksum;
 mod config;
 mod contact;
@@ -17,13 +25,11 @@ mod directory;
 mod disk;
 #[allow(clippy::vec_box, reason = "as above")]
 mod driver;
-mod failpoints;
 mod folder;
 mod heartbeat;
 mod identity;
 mod masters;
 mod memory;
-mod merge;
 mod node;
 mod peer;
 mod pin;
@@ -31,6 +37,7 @@ mod recover;
 mod region;
 mod repair;
 mod server;
+mod slot;
 mod snapshot;
 mod traffic;
 mod upkeep;
@@ -43,4 +50,14 @@ mod wire {
 pub use config::{Config, Tuning};
 pub use memory::MemoryShares;
 pub use recover::{RegionMap, recover};
-pub use server::{Exit, RegionServer};
+pub use server::RegionServer;
+
+/// Why a region server has ended without a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Stopped,
+    /// The master has decommissioned or replaced this server.
+    Retired,
+    /// Its damaged data is set aside. Started again, it joins empty under a new id.
+    Rebuild,
+}

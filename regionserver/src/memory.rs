@@ -18,8 +18,8 @@ pub struct MemoryShares {
     pub replication: u64,
     /// The batches that apply builds.
     pub apply: u64,
-    /// Receipts for retries. The rest of them are read from the store.
-    pub receipts: u64,
+    /// The retry caches. The rest of them are read from the store.
+    pub retry_cache: u64,
 }
 
 impl MemoryShares {
@@ -29,17 +29,17 @@ impl MemoryShares {
         };
         let (log, replication) = (share(16, 4, 256), share(16, 16, 512));
         let (calls, gateways) = (share(12, 16, 1024), share(16, 16, 1024));
-        let (apply, receipts) = (share(32, 4, 512), share(64, 1, 256));
-        let others = log + replication + calls + gateways + apply + receipts;
+        let (apply, retry_cache) = (share(32, 4, 512), share(64, 1, 256));
+        let others = log + replication + calls + gateways + apply + retry_cache;
         let store = memory_bytes.saturating_sub(others).max(memory_bytes / 2);
-        Self { store, log, calls, gateways, replication, apply, receipts }
+        Self { store, log, calls, gateways, replication, apply, retry_cache }
     }
 
     /// Those of the calls and the gateways are published where they are enforced.
     pub(crate) fn publish_limits(self) {
-        let Self { store, log, replication, apply, receipts, .. } = self;
+        let Self { store, log, replication, apply, retry_cache, .. } = self;
         for (name, bytes) in
-            [("store", store), ("log", log), ("replication", replication), ("apply", apply), ("receipts", receipts)]
+            [("store", store), ("log", log), ("replication", replication), ("apply", apply), ("receipts", retry_cache)]
         {
             metrics::gauge!("rangebase_memory_limit_bytes", "use" => name).set(bytes as f64);
         }

@@ -1,121 +1,102 @@
-//! What the threads and tasks of a running region server share.
+//! What the threads and tasks of a running region server share, beneath the driver.
 
 use crate::Config;
 use crate::addresses::Addresses;
-use crate::apply::Applier;
-use crate::data::Serving;
-use crate::directory::{Directory, View};
+use crate::directory::{Directory, ReadView};
 use crate::disk::Disk;
-use crate::driver::{Command, Driver, Question};
-use crate::folder::Layout;
-use crate::region::ReceiptMemory;
-use crate::repair::SharedDamage;
-use crate::snapshot::Shipping;
-use crate::wire::command::Task;
+use bytes::Bytes;
 use parking_lot::Mutex;
-use rangebase_proto::{Code, Error, Result, ServerCounters};
-use rangebase_replication::{FeatureLevel, Handle, Identity, wall_clock_ms};
+use rangebase_proto::{Code, Error, Position, Result, Write, write};
+use rangebase_replication::{FeatureLevel, Identity};
 use rangebase_storage::{SsTable, Store};
+use rangebase_system::{Fault, wall_clock_ms};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
-use tokio::sync::{Notify, RwLock, Semaphore, oneshot, watch};
+use tokio::sync::{Notify, RwLock, watch};
 
+/// The server's resources. Any thread may use it; calls on `store` and `disk` block, so async code makes them through
+/// [`Self::blocking`]. It holds no replica: those are the driver's.
 pub struct Node {
     pub config: Config,
     pub identity: Identity,
     /// A leader proposes only what this allows. No outcome of apply depends on it: replicas hear of a rise at
     /// different times.
     pub level: FeatureLevel,
-    pub layout: Layout,
     pub store: Store,
     pub disk: Disk,
-    pub driver: Handle<Command>,
-    pub directory: Directory,
+    pub directory: Arc<Directory>,
     pub addresses: Addresses,
-    pub serving: Serving,
-    pub shipping: Shipping,
-    pub receipt_memory: Arc<ReceiptMemory>,
-    pub checksum_threads: Semaphore,
     /// Read while a column family is wanted that no replica names yet; written while unwanted ones are dropped.
     pub families: Arc<RwLock<()>>,
-    /// The master should hear from this server now.
-    pub news: Notify,
-    /// There may be leftovers or families to remove.
-    pub garbage: Notify,
-    /// A master of this server's own cluster has answered since it started.
-    pub is_enrolled: AtomicBool,
-    pub clock_is_sound: AtomicBool,
-    pub elections: AtomicU64,
-    /// A replica or a file has been found damaged.
-    pub damage_found: Notify,
+    pub damage: Mutex<FileDamage>,
+    pub wake: Wakeups,
+    pub counters: Counters,
+    clock_is_sound: AtomicBool,
+    fault: watch::Sender<Option<Fault>>,
+}
+
+/// The damage that belongs to no single replica. Repair finds it, and the driver reports it.
+#[derive(Default)]
+pub struct FileDamage {
     /// The store's bad files, each with the cause.
-    pub bad_files: Mutex<Vec<(SsTable, Error)>>,
-    pub shared_damage: Mutex<SharedDamage>,
-    /// The table of which even sound replicas may be about to be given up. They vouch for no other server's.
-    pub giving_up: Mutex<Option<u64>>,
-    /// The first failure of what all replicas share. Nothing is served after it.
-    pub fault: watch::Sender<Option<Error>>,
-    started_ms: i64,
+    pub bad_files: Vec<(SsTable, Fault)>,
+    pub in_log: Option<Fault>,
+    /// The table of which repair may be about to give up even sound replicas, for lack of disk space. No other server
+    /// may rely on those meanwhile.
+    pub giving_up: Option<u64>,
 }
 
-/// The services are routed before the server has an id, and with it a node.
-#[derive(Clone, Default)]
-pub struct Slot(Arc<OnceLock<Arc<Node>>>);
-
-impl Slot {
-    pub fn fill(&self, node: &Arc<Node>) {
-        self.0.get_or_init(|| node.clone());
-    }
-
-    pub fn get(&self) -> Result<&Arc<Node>> {
-        self.0.get().ok_or_else(|| Error::unavailable("the region server is starting, or its data is damaged"))
+impl FileDamage {
+    /// Damage in the files that all replicas share, the Raft log and the server's records. Only a rebuild mends it.
+    pub fn shared(&self) -> Option<Fault> {
+        let in_records = self.bad_files.iter().find(|(file, _)| file.table_id == 0);
+        in_records.map(|(_, cause)| cause).or(self.in_log.as_ref()).cloned()
     }
 }
 
-/// The store and the log fail with these codes, and no refusal has one.
-pub fn is_fault(error: &Error) -> bool {
-    matches!(error.code(), Code::Corruption | Code::Internal | Code::DiskFull)
+/// Each has a periodic task run now.
+#[derive(Default)]
+pub struct Wakeups {
+    pub heartbeat: Notify,
+    pub garbage: Notify,
+    pub repair: Notify,
+}
+
+/// Since the start, for the master.
+#[derive(Default)]
+pub struct Counters {
+    pub requests: AtomicU64,
+    pub elections: AtomicU64,
+    pub snapshot_bytes_received: AtomicU64,
 }
 
 pub fn stopping() -> Error {
     Error::unavailable("the region server is stopping")
 }
 
+/// For a periodic job, which is done again in its time. Regions that change or move make some failures routine.
+pub fn log_failure<T>(job: &str, result: Result<T>) {
+    if let Some(error) = result.err().filter(|error| !error.is_retryable()) {
+        tracing::warn!(%error, "the server could not {job}");
+    }
+}
+
 impl Node {
-    pub fn new(
-        config: Config,
-        identity: Identity,
-        level: FeatureLevel,
-        store: Store,
-        disk: Disk,
-        driver: Handle<Command>,
-    ) -> Self {
+    pub fn new(config: Config, identity: Identity, level: FeatureLevel, store: Store, disk: Disk) -> Self {
         Self {
-            layout: Layout(config.data_dir.clone()),
-            directory: Directory::default(),
             addresses: Addresses::new(config.dialer.clone()),
-            serving: Serving::new(&config),
-            shipping: Shipping::default(),
-            receipt_memory: ReceiptMemory::new(config.memory().receipts as usize),
-            checksum_threads: Semaphore::new(crate::checksum::THREADS),
-            families: Arc::default(),
-            news: Notify::new(),
-            garbage: Notify::new(),
-            damage_found: Notify::new(),
-            bad_files: Mutex::default(),
-            shared_damage: Mutex::default(),
-            giving_up: Mutex::default(),
-            is_enrolled: false.into(),
-            clock_is_sound: true.into(),
-            elections: 0.into(),
-            fault: watch::Sender::default(),
-            started_ms: wall_clock_ms(),
             config,
             identity,
             level,
             store,
             disk,
-            driver,
+            directory: Arc::default(),
+            families: Arc::default(),
+            damage: Mutex::default(),
+            wake: Wakeups::default(),
+            counters: Counters::default(),
+            clock_is_sound: true.into(),
+            fault: watch::Sender::default(),
         }
     }
 
@@ -130,96 +111,63 @@ impl Node {
         Err(Error::precondition("this address now belongs to another cluster"))
     }
 
-    /// Runs `question` on the driver's thread, between two rounds. It must not block. The answer comes once what it
-    /// has changed is stored.
-    pub async fn ask<T: Send + 'static>(
-        &self,
-        question: impl FnOnce(&mut Driver) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.ask_about(|_| Vec::new(), question).await
-    }
-
-    /// As [`Self::ask`], at a moment when none of these `regions` is being applied.
-    pub async fn ask_about<T: Send + 'static>(
-        &self,
-        regions: impl Fn(&Driver) -> Vec<u64> + Send + 'static,
-        question: impl FnOnce(&mut Driver) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        let run = move |driver: &mut Driver| match question(driver) {
-            Err(error) if is_fault(&error) => Err(error),
-            answer => {
-                driver.once_stored(move || drop(reply.send(answer)));
-                Ok(())
-            }
-        };
-        self.driver.send(Command::Ask(Question::needing(regions, Box::new(run))));
-        answer.await.map_err(|_| stopping())?
-    }
-
-    /// Runs `look` on a thread of apply, between two of the region's entries, if `check` passes on the driver first.
-    pub async fn between_entries<T: Send + 'static>(
-        &self,
-        region_id: u64,
-        check: impl FnOnce(&Driver) -> Result<()> + Send + 'static,
-        look: impl FnOnce(&mut Applier, &Self) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        let errand = Box::new(move |applier: &mut Applier, node: &Self| drop(reply.send(look(applier, node))));
-        self.ask(move |driver| check(driver).and_then(|()| driver.send_errand(region_id, errand))).await?;
-        answer.await.map_err(|_| Error::unavailable(format!("region {region_id} has stopped on this server")))?
-    }
-
-    /// Has the region's leader, which must be here, log the task that `plan` gives. Returns once it is applied.
-    pub async fn log(
-        &self,
-        region_id: u64,
-        plan: impl FnOnce(&mut Driver) -> Result<Task> + Send + 'static,
-    ) -> Result<()> {
-        let applied =
-            self.ask(move |driver| plan(driver).and_then(|task| driver.propose_task(region_id, task))).await?;
-        applied.await.map_err(|_| Error::unavailable(format!("region {region_id} lost its leader or its majority")))?
-    }
-
-    /// Runs work that blocks, off the async threads.
+    /// Runs work that blocks, off the async threads. The error is only that the server is stopping.
     pub async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T> {
         let node = self.clone();
-        tokio::task::spawn_blocking(move || work(&node)).await.map_err(|_| stopping())?
+        tokio::task::spawn_blocking(move || work(&node)).await.map_err(|_| stopping())
     }
 
     /// The same for work that computes for long, and so must not delay calls.
     pub async fn in_background<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T> {
-        self.blocking(|node| rangebase_storage::priority::in_background(|| work(node))).await
+        Ok(self.blocking(|node| rangebase_storage::priority::in_background(|| Ok(work(node)))).await??)
     }
 
-    pub fn fail(&self, error: Error) {
-        self.fault.send_if_modified(|fault| fault.is_none() && fault.replace(error).is_none());
+    /// Stops the server, after a failure of what all its replicas share. Returns what to tell a caller.
+    pub fn fail(&self, fault: Fault) -> Error {
+        self.fault.send_if_modified(|first| first.is_none() && first.replace(fault.clone()).is_none());
         self.directory.withdraw_all();
-        self.driver.send(Command::Stop);
+        fault.into()
+    }
+
+    /// The first fault given to [`Self::fail`]. Nothing is served after it.
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault.borrow().clone()
+    }
+
+    pub async fn failed(&self) {
+        let _ = self.fault.subscribe().wait_for(Option::is_some).await;
+    }
+
+    pub fn note_clock(&self, agrees_with_peers: bool) {
+        self.clock_is_sound.store(agrees_with_peers, Relaxed);
     }
 
     /// The time by which a read judges expiry.
-    pub fn now(&self, view: &View) -> i64 {
-        let region_time = view.live.time_ms.load(SeqCst);
+    pub fn now(&self, view: &ReadView) -> i64 {
+        let region_time = view.shared.time_ms.load(SeqCst);
         if self.clock_is_sound.load(Relaxed) { region_time.max(wall_clock_ms()) } else { region_time }
     }
 
-    pub fn counters(&self) -> ServerCounters {
-        ServerCounters {
-            requests: self.serving.requests.load(Relaxed),
-            elections: self.elections.load(Relaxed),
-            snapshot_bytes_received: self.shipping.bytes_received.load(Relaxed),
-            data_blocks_read: self.store.data_blocks_read(),
-            disk_free_bytes: self.disk.free_bytes(),
-            disk_reserve_bytes: self.disk.reserve_bytes(),
-            disk_full: self.disk.is_full(),
-            started_ms: self.started_ms,
-        }
+    /// The replica that holds the write's placement key, and that key.
+    pub fn locate_write(&self, table_id: u64, write: &Write) -> Result<(Arc<ReadView>, Bytes)> {
+        let found = match &write.kind {
+            Some(write::Kind::Mutation(mutation)) => self.directory.find_row(table_id, &mutation.row),
+            Some(write::Kind::DeleteRange(range)) => {
+                self.directory.find(table_id, Position::At(&range.start)).map(|view| (view, range.start.clone()))
+            }
+            None => return Err(Error::invalid("the write is of no known kind")),
+        };
+        found.ok_or_else(|| self.wrong_server())
+    }
+
+    pub fn wrong_server(&self) -> Error {
+        let stopped = self.fault().map(|fault| format!("the server has stopped serving: {fault}"));
+        Error::new(Code::WrongServer, stopped.unwrap_or_else(|| "the server has no region for this key".to_owned()))
     }
 }

@@ -1,15 +1,16 @@
 //! Hides from readers a mutation that is stored in steps.
 //!
-//! Nothing else is applied to the region meanwhile, and the mutation is acknowledged only at its end. So a snapshot
+//! Nothing else is applied to the region meanwhile, and the mutation is acknowledged only at its end. So a store snapshot
 //! from before its first step shows every acknowledged write, and all of the region's reads use that one.
 
 use parking_lot::RwLock;
 use rangebase_proto::{Error, Result};
-use rangebase_storage::{Snapshot, Store};
+use rangebase_storage::{Store, StoreSnapshot};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+/// Apply sets and lifts it, and readers on any thread consult it.
 #[derive(Default)]
-pub struct Pin {
+pub struct ReadPin {
     state: RwLock<State>,
     /// Rises as it is set and as it is lifted, so it is odd while it is set.
     changes: AtomicU64,
@@ -19,21 +20,21 @@ pub struct Pin {
 enum State {
     #[default]
     Lifted,
-    At(Snapshot),
+    At(StoreSnapshot),
     /// The steps began before a restart or a rewrite, which no snapshot outlives.
     Blind,
 }
 
-impl Pin {
-    /// Comes before the commit of the first step. Without a snapshot, reads are refused.
-    pub fn set(&self, snapshot: Option<Snapshot>) {
+impl ReadPin {
+    /// Call it before the commit of the first step. Without a snapshot, reads are refused.
+    pub fn set(&self, snapshot: Option<StoreSnapshot>) {
         let mut state = self.state.write();
         if matches!(std::mem::replace(&mut *state, snapshot.map_or(State::Blind, State::At)), State::Lifted) {
             self.changes.fetch_add(1, SeqCst);
         }
     }
 
-    /// Comes after the commit of the last step.
+    /// Call it after the commit of the last step.
     pub fn lift(&self) {
         if self.is_set() {
             let mut state = self.state.write();
@@ -47,7 +48,7 @@ impl Pin {
     }
 
     /// A snapshot in which no row of the region is half done.
-    pub fn snapshot(&self, store: &Store) -> Result<Snapshot> {
+    pub fn snapshot(&self, store: &Store) -> Result<StoreSnapshot> {
         match &*self.state.read() {
             State::Lifted => Ok(store.snapshot()),
             State::At(snapshot) => Ok(snapshot.clone()),

@@ -1,22 +1,24 @@
-//! A region server's life: register, serve, and then hand over, retire or rebuild.
+//! A region server's life: register, serve, and then stop, retire or rebuild.
 
 use crate::boot::{Running, boot};
 use crate::contact::Contact;
 use crate::control::ControlService;
-use crate::data::DataService;
-use crate::driver::{Command, Driver};
-use crate::folder::Layout;
+use crate::data::{DataService, Serving};
+use crate::driver::{Command, Driver, DriverHandle};
+use crate::folder::FolderLayout;
 use crate::masters::Masters;
-use crate::node::{Node, Slot, stopping};
+use crate::node::{Node, stopping};
 use crate::peer::PeerService;
+use crate::slot::Slot;
 use crate::wire::region_peer_server::RegionPeerServer;
-use crate::{Config, heartbeat, upkeep};
+use crate::{Config, Exit, heartbeat, upkeep};
 use parking_lot::Mutex;
 use rangebase_proto::cluster::region_control_server::RegionControlServer;
 use rangebase_proto::limits::MESSAGE_BYTES;
 use rangebase_proto::net::LocalServer;
 use rangebase_proto::{Code, Result};
-use rangebase_replication::{DataFolder, FeatureLevel, Identity, Inlet};
+use rangebase_replication::{DataFolder, FeatureLevel, Identity, RaftReceiver};
+use rangebase_system::fault::{Fault, Kind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -25,18 +27,10 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tonic::service::RoutesBuilder;
 
-const HAND_OVER_TIME: Duration = Duration::from_secs(10);
-const HAND_OVER_PAUSE: Duration = Duration::from_millis(50);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Stopped,
-    /// The master has decommissioned or replaced this server.
-    Retired,
-    /// Its damaged data is set aside. Started again, it joins empty under a new id.
-    Rebuild,
-}
-
+/// A handle on the region server, for any task. Clones share it.
 #[derive(Clone)]
 pub struct RegionServer(Arc<Shared>);
 
@@ -44,8 +38,9 @@ struct Shared {
     config: Config,
     folder: Mutex<DataFolder>,
     level: FeatureLevel,
-    inlet: Inlet,
-    slot: Slot,
+    raft_receiver: RaftReceiver,
+    data: Slot<Arc<Serving>>,
+    control: Slot<(Arc<Node>, DriverHandle)>,
     contact: Arc<Contact>,
     /// What came of opening a folder that had an identity.
     booted: Mutex<Option<(Identity, Result<Running>)>>,
@@ -57,11 +52,11 @@ impl RegionServer {
         let folder = DataFolder::open(&config.data_dir, "region server")?;
         let level = folder.level();
         config.dialer = level.named_by(&config.dialer);
-        let is_in_use = |identity: &Identity| !Layout(config.data_dir.clone()).damaged(identity.node_id).exists();
+        let is_in_use = |identity: &Identity| !FolderLayout(config.data_dir.clone()).damaged(identity.node_id).exists();
         let identity = folder.identity().filter(is_in_use);
-        let (folder, inlet, slot, booted) =
-            (folder.into(), Inlet::new(level.clone()), Slot::default(), Mutex::default());
-        let server = Self(Arc::new(Shared { config, folder, level, inlet, slot, contact: Arc::default(), booted }));
+        let (folder, raft_receiver) = (folder.into(), RaftReceiver::new(level.clone()));
+        let (data, control, contact, booted) = (Slot::empty(), Slot::empty(), Arc::default(), Mutex::default());
+        let server = Self(Arc::new(Shared { config, folder, level, raft_receiver, data, control, contact, booted }));
         if let Some(identity) = identity {
             match server.boot(identity).await {
                 Err(error) if error.code() != Code::Corruption => return Err(error),
@@ -73,24 +68,28 @@ impl RegionServer {
 
     async fn boot(&self, identity: Identity) -> Result<Running> {
         let shared = self.0.clone();
-        let booting =
-            spawn_blocking(move || boot(&shared.config, &mut shared.folder.lock(), identity, shared.inlet.clone()));
-        booting.await.map_err(|_| stopping())?.inspect(|running| self.0.slot.fill(&running.node))
+        let booting = spawn_blocking(move || {
+            boot(&shared.config, &mut shared.folder.lock(), identity, shared.raft_receiver.clone())
+        });
+        let running = booting.await.map_err(|_| stopping())??;
+        self.0.data.fill(running.serving.clone());
+        self.0.control.fill((running.serving.node.clone(), running.driver.clone()));
+        Ok(running)
     }
 
     pub fn add_routes(&self, routes: &mut RoutesBuilder) {
-        let slot = || self.0.slot.clone();
+        let slot = || self.0.control.clone();
         let control =
             ControlService { slot: slot(), contact: self.0.contact.clone(), dialer: self.0.config.dialer.clone() };
         routes
-            .add_service(DataService(slot()))
+            .add_service(DataService(self.0.data.clone()))
             .add_service(RegionControlServer::new(control).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(RegionPeerServer::new(PeerService(slot())).max_decoding_message_size(MESSAGE_BYTES))
-            .add_service(self.0.inlet.service());
+            .add_service(self.0.raft_receiver.service());
     }
 
     pub fn local(&self) -> Arc<dyn LocalServer> {
-        Arc::new(DataService(self.0.slot.clone()))
+        Arc::new(DataService(self.0.data.clone()))
     }
 
     pub fn level(&self) -> &FeatureLevel {
@@ -98,7 +97,7 @@ impl RegionServer {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.0.slot.get().is_ok_and(|node| node.is_enrolled.load(Relaxed) && node.fault.borrow().is_none())
+        self.0.contact.is_enrolled.load(Relaxed) && self.0.control.get().is_ok_and(|(node, _)| node.fault().is_none())
     }
 
     /// Whether a leading master has answered within the last few seconds.
@@ -111,7 +110,7 @@ impl RegionServer {
         self.0.contact.is_isolated()
     }
 
-    /// On `stop` it hands its leaderships over, and makes all that it has applied durable.
+    /// On `stop` it transfers its leaderships, and makes all that it has applied durable.
     pub async fn run(&self, stop: CancellationToken) -> Result<Exit> {
         let (config, booted) = (&self.0.config, self.0.booted.lock().take());
         let mut masters = Masters::new(config, self.0.contact.clone());
@@ -135,47 +134,53 @@ impl RegionServer {
         };
         let exit = stop.run_until_cancelled(heartbeat::report_damage(config, identity, &mut masters, &damage)).await;
         if exit == Some(Ok(Exit::Rebuild)) {
-            Layout(config.data_dir.clone()).set_aside(identity.node_id)?;
+            FolderLayout(config.data_dir.clone()).set_aside(identity.node_id)?;
         }
         exit.unwrap_or(Ok(Exit::Stopped))
     }
 }
 
-async fn serve(Running { node, driver }: Running, masters: &mut Masters, stop: &CancellationToken) -> Result<Exit> {
-    let mut fault = node.fault.subscribe();
+async fn serve(
+    Running { serving, driver, thread }: Running,
+    masters: &mut Masters,
+    stop: &CancellationToken,
+) -> Result<Exit> {
+    let node = serving.node.clone();
     let ended = tokio::select! {
-        _ = fault.wait_for(Option::is_some) => Ok(Exit::Stopped),
-        ended = heartbeat::run(&node, masters) => ended,
-        ended = upkeep::run(&node) => ended.map(|()| Exit::Stopped),
-        never = node.serving.watch() => never,
-        ended = hand_over(&node, stop) => ended.map(|()| Exit::Stopped),
+        () = node.failed() => Ok(Exit::Stopped),
+        ended = heartbeat::run(&node, &driver, masters) => ended,
+        ended = upkeep::run(&node, &driver) => ended.map(|()| Exit::Stopped),
+        never = serving.watch() => never,
+        ended = shed_leaderships(&driver, stop) => ended.map(|()| Exit::Stopped),
     };
-    node.driver.send(Command::Stop);
+    driver.send(Command::Stop);
     let close = move |node: &Node| {
-        node.serving.stop_reads();
-        driver.join().map_err(|_| rangebase_proto::Error::new(Code::Internal, "the driver's thread has panicked"))?;
-        let durable = node.fault.borrow().clone().map_or(Ok(()), Err).and_then(|()| node.store.barrier());
+        serving.stop_reads();
+        thread.join().map_err(|_| Fault::new(Kind::Other, "the driver's thread has panicked"))?;
+        let durable = node.fault().map_or_else(|| node.store.sync_wal(), Err);
         node.store.stop();
         durable
     };
-    node.blocking(close).await.and(ended)
+    node.blocking(close).await??;
+    ended
 }
 
-async fn hand_over(node: &Node, stop: &CancellationToken) -> Result<()> {
+/// After `stop`, transfers every leadership that another server can take.
+async fn shed_leaderships(driver: &DriverHandle, stop: &CancellationToken) -> Result<()> {
     stop.cancelled().await;
     let started = Instant::now();
-    let retire = |driver: &mut Driver| {
-        driver.host.retire();
-        Ok(driver.has_heirs())
+    let shed = |driver: &mut Driver| {
+        driver.host.shed_leaderships();
+        Ok(driver.has_transferees())
     };
-    let mut has_handed_over = false;
-    while node.ask(retire).await? && started.elapsed() < HAND_OVER_TIME {
-        has_handed_over = true;
-        sleep(HAND_OVER_PAUSE).await;
+    let mut has_transferred = false;
+    while driver.ask(shed).await? && started.elapsed() < TRANSFER_TIMEOUT {
+        has_transferred = true;
+        sleep(POLL_INTERVAL).await;
     }
-    // The last heir may need this server's vote, and callers its word on where to go.
-    if has_handed_over {
-        sleep(2 * HAND_OVER_PAUSE).await;
+    // The last transferee may need this server's vote, and callers its word on where to go.
+    if has_transferred {
+        sleep(2 * POLL_INTERVAL).await;
     }
     Ok(())
 }

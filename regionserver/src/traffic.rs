@@ -29,7 +29,7 @@ pub struct Rates {
 
 /// What the recent keys say.
 #[derive(Debug, Default, PartialEq)]
-pub enum Shape {
+pub enum KeyPattern {
     #[default]
     Unknown,
     OneRow(Bytes),
@@ -79,19 +79,19 @@ impl Traffic {
         *self.samples.lock() = VecDeque::new();
     }
 
-    pub fn shape(&self) -> Shape {
-        shape_of(self.samples.lock().make_contiguous())
+    pub fn key_pattern(&self) -> KeyPattern {
+        pattern_of(self.samples.lock().make_contiguous())
     }
 }
 
-fn shape_of(samples: &[Bytes]) -> Shape {
+fn pattern_of(samples: &[Bytes]) -> KeyPattern {
     if samples.len() < SAMPLES / 4 {
-        return Shape::Unknown;
+        return KeyPattern::Unknown;
     }
     let mut sorted: Vec<&Bytes> = samples.iter().collect();
     let median = *sorted.select_nth_unstable(samples.len() / 2).1;
     if samples.iter().filter(|key| *key == median).count() * 2 > samples.len() {
-        return Shape::OneRow(median.clone());
+        return KeyPattern::OneRow(median.clone());
     }
     // Keys that only rise have a median too, but all that comes next lies beyond it.
     let divides = |at: &Bytes, keys: &[Bytes]| {
@@ -100,21 +100,22 @@ fn shape_of(samples: &[Bytes]) -> Shape {
     let (earlier, later) = samples.split_at(samples.len() / 2);
     let next = samples.iter().filter(|key| *key > median).min();
     let mut cuts = std::iter::once(median).chain(next);
-    cuts.find(|at| divides(at, earlier) && divides(at, later)).map_or(Shape::Unknown, |at| Shape::DividesAt(at.clone()))
+    cuts.find(|at| divides(at, earlier) && divides(at, later))
+        .map_or(KeyPattern::Unknown, |at| KeyPattern::DividesAt(at.clone()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn shape(key: impl Fn(usize) -> usize) -> Shape {
-        shape_of(&(0..SAMPLES).map(|turn| format!("{:03}", key(turn)).into()).collect::<Vec<_>>())
+    fn key_pattern(key: impl Fn(usize) -> usize) -> KeyPattern {
+        pattern_of(&(0..SAMPLES).map(|turn| format!("{:03}", key(turn)).into()).collect::<Vec<_>>())
     }
 
     #[test]
     fn only_traffic_that_a_key_keeps_dividing_gives_a_split_key() {
-        assert_eq!(shape(|turn| turn % 16), Shape::DividesAt("008".into()));
-        assert_eq!(shape(|turn| turn), Shape::Unknown);
-        assert_eq!(shape(|turn| if turn % 4 == 0 { turn } else { 7 }), Shape::OneRow("007".into()));
+        assert_eq!(key_pattern(|turn| turn % 16), KeyPattern::DividesAt("008".into()));
+        assert_eq!(key_pattern(|turn| turn), KeyPattern::Unknown);
+        assert_eq!(key_pattern(|turn| if turn % 4 == 0 { turn } else { 7 }), KeyPattern::OneRow("007".into()));
     }
 }

@@ -1,10 +1,12 @@
 //! A node's data folder: its lock, and the file that says whose it is.
 
 use crate::identity::Contents;
-use crate::{FeatureLevel, Identity, file_error};
+use crate::{FeatureLevel, Identity};
 use rangebase_proto::{Error, Result};
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use rangebase_system::Fault;
+use rangebase_system::files;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 /// Holds the folder's lock until it is dropped.
@@ -16,22 +18,17 @@ pub struct DataFolder {
 
 impl DataFolder {
     pub fn open(path: &Path, role: &str) -> Result<Self> {
-        let failed = |error| file_error(path, error);
+        let failed = |error| Fault::of_file(path, error);
         fs::create_dir_all(path).map_err(failed)?;
         let lock = File::open(path).map_err(failed)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => {
-                Error::precondition(format!("the data folder {} is locked by another process", path.display()))
-            }
-            TryLockError::Error(error) => failed(error),
-        })?;
+        files::lock(&lock, path)?;
         let file = path.join("identity");
         let of_folder =
             |cause: Error| Error { message: format!("the data folder {} {cause}", path.display()), ..cause };
         let stored = match fs::read(&file) {
             Ok(bytes) => Some(Contents::parse(&bytes, role).map_err(of_folder)?),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            Err(error) => return Err(file_error(&file, error)),
+            Err(error) => return Err(Fault::of_file(&file, error).into()),
         };
         Ok(Self { path: path.to_owned(), level: FeatureLevel::new(file, role, stored), _lock: lock })
     }
@@ -57,23 +54,10 @@ impl DataFolder {
         self.level.set_identity(identity)?;
         // The folder may be new, and is only as durable as its name.
         for parent in self.path.ancestors().skip(1).take(2).filter(|parent| parent.is_dir()) {
-            File::open(parent).and_then(|folder| folder.sync_all()).map_err(|error| file_error(parent, error))?;
+            files::sync(parent)?;
         }
         Ok(())
     }
-}
-
-/// Replaces a file so that a crash leaves the old contents or the new.
-pub fn write_durably(path: &Path, contents: &[u8]) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let draft = path.with_extension("new");
-        let mut file = File::create(&draft)?;
-        file.write_all(contents)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        File::open(path.parent().unwrap_or(path))?.sync_all()
-    };
-    write().map_err(|error| file_error(path, error))
 }
 
 #[cfg(test)]

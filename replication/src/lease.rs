@@ -7,20 +7,24 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-/// How long a majority's answer lets a leader serve reads alone, counted from the question.
+/// How long a majority's answer lets a leader serve reads alone, counted from the start of the read round.
 pub const LEASE: Duration = Duration::from_millis(800);
-/// How long a replica that heard its leader helps no other to be elected. The margin allows for clock drift.
-pub(crate) const PROMISE: Duration = Duration::from_millis(1000);
+/// How long a replica that has answered a read round helps no other to be elected. The margin allows for clock drift.
+pub(crate) const WITHHOLD_VOTES: Duration = Duration::from_millis(1000);
+const _: () = assert!(LEASE.as_millis() < WITHHOLD_VOTES.as_millis(), "a lease ends before any new leader begins");
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-/// Never 0, which stands for "none".
+/// An instant as a number that fits an atomic. Never 0, which stands for "none".
 fn micros(instant: Instant) -> u64 {
     instant.saturating_duration_since(*ORIGIN).as_micros() as u64 + 1
 }
 
+/// A replica's right to serve reads. Its group's thread grants and revokes it; any thread reads it, without a lock.
 pub struct Lease {
+    /// When the lease ends, by the monotonic clock.
     until: AtomicU64,
+    /// When the replica was last known to hold every acknowledged write. Stale reads go by this.
     current_at: AtomicU64,
     generation: AtomicU64,
     renewing: AtomicBool,
@@ -58,12 +62,12 @@ impl Lease {
         (current_at != 0).then(|| Duration::from_micros(micros(now).saturating_sub(current_at)))
     }
 
-    /// A part of `parent` is as current as `parent` was.
+    /// For the right half of a split, which is as current as the whole region was.
     pub fn inherit_staleness(&self, parent: &Self) {
         self.current_at.store(parent.current_at.load(SeqCst), SeqCst);
     }
 
-    /// True for one caller until the next answer comes.
+    /// True for the first caller after each renewal, so that many reads ask for one round.
     pub(crate) fn claim_renewal(&self) -> bool {
         !self.renewing.load(SeqCst) && !self.renewing.swap(true, SeqCst)
     }

@@ -3,17 +3,20 @@
 //! It only rises, and is in the identity file before anybody here sees it. So once a node has acted on a level, a
 //! release that lacks the level cannot open its folder.
 
+use crate::Identity;
 use crate::identity::Contents;
-use crate::{Identity, write_durably};
 use parking_lot::Mutex;
+use rangebase_proto::Error;
 use rangebase_proto::level::{self, InForce};
 use rangebase_proto::net::Dialer;
-use rangebase_proto::{Error, Result};
+use rangebase_system::Fault;
+use rangebase_system::fault::Result;
+use rangebase_system::files::write_durably;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-/// Clones share it. The default has no folder, and stores nothing.
+/// Any thread may use it, and clones share it. The default has no folder, and stores nothing.
 #[derive(Clone, Default)]
 pub struct FeatureLevel(Arc<Shared>);
 
@@ -52,12 +55,12 @@ impl FeatureLevel {
     }
 
     /// Another node has named the same cluster id, so an identity file without a checksum can be given one.
-    pub async fn seal(&self) {
+    pub async fn add_checksum(&self) {
         _ = self.adopt(level::FIRST).await;
     }
 
-    /// Takes the word of another node of this cluster on the level. It also does what [`Self::seal`] does.
-    pub async fn adopt(&self, level: u32) -> Result<()> {
+    /// Takes the word of another node of this cluster on the level. It also does what [`Self::add_checksum`] does.
+    pub async fn adopt(&self, level: u32) -> Result<(), Error> {
         let is_news = level > self.in_force();
         if !is_news && !self.0.lacks_checksum.load(SeqCst) {
             return Ok(());
@@ -78,7 +81,7 @@ impl FeatureLevel {
 
     fn store(&self, level: u32) -> Result<()> {
         if level > level::SUPPORTED {
-            return Err(Error::precondition(format!("this release supports levels up to {}", level::SUPPORTED)));
+            return Err(Fault::unknown_format(format!("this release supports levels up to {}", level::SUPPORTED)));
         }
         let identity = self.0.identity.lock();
         let known = self.in_force();

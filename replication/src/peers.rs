@@ -1,4 +1,4 @@
-//! What this node believes about the others: who is in touch, who may lead, and what time it is.
+//! What this node believes about the others: who is reachable, who may lead, and what time it is.
 //!
 //! Idle groups send nothing and rely on this. It decides only when elections start; safety never rests on it.
 //! Silence is counted in this node's own ticks, so a node that was itself frozen suspects nobody on waking.
@@ -9,33 +9,34 @@ use std::time::{Duration, Instant};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 const SILENT_TICKS: u32 = 25;
-/// A clock further than this from the others' stamps nothing.
+/// A node whose clock is further than this from the others' gives its time to no entry.
 pub(crate) const CLOCK_TOLERANCE_MS: i64 = 5_000;
-const WITNESS_LIFE: Duration = Duration::from_secs(10);
+const CLOCK_SAMPLE_TTL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Peer {
     boot_id: u64,
     ticks_since_frame: u32,
-    ticks_since_in_touch: u32,
+    ticks_since_reachable: u32,
     unfit: bool,
     disk_full: bool,
 }
 
+/// The failure detector. The host's thread owns it.
 pub(crate) struct Peers {
     pub(crate) local_node: u64,
-    /// This node should lead nothing that another can.
-    pub(crate) local_unfit: bool,
+    /// Why this node should lead nothing that another can, if so.
+    pub(crate) local_unfit: Option<&'static str>,
     nodes: HashMap<u64, Peer>,
     /// Other clocks, by node: when each was read, and what it said.
-    witnesses: HashMap<u64, (Instant, i64)>,
-    /// The two middle readings among the witnesses, at an instant.
+    clock_samples: HashMap<u64, (Instant, i64)>,
+    /// The two middle readings among those, at an instant.
     median: Option<(Instant, i64, i64)>,
 }
 
 impl Peers {
     pub(crate) fn new(local_node: u64) -> Self {
-        Self { local_node, local_unfit: false, nodes: HashMap::new(), witnesses: HashMap::new(), median: None }
+        Self { local_node, local_unfit: None, nodes: HashMap::new(), clock_samples: HashMap::new(), median: None }
     }
 
     pub(crate) fn add(&mut self, node: u64) {
@@ -48,11 +49,11 @@ impl Peers {
 
     /// Returns whether the sender has restarted since its last frame.
     pub(crate) fn heard(&mut self, frame: &Frame, at: Instant) -> bool {
-        self.witness(frame.from_node, frame.time_ms, at);
+        self.sample_clock(frame.from_node, frame.time_ms, at);
         let peer = self.nodes.entry(frame.from_node).or_default();
         peer.ticks_since_frame = 0;
         if frame.in_touch {
-            peer.ticks_since_in_touch = 0;
+            peer.ticks_since_reachable = 0;
         }
         (peer.unfit, peer.disk_full) = (frame.unfit, frame.disk_full);
         let earlier_boot = std::mem::replace(&mut peer.boot_id, frame.boot_id);
@@ -61,12 +62,12 @@ impl Peers {
 
     pub(crate) fn disconnected(&mut self, node: u64) {
         if let Some(peer) = self.nodes.get_mut(&node) {
-            peer.ticks_since_in_touch = SILENT_TICKS;
+            peer.ticks_since_reachable = SILENT_TICKS;
         }
     }
 
-    pub(crate) fn witness(&mut self, node: u64, time_ms: i64, at: Instant) {
-        if self.witnesses.insert(node, (at, time_ms)).is_none() {
+    pub(crate) fn sample_clock(&mut self, node: u64, time_ms: i64, at: Instant) {
+        if self.clock_samples.insert(node, (at, time_ms)).is_none() {
             self.find_median(at);
         }
     }
@@ -74,15 +75,15 @@ impl Peers {
     pub(crate) fn tick(&mut self, now: Instant) {
         for peer in self.nodes.values_mut() {
             peer.ticks_since_frame = peer.ticks_since_frame.saturating_add(1);
-            peer.ticks_since_in_touch = peer.ticks_since_in_touch.saturating_add(1);
+            peer.ticks_since_reachable = peer.ticks_since_reachable.saturating_add(1);
         }
         self.find_median(now);
     }
 
     fn find_median(&mut self, now: Instant) {
-        self.witnesses.retain(|_, (at, _)| now - *at < WITNESS_LIFE);
+        self.clock_samples.retain(|_, (at, _)| now - *at < CLOCK_SAMPLE_TTL);
         let mut times: Vec<i64> = self
-            .witnesses
+            .clock_samples
             .values()
             .map(|(at, time_ms)| time_ms.saturating_add((now - *at).as_millis() as i64))
             .collect();
@@ -97,25 +98,26 @@ impl Peers {
         })
     }
 
+    /// Its frames get through to us, whether or not ours get through to it.
     pub(crate) fn hears(&self, node: u64) -> bool {
         self.nodes.get(&node).is_some_and(|peer| peer.ticks_since_frame < SILENT_TICKS)
     }
 
     /// Messages get through both ways.
-    pub(crate) fn in_touch(&self, node: u64) -> bool {
-        node == self.local_node || self.nodes.get(&node).is_some_and(|peer| peer.ticks_since_in_touch < SILENT_TICKS)
+    pub(crate) fn is_reachable(&self, node: u64) -> bool {
+        node == self.local_node || self.nodes.get(&node).is_some_and(|peer| peer.ticks_since_reachable < SILENT_TICKS)
     }
 
     pub(crate) fn with_full_disks(&self) -> Vec<u64> {
         self.nodes
             .iter()
-            .filter(|&(&node, peer)| peer.disk_full && self.in_touch(node))
+            .filter(|&(&node, peer)| peer.disk_full && self.is_reachable(node))
             .map(|(&node, _)| node)
             .collect()
     }
 
     pub(crate) fn may_lead(&self, node: u64) -> bool {
-        self.in_touch(node) && !self.nodes.get(&node).map_or(self.local_unfit, |peer| peer.unfit)
+        self.is_reachable(node) && !self.nodes.get(&node).map_or(self.local_unfit.is_some(), |peer| peer.unfit)
     }
 }
 
@@ -128,14 +130,14 @@ mod tests {
     }
 
     #[test]
-    fn a_peer_that_cannot_hear_us_is_out_of_touch() {
+    fn a_peer_that_cannot_hear_us_is_unreachable() {
         let (mut peers, now) = (Peers::new(1), Instant::now());
         for _ in 0..SILENT_TICKS {
             peers.heard(&frame(2, 0, false), now);
             peers.heard(&frame(3, 0, true), now);
             peers.tick(now);
         }
-        assert!(peers.hears(2) && !peers.in_touch(2) && peers.in_touch(3));
+        assert!(peers.hears(2) && !peers.is_reachable(2) && peers.is_reachable(3));
         assert!(peers.heard(&Frame { boot_id: 2, ..frame(3, 0, true) }, now));
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 /// How long a node must be silent before its id is taken from another address. It sends three frames a second.
-const SILENCE: Duration = Duration::from_secs(2);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Process {
     boot_id: u64,
@@ -19,7 +19,7 @@ pub(crate) struct Senders(HashMap<u64, Process>);
 impl Senders {
     /// Notes a frame, unless another process has its node's id. A new process at the same address is a restart.
     pub(crate) fn admit(&mut self, node: u64, boot_id: u64, address: &str, now: Instant) -> Result<()> {
-        let is_live = |process: &Process| now.saturating_duration_since(process.heard_at) < SILENCE;
+        let is_live = |process: &Process| now.saturating_duration_since(process.heard_at) < SILENCE_TIMEOUT;
         match self.0.get_mut(&node) {
             Some(known) if known.boot_id == boot_id => known.heard_at = now,
             Some(known) if known.address != address && is_live(known) => {
@@ -42,9 +42,9 @@ mod tests {
     fn an_id_changes_its_address_only_after_a_silence() {
         let (mut senders, start) = (Senders::default(), Instant::now());
         let mut admits = |boot_id, address, after| senders.admit(7, boot_id, address, start + after).is_ok();
-        assert!(admits(1, "a", Duration::ZERO) && admits(2, "a", Duration::ZERO) && admits(2, "a", SILENCE));
-        assert!(!admits(3, "b", SILENCE + SILENCE / 2));
-        assert!(admits(3, "b", 2 * SILENCE));
-        assert!(!admits(2, "a", 2 * SILENCE));
+        assert!(admits(1, "a", Duration::ZERO) && admits(2, "a", Duration::ZERO) && admits(2, "a", SILENCE_TIMEOUT));
+        assert!(!admits(3, "b", SILENCE_TIMEOUT + SILENCE_TIMEOUT / 2));
+        assert!(admits(3, "b", 2 * SILENCE_TIMEOUT));
+        assert!(!admits(2, "a", 2 * SILENCE_TIMEOUT));
     }
 }

@@ -8,12 +8,14 @@ use prost::Message;
 use rangebase_proto::caller::Caller;
 use rangebase_proto::net::Dialer;
 use rangebase_proto::{Error, Result, level, limits};
+use rangebase_system::failpoint;
+use rangebase_system::memory::{ByteBudget, Reservation};
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -24,7 +26,7 @@ const CONTROL_BYTES: usize = 1 << 20;
 const FRAME_OVERHEAD_BYTES: usize = 1024;
 /// Both ends of a stream keep a buffer as large as its largest frame. After one of this size it is opened anew.
 const LARGE_FRAME_BYTES: usize = 4 << 20;
-const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+const REDIAL_DELAY: Duration = Duration::from_millis(100);
 
 fn cost(frame: &Frame) -> usize {
     frame.encoded_len() + FRAME_OVERHEAD_BYTES
@@ -35,63 +37,32 @@ fn is_bulky(envelope: &Envelope) -> bool {
 }
 
 pub(crate) enum Arrival {
-    Frame { frame: Frame, at: Instant, room: OwnedSemaphorePermit, has_entries: bool },
+    Frame { frame: Frame, at: Instant, memory: Reservation, has_entries: bool },
     Disconnected { node: u64 },
-}
-
-/// The memory for the entries that wait to go to all peers.
-pub(crate) struct Queues {
-    limit: usize,
-    bytes: AtomicUsize,
-}
-
-impl Queues {
-    pub(crate) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, bytes: 0.into() })
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.bytes.load(Relaxed)
-    }
 }
 
 /// What waits for one peer.
 struct Backlog {
-    all: Arc<Queues>,
-    entry_bytes: AtomicUsize,
-    control_bytes: AtomicUsize,
-}
-
-/// A frame's place in a [`Backlog`], until it is dropped.
-struct Room {
-    backlog: Arc<Backlog>,
-    bytes: usize,
-    has_entries: bool,
+    /// Shared with the backlogs of all other peers.
+    all: Arc<ByteBudget>,
+    entries: Arc<ByteBudget>,
+    control: Arc<ByteBudget>,
 }
 
 impl Backlog {
+    fn new(all: Arc<ByteBudget>) -> Self {
+        Self { all, entries: Arc::default(), control: Arc::default() }
+    }
+
     /// A peer may have as much waiting as all peers leave free, so that a hung one leaves half. One with nothing
     /// waiting always gets its next frame.
-    fn take_room(self: &Arc<Self>, bytes: usize, has_entries: bool) -> Option<Room> {
-        let (own, limit) = match has_entries {
-            true => (&self.entry_bytes, self.all.limit.saturating_sub(self.all.bytes())),
-            false => (&self.control_bytes, CONTROL_BYTES),
-        };
-        own.fetch_update(Relaxed, Relaxed, |own| (own == 0 || own < limit).then_some(own + bytes)).ok()?;
-        self.all.bytes.fetch_add(bytes, Relaxed);
-        Some(Room { backlog: self.clone(), bytes, has_entries })
+    fn take_room(&self, bytes: usize, has_entries: bool) -> Option<[Reservation; 2]> {
+        let (own, limit) = if has_entries { (&self.entries, self.all.free()) } else { (&self.control, CONTROL_BYTES) };
+        Some([own.reserve_if(bytes, |used| used == 0 || used < limit)?, self.all.reserve(bytes)])
     }
 }
 
-impl Drop for Room {
-    fn drop(&mut self) {
-        let Backlog { all, entry_bytes, control_bytes } = &*self.backlog;
-        (if self.has_entries { entry_bytes } else { control_bytes }).fetch_sub(self.bytes, Relaxed);
-        all.bytes.fetch_sub(self.bytes, Relaxed);
-    }
-}
-
-type Queued = (Frame, Room);
+type Queued = (Frame, [Reservation; 2]);
 
 struct Outbox {
     queue: mpsc::UnboundedReceiver<Queued>,
@@ -109,7 +80,7 @@ fn stream(outbox: Arc<Mutex<Outbox>>, mut address: String, dialer: Dialer) -> im
         }
         let mut outbox = outbox.lock();
         let next = match outbox.held.take() {
-            None => ready!(outbox.queue.poll_recv(context)).map(|(frame, room)| (frame, room.bytes)),
+            None => ready!(outbox.queue.poll_recv(context)).map(|(frame, room)| (frame, room[0].bytes())),
             held => held.map(|frame| (frame, 0)),
         };
         let Some((mut frame, bytes)) = next else { return Poll::Ready(None) };
@@ -130,12 +101,12 @@ fn stream(outbox: Arc<Mutex<Outbox>>, mut address: String, dialer: Dialer) -> im
 pub(crate) struct Link {
     pub(crate) address: String,
     queue: mpsc::UnboundedSender<Queued>,
-    backlog: Arc<Backlog>,
+    backlog: Backlog,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Link {
-    pub(crate) fn open(address: &str, own_address: &str, dialer: &Dialer, all: Arc<Queues>) -> Result<Self> {
+    pub(crate) fn open(address: &str, own_address: &str, dialer: &Dialer, all: Arc<ByteBudget>) -> Result<Self> {
         let mut client = RaftClient::new(dialer.dial(address)?);
         let (queue, queued) = mpsc::unbounded_channel::<Queued>();
         let outbox = Arc::new(Mutex::new(Outbox { queue: queued, held: None }));
@@ -147,25 +118,23 @@ impl Link {
                     Ok(_) => {}
                     Err(status) => tracing::trace!(%status, "a Raft stream ended"),
                 }
-                tokio::time::sleep(REDIAL_PAUSE).await;
+                tokio::time::sleep(REDIAL_DELAY).await;
                 let mut outbox = outbox.lock();
                 outbox.held = None;
                 while outbox.queue.try_recv().is_ok() {}
             }
         });
-        let backlog = Arc::new(Backlog { all, entry_bytes: 0.into(), control_bytes: 0.into() });
-        Ok(Self { address: address.to_owned(), queue, backlog, _task: AbortOnDropHandle::new(task) })
+        Ok(Self { address: address.to_owned(), queue, backlog: Backlog::new(all), _task: AbortOnDropHandle::new(task) })
     }
 
     pub(crate) fn queued_bytes(&self) -> usize {
-        self.backlog.entry_bytes.load(Relaxed)
+        self.backlog.entries.used()
     }
 
     /// Without room for its entries, the rest of the frame goes alone.
     pub(crate) fn send(&self, mut frame: Frame) {
-        let listed =
-            |addresses: Option<String>| addresses.is_some_and(|list| list.split(',').any(|a| a == self.address));
-        if cfg!(debug_assertions) && fail::eval("drop_frames_to", listed) == Some(true) {
+        let is_listed = |list: String| list.split(',').any(|address| address == self.address);
+        if failpoint::argument("drop_frames_to").is_some_and(is_listed) {
             return;
         }
         let has_entries = frame.envelopes.iter().any(is_bulky);
@@ -180,27 +149,12 @@ impl Link {
     }
 }
 
-/// Room for frames that have come. A frame larger than all of it is admitted alone.
-struct Inbox {
-    limit: usize,
-    free: Arc<Semaphore>,
-}
-
-impl Inbox {
-    fn new(limit: usize) -> Self {
-        Self { limit, free: Arc::new(Semaphore::new(limit)) }
-    }
-
-    async fn take_room(&self, bytes: usize) -> OwnedSemaphorePermit {
-        self.free.clone().acquire_many_owned(bytes.min(self.limit) as u32).await.expect("it is never closed")
-    }
-}
-
-struct Receiver {
+struct Inbound {
     cluster_id: u64,
     node_id: u64,
-    entries: Inbox,
-    control: Inbox,
+    /// The memory of the frames that have come, with entries and without.
+    entries: Arc<ByteBudget>,
+    control: Arc<ByteBudget>,
     senders: Mutex<Senders>,
     deliver: Box<dyn Fn(Arrival) + Send + Sync>,
     streams_opened: AtomicU64,
@@ -209,18 +163,18 @@ struct Receiver {
     newest_streams: Mutex<HashMap<u64, u64>>,
 }
 
-/// Where frames enter. It can be served before its [`Host`](crate::Host) exists, and refuses them until then.
+/// The gRPC service through which frames enter. It can be served before its [`Host`](crate::Host) exists, and refuses them until then.
 #[derive(Clone, Default)]
-pub struct Inlet {
-    receiver: Arc<OnceLock<Receiver>>,
+pub struct RaftReceiver {
+    inbound: Arc<OnceLock<Inbound>>,
     level: FeatureLevel,
 }
 
-pub type RaftService = raft_server::RaftServer<Inlet>;
+pub type RaftService = raft_server::RaftServer<RaftReceiver>;
 
-impl Inlet {
+impl RaftReceiver {
     pub fn new(level: FeatureLevel) -> Self {
-        Self { receiver: Arc::default(), level }
+        Self { inbound: Arc::default(), level }
     }
 
     pub(crate) fn level(&self) -> &FeatureLevel {
@@ -232,7 +186,7 @@ impl Inlet {
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.receiver.get().map_or(0, |Receiver { entries, .. }| entries.limit - entries.free.available_permits())
+        self.inbound.get().map_or(0, |inbound| inbound.entries.used())
     }
 
     pub(crate) fn connect(
@@ -244,11 +198,11 @@ impl Inlet {
     ) {
         let (deliver, streams_opened, newest_streams) = (Box::new(deliver), AtomicU64::new(0), Mutex::default());
         let senders = Mutex::default();
-        self.receiver.get_or_init(|| Receiver {
+        self.inbound.get_or_init(|| Inbound {
             cluster_id,
             node_id,
-            entries: Inbox::new(entry_bytes),
-            control: Inbox::new(CONTROL_BYTES),
+            entries: ByteBudget::new(entry_bytes).into(),
+            control: ByteBudget::new(CONTROL_BYTES).into(),
             senders,
             deliver,
             streams_opened,
@@ -258,57 +212,59 @@ impl Inlet {
 }
 
 /// Reports the end of a node's newest stream, also when its task is cancelled.
-struct Sender<'a> {
+struct InboundStream<'a> {
     node: Option<u64>,
     stream: u64,
-    receiver: &'a Receiver,
+    inbound: &'a Inbound,
 }
 
-impl<'a> Sender<'a> {
-    fn new(receiver: &'a Receiver) -> Self {
-        Self { node: None, stream: receiver.streams_opened.fetch_add(1, Relaxed), receiver }
+impl<'a> InboundStream<'a> {
+    fn new(inbound: &'a Inbound) -> Self {
+        Self { node: None, stream: inbound.streams_opened.fetch_add(1, Relaxed), inbound }
     }
 
     fn identify(&mut self, node: u64) {
         if self.node.replace(node).is_none() {
-            let mut streams = self.receiver.newest_streams.lock();
+            let mut streams = self.inbound.newest_streams.lock();
             let newest = streams.entry(node).or_default();
             *newest = self.stream.max(*newest);
         }
     }
 }
 
-impl Drop for Sender<'_> {
+impl Drop for InboundStream<'_> {
     fn drop(&mut self) {
-        let mut streams = self.receiver.newest_streams.lock();
+        let mut streams = self.inbound.newest_streams.lock();
         if let Some(node) = self.node.filter(|node| streams.get(node) == Some(&self.stream)) {
             streams.remove(&node);
-            (self.receiver.deliver)(Arrival::Disconnected { node });
+            (self.inbound.deliver)(Arrival::Disconnected { node });
         }
     }
 }
 
 #[tonic::async_trait]
-impl raft_server::Raft for Inlet {
+impl raft_server::Raft for RaftReceiver {
     async fn send(&self, request: Request<Streaming<Frame>>) -> Result<Response<Closed>, Status> {
-        let receiver = self.receiver.get().ok_or_else(|| Error::unavailable("this node is still starting"))?;
+        let inbound = self.inbound.get().ok_or_else(|| Error::unavailable("this node is still starting"))?;
         let caller = Caller::read(request.metadata().as_ref())?;
         let (mut frames, mut address) = (request.into_inner(), None);
-        let mut sender = Sender::new(receiver);
+        let mut sender = InboundStream::new(inbound);
         while let Some(frame) = frames.message().await? {
-            if (frame.cluster_id, frame.to_node) != (receiver.cluster_id, receiver.node_id) {
+            if (frame.cluster_id, frame.to_node) != (inbound.cluster_id, inbound.node_id) {
                 return Err(Error::precondition("this address now belongs to another node or cluster").into());
             }
             // The stream may be older than the level.
             caller.require_level(self.level.in_force())?;
             let (at, address) = (Instant::now(), address.get_or_insert_with(|| frame.address.clone()));
-            receiver.senders.lock().admit(frame.from_node, frame.boot_id, address, at)?;
+            inbound.senders.lock().admit(frame.from_node, frame.boot_id, address, at)?;
             sender.identify(frame.from_node);
-            // The end of such a stream is no disconnection.
+            // A stream that announces its reopening is about to end, and that is no disconnection.
             sender.node.take_if(|_| frame.reopens);
             let has_entries = frame.envelopes.iter().any(is_bulky);
-            let room = (if has_entries { &receiver.entries } else { &receiver.control }).take_room(cost(&frame)).await;
-            (receiver.deliver)(Arrival::Frame { frame, at, room, has_entries });
+            let budget = if has_entries { &inbound.entries } else { &inbound.control };
+            // A frame that is larger than the whole budget is admitted alone.
+            let memory = budget.reserve_in_line(cost(&frame).min(budget.limit())).await;
+            (inbound.deliver)(Arrival::Frame { frame, at, memory, has_entries });
         }
         Ok(Response::new(Closed {}))
     }
@@ -319,25 +275,21 @@ mod tests {
     use super::*;
     use futures::StreamExt;
 
-    fn backlog(all: &Arc<Queues>) -> Arc<Backlog> {
-        Arc::new(Backlog { all: all.clone(), entry_bytes: 0.into(), control_bytes: 0.into() })
-    }
-
     #[test]
     fn hung_peers_leave_room_for_others_and_for_their_own_heartbeats() {
-        let all = Queues::new(1000);
-        let fill = |peer: &Arc<Backlog>| std::iter::from_fn(|| peer.take_room(10, true)).collect::<Vec<_>>();
-        let peers = [(); 3].map(|()| backlog(&all));
+        let all = Arc::new(ByteBudget::new(1000));
+        let fill = |peer: &Backlog| std::iter::from_fn(|| peer.take_room(10, true)).collect::<Vec<_>>();
+        let peers = [(); 3].map(|()| Backlog::new(all.clone()));
         let held = peers.each_ref().map(fill);
         assert_eq!(held.each_ref().map(Vec::len), [50, 25, 13]);
         assert!(peers[0].take_room(10, false).is_some());
         drop(held);
-        assert_eq!(all.bytes(), 0);
+        assert_eq!(all.used(), 0);
     }
 
     #[tokio::test]
     async fn a_rise_ends_the_stream_before_any_further_envelope_and_loses_none() {
-        let (level, backlog) = (FeatureLevel::default(), backlog(&Queues::new(100)));
+        let (level, backlog) = (FeatureLevel::default(), Backlog::new(ByteBudget::new(100).into()));
         let (queue, queued) = mpsc::unbounded_channel();
         let outbox = Arc::new(Mutex::new(Outbox { queue: queued, held: None }));
         let open = || stream(outbox.clone(), "here".into(), level.named_by(&Dialer::default()));
@@ -357,10 +309,10 @@ mod tests {
 
     #[test]
     fn the_end_of_a_superseded_stream_is_no_disconnection() {
-        let (inlet, (arrived, arrivals)) = (Inlet::default(), std::sync::mpsc::channel());
-        inlet.connect(1, 1, 100, move |arrival| drop(arrived.send(arrival)));
+        let (inbound, (arrived, arrivals)) = (RaftReceiver::default(), std::sync::mpsc::channel());
+        inbound.connect(1, 1, 100, move |arrival| drop(arrived.send(arrival)));
         let [half_open, current] = [(); 2].map(|()| {
-            let mut sender = Sender::new(inlet.receiver.get().unwrap());
+            let mut sender = InboundStream::new(inbound.inbound.get().unwrap());
             sender.identify(2);
             sender
         });

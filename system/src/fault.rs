@@ -24,6 +24,8 @@ pub enum Kind {
     /// Stored bytes are wrong or unreadable. Only another replica can replace them.
     Corruption,
     DiskFull,
+    /// Stored data, or a log entry, is of a format that this release does not know.
+    UnknownFormat,
     /// RocksDB's status for a read that was limited to memory or to so much work, and needed more. Only code that set
     /// such a limit sees it.
     Incomplete,
@@ -49,6 +51,10 @@ impl Fault {
         Self::new(Kind::Corruption, message)
     }
 
+    pub fn unknown_format(message: impl Into<String>) -> Self {
+        Self::new(Kind::UnknownFormat, message)
+    }
+
     /// Names the file that an I/O error is about.
     pub fn of_file(path: &Path, error: io::Error) -> Self {
         Self::new(Kind::of(&error), format!("{}: {error}", path.display()))
@@ -72,6 +78,7 @@ impl From<Fault> for Error {
         let code = match kind {
             Kind::Corruption => Code::Corruption,
             Kind::DiskFull => Code::DiskFull,
+            Kind::UnknownFormat => Code::FailedPrecondition,
             Kind::Incomplete => Code::Overloaded,
             Kind::Other => Code::Internal,
         };

@@ -1,40 +1,44 @@
-//! A region's state machine with the work that it has in hand. Whoever holds it may block.
+//! A region's state machine with the entries that it is to apply.
 
 use super::entry::{Body, Entry, Waiter};
-use crate::data::answer_if_misnamed;
-use crate::directory::{Live, View};
-use crate::driver::Submission;
-use crate::node::Node;
-use crate::region::{Machine, NEVER, Outcome, ReceiptCharge};
+use crate::calls::PendingWrite;
+use crate::directory::{Directory, ReadView, SharedState};
+use crate::region::{NEVER, RegionStateMachine, WriteOutcome};
 use crate::wire::command::Task;
 use crate::wire::{Change, RegionState};
-use rangebase_proto::{Error, Position, Result, response};
-use rangebase_replication::failpoint;
-use rangebase_storage::{Batch, Snapshot, Store};
+use rangebase_proto::Error;
+use rangebase_proto::{Position, response};
+use rangebase_storage::{Batch, Store, StoreSnapshot};
+use rangebase_system::failpoint;
+use rangebase_system::fault::{Fault, Result};
+use rangebase_system::memory::{ByteBudget, Reservation};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-/// Runs on a worker, at a moment when the store holds whole entries only.
-pub type Errand = Box<dyn FnOnce(&mut Applier, &Node) + Send>;
+/// Takes a consistent copy of a replica, as for a snapshot. It runs on a thread of apply, between two entries.
+pub type Capture = Box<dyn FnOnce(&mut Applier) + Send>;
 
+/// One thread owns it at a time: the driver between turns, and a thread of apply or of the blocking pool otherwise. Only
+/// those others may call what reads or writes the store.
 pub struct Applier {
-    pub machine: Machine,
-    pub live: Arc<Live>,
+    pub machine: RegionStateMachine,
+    pub shared: Arc<SharedState>,
     /// Committed, in the order of the log.
     pub entries: VecDeque<Entry>,
-    pub errands: Vec<Errand>,
-    /// Writes that the driver cannot judge without the state machine or the disk. They are not logged yet.
-    pub to_screen: Vec<Submission>,
-    /// It is damaged, and no other voter could do without it.
+    pub captures: Vec<Capture>,
+    /// Writes to check before they are logged, which the driver cannot do without the state machine or the disk: they
+    /// came by a name that the table does not have, or may meet damage.
+    pub to_precheck: Vec<PendingWrite>,
+    /// The replica is damaged and is the only voter, so it goes on, and defers the writes that meet the damage.
     pub defers_writes: bool,
     /// The rows of `entries` have been read from the disk.
     pub is_fetched: bool,
-    pub report: Report,
-    /// From its first turn on.
-    receipt_charge: Option<ReceiptCharge>,
-    /// Its last turn with writes held much for each, or a fetch has met a large cell since.
+    pub report: TurnReport,
+    /// The memory of its retry cache, from its first turn on.
+    retry_cache_memory: Option<Reservation>,
+    /// The writes of its last turn were large, or a fetch has met a large cell since.
     pub(super) has_large_cells: bool,
     /// Its turns take the slow lane until then.
     pub(super) slow_until: Option<Instant>,
@@ -43,37 +47,37 @@ pub struct Applier {
     /// How many of `entries` are applied. They stay until readers can see them, and then are answered.
     pub(super) done: usize,
     /// For the callers who wait, each with the place of its entry and of its write.
-    pub(super) outcomes: Vec<(usize, usize, Outcome)>,
+    pub(super) outcomes: Vec<(usize, usize, WriteOutcome)>,
 }
 
 /// What the driver must learn of a turn.
 #[derive(Default)]
-pub struct Report {
-    /// The turn was taken back, as it needs cells that cannot be read.
-    pub damage: Option<Error>,
+pub struct TurnReport {
+    /// The turn was rolled back, as it needs cells that cannot be read.
+    pub damage: Option<Fault>,
     /// The id of a checksum, and the cells at its place in the log.
-    pub checksum: Option<(u64, Snapshot)>,
-    /// Told only once the driver knows what was applied, as they go on to ask it.
-    pub waiters: Vec<(Waiter, Result<()>)>,
-    /// What has passed of `to_screen`.
-    pub screened: Vec<Submission>,
+    pub checksum: Option<(u64, StoreSnapshot)>,
+    /// Those who proposed tasks. The driver answers them after it has noted the turn, as they go on to query it.
+    pub waiters: Vec<(Waiter, Result<(), Error>)>,
+    /// What has passed of `to_precheck`.
+    pub prechecked: Vec<PendingWrite>,
     pub batch_bytes: usize,
     pub has_written: bool,
     pub opens_a_term: bool,
 }
 
 impl Applier {
-    pub fn new(machine: Machine, live: Arc<Live>) -> Box<Self> {
+    pub fn new(machine: RegionStateMachine, shared: Arc<SharedState>) -> Box<Self> {
         Box::new(Self {
             machine,
-            live,
+            shared,
             entries: VecDeque::new(),
-            errands: Vec::new(),
-            to_screen: Vec::new(),
+            captures: Vec::new(),
+            to_precheck: Vec::new(),
             defers_writes: false,
             is_fetched: false,
-            report: Report::default(),
-            receipt_charge: None,
+            report: TurnReport::default(),
+            retry_cache_memory: None,
             has_large_cells: false,
             slow_until: None,
             has_failed_step: false,
@@ -100,7 +104,7 @@ impl Applier {
         Some((change, self.machine.state.after(change, self.machine.time_at(command.time_ms)).ok()?))
     }
 
-    /// Enters the entry of [`Self::next_change`], and returns who waits for it.
+    /// Marks the entry of [`Self::next_change`] as applied, and returns who waits for it.
     pub fn enter_change(&mut self, batch: &mut Batch<'_>) -> Result<Option<Waiter>> {
         let entry = self.entries.pop_front().expect("a change is next");
         self.machine.advance_time(entry.command().expect("it was decoded").time_ms)?;
@@ -113,54 +117,55 @@ impl Applier {
         if let Body::Unknown(what) = &self.next_entry()?.body { Some(what) } else { None }
     }
 
-    /// The replica as readers see it. It cannot change while this is lent.
-    pub fn view(&self, node: &Node) -> Result<Arc<View>> {
+    /// The replica as readers see it. The driver does not change that while another thread has the applier.
+    pub fn view(&self, directory: &Directory) -> Result<Arc<ReadView>, Error> {
         let region = &self.machine.state.region;
-        let view = node.directory.find(region.table_id, Position::At(&region.range().start));
-        let own = view.filter(|view| Arc::ptr_eq(&view.live, &self.live));
+        let view = directory.find(region.table_id, Position::At(&region.range().start));
+        let own = view.filter(|view| Arc::ptr_eq(&view.shared, &self.shared));
         own.ok_or_else(|| Error::unavailable(format!("region {} does not serve", region.id)))
     }
 
-    /// Comes before a commit, so that no reader judges new cells by an earlier time or misses a deferred write.
+    /// Call it before a commit, so that no reader judges new cells by an earlier time or misses a deferred write.
     pub(super) fn publish_before_commit(&self, store: &Store) {
-        self.live.time_ms.store(self.machine.progress.time_ms, SeqCst);
+        self.shared.time_ms.store(self.machine.progress.time_ms, SeqCst);
         if !self.machine.damage.deferred.is_empty() {
             self.publish_deferred();
         }
-        if self.machine.unfinished.is_some() && !self.live.pin.is_set() {
-            self.live.pin.set(Some(store.snapshot()));
+        if self.machine.unfinished.is_some() && !self.shared.pin.is_set() {
+            self.shared.pin.set(Some(store.snapshot()));
         }
     }
 
     fn publish_deferred(&self) {
-        *self.live.deferred_rows.write() = self.machine.deferred_rows().collect();
+        *self.shared.deferred_rows.write() = self.machine.deferred_rows().collect();
     }
 
-    /// Comes after a commit, so that a sweep either sees the new cells or is followed by another.
+    /// Call it after a commit, so that a sweep either sees the new cells or is followed by another.
     fn publish_after_commit(&mut self) {
-        self.live.pin.lift();
-        self.live.next_expiry.fetch_min(std::mem::replace(&mut self.machine.next_expiry, NEVER), SeqCst);
-        self.live.applied_time_ms.fetch_max(self.machine.progress.time_ms, SeqCst);
+        self.shared.pin.lift();
+        self.shared.next_expiry.fetch_min(std::mem::replace(&mut self.machine.next_expiry, NEVER), SeqCst);
+        self.shared.applied_time_ms.fetch_max(self.machine.progress.time_ms, SeqCst);
     }
 
     /// For a state machine that is all stored, and has changed outside a turn.
     pub fn publish(&mut self) {
-        self.live.time_ms.store(self.machine.progress.time_ms, SeqCst);
+        self.shared.time_ms.store(self.machine.progress.time_ms, SeqCst);
         self.publish_deferred();
         match self.machine.unfinished {
             None => self.publish_after_commit(),
-            Some(_) if self.machine.installing.is_some() || !self.live.pin.is_set() => self.live.pin.set(None),
+            Some(_) if self.machine.installing.is_some() || !self.shared.pin.is_set() => self.shared.pin.set(None),
             Some(_) => {}
         }
     }
 
-    /// Follows each commit. While a mutation is unfinished readers see nothing of that, and so nobody is answered.
-    pub(super) fn settle(&mut self, store: &Store) {
+    /// Shows a commit to readers, and then answers its writes. In that order, a read that begins after an
+    /// acknowledgement sees the write. Both wait while a mutation is unfinished.
+    pub(super) fn publish_and_reply(&mut self, store: &Store) {
         if self.machine.unfinished.is_some() {
             return;
         }
         self.publish_after_commit();
-        if self.outcomes.is_empty() || !failpoint("lose_write_reply") {
+        if self.outcomes.is_empty() || !failpoint::hit("lose_write_reply") {
             for (entry, write, outcome) in self.outcomes.drain(..) {
                 self.entries[entry].replies[write]
                     .send(outcome.map_or_else(response::Kind::Error, response::Kind::Write));
@@ -177,26 +182,26 @@ impl Applier {
         }
     }
 
-    /// Comes last in a turn. Frees the memory that it should not keep while it waits.
-    pub(super) fn trim(&mut self, node: &Node) -> Result<()> {
+    /// Ends a turn: frees the memory that the applier should not keep while it waits.
+    pub(super) fn trim(&mut self, retry_caches: &Arc<ByteBudget>) -> Result<()> {
         self.entries.iter_mut().for_each(Entry::unload);
-        self.receipt_charge.get_or_insert_with(|| node.receipt_memory.charge()).fit(&mut self.machine.receipts)
+        self.machine.retry_cache.fit(self.retry_cache_memory.get_or_insert_with(|| retry_caches.reserve(0)))
     }
 
-    /// Whether something waits for the entry in hand to end.
-    pub fn has_errands(&self) -> bool {
-        !self.errands.is_empty() || !self.to_screen.is_empty()
+    /// Whether a capture or a precheck waits for the present entry to end.
+    pub fn has_side_work(&self) -> bool {
+        !self.captures.is_empty() || !self.to_precheck.is_empty()
     }
 
-    pub(super) fn run_errands(&mut self, node: &Node) -> Result<()> {
-        assert!(self.machine.is_between_entries());
-        std::mem::take(&mut self.errands).into_iter().for_each(|errand| errand(self, node));
-        for mut submission in std::mem::take(&mut self.to_screen) {
-            match self.screen(node, &submission)? {
+    pub(super) fn run_side_work(&mut self, store: &Store, level: u32) -> Result<()> {
+        assert!(self.machine.is_between_entries(), "a capture never sees half of an entry");
+        std::mem::take(&mut self.captures).into_iter().for_each(|capture| capture(self));
+        for mut submission in std::mem::take(&mut self.to_precheck) {
+            match self.precheck(store, level, &submission)? {
                 Some(outcome) => {
                     submission.reply.send(outcome.map_or_else(response::Kind::Error, response::Kind::Write))
                 }
-                None => self.report.screened.push(submission),
+                None => self.report.prechecked.push(submission),
             }
         }
         Ok(())
@@ -204,10 +209,15 @@ impl Applier {
 
     /// The answer to a write that must not be logged. One that came by a former name must learn of the rename, and not
     /// of this table's damage.
-    fn screen(&mut self, node: &Node, Submission { write, reply, .. }: &Submission) -> Result<Option<Outcome>> {
-        if let Some(outcome) = answer_if_misnamed(&mut self.machine, write, reply.table_name())? {
+    fn precheck(
+        &mut self,
+        store: &Store,
+        level: u32,
+        PendingWrite { write, reply, .. }: &PendingWrite,
+    ) -> Result<Option<WriteOutcome>> {
+        if let Some(outcome) = self.machine.answer_if_misnamed(write, reply.table_name())? {
             return Ok(Some(outcome));
         }
-        Ok(self.machine.obstacle(&node.store, write, node.level.in_force())?.map(|(_, cause)| Err(cause)))
+        Ok(self.machine.find_damage(store, write, level)?.map(|(_, cause)| Err(cause.into())))
     }
 }

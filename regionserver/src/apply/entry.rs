@@ -1,20 +1,23 @@
 //! A committed entry on its way through apply.
 
-use crate::data::Reply;
+use crate::calls::Reply;
 use crate::wire::Command;
 use crate::wire::command::Task;
 use bytes::Bytes;
 use rangebase_proto::comparison::Comparator;
-use rangebase_proto::{Result, Write, condition, write};
+use rangebase_proto::{Write, condition, write};
 use rangebase_replication::{CommittedEntry, LogPosition, LogReader};
+use rangebase_system::fault::Result;
 use tokio::sync::oneshot;
 
 /// Up to this size an entry is not worth reading and decoding twice.
 const SMALL_BYTES: usize = 16 << 10;
 
-pub type Waiter = oneshot::Sender<Result<()>>;
+/// Hears whether the task of an entry was applied or refused.
+pub type Waiter = oneshot::Sender<Result<(), rangebase_proto::Error>>;
 
-/// Dropping it tells its callers that the outcome is unknown.
+/// A log entry, with the callers that wait for it if it was proposed here. Dropping it tells them that the outcome is
+/// unknown, and they retry.
 pub struct Entry {
     pub position: LogPosition,
     pub payload_bytes: usize,
@@ -26,6 +29,7 @@ pub struct Entry {
 }
 
 pub(super) enum Body {
+    /// The payload has left memory.
     InLog,
     Payload(Bytes),
     Command(Command),
@@ -47,6 +51,7 @@ impl Entry {
         replies: Vec<Reply>,
         waiter: Option<Waiter>,
     ) -> Self {
+        assert_eq!(replies.len(), command.writes.len(), "each write has its reply");
         Self { position, payload_bytes, body: Body::Command(command), is_own: true, replies, waiter }
     }
 
@@ -63,7 +68,7 @@ impl Entry {
         }
     }
 
-    /// An error is a failure of the log.
+    /// Reads the payload back from the log, if it has left memory.
     pub(super) fn decode(&mut self, log: &LogReader, replica_id: u64) -> Result<()> {
         let payload = match &mut self.body {
             Body::InLog => log.payload(replica_id, self.position)?,
@@ -83,7 +88,7 @@ impl Entry {
     /// Whether some part of it that cannot be interrupted may take long.
     pub(super) fn is_costly(&self) -> bool {
         let is_costly = |command: &Command| {
-            matches!(command.task, Some(Task::Sweep(_) | Task::ForgetReceipts(_)))
+            matches!(command.task, Some(Task::Sweep(_) | Task::ExpireRetries(_)))
                 || command.writes.iter().any(has_costly_condition)
         };
         self.command().is_some_and(is_costly)

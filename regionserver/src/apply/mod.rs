@@ -1,8 +1,8 @@
 //! Applies committed entries, on a pool of threads.
 //!
-//! The driver lends a region's [`Applier`] to the pool by value, with some entries, and gets it back after one *turn*.
-//! So a region is applied by one thread at a time, and needs no lock. A turn is one batch of the store, bounded in
-//! memory and time.
+//! The driver moves a region's [`Applier`] to the pool, with some entries, and gets it back after one *turn*. So a
+//! region is applied by one thread at a time, and needs no lock. A turn is one batch of the store, bounded in memory
+//! and time.
 //!
 //! Most turns are short, and those of many regions share a batch, in the *quick lane*. A turn that may be long runs
 //! alone, in the *slow lane*, which has threads of its own. A turn that needs the disk waits without a thread while
@@ -15,6 +15,6 @@ mod pool;
 mod stopwatch;
 mod turn;
 
-pub use applier::{Applier, Errand};
+pub use applier::{Applier, Capture};
 pub use entry::{Entry, Waiter};
 pub use pool::Pool;

@@ -1,19 +1,19 @@
 //! The threads of apply, and the queues between them.
 
 use super::fetch::{self, Fetcher, Parked};
-use super::turn::Limits;
+use super::turn::TurnLimits;
 use super::{Applier, Entry};
-use crate::driver::Command;
-use crate::node::Node;
+use crate::MemoryShares;
 use metrics::Histogram;
 use parking_lot::{Condvar, Mutex};
-use rangebase_proto::{Code, Result};
-use rangebase_replication::LogReader;
-use rangebase_storage::Batch;
+use rangebase_proto::level;
+use rangebase_replication::{FeatureLevel, LogReader};
 use rangebase_storage::priority::Priority;
+use rangebase_storage::{Batch, Store};
+use rangebase_system::fault::Result;
+use rangebase_system::memory::ByteBudget;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -56,14 +56,20 @@ impl<T> Queue<T> {
     }
 }
 
-/// Dropping it waits for the turns that have begun.
+/// The driver owns it, and none of its methods blocks. Dropping it waits for the turns that have begun.
 pub struct Pool {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
 }
 
+/// Takes appliers whose turns have ended, or the fault that has stopped the pool.
+type Callback = Box<dyn Fn(Result<Vec<Box<Applier>>>) + Send + Sync>;
+
 struct Shared {
-    node: Arc<Node>,
+    store: Store,
+    level: FeatureLevel,
+    report: Callback,
+    retry_caches: Arc<ByteBudget>,
     log: LogReader,
     quick: Queue<Box<Applier>>,
     slow: Queue<Box<Applier>>,
@@ -71,7 +77,7 @@ struct Shared {
     fetcher: Fetcher,
     batch_bytes: usize,
     /// In the batches that are being committed.
-    committing_bytes: AtomicUsize,
+    committing: ByteBudget,
 }
 
 /// Their name, their number and their work.
@@ -84,16 +90,17 @@ enum Lane {
 }
 
 impl Pool {
-    pub fn start(node: Arc<Node>, log: LogReader) -> Self {
-        let (cores, memory) =
-            (thread::available_parallelism().map_or(1, usize::from), node.config.memory().apply as usize);
+    pub fn start(store: Store, level: FeatureLevel, log: LogReader, shares: MemoryShares, report: Callback) -> Self {
+        let (cores, memory) = (thread::available_parallelism().map_or(1, usize::from), shares.apply as usize);
         // Each thread may hold a batch, so a server with little memory does not use all of a large machine's cores.
         let threads = cores.min(memory / 2 / BATCH_BYTES.start()).max(2);
         let slow_threads = (threads / 2).max(2);
         let batch_bytes = (memory / 2 / (threads + slow_threads)).clamp(*BATCH_BYTES.start(), *BATCH_BYTES.end());
         let (quick, slow, cold, fetcher) = (Queue::new(), Queue::new(), Queue::new(), Fetcher::new(memory / 4));
+        let (retry_caches, committing) = (ByteBudget::new(shares.retry_cache as usize).into(), ByteBudget::default());
         let shared =
-            Arc::new(Shared { node, log, quick, slow, cold, fetcher, batch_bytes, committing_bytes: 0.into() });
+            Shared { store, level, report, retry_caches, log, quick, slow, cold, fetcher, batch_bytes, committing };
+        let shared = Arc::new(shared);
         let kinds: [Threads; 3] = [
             ("apply", threads, |shared| shared.work(Lane::Quick)),
             ("apply-slow", slow_threads, |shared| shared.work(Lane::Slow)),
@@ -108,11 +115,15 @@ impl Pool {
     }
 
     pub fn batch_bytes(&self) -> usize {
-        self.shared.committing_bytes.load(Relaxed)
+        self.shared.committing.used()
     }
 
-    /// Each comes back in a [`Command::Applied`].
-    pub fn lend(&self, appliers: &mut Vec<Box<Applier>>) {
+    pub fn retry_cache_bytes(&self) -> usize {
+        self.shared.retry_caches.used()
+    }
+
+    /// Gives each a turn, after which it comes back through the callback.
+    pub fn dispatch(&self, appliers: &mut Vec<Box<Applier>>) {
         self.shared.quick.push(appliers.drain(..));
     }
 }
@@ -143,7 +154,7 @@ impl Shared {
             let (started, mut appliers) = (Instant::now(), appliers.into_iter());
             while appliers.len() > 0 {
                 if let Err(fault) = self.run_batch(&mut appliers, lane) {
-                    return self.node.fail(fault);
+                    return (self.report)(Err(fault));
                 }
             }
             seconds.record(started.elapsed());
@@ -165,9 +176,11 @@ impl Shared {
         self.slow.push([applier]);
     }
 
-    /// Gives turns to as many of `waiting` as fill one batch. An error is a failure of the whole store, or of the log.
+    /// Gives turns to as many of `waiting` as fill one batch. Damage to one replica's cells goes into its report; a
+    /// fault returned from here is one of the whole store, or of the log.
     fn run_batch(&self, waiting: &mut impl Iterator<Item = Box<Applier>>, lane: Lane) -> Result<()> {
-        let (store, limits) = (&self.node.store, Limits::now(&self.node, self.batch_bytes));
+        let (store, may_step) = (&self.store, self.level.in_force() >= level::BOUNDED_APPLY);
+        let limits = TurnLimits { batch_bytes: self.batch_bytes, may_step };
         let (mut batch, mut members, mut filled) = (limits.open(store), Vec::new(), Ok(()));
         while filled.is_ok()
             && batch.bytes() < limits.batch_bytes / 4
@@ -192,15 +205,15 @@ impl Shared {
         let commit = |()| {
             members.iter().for_each(|applier| applier.publish_before_commit(store));
             let bytes = batch.bytes();
-            self.committing_bytes.fetch_add(bytes, Relaxed);
+            self.committing.add(bytes);
             let committed = batch.commit();
-            self.committing_bytes.fetch_sub(bytes, Relaxed);
+            self.committing.release(bytes);
             committed
         };
         match filled.and_then(commit) {
-            Ok(()) => members.iter_mut().for_each(|applier| applier.settle(store)),
-            Err(damage) if damage.code() == Code::Corruption => {
-                members.iter_mut().try_for_each(|applier| applier.take_back(store))?;
+            Ok(()) => members.iter_mut().for_each(|applier| applier.publish_and_reply(store)),
+            Err(damage) if damage.is_corruption() => {
+                members.iter_mut().try_for_each(|applier| applier.roll_back(store))?;
                 if let [alone] = &mut members[..] {
                     alone.report.damage = Some(damage);
                 } else {
@@ -210,12 +223,12 @@ impl Shared {
             }
             Err(fault) => return Err(fault),
         }
-        members.iter_mut().try_for_each(|applier| applier.trim(&self.node))?;
-        self.node.driver.send(Command::Applied(members));
+        members.iter_mut().try_for_each(|applier| applier.trim(&self.retry_caches))?;
+        (self.report)(Ok(members));
         Ok(())
     }
 
-    /// Runs its errands and decodes its entries. `None` if it has gone elsewhere.
+    /// Runs the applier's captures and decodes its entries. `None` if it has gone to the slow lane or back to the driver.
     fn prepare(&self, mut applier: Box<Applier>, lane: Lane) -> Result<Option<Box<Applier>>> {
         if lane == Lane::Quick && applier.is_known_slow(Instant::now()) {
             self.send_to_slow_lane(applier);
@@ -224,11 +237,11 @@ impl Shared {
         if applier.machine.unfinished.is_some() {
             return Ok(Some(applier));
         }
-        if applier.has_errands() && applier.machine.is_between_entries() {
-            applier.run_errands(&self.node)?;
+        if applier.has_side_work() && applier.machine.is_between_entries() {
+            applier.run_side_work(&self.store, self.level.in_force())?;
         }
         if applier.entries.is_empty() {
-            self.node.driver.send(Command::Applied(vec![applier]));
+            (self.report)(Ok(vec![applier]));
             return Ok(None);
         }
         let replica_id = applier.machine.replica_id;
@@ -245,9 +258,9 @@ impl Shared {
         &self,
         applier: &mut Applier,
         batch: &mut Batch<'_>,
-        limits: Limits,
+        limits: TurnLimits,
     ) -> Result<Vec<rangebase_storage::ColdRow>> {
-        // One that defers must meet each unreadable row by itself. Large cells are never cached, so would be read twice.
+        // An applier that defers must meet each unreadable row by itself. Large cells are never cached, so would be read twice.
         if applier.is_fetched || applier.defers() || applier.has_large_cells {
             return Ok(Vec::new());
         }

@@ -3,13 +3,14 @@
 use super::Applier;
 use super::stopwatch::Stopwatch;
 use crate::directory::LARGE_GET_BYTES;
-use crate::node::Node;
 use crate::region::{REHEARSED_STEP_BYTES, mutation_of};
 use crate::wire::PartialEntry;
 use crate::wire::command::Task;
-use rangebase_proto::{Result, level};
-use rangebase_replication::{LogPosition, failpoint};
+use rangebase_proto::level;
+use rangebase_replication::LogPosition;
 use rangebase_storage::{Batch, ColdRow, Store};
+use rangebase_system::failpoint;
+use rangebase_system::fault::Result;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -24,42 +25,38 @@ pub(super) const LARGE_WRITE_BYTES: usize = 256 << 10;
 const LARGE_ENTRY_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct TurnLimits {
     /// A batch takes no further write past this.
     pub batch_bytes: usize,
     /// Whether a batch may end inside an entry. The first release would not know where to go on.
     pub may_step: bool,
 }
 
-impl Limits {
-    pub(super) fn now(node: &Node, batch_bytes: usize) -> Self {
-        Self { batch_bytes, may_step: node.level.in_force() >= level::BOUNDED_APPLY }
-    }
-
+impl TurnLimits {
     pub(super) fn open(self, store: &Store) -> Batch<'_> {
         let mut batch = store.batch();
         if self.may_step {
-            batch.allow_steps(if failpoint("small_steps") { 1 } else { self.batch_bytes });
+            batch.allow_steps(if failpoint::hit("small_steps") { 1 } else { self.batch_bytes });
         }
         batch
     }
 }
 
 impl Applier {
-    /// Told without reading an entry.
+    /// Whether its turn belongs in the slow lane, as far as that shows without decoding an entry.
     pub(super) fn is_known_slow(&self, now: Instant) -> bool {
         // A new leader's lease waits for its first entry, which is empty.
         let has_payload = || self.entries.iter().any(|entry| entry.payload_bytes > 0);
         let was_slow = self.has_large_cells || self.slow_until.is_some_and(|until| now < until);
         self.machine.unfinished.is_some()
-            || self.has_errands()
+            || self.has_side_work()
             || self.defers()
             || (was_slow && has_payload())
-            || self.machine.receipts.may_walk_long()
+            || self.machine.retry_cache.may_walk_long()
             || self.entries.iter().any(|entry| entry.payload_bytes > LARGE_ENTRY_BYTES)
     }
 
-    /// Whether each write is rehearsed first. Those that are deferred already must not be overtaken.
+    /// Whether each write is tried out first, and deferred if it meets damage or a row with a deferred write.
     pub(super) fn defers(&self) -> bool {
         self.defers_writes || !self.machine.damage.deferred.is_empty()
     }
@@ -79,9 +76,9 @@ impl Applier {
         batch.prefetch_cached(&machine.table, admitted.filter_map(mutation_of), room_bytes)
     }
 
-    /// Applies entries until they or the limits run out. After an error, [`Self::take_back`] must follow.
-    pub(super) fn fill(&mut self, store: &Store, batch: &mut Batch<'_>, limits: Limits) -> Result<()> {
-        assert!(self.done == 0 && self.outcomes.is_empty(), "the turn before was settled");
+    /// Applies entries until they or the limits run out. After an error, [`Self::roll_back`] must follow.
+    pub(super) fn fill(&mut self, store: &Store, batch: &mut Batch<'_>, limits: TurnLimits) -> Result<()> {
+        assert!(self.done == 0 && self.outcomes.is_empty(), "the turn before was answered");
         let largest = self.entries.iter().map(|entry| entry.payload_bytes).max().unwrap_or(0);
         if limits.may_step && self.defers() {
             batch.allow_steps(REHEARSED_STEP_BYTES);
@@ -91,11 +88,11 @@ impl Applier {
         }
         let (started, bytes_before, mut writes) = (Stopwatch::start(), batch.bytes(), 0);
         let is_over = |batch: &Batch<'_>| {
-            batch.bytes() > limits.batch_bytes || started.elapsed() > TURN_TIME || failpoint("end_turn")
+            batch.bytes() > limits.batch_bytes || started.elapsed() > TURN_TIME || failpoint::hit("end_turn")
         };
         while self.done < self.entries.len()
             && self.apply_entry(store, batch, &mut writes, |batch| limits.may_step && is_over(batch))?
-            && !self.has_errands()
+            && !self.has_side_work()
             && !is_over(batch)
         {}
         self.machine.save_progress(batch);
@@ -106,7 +103,7 @@ impl Applier {
         if let Some(bytes_per_write) = bytes.checked_div(writes as usize) {
             self.has_large_cells = bytes_per_write > LARGE_WRITE_BYTES;
             if bytes_per_write >= LARGE_GET_BYTES {
-                self.live.has_large_gets.store(true, Relaxed);
+                self.shared.has_large_gets.store(true, Relaxed);
             }
         }
         if started.has_worked_for(QUICK_TIME + QUICK_TIME_PER_WRITE * writes) {
@@ -143,7 +140,8 @@ impl Applier {
             *count += 1;
             if machine.unfinished.is_some() || (place + 1 < command.writes.len() && must_stop(batch)) {
                 let (LogPosition { index, term }, (_, work)) = (entry.position, batch.entry());
-                let partial = PartialEntry { index, term, stamp_ms: command.time_ms, writes: place as u64 + 1, work };
+                let partial =
+                    PartialEntry { index, term, entry_time_ms: command.time_ms, writes: place as u64 + 1, work };
                 machine.set_partial(batch, Some(partial));
                 return Ok(false);
             }
@@ -154,7 +152,7 @@ impl Applier {
             Some(Task::Sweep(_)) if defers => machine.expect_expiry(0),
             Some(Task::Sweep(places)) => machine.sweep(batch, places)?,
             Some(Task::Measurement(measurement)) => machine.correct_size(*measurement),
-            Some(Task::ForgetReceipts(_)) => machine.receipts.pass_window()?,
+            Some(Task::ExpireRetries(_)) => machine.retry_cache.pass_window()?,
             Some(Task::Change(_) | Task::Checksum(_)) | None => {}
         }
         let is_checksum = matches!(command.task, Some(Task::Checksum(_)));
@@ -168,7 +166,7 @@ impl Applier {
     /// The next step of its unfinished mutation, in a batch of its own.
     pub(super) fn step(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         metrics::counter!("rangebase_apply_steps_total").increment(1);
-        failpoint("apply_step");
+        failpoint::hit("apply_step");
         match std::mem::take(&mut self.has_failed_step) && self.defers_writes {
             true => self.machine.defer_unfinished(batch),
             false => self.machine.step(batch)?,
@@ -177,8 +175,8 @@ impl Applier {
         Ok(())
     }
 
-    /// Undoes a turn whose batch was not committed.
-    pub(super) fn take_back(&mut self, store: &Store) -> Result<()> {
+    /// Rolls back a turn whose batch was not committed.
+    pub(super) fn roll_back(&mut self, store: &Store) -> Result<()> {
         self.machine.reload(store)?;
         // After a failed step, those of the batch that began the mutation still stand.
         self.has_failed_step = self.machine.unfinished.is_some();

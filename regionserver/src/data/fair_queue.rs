@@ -9,7 +9,7 @@ pub enum Rank {
     Usual,
 }
 
-pub type Ticket = (Rank, u64);
+pub type JobKey = (Rank, u64);
 
 /// Tables take turns, and within a table jobs go by rank and then by age.
 pub struct FairQueue<J> {
@@ -18,19 +18,19 @@ pub struct FairQueue<J> {
     tables: HashMap<u64, Table<J>>,
     /// The tables with waiting jobs.
     turns: VecDeque<u64>,
-    last_ticket: u64,
+    last_number: u64,
     waiting: usize,
     running: usize,
 }
 
 struct Table<J> {
-    jobs: BTreeMap<Ticket, J>,
+    jobs: BTreeMap<JobKey, J>,
     running: usize,
 }
 
 impl<J> FairQueue<J> {
     pub fn new(per_table: usize) -> Self {
-        Self { per_table, tables: HashMap::new(), turns: VecDeque::new(), last_ticket: 0, waiting: 0, running: 0 }
+        Self { per_table, tables: HashMap::new(), turns: VecDeque::new(), last_number: 0, waiting: 0, running: 0 }
     }
 
     pub fn waiting(&self) -> usize {
@@ -41,21 +41,21 @@ impl<J> FairQueue<J> {
         self.running
     }
 
-    /// Returns the job's ticket, and whether its table may have one more thread for it.
-    pub fn push(&mut self, table_id: u64, rank: Rank, job: J) -> (Ticket, bool) {
+    /// Returns the job's key, and whether its table may have one more thread for it.
+    pub fn push(&mut self, table_id: u64, rank: Rank, job: J) -> (JobKey, bool) {
         let table = self.tables.entry(table_id).or_insert_with(|| Table { jobs: BTreeMap::new(), running: 0 });
         if table.jobs.is_empty() {
             self.turns.push_back(table_id);
         }
-        (self.last_ticket, self.waiting) = (self.last_ticket + 1, self.waiting + 1);
-        table.jobs.insert((rank, self.last_ticket), job);
-        ((rank, self.last_ticket), table.running + table.jobs.len() <= self.per_table)
+        (self.last_number, self.waiting) = (self.last_number + 1, self.waiting + 1);
+        table.jobs.insert((rank, self.last_number), job);
+        ((rank, self.last_number), table.running + table.jobs.len() <= self.per_table)
     }
 
     /// `None` if the job has started.
-    pub fn withdraw(&mut self, table_id: u64, ticket: Ticket) -> Option<J> {
+    pub fn withdraw(&mut self, table_id: u64, key: JobKey) -> Option<J> {
         let table = self.tables.get_mut(&table_id)?;
-        let job = table.jobs.remove(&ticket)?;
+        let job = table.jobs.remove(&key)?;
         self.waiting -= 1;
         if table.jobs.is_empty() {
             self.turns.retain(|&id| id != table_id);

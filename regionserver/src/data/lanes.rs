@@ -1,6 +1,6 @@
 //! The threads for reads that block. Each kind has its own, so that none stands in front of a cheaper kind.
 
-use super::fair_queue::{FairQueue, Rank, Ticket};
+use super::fair_queue::{FairQueue, JobKey, Rank};
 use crate::node::stopping;
 use metrics::{Gauge, Histogram};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -25,6 +25,7 @@ pub enum Kind {
     Costly,
 }
 
+/// Async code queues a read here, and waits for it without blocking.
 pub struct Lanes {
     gets: Lane,
     scans: Lane,
@@ -117,13 +118,13 @@ struct Job {
 struct Queued<'a> {
     lane: &'a Shared,
     table_id: u64,
-    ticket: Ticket,
+    key: JobKey,
 }
 
 impl Drop for Queued<'_> {
     fn drop(&mut self) {
         // Dropped after the lock, as a job may hold the last reference to the lanes.
-        let _job = self.lane.state.lock().queue.withdraw(self.table_id, self.ticket);
+        let _job = self.lane.state.lock().queue.withdraw(self.table_id, self.key);
     }
 }
 
@@ -162,11 +163,11 @@ impl Lane {
         if state.is_closed {
             return Err(stopping());
         }
-        let (ticket, may_start) = state.queue.push(table_id, rank, job);
+        let (key, may_start) = state.queue.push(table_id, rank, job);
         // A job that waits for another's turn needs a thread too, if none could be started for that one.
         let is_unserved = state.latest.iter().all(Option::is_none);
         drop(state);
-        let queued = Queued { lane, table_id, ticket };
+        let queued = Queued { lane, table_id, key };
         if (may_start || is_unserved) && !lane.work.notify_one() {
             self.add_thread()?;
         }

@@ -1,8 +1,8 @@
 //! Calls from within the process, as the gateways make them.
 
-use super::reply::{Funds, Outlet, REQUEST_OVERHEAD_BYTES, REQUEST_PATIENCE};
-use super::{DataService, Intake};
-use crate::node::{Node, stopping};
+use super::{Admission, DataService, Serving};
+use crate::calls::{REQUEST_MEMORY_TIMEOUT, REQUEST_OVERHEAD_BYTES, ReplyChannel, RequestCharge};
+use crate::node::stopping;
 use futures::future::BoxFuture;
 use prost::Message;
 use rangebase_proto::net::{LocalServer, Rights};
@@ -14,21 +14,21 @@ use tokio_util::sync::CancellationToken;
 impl LocalServer for DataService {
     fn call(&self, request: Request, table_name: String, rights: Rights) -> BoxFuture<'static, Response> {
         let id = request.id;
-        let node = match self.0.get() {
-            Ok(node) => node,
+        let serving = match self.0.get() {
+            Ok(serving) => serving,
             Err(starting) => {
                 return Box::pin(async move { refusal(id, Error::new(Code::WrongServer, starting.message)) });
             }
         };
         let bytes = memory_of(&request) + table_name.len();
-        if !node.serving.budget.is_large(bytes) {
-            return Box::pin(start(node, request, table_name, rights, Funds::Due(bytes)));
+        if !serving.calls.budget.is_large(bytes) {
+            return Box::pin(start(serving, request, table_name, rights, RequestCharge::Due(bytes)));
         }
-        let node = node.clone();
+        let serving = serving.clone();
         Box::pin(async move {
-            let budget = &node.serving.budget;
-            match budget.claim(bytes, 0, REQUEST_PATIENCE).await {
-                Some(charge) => start(&node, request, table_name, rights, Funds::Paid(charge, None)).await,
+            let budget = &serving.calls.budget;
+            match budget.charge_later(bytes, 0, REQUEST_MEMORY_TIMEOUT).await {
+                Some(charge) => start(&serving, request, table_name, rights, RequestCharge::Paid(charge, None)).await,
                 None => refusal(id, budget.refusal()),
             }
         })
@@ -37,24 +37,24 @@ impl LocalServer for DataService {
 
 /// The request is under way when this returns. Dropping the future calls off a read.
 fn start(
-    node: &Arc<Node>,
+    serving: &Arc<Serving>,
     request: Request,
     table_name: String,
     rights: Rights,
-    funds: Funds,
+    request_charge: RequestCharge,
 ) -> impl Future<Output = Response> + use<> {
     let (id, mut later, mut on_drop) = (request.id, None, None);
-    let outlet = || {
+    let channel = || {
         let (sender, receiver) = oneshot::channel();
         later = Some(receiver);
-        Outlet::Once(sender)
+        ReplyChannel::Once(sender)
     };
     let gone = || {
         let gone = CancellationToken::new();
         on_drop = Some(gone.clone().drop_guard());
         gone
     };
-    let now = Intake::new(node, rights, None).take(request, table_name.into(), funds, outlet, gone);
+    let now = Admission::new(serving, rights, None).take(request, table_name.into(), request_charge, channel, gone);
     async move {
         let _on_drop = on_drop;
         let answer = match later {

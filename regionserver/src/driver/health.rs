@@ -2,22 +2,12 @@
 
 use super::records::Records;
 use super::replica::Families;
-use super::{Driver, Replica};
+use super::{Driver, Halt, Replica};
 use crate::apply::Applier;
 use crate::node::Node;
-use rangebase_proto::{Code, Error, Result, level};
+use rangebase_proto::{Error, Result, level};
 use rangebase_replication::Health;
-
-/// Why a replica applies nothing. Its log goes on, and it catches up when it resumes.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Halt {
-    /// The next entry needs cells that cannot be read.
-    Unreadable,
-    /// The next entry is from a later release.
-    UnknownEntry(String),
-    /// Its cells are being written anew.
-    Rewrite,
-}
+use rangebase_system::Fault;
 
 impl Replica {
     pub fn health(&self) -> Health {
@@ -33,7 +23,7 @@ impl Replica {
         self.health() < Health::Halted
     }
 
-    /// It is damaged, and no other voter could do without it.
+    /// A damaged replica that is the only voter cannot stop, so it defers the writes that meet the damage.
     pub(super) fn defers_writes(&self) -> bool {
         self.damage.is_some() && self.summary.is_sole_voter()
     }
@@ -47,7 +37,7 @@ impl Replica {
         }
     }
 
-    /// For all that would spread its cells to another replica.
+    /// Call it before anything that would copy this replica's cells to another.
     pub fn require_sound(&self) -> Result<&Self> {
         match self.health() {
             Health::Sound => Ok(self),
@@ -57,19 +47,19 @@ impl Replica {
 }
 
 impl Driver {
-    pub fn note_damage(&mut self, id: u64, damage: Error) {
-        debug_assert_eq!(damage.code(), Code::Corruption);
+    pub fn note_damage(&mut self, id: u64, damage: Fault) {
+        assert!(damage.is_corruption(), "any other fault stops the whole server");
         let Some(replica) = self.replicas.get_mut(&id).filter(|replica| replica.damage.is_none()) else { return };
-        tracing::error!(region = id, error = %damage, "a replica is damaged");
+        tracing::error!(region = id, replica = replica.summary.replica_id, error = %damage, "a replica is damaged");
         metrics::counter!("rangebase_replica_damage_total").increment(1);
         replica.damage = Some(damage);
         self.announce_health(id);
-        self.node.damage_found.notify_one();
+        self.node.wake.repair.notify_one();
     }
 
     /// Takes over what readers have found.
     pub fn collect_damage(&mut self, id: u64) {
-        let found = self.replicas.get(&id).and_then(|replica| replica.live.found_damage.lock().take());
+        let found = self.replicas.get(&id).and_then(|replica| replica.shared.found_damage.lock().take());
         found.into_iter().for_each(|damage| self.note_damage(id, damage));
     }
 
@@ -77,7 +67,7 @@ impl Driver {
     /// It needs the region's applier.
     pub fn note_readable(&mut self, id: u64) {
         let Some(replica) = self.replicas.get_mut(&id).filter(|replica| replica.damage.is_some()) else { return };
-        let machine = &replica.applier.as_ref().expect("the question needs it").machine;
+        let machine = &replica.applier.as_ref().expect("the operation has named the region").machine;
         if machine.damage.deferred.is_empty() {
             return self.end_damage(id);
         }
@@ -87,15 +77,15 @@ impl Driver {
         let mut applier = replica.take_applier();
         let apply = move |node: &Node| {
             match applier.machine.apply_deferred(&node.store, node.level.in_force() >= level::BOUNDED_APPLY) {
-                Err(error) if error.code() == Code::Corruption => applier.machine.reload(&node.store)?,
+                Err(error) if error.is_corruption() => applier.machine.reload(&node.store)?,
                 applied => applied?,
             }
             Ok(applier)
         };
-        self.store(apply, move |driver, applier: Box<Applier>| {
+        self.persist(apply, move |driver, applier: Box<Applier>| {
             let is_done = applier.machine.damage.deferred.is_empty();
             // A read that began before the commit must not pass for one of a row with no deferred write.
-            applier.live.lease.invalidate_reads();
+            applier.shared.lease.invalidate_reads();
             driver.take_changed(applier);
             driver.replicas.entry(id).and_modify(|replica| replica.publish(&driver.node.directory));
             if is_done {
@@ -114,14 +104,18 @@ impl Driver {
     pub(super) fn announce_health(&mut self, id: u64) {
         if let Some(replica) = self.replicas.get(&id) {
             self.host.set_health(id, replica.health());
-            self.node.news.notify_one();
+            self.node.wake.heartbeat.notify_one();
         }
     }
 
     pub(super) fn halt(&mut self, id: u64, why: Halt) {
         let Some(replica) = self.replicas.get_mut(&id) else { return };
-        if let Halt::UnknownEntry(what) = &why {
-            tracing::error!(region = id, "a replica has stopped at a log entry that {what}: upgrade this server");
+        match &why {
+            Halt::UnknownEntry(what) => {
+                tracing::error!(region = id, "a replica has stopped at a log entry that {what}: upgrade this server")
+            }
+            // Repair resumes and halts an unreadable replica in each of its rounds.
+            reason => tracing::debug!(region = id, ?reason, "a replica stops applying"),
         }
         (replica.halt, replica.families) = (Some(why), Families::Missing);
         replica.give_up_work(&mut self.to_propose);
@@ -129,7 +123,7 @@ impl Driver {
     }
 
     /// Does nothing unless the replica is halted for this reason.
-    pub fn resume(&mut self, id: u64, why: &Halt) -> Result<()> {
+    pub fn resume(&mut self, id: u64, why: &Halt) -> Result<(), Fault> {
         let Some(replica) = self.replicas.get_mut(&id).filter(|replica| !replica.summary.is_installing) else {
             return Ok(());
         };
@@ -140,7 +134,7 @@ impl Driver {
         self.start(id, false, None)
     }
 
-    /// Gives up a replica's cells, durably after the next barrier. It asks the others for a snapshot.
+    /// Gives up a replica's cells, durably after the next WAL sync. It asks the others for a snapshot.
     pub(super) fn empty(&mut self, id: u64, records: &mut Records) {
         let Some(replica) = self.replicas.get_mut(&id) else { return };
         replica.withdraw(&self.node.directory);
@@ -155,7 +149,7 @@ impl Driver {
     pub(super) fn empty_now(&mut self, id: u64) {
         let mut records = Records::default();
         self.empty(id, &mut records);
-        self.store_records(records, |_| Ok(()));
+        self.persist_records(records, |_| Ok(()));
     }
 
     /// An operator has accepted the loss of the rows that cannot be read.
@@ -166,7 +160,7 @@ impl Driver {
         if let Some(replica) = self.replicas.get_mut(&id) {
             replica.may_lose_rows = replica.damage.is_some();
         }
-        self.node.damage_found.notify_one();
+        self.node.wake.repair.notify_one();
         Ok(())
     }
 }

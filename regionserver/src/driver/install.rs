@@ -5,18 +5,20 @@ use super::records::Records;
 use super::replica::Replica;
 use crate::apply::Applier;
 use crate::node::Node;
-use crate::region::{ANY_REGION, Machine, Record, Summary};
-use crate::wire::answer::Verdict;
-use crate::wire::{Leftover, Manifest};
-use rangebase_proto::{Code, Error, KeyRange, Result, TableSchema};
+use crate::region::{ANY_REGION, Record, RegionStateMachine, ReplicaSummary};
+use crate::wire::snapshot_answer::Verdict;
+use crate::wire::{Manifest, OrphanRange};
+use rangebase_proto::{Error, KeyRange, Result, TableSchema};
 use rangebase_storage::{SsTable, Store};
+use rangebase_system::Fault;
 
 impl Driver {
-    /// The regions whose replicas must make way, its own included, or why the snapshot is not taken.
-    pub fn judge(&self, manifest: &Manifest) -> Result<Vec<u64>, Verdict> {
+    /// Decides on a snapshot. Returns the regions whose replicas here it would replace, its own included, or why it is
+    /// not taken.
+    pub fn check_snapshot(&self, manifest: &Manifest) -> Result<Vec<u64>, Verdict> {
         let (region, replica_id) = (&manifest.state.region, manifest.replica_id);
         let own = self.replicas.get(&region.id).map(|replica| &replica.summary);
-        if self.is_buried(region.id, replica_id) || own.is_some_and(|own| own.replica_id > replica_id) {
+        if self.is_tombstoned(region.id, replica_id) || own.is_some_and(|own| own.replica_id > replica_id) {
             return Err(Verdict::Destroyed);
         }
         if own.is_some_and(|own| own.is_installing) {
@@ -24,7 +26,7 @@ impl Driver {
         }
         let group = self.host.group(region.id).filter(|group| group.replica() == replica_id);
         match own.filter(|own| own.is_emptied && own.replica_id == replica_id) {
-            // Its log may have been cut up to there, and must not be emptied for an older snapshot.
+            // Its log may have been truncated up to there, and must not be emptied for an older snapshot.
             Some(emptied) if manifest.progress.index < emptied.progress.index => return Err(Verdict::Busy),
             None if group.is_some_and(|group| !group.needs_snapshot(manifest.progress.position())) => {
                 return Err(Verdict::NotNeeded);
@@ -32,10 +34,11 @@ impl Driver {
             _ => {}
         }
         let table = || self.summaries().filter(|old| old.table_id() == region.table_id);
-        let overlapped: Vec<&Summary> = table().filter(|old| old.range().overlaps(region.range())).collect();
+        let overlapped: Vec<&ReplicaSummary> = table().filter(|old| old.range().overlaps(region.range())).collect();
         let ids: Vec<u64> = overlapped.iter().map(|old| old.id()).collect();
-        // A region whose start a newer one holds was merged away. Any other has a split of its own to apply.
-        let is_superseded = |old: &&Summary| {
+        // An older replica in the snapshot's range may go if the snapshot holds its start, as it was then merged away.
+        // One that starts further left has yet to apply the split that made this region, and must stay.
+        let is_superseded = |old: &&ReplicaSummary| {
             old.id() == region.id
                 || (old.range().start >= region.range().start
                     && old.state.region.epoch < region.epoch
@@ -43,14 +46,14 @@ impl Driver {
                     && self.absorber_of(old.id()).is_none_or(|absorber| ids.contains(&absorber)))
         };
         let is_in_the_way =
-            |leftover: &Leftover| leftover.schema.id == region.table_id && leftover.range.overlaps(region.range());
+            |orphan: &OrphanRange| orphan.schema.id == region.table_id && orphan.range.overlaps(region.range());
         // Cells that came now would be lost with the bad file.
-        let is_over_bad_file = |(file, _): &(SsTable, Error)| {
+        let is_over_bad_file = |(file, _): &(SsTable, Fault)| {
             file.table_id == region.table_id && file.rows_lost_with_it().overlaps(region.range())
         };
         if self.node.disk.is_full()
-            || self.node.bad_files.lock().iter().any(is_over_bad_file)
-            || self.leftovers.values().any(is_in_the_way)
+            || self.node.damage.lock().bad_files.iter().any(is_over_bad_file)
+            || self.orphan_ranges.values().any(is_in_the_way)
             || !overlapped.iter().all(is_superseded)
         {
             return Err(Verdict::Busy);
@@ -58,25 +61,28 @@ impl Driver {
         Ok(ids)
     }
 
-    /// Records the intent, from which a restart finishes the job. The caller replaces the cells. It needs the regions
-    /// that [`Self::judge`] names.
-    pub fn begin_install(&mut self, manifest: &Manifest, machine: Machine) -> Verdict {
-        let displaced = match self.judge(manifest) {
+    /// Puts the new replica in place, marked as installing, so that a restart would finish the job. The caller then
+    /// replaces the cells. It needs the appliers of the regions that [`Self::check_snapshot`] names.
+    pub fn begin_install(&mut self, manifest: &Manifest, machine: RegionStateMachine) -> Verdict {
+        let displaced = match self.check_snapshot(manifest) {
             Ok(displaced) => displaced,
             Err(verdict) => return verdict,
         };
-        let (mut records, mut buried, mut queue) = (Records::default(), Vec::new(), Vec::new());
+        let (mut records, mut destroyed, mut queue) = (Records::default(), Vec::new(), Vec::new());
         for &id in &displaced {
             let continues = self.replicas.get(&id).is_some_and(|old| old.summary.replica_id == machine.replica_id);
             self.host.suspend_group(id);
-            let Some(mut old) = (if continues { self.remove(id, &mut records) } else { self.bury(id, &mut records) })
-            else {
+            let Some(mut old) = (if continues {
+                self.remove(id, &mut records)
+            } else {
+                self.tombstone(id, &mut records, "a snapshot of a newer replica covers it")
+            }) else {
                 continue;
             };
-            buried.extend((!continues).then_some(id));
+            destroyed.extend((!continues).then_some(id));
             metrics::counter!("rangebase_replicas_rebuilt_total").increment(old.summary.is_emptied.into());
             if let Some(rest) = old.summary.range().above(machine.range()) {
-                self.leave_over(&old.summary.state.schema, rest, &mut records);
+                self.add_orphan_range(&old.summary.state.schema, rest, &mut records);
             }
             queue.extend(old.take_queue());
         }
@@ -85,16 +91,16 @@ impl Driver {
         records.syncs = !displaced.is_empty();
         self.replicas.insert(replica.summary.id(), replica);
         self.requeue(queue);
-        self.store_records(records, |driver| {
-            buried.into_iter().for_each(|id| driver.host.remove_group(id));
+        self.persist_records(records, |driver| {
+            destroyed.into_iter().for_each(|id| driver.host.remove_group(id));
             Ok(())
         });
         Verdict::Accepted
     }
 
-    /// `installed` is what came of replacing the cells. The files may go after the next barrier.
-    pub fn end_install(&mut self, id: u64, installed: Result<()>, preferred: bool) -> Result<()> {
-        // The applier of a replica that is being installed is never lent.
+    /// `installed` is what came of replacing the cells. The files may go after the next WAL sync.
+    pub fn end_install(&mut self, id: u64, installed: Result<(), Fault>, preferred: bool) -> Result<()> {
+        // The applier of a replica that is being installed never leaves the driver for a turn.
         let Some(mut applier) = self.replicas.get_mut(&id).map(Replica::take_applier) else { return Ok(()) };
         self.host.suspend_group(id);
         let log = (!self.host.runs(id, applier.machine.replica_id)).then(|| self.host.log_reader());
@@ -104,12 +110,12 @@ impl Driver {
             let log = log.map(|log| log.load(machine.replica_id, machine.progress.index)).transpose()?;
             Ok((applier, damage, log))
         };
-        self.store(store, move |driver, (applier, damage, log): (Box<Applier>, Option<Error>, _)| {
+        self.persist(store, move |driver, (applier, damage, log): (Box<Applier>, Option<Fault>, _)| {
             driver.take_changed(applier);
             driver.replicas.entry(id).and_modify(|replica| replica.halt = None);
             let preferred = preferred && damage.is_none();
             damage.into_iter().for_each(|damage| driver.note_damage(id, damage));
-            driver.node.garbage.notify_one();
+            driver.node.wake.garbage.notify_one();
             driver.start(id, preferred, log)
         });
         Ok(())
@@ -124,12 +130,12 @@ impl Driver {
             return Err(Error::unavailable(format!("region {absorber} may yet absorb region {id} on this server")));
         }
         self.replica(id)?;
-        self.destroy(id);
+        self.destroy(id, "the master has ordered it");
         Ok(())
     }
 
     pub fn regions_of(&self, table_id: u64) -> Vec<u64> {
-        self.summaries().filter(|summary| summary.table_id() == table_id).map(Summary::id).collect()
+        self.summaries().filter(|summary| summary.table_id() == table_id).map(ReplicaSummary::id).collect()
     }
 
     /// It needs the table's regions.
@@ -138,54 +144,54 @@ impl Driver {
         ids.iter().try_for_each(|&id| self.replica(id).map(drop))?;
         // Its families go whole, which is quicker than clearing ranges.
         let mut records = Records::synced();
-        for (id, _) in self.leftovers.extract_if(.., |_, leftover| leftover.schema.id == table_id) {
-            records.delete(Record::Leftover, id);
+        for (id, _) in self.orphan_ranges.extract_if(.., |_, orphan| orphan.schema.id == table_id) {
+            records.delete(Record::OrphanRange, id);
         }
-        self.bury_all(&ids, records, false);
+        self.tombstone_all(&ids, records, false, "its table was dropped");
         Ok(())
     }
 
-    pub(super) fn destroy(&mut self, id: u64) {
-        self.bury_all(&[id], Records::synced(), true);
+    pub(super) fn destroy(&mut self, id: u64, reason: &str) {
+        self.tombstone_all(&[id], Records::synced(), true, reason);
     }
 
-    fn bury_all(&mut self, ids: &[u64], mut records: Records, clears_ranges: bool) {
+    fn tombstone_all(&mut self, ids: &[u64], mut records: Records, clears_ranges: bool, reason: &str) {
         let (ids, mut queue) = (ids.to_vec(), Vec::new());
         for &id in &ids {
-            let Some(mut old) = self.bury(id, &mut records) else { continue };
+            let Some(mut old) = self.tombstone(id, &mut records, reason) else { continue };
             if clears_ranges {
-                self.leave_over(&old.summary.state.schema, old.summary.range().clone(), &mut records);
+                self.add_orphan_range(&old.summary.state.schema, old.summary.range().clone(), &mut records);
             }
             queue.extend(old.take_queue());
         }
         self.requeue(queue);
-        self.store_records(records, |driver| {
+        self.persist_records(records, |driver| {
             ids.into_iter().for_each(|id| driver.host.remove_group(id));
-            driver.node.news.notify_one();
-            driver.node.garbage.notify_one();
+            driver.node.wake.heartbeat.notify_one();
+            driver.node.wake.garbage.notify_one();
             Ok(())
         });
     }
 
-    pub fn forget_leftover(&mut self, id: u64) -> Result<()> {
+    pub fn forget_orphan_range(&mut self, id: u64) {
         let mut records = Records::default();
-        self.leftovers.remove(&id);
-        records.delete(Record::Leftover, id);
-        self.store_records(records, |_| Ok(()));
-        Ok(())
+        self.orphan_ranges.remove(&id);
+        records.delete(Record::OrphanRange, id);
+        self.persist_records(records, |_| Ok(()));
     }
 
-    pub fn summaries(&self) -> impl Iterator<Item = &Summary> {
+    pub fn summaries(&self) -> impl Iterator<Item = &ReplicaSummary> {
         self.replicas.values().map(|replica| &replica.summary)
     }
 
+    /// The left region of a merge that may yet be committed, of which this is the right region.
     fn absorber_of(&self, id: u64) -> Option<u64> {
-        let absorbs = |left: &&Summary| left.state.absorbing.as_ref().is_some_and(|right| right.id == id);
-        self.summaries().filter(|left| !left.state.abandoned).find(absorbs).map(Summary::id)
+        let absorbs = |left: &&ReplicaSummary| left.state.absorbing.as_ref().is_some_and(|right| right.id == id);
+        self.summaries().filter(|left| !left.state.abandoned).find(absorbs).map(ReplicaSummary::id)
     }
 
-    pub(super) fn is_buried(&self, id: u64, replica_id: u64) -> bool {
-        let covers = |id| self.tombstones.get(&id).is_some_and(|&buried| buried >= replica_id);
+    pub(super) fn is_tombstoned(&self, id: u64, replica_id: u64) -> bool {
+        let covers = |id| self.tombstones.get(&id).is_some_and(|&destroyed| destroyed >= replica_id);
         let is_held = self.replicas.get(&id).is_some_and(|replica| replica.summary.replica_id == replica_id);
         covers(id) || (covers(ANY_REGION) && !is_held)
     }
@@ -198,26 +204,31 @@ impl Driver {
         Some(replica)
     }
 
-    /// Removes a replica for good.
-    fn bury(&mut self, id: u64, records: &mut Records) -> Option<Replica> {
+    /// Removes a replica for good. Its tombstone keeps it from being made again, with its votes forgotten.
+    fn tombstone(&mut self, id: u64, records: &mut Records, reason: &str) -> Option<Replica> {
         let replica = self.remove(id, records)?;
+        tracing::info!(region = id, replica = replica.summary.replica_id, reason, "replica destroyed");
         self.tombstones.insert(id, replica.summary.replica_id);
         records.put(Record::Tombstone, id, &replica.summary.replica_id);
         Some(replica)
     }
 
-    pub(super) fn leave_over(&mut self, schema: &TableSchema, range: KeyRange, records: &mut Records) {
-        let (id, leftover) = (rand::random(), Leftover { schema: schema.clone(), range });
-        records.put(Record::Leftover, id, &leftover);
-        self.leftovers.insert(id, leftover);
+    pub(super) fn add_orphan_range(&mut self, schema: &TableSchema, range: KeyRange, records: &mut Records) {
+        let (id, orphan) = (rand::random(), OrphanRange { schema: schema.clone(), range });
+        records.put(Record::OrphanRange, id, &orphan);
+        self.orphan_ranges.insert(id, orphan);
     }
 }
 
 /// Stores what came of replacing a replica's cells, and returns the damage if it had to give them up. Blocks.
-pub(super) fn store_outcome(machine: &mut Machine, installed: Result<()>, store: &Store) -> Result<Option<Error>> {
+pub(super) fn store_outcome(
+    machine: &mut RegionStateMachine,
+    installed: Result<(), Fault>,
+    store: &Store,
+) -> Result<Option<Fault>, Fault> {
     let damage = match installed {
         // The damage is in the store or in the files, and another replica can send others.
-        Err(damage) if damage.code() == Code::Corruption && !machine.is_sole_voter() => Some(damage),
+        Err(damage) if damage.is_corruption() && !machine.is_sole_voter() => Some(damage),
         installed => installed.map(|()| None)?,
     };
     match damage {

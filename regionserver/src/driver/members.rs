@@ -7,7 +7,7 @@ use crate::wire::command::Task;
 use crate::wire::{Change, Members};
 use rangebase_proto::{Error, Replica, Result};
 
-/// Raft is safe for one of these at a time.
+/// One change of members. Raft is safe only if they are made one at a time.
 pub enum MemberStep {
     AddLearner(Replica),
     Promote(u64),
@@ -27,7 +27,7 @@ impl Driver {
                 self.leader(id)?.require_sound()?;
                 replicas.push(Replica { learner: true, ..new });
             }
-            MemberStep::Promote(learner) if !self.host.is_in_step(id, learner) => {
+            MemberStep::Promote(learner) if !self.host.is_caught_up(id, learner) => {
                 return Err(Error::unavailable(format!("the new replica of region {id} has not caught up")));
             }
             MemberStep::Promote(learner) => {
@@ -41,18 +41,19 @@ impl Driver {
         Ok(Task::Change(Change { epoch, kind: Some(Kind::Members(Members { replicas })) }))
     }
 
-    pub fn hand_over(&mut self, id: u64, epoch: u64, heir: u64) -> Result<()> {
+    pub fn transfer_leadership(&mut self, id: u64, epoch: u64, transferee: u64) -> Result<()> {
         let summary = &self.leader(id)?.summary;
         if summary.state.region.epoch != epoch {
             return Err(Error::precondition(format!("region {id} is no longer at epoch {epoch}")));
         }
-        if summary.replica_id == heir || self.host.transfer(id, Some(heir)) {
+        if summary.replica_id == transferee || self.host.transfer(id, Some(transferee), "the master has ordered it") {
             return Ok(());
         }
-        Err(Error::unavailable(format!("replica {heir} of region {id} is not fit to lead now")))
+        Err(Error::unavailable(format!("replica {transferee} of region {id} is not fit to lead now")))
     }
 
-    /// Outside the log, so only for a region whose majority is gone for good. It needs the region's applier.
+    /// Makes this replica the only member, outside the log. That is only for a region whose majority is gone for good.
+    /// It needs the region's applier.
     pub fn force_sole_member(&mut self, id: u64, epoch: u64) -> Result<()> {
         let summary = &self.replica(id)?.summary;
         if summary.is_emptied {
@@ -65,27 +66,35 @@ impl Driver {
         if summary.state.region.epoch >= epoch {
             return Err(Error::precondition(format!("region {id} is past epoch {epoch}")));
         }
+        let former = &summary.state.region.replicas;
+        tracing::warn!(
+            region = id,
+            epoch,
+            ?former,
+            reason = "an operator is recovering the region",
+            "this replica becomes the only member"
+        );
         let (mut applier, mut records) =
             (self.replicas.get_mut(&id).expect("it is here").take_applier(), Records::synced());
         applier.machine.state = applier.machine.state.with_sole_member(member, epoch);
         records.saved.push(applier);
-        self.store_records(records, move |driver| {
+        self.persist_records(records, move |driver| {
             let replica = driver.replicas.get_mut(&id).expect("its applier has just returned");
             driver.host.set_members(id, replica.summary.members(), epoch)?;
             replica.publish(&driver.node.directory);
-            driver.node.news.notify_one();
+            driver.node.wake.heartbeat.notify_one();
             Ok(())
         });
         Ok(())
     }
 
-    /// The master waits to hear that a learner has caught up.
+    /// Sends a heartbeat as soon as a learner has caught up, as the master waits for that.
     pub(super) fn watch_learners(&mut self, id: u64) {
         let Some(replica) = self.replicas.get_mut(&id) else { return };
         let learners = replica.summary.state.region.replicas.iter().filter(|member| member.learner);
-        let in_step = learners.filter(|learner| self.host.is_in_step(id, learner.id)).count();
-        if std::mem::replace(&mut replica.learners_in_step, in_step) < in_step {
-            self.node.news.notify_one();
+        let caught_up = learners.filter(|learner| self.host.is_caught_up(id, learner.id)).count();
+        if std::mem::replace(&mut replica.learners_caught_up, caught_up) < caught_up {
+            self.node.wake.heartbeat.notify_one();
         }
     }
 }

@@ -1,136 +1,159 @@
-//! The Raft thread, which owns every replica. A round takes commands, proposes, lets Raft advance, and lends the
-//! regions with committed entries to [`crate::apply`].
+//! The driver: the region server's Raft thread, which owns every replica.
 //!
-//! Once it has started it never reads the disk, syncs or waits for RocksDB, so that nothing slow can hold up a lease.
+//! One round takes commands, runs [`operations`], proposes the waiting writes ([`propose`]), lets Raft advance, and
+//! [`dispatch`]es the regions with committed entries to [`crate::apply`]. Entries that change a region itself come back
+//! here ([`change`]), because a split or a merge needs one owner that sees all replicas.
 
+mod change;
+mod dispatch;
+mod handle;
 mod health;
 mod install;
-mod lend;
 mod members;
+mod merge;
 mod open;
+mod operations;
 mod propose;
-mod questions;
 mod records;
 mod replica;
 mod reports;
-mod reshape;
 mod rewrite;
 mod throttle;
 
-pub use health::Halt;
+pub use handle::DriverHandle;
 pub use members::MemberStep;
-pub use propose::Submission;
-pub use questions::Question;
-pub use replica::{Replica, Sizing};
-pub use rewrite::{Kept, Rewrite};
+pub use replica::{Halt, Replica, SizeSurvey};
+pub use rewrite::{KeptReplica, Rewrite};
 
 use crate::apply::{Applier, Pool};
+use crate::calls::PendingWrite;
 use crate::directory::Leadership;
 use crate::node::Node;
 use crate::region::Record;
-use crate::wire::{AddressBook, Leftover};
-use crate::{merge, snapshot};
-use questions::Questions;
+use crate::wire::{AddressBook, OrphanRange};
+use operations::{Operation, OperationQueue};
 use rangebase_proto::{Code, Error, Result, Server};
-use rangebase_replication::{Group, GroupSpec, Host, LoadedLog, Notice};
+use rangebase_replication::{Group, GroupEvent, GroupSpec, Host, LoadedLog, Member};
+use rangebase_system::Fault;
 use records::Records;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 use throttle::Throttle;
+use tokio::sync::mpsc::UnboundedSender;
 
 const TICKS_PER_RATE: u64 = 5;
 
-/// An error stops the server.
-type Action = Box<dyn FnOnce(&mut Driver) -> Result<()> + Send>;
+/// A fault stops the server.
+type Action = Box<dyn FnOnce(&mut Driver) -> Result<(), Fault> + Send>;
+
+/// A member that needs a snapshot of a region from this server.
+pub struct SnapshotRequest {
+    pub region_id: u64,
+    pub to: Member,
+    pub reason: &'static str,
+}
 
 pub enum Command {
-    Writes(Vec<Submission>),
-    /// These have had their turn.
+    Writes(Vec<PendingWrite>),
+    /// Appliers that come back from their turns.
     Applied(Vec<Box<Applier>>),
-    /// Bytes a second, by table.
+    /// How fast each lagging table may be applied, in bytes a second.
     WriteLimits(BTreeMap<u64, u64>),
-    /// A [`Question`] that needs no applier.
-    Run(Action),
-    Ask(Question),
-    /// What follows a job of [`Driver::store`].
-    Stored(Action),
+    Run(Operation),
+    /// What follows a job of [`Driver::persist`].
+    Persisted(Action),
     Stop,
 }
 
+/// Every replica of this server, and their Raft groups.
+///
+/// The thread `driver` owns it; others reach it through a [`DriverHandle`]. Once it has started it never reads the disk,
+/// syncs or waits for RocksDB, so that nothing slow can hold up a lease.
 pub struct Driver {
     node: Arc<Node>,
-    /// Comes before the host, whose log its threads read until they end.
+    snapshot_requests: UnboundedSender<SnapshotRequest>,
+    /// Declared before the host, so dropped before it: the pool's threads read the host's log until they end.
     pool: Pool,
     pub host: Host<Command>,
     /// By region id. No two of a table overlap.
     pub replicas: HashMap<u64, Replica>,
+    /// By region id: the highest id of a replica that was destroyed here.
     tombstones: HashMap<u64, u64>,
-    pub leftovers: BTreeMap<u64, Leftover>,
+    /// Ranges that no replica owns any more, until their cells are removed.
+    pub orphan_ranges: BTreeMap<u64, OrphanRange>,
     /// The regions whose queued writes are looked at in this round.
     to_propose: Vec<u64>,
     /// The regions that may have work for their appliers.
-    to_lend: Vec<u64>,
+    to_apply: Vec<u64>,
     /// Those that may not do it now, and are looked at again in the next tick.
     postponed: Vec<u64>,
     /// Followers that wait for `followers_due`, to have their turns together.
     gathered: Vec<u64>,
     followers_due: Instant,
-    /// The payloads of the entries that are lent.
-    lent_bytes: usize,
+    /// The payloads of the entries that are with the pool.
+    applying_bytes: usize,
     throttle: Throttle,
-    questions: Questions,
+    operations: OperationQueue,
     tick: u64,
     rated_at: Instant,
 }
 
 impl Driver {
     pub fn run(mut self) {
-        if let Err(error) = self.serve() {
-            self.node.fail(error);
+        if let Err(fault) = self.serve() {
+            self.node.fail(fault);
         }
         self.node.directory.withdraw_all();
     }
 
-    fn serve(&mut self) -> Result<()> {
-        let (mut commands, mut notices, mut loans) = (Vec::new(), Vec::new(), Vec::new());
+    pub fn handle(&self) -> DriverHandle {
+        DriverHandle(self.host.handle())
+    }
+
+    fn serve(&mut self) -> Result<(), Fault> {
+        let (mut commands, mut events, mut dispatched) = (Vec::new(), Vec::new(), Vec::new());
         let round_seconds = metrics::histogram!("rangebase_raft_round_seconds");
         loop {
-            let is_busy = !self.to_propose.is_empty() || !self.to_lend.is_empty() || self.questions.are_due();
+            let is_busy = !self.to_propose.is_empty() || !self.to_apply.is_empty() || self.operations.are_due();
             self.host.wait(is_busy, &mut commands);
+            if self.node.fault().is_some() {
+                return Ok(());
+            }
             for command in commands.drain(..) {
                 match command {
                     Command::Writes(submissions) => submissions.into_iter().for_each(|write| self.enqueue(write)),
                     Command::Applied(appliers) => appliers.into_iter().for_each(|applier| self.end_turn(applier)),
                     Command::WriteLimits(limits) => self.throttle.set_limits(&limits),
-                    Command::Run(action) => self.questions.push(Question::plain(action)),
-                    Command::Ask(question) => self.questions.push(question),
-                    Command::Stored(then) => self.end_storing(then)?,
+                    Command::Run(operation) => self.operations.push(operation),
+                    Command::Persisted(then) => self.end_persisting(then)?,
                     Command::Stop => return Ok(()),
                 }
             }
-            self.answer_questions()?;
+            self.run_operations()?;
             self.propose_writes();
-            self.host.advance(&mut notices);
-            for notice in notices.drain(..) {
-                self.attend(notice)?;
+            self.host.advance(&mut events);
+            for event in events.drain(..) {
+                self.handle_event(event)?;
             }
             if std::mem::replace(&mut self.tick, self.host.ticks()) != self.tick {
                 self.on_tick();
             }
-            self.lend_appliers(&mut loans);
+            self.dispatch_appliers(&mut dispatched);
             round_seconds.record(self.host.woke_at().elapsed());
         }
     }
 
-    fn attend(&mut self, notice: Notice) -> Result<()> {
-        match notice {
-            Notice::Committed { group, .. } => self.wake(group),
-            Notice::Leadership { group } => self.note_leadership(group),
-            Notice::NeedsSnapshot { group, to } => drop(tokio::spawn(snapshot::send(self.node.clone(), group, to))),
-            Notice::State { .. } => {}
-            Notice::Fault(error) => return Err(error),
+    fn handle_event(&mut self, event: GroupEvent) -> Result<(), Fault> {
+        match event {
+            GroupEvent::Committed { group, .. } => self.wake(group),
+            GroupEvent::Leadership { group } => self.note_leadership(group),
+            GroupEvent::NeedsSnapshot { group: region_id, to, reason } => {
+                drop(self.snapshot_requests.send(SnapshotRequest { region_id, to, reason }))
+            }
+            GroupEvent::State { .. } => {}
+            GroupEvent::Fault(error) => return Err(error),
         }
         Ok(())
     }
@@ -138,27 +161,28 @@ impl Driver {
     fn note_leadership(&mut self, id: u64) {
         let Some((replica, group)) = self.replicas.get_mut(&id).zip(self.host.group(id)) else { return };
         let leadership = Leadership { server_id: group.leader().map_or(0, |leader| leader.node), term: group.term() };
-        let earlier = replica.live.leadership.send_replace(leadership);
+        let earlier = replica.shared.leadership.send_replace(leadership);
         replica.proposed.retain(|proposed| group.leads() && proposed.entry.position.term == group.term());
         replica.lost.clear();
         if group.leads() {
-            replica.live.has_led.store(true, Relaxed);
-            if !group.is_heir() {
-                self.node.elections.fetch_add(1, Relaxed);
+            replica.shared.has_led.store(true, Relaxed);
+            if !group.leads_by_transfer() {
+                self.node.counters.elections.fetch_add(1, Relaxed);
                 metrics::counter!("rangebase_elections_won_total").increment(1);
             }
         } else if earlier.server_id == self.node.id() {
-            // A read under way could otherwise see a write that the next leader has yet to apply.
-            replica.live.lease.invalidate_reads();
+            // As a follower this replica may apply a write before the new leader does. A read that began under the lease
+            // could see it, and a later read at the new leader not, so such reads start again.
+            replica.shared.lease.invalidate_reads();
             replica.publish(&self.node.directory);
-            self.node.news.notify_one();
+            self.node.wake.heartbeat.notify_one();
         }
         replica.note_queue(&mut self.to_propose);
     }
 
     fn on_tick(&mut self) {
         let now = Instant::now();
-        self.node.clock_is_sound.store(self.host.clock().is_some(), Relaxed);
+        self.node.note_clock(self.host.clock().is_some());
         self.host.announce_disk(self.node.disk.is_full());
         self.node.disk.note_full_peers(self.host.full_peers());
         let period = self.tick.is_multiple_of(TICKS_PER_RATE).then(|| now - std::mem::replace(&mut self.rated_at, now));
@@ -166,9 +190,9 @@ impl Driver {
         for (&id, replica) in &mut self.replicas {
             replica.give_up_on_overdue(now);
             replica.note_queue(&mut self.to_propose);
-            damaged.extend(replica.live.found_damage.lock().is_some().then_some(id));
+            damaged.extend(replica.shared.found_damage.lock().is_some().then_some(id));
             if let Some(period) = period {
-                replica.live.traffic.update(&mut replica.rates, period);
+                replica.shared.traffic.update(&mut replica.rates, period);
             }
             let state = &replica.summary.state;
             if state.absorbing.is_some() || state.region.replicas.iter().any(|member| member.learner) {
@@ -182,8 +206,8 @@ impl Driver {
             self.wake(id);
         }
         self.throttle.refill(now);
-        // Those that have waited longest get the new credit.
-        self.to_lend.splice(..0, self.postponed.drain(..));
+        // The throttled regions that have waited longest get the new credit.
+        self.to_apply.splice(..0, self.postponed.drain(..));
         if period.is_some() {
             self.publish_gauges();
         }
@@ -191,17 +215,18 @@ impl Driver {
 
     /// Whichever replica leads the left region of a merge carries the merge on.
     fn coordinate_merge(&mut self, id: u64) {
+        let driver = self.handle();
         if let Some(replica) = self.replicas.get_mut(&id)
             && replica.summary.state.absorbing.is_some()
             && replica.coordinator.as_ref().is_none_or(|task| task.is_finished())
-            && self.host.group(id).is_some_and(Group::is_settled)
+            && self.host.group(id).is_some_and(Group::is_ready_leader)
         {
-            replica.coordinator = Some(tokio::spawn(merge::coordinate(self.node.clone(), id)));
+            replica.coordinator = Some(tokio::spawn(merge::coordinate(self.node.clone(), driver, id)));
         }
     }
 
     /// Opens a replica to Raft and to readers. It needs its `log` unless it has run before.
-    fn start(&mut self, id: u64, preferred: bool, log: Option<LoadedLog>) -> Result<()> {
+    fn start(&mut self, id: u64, preferred: bool, log: Option<LoadedLog>) -> Result<(), Fault> {
         let Some(replica) = self.replicas.get_mut(&id) else { return Ok(()) };
         let summary = &replica.summary;
         let spec = GroupSpec {
@@ -210,8 +235,9 @@ impl Driver {
             members: summary.members(),
             epoch: summary.state.region.epoch,
             applied: summary.progress.position(),
-            lease: replica.live.lease.clone(),
+            lease: replica.shared.lease.clone(),
             preferred,
+            span: tracing::error_span!("raft", region = id, replica = summary.replica_id),
         };
         self.host.start_loaded(spec, log)?;
         self.host.set_health(id, replica.health());
@@ -231,33 +257,38 @@ impl Driver {
         }
     }
 
-    /// The replica, if it leads and has applied all of earlier terms.
+    /// The replica, if it leads and has applied every entry of earlier terms.
     pub fn leader(&self, id: u64) -> Result<&Replica> {
         let replica = self.replica(id)?;
-        if self.host.group(id).is_some_and(Group::is_settled) { Ok(replica) } else { Err(replica.refusal(&self.node)) }
+        if self.host.group(id).is_some_and(Group::is_ready_leader) {
+            Ok(replica)
+        } else {
+            Err(replica.refusal(&self.node))
+        }
     }
 
     pub fn leaders(&self) -> impl Iterator<Item = &Replica> {
-        self.replicas.values().filter(|replica| self.host.group(replica.summary.id()).is_some_and(Group::is_settled))
+        self.replicas
+            .values()
+            .filter(|replica| self.host.group(replica.summary.id()).is_some_and(Group::is_ready_leader))
     }
 
     /// Whether this server leads a region that another could take over.
-    pub fn has_heirs(&self) -> bool {
-        let is_heir = |server| server != self.node.id() && self.host.is_in_touch(server);
+    pub fn has_transferees(&self) -> bool {
+        let leads_by_transfer = |server| server != self.node.id() && self.host.is_reachable(server);
         self.replicas.iter().any(|(&id, replica)| {
             self.host.group(id).is_some_and(Group::leads)
-                && replica.summary.state.region.voters().any(|voter| is_heir(voter.server_id))
+                && replica.summary.state.region.voters().any(|voter| leads_by_transfer(voter.server_id))
         })
     }
 
-    /// The list is stored, so that regions find each other after a restart with every master down.
-    pub fn learn_servers(&mut self, servers: Vec<Server>) -> Result<()> {
+    /// Takes the master's list of servers. It is stored, so that regions find each other after a restart with every master down.
+    pub fn learn_servers(&mut self, servers: Vec<Server>) {
         if self.link_servers(&servers) {
             let mut records = Records::synced();
             records.put(Record::Addresses, 0, &AddressBook { servers });
-            self.store_records(records, |_| Ok(()));
+            self.persist_records(records, |_| Ok(()));
         }
-        Ok(())
     }
 
     /// Returns whether the list is new.

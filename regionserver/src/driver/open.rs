@@ -1,37 +1,54 @@
 //! Starts the driver from what the disk holds. Unlike the rest of the driver, this blocks.
 
-use super::questions::Questions;
+use super::operations::OperationQueue;
 use super::throttle::Throttle;
-use super::{Command, Driver, Replica, install, rewrite};
+use super::{Command, Driver, Replica, SnapshotRequest, install, rewrite};
 use crate::apply::Pool;
 use crate::node::Node;
-use crate::region::{Machine, Record};
+use crate::region::{Record, RegionStateMachine};
 use crate::wire::AddressBook;
-use rangebase_proto::Result;
 use rangebase_replication::Host;
+use rangebase_system::fault::Result;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
+use tokio::sync::mpsc::UnboundedSender;
 
 impl Driver {
     /// Finishes what a crash interrupted, and starts every replica.
-    pub fn open(node: Arc<Node>, host: Host<Command>) -> Result<Self> {
+    pub fn open(
+        node: Arc<Node>,
+        host: Host<Command>,
+        snapshot_requests: UnboundedSender<SnapshotRequest>,
+    ) -> Result<Self> {
         rewrite::finish_discard(&node)?;
-        let machines = Machine::load_all(&node.store)?;
+        let machines = RegionStateMachine::load_all(&node.store)?;
+        let (failing, commands) = (node.clone(), host.handle());
+        let report = move |applied| match applied {
+            Ok(appliers) => commands.send(Command::Applied(appliers)),
+            Err(fault) => drop(failing.fail(fault)),
+        };
         let mut driver = Self {
-            pool: Pool::start(node.clone(), host.log_reader()),
+            snapshot_requests,
+            pool: Pool::start(
+                node.store.clone(),
+                node.level.clone(),
+                host.log_reader(),
+                node.config.memory(),
+                Box::new(report),
+            ),
             host,
             replicas: HashMap::new(),
             tombstones: Record::Tombstone.load(&node.store)?.into_iter().collect(),
-            leftovers: Record::Leftover.load(&node.store)?.into_iter().collect(),
+            orphan_ranges: Record::OrphanRange.load(&node.store)?.into_iter().collect(),
             to_propose: Vec::new(),
-            to_lend: Vec::new(),
+            to_apply: Vec::new(),
             postponed: Vec::new(),
             gathered: Vec::new(),
             followers_due: Instant::now(),
-            lent_bytes: 0,
+            applying_bytes: 0,
             throttle: Throttle::new(Instant::now()),
-            questions: Questions::default(),
+            operations: OperationQueue::default(),
             tick: 0,
             rated_at: Instant::now(),
             node: node.clone(),
@@ -42,10 +59,11 @@ impl Driver {
         let held: std::collections::HashSet<u64> = machines.iter().map(|machine| machine.replica_id).collect();
         driver.host.retain_logs(|replica| held.contains(&replica))?;
         // After a crash of the process alone, what the store shows may not be synced yet.
-        node.store.barrier()?;
+        node.store.sync_wal()?;
         for mut machine in machines {
-            let install =
-                |folder: &String| machine.table.replace_range(machine.range(), node.layout.files(folder).as_deref());
+            let install = |folder: &String| {
+                machine.table.replace_range(machine.range(), node.disk.layout.files(folder).as_deref())
+            };
             let installed = machine.installing.as_ref().map(install);
             let damage = installed.map(|installed| install::store_outcome(&mut machine, installed, &node.store));
             let (id, damage) = (machine.id(), damage.transpose()?.flatten());
@@ -54,8 +72,8 @@ impl Driver {
             damage.into_iter().for_each(|damage| driver.note_damage(id, damage));
             driver.start(id, false, Some(log))?;
         }
-        node.store.barrier()?;
-        node.layout.clear_transit()?;
+        node.store.sync_wal()?;
+        node.disk.layout.clear_transit()?;
         Ok(driver)
     }
 }

@@ -1,9 +1,10 @@
 //! Turns queued writes, and tasks, into log entries.
 
 use super::Driver;
-use super::replica::{Proposed, Replica};
+use super::replica::{Proposed, Queued, Replica};
 use crate::apply::{Entry, Waiter};
-use crate::data::{Reply, is_misnamed, locate_write};
+use crate::calls::{PendingWrite, Reply};
+use crate::region::name;
 use crate::wire::Command;
 use crate::wire::change::Kind;
 use crate::wire::command::Task;
@@ -17,39 +18,21 @@ use tokio::sync::oneshot;
 const ENTRIES_IN_FLIGHT: usize = 2;
 /// An entry takes no further write past this size.
 const ENTRY_BYTES: usize = 1 << 20;
-/// How long writes wait for an election, a hand-over, a split or a merge to end.
-const HOLD: Duration = Duration::from_secs(1);
+/// How long writes wait for an election, a transfer of leadership, a split or a merge to end.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long they wait for their turn at a leader.
-const QUEUE_TIME: Duration = Duration::from_secs(5);
-
-pub struct Submission {
-    pub region_id: u64,
-    /// The region's `range_epoch` when the write was found to lie in it.
-    pub range_epoch: u64,
-    pub write: Write,
-    pub reply: Reply,
-}
-
-pub(super) struct Queued {
-    submission: Submission,
-    /// The applier has found its row readable.
-    is_screened: bool,
-}
-
-impl From<Submission> for Queued {
-    fn from(submission: Submission) -> Self {
-        Self { submission, is_screened: false }
-    }
-}
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Driver {
-    pub(super) fn enqueue(&mut self, mut submission: Submission) {
+    /// Queues a write at its region. If that has split or merged since the data service chose it, the write is located
+    /// again.
+    pub(super) fn enqueue(&mut self, mut submission: PendingWrite) {
         let range_epoch = submission.range_epoch;
         let is_placed = |replica: &&mut Replica| {
             !replica.summary.is_installing && replica.summary.state.region.range_epoch == range_epoch
         };
         let replica = match self.replicas.get_mut(&submission.region_id).filter(is_placed) {
-            None => match locate_write(&self.node, submission.reply.table_id(), &submission.write) {
+            None => match self.node.locate_write(submission.reply.table_id(), &submission.write) {
                 Ok((view, _)) => self.replicas.get_mut(&view.region.id),
                 Err(error) => return submission.reply.refuse(error),
             },
@@ -57,7 +40,7 @@ impl Driver {
         };
         if let Some(replica) = replica {
             replica.queue.push_back(submission.into());
-            // Otherwise the end of a turn has it looked at.
+            // Without room, the queue is looked at when the region's turn ends.
             if replica.has_room_for_entry() {
                 replica.note_queue(&mut self.to_propose);
             }
@@ -74,7 +57,7 @@ impl Driver {
         }
     }
 
-    /// Its entries name the feature level, which decides the rules by which they are applied.
+    /// An empty command. It names the feature level, which decides the rules by which they are applied.
     fn command(&self, time_ms: i64) -> Command {
         Command {
             time_ms,
@@ -89,13 +72,18 @@ impl Driver {
         replica.awaits_proposal = false;
         let Some(group) = self.host.group(id) else { return };
         let age = |queued: &Queued| queued.submission.reply.age(now);
-        // A new leader counts as changing until it has applied the log that it inherited, which may hold a rename.
-        let is_open = group.is_open() && !group.is_changing() && !replica.summary.state.frozen && replica.applies();
-        if !is_open || clock.is_none() {
+        // A new leader has a pending change until it has applied the log that it inherited, which may hold a rename.
+        let takes_writes = group.accepts_proposals()
+            && !group.has_pending_change()
+            && !replica.summary.state.frozen
+            && replica.applies();
+        if !takes_writes || clock.is_none() {
             let is_led_elsewhere = !group.leads() && group.leader().is_some();
             let mut refusal = None;
-            while let Some(mut late) = replica.queue.pop_front_if(|write| is_led_elsewhere || age(write) > HOLD) {
-                let refusal = refusal.get_or_insert_with(|| match is_open {
+            while let Some(mut late) =
+                replica.queue.pop_front_if(|write| is_led_elsewhere || age(write) > CHANGE_TIMEOUT)
+            {
+                let refusal = refusal.get_or_insert_with(|| match takes_writes {
                     true => Error::new(Code::NotLeader, "the server's clock is far from the rest of the cluster's"),
                     false => replica.refusal(&self.node),
                 });
@@ -103,7 +91,7 @@ impl Driver {
             }
             return;
         }
-        while let Some(mut late) = replica.queue.pop_front_if(|write| age(write) > QUEUE_TIME) {
+        while let Some(mut late) = replica.queue.pop_front_if(|write| age(write) > QUEUE_TIMEOUT) {
             let busy = Error::new(Code::Overloaded, format!("region {id} has more writes than it can take"));
             late.submission.reply.refuse(busy);
         }
@@ -113,26 +101,27 @@ impl Driver {
                 continue;
             }
             let usual = replica.summary.state.schema.durability;
-            let is_lax = writes.iter().all(|write| write.durability.unwrap_or(usual) == Durability::Os as i32);
+            let is_unsynced = writes.iter().all(|write| write.durability.unwrap_or(usual) == Durability::Os as i32);
             let command = Command { writes, ..blank.clone() };
-            let (payload, kind) = (command.encode_to_vec(), if is_lax { Proposal::Unsynced } else { Proposal::Synced });
+            let (payload, kind) =
+                (command.encode_to_vec(), if is_unsynced { Proposal::Unsynced } else { Proposal::Synced });
             let payload_bytes = payload.len();
             if let Some(position) = self.host.propose(id, payload.into(), kind) {
                 let entry = Entry::own(position, payload_bytes, command, replies, None);
                 replica.proposed.push_back(Proposed { entry, at: now });
             }
         }
-        if !replica.to_screen.is_empty() {
+        if !replica.to_precheck.is_empty() {
             self.wake(id);
         }
     }
 
-    /// The answer comes when the task is applied.
+    /// Logs an entry that is no write. The answer comes when it is applied.
     pub fn propose_task(&mut self, id: u64, task: Task) -> Result<oneshot::Receiver<Result<()>>> {
         let (replica, clock) = (self.leader(id)?, self.host.clock());
         let kind = match &task {
             Task::Change(change) => {
-                if self.host.group(id).is_some_and(|group| group.is_changing()) {
+                if self.host.group(id).is_some_and(|group| group.has_pending_change()) {
                     return Err(Error::unavailable(format!("region {id} is in the middle of another change")));
                 }
                 replica.summary.state.after(change, replica.summary.progress.time_ms)?;
@@ -171,14 +160,14 @@ impl Driver {
     }
 
     /// Finds a region for each of these writes, whose own has changed its range or is gone.
-    pub(super) fn requeue(&mut self, queue: impl IntoIterator<Item = Submission>) {
-        queue.into_iter().for_each(|submission| self.enqueue(Submission { region_id: 0, ..submission }));
+    pub(super) fn requeue(&mut self, queue: impl IntoIterator<Item = PendingWrite>) {
+        queue.into_iter().for_each(|submission| self.enqueue(PendingWrite { region_id: 0, ..submission }));
     }
 }
 
 impl Replica {
     fn has_room_for_entry(&self) -> bool {
-        self.proposed.len() + self.own_entries_lent < ENTRIES_IN_FLIGHT
+        self.proposed.len() + self.own_entries_applying < ENTRIES_IN_FLIGHT
     }
 
     /// Has its queue looked at in this round, or the next.
@@ -189,23 +178,25 @@ impl Replica {
     }
 
     /// All the writes that wait for an entry, but for those that are away with the applier.
-    pub(super) fn take_queue(&mut self) -> Vec<Submission> {
-        let with_applier = self.applier.iter_mut().flat_map(|applier| applier.to_screen.drain(..));
+    pub(super) fn take_queue(&mut self) -> Vec<PendingWrite> {
+        let with_applier = self.applier.iter_mut().flat_map(|applier| applier.to_precheck.drain(..));
         with_applier
-            .chain(self.to_screen.drain(..))
+            .chain(self.to_precheck.drain(..))
             .chain(self.queue.drain(..).map(|queued| queued.submission))
             .collect()
     }
 
-    pub(super) fn accept_screened(&mut self, screened: Vec<Submission>) {
-        screened
+    pub(super) fn requeue_prechecked(&mut self, prechecked: Vec<PendingWrite>) {
+        prechecked
             .into_iter()
             .rev()
-            .for_each(|submission| self.queue.push_front(Queued { submission, is_screened: true }));
+            .for_each(|submission| self.queue.push_front(Queued { submission, is_prechecked: true }));
     }
 
-    /// Leaves to the applier the writes that came by a name which the table does not have, and those that may meet
-    /// damage.
+    /// Takes the writes of the next entry from the queue.
+    ///
+    /// It leaves to the applier's precheck those that came by a name which the table does not have, and those
+    /// that may meet damage.
     fn take_entry(&mut self) -> (Vec<Write>, Vec<Reply>) {
         let (mut bytes, mut count) = (0, 0);
         for queued in &self.queue {
@@ -215,10 +206,10 @@ impl Replica {
             }
         }
         let (mut writes, mut replies) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        for Queued { submission, is_screened } in self.queue.drain(..count) {
-            let may_meet_damage = self.damage.is_some() && !is_screened;
-            if may_meet_damage || is_misnamed(&self.summary.state.schema, submission.reply.table_name()) {
-                self.to_screen.push(submission);
+        for Queued { submission, is_prechecked } in self.queue.drain(..count) {
+            let may_meet_damage = self.damage.is_some() && !is_prechecked;
+            if may_meet_damage || name::check(&self.summary.state.schema, submission.reply.table_name()).is_err() {
+                self.to_precheck.push(submission);
             } else {
                 writes.push(submission.write);
                 replies.push(submission.reply);

@@ -4,12 +4,12 @@ use super::Driver;
 use crate::apply::Applier;
 use crate::region::Record;
 use prost::Message;
-use rangebase_proto::Result;
 use rangebase_storage::{Batch, Store};
+use rangebase_system::fault::Result;
 
 #[derive(Default)]
 pub(super) struct Records {
-    /// Replicas whose records go. That comes first.
+    /// Replicas whose records go. These are deleted before any are written.
     pub erased: Vec<Box<Applier>>,
     /// Replicas whose records are written. Their appliers then return to them.
     pub saved: Vec<Box<Applier>>,
@@ -43,19 +43,19 @@ impl Records {
         }
         batch.commit()?;
         if self.syncs {
-            store.barrier()?;
+            store.sync_wal()?;
         }
         Ok(self.saved)
     }
 }
 
 impl Driver {
-    pub(super) fn store_records(
+    pub(super) fn persist_records(
         &mut self,
         records: Records,
         then: impl FnOnce(&mut Self) -> Result<()> + Send + 'static,
     ) {
-        self.store(
+        self.persist(
             move |node| records.commit(node.store.batch(), &node.store),
             |driver, saved| {
                 saved.into_iter().for_each(|applier| driver.take_changed(applier));

@@ -1,59 +1,86 @@
 //! What the driver keeps of one replica.
 
-use super::propose::Queued;
-use super::{Halt, Submission};
-use crate::apply::{Applier, Entry, Errand};
-use crate::directory::{Directory, Live, View};
+use crate::apply::{Applier, Capture, Entry};
+use crate::calls::PendingWrite;
+use crate::directory::{Directory, ReadView, SharedState};
 use crate::node::Node;
-use crate::region::{Machine, NEVER, Summary, waits_for_a_write};
+use crate::region::{NEVER, RegionStateMachine, ReplicaSummary, waits_for_a_write};
 use crate::traffic::Rates;
 use bytes::Bytes;
 use rangebase_proto::{Error, Result};
 use rangebase_storage::Table;
+use rangebase_system::Fault;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::OwnedRwLockReadGuard;
 use tokio::task::JoinHandle;
 
-/// A caller waits this long for the turn of its proposal to begin.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// A caller waits this long for its entry to be committed and reach apply.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// One region's replica on this server. The driver owns it, and no method blocks.
 pub struct Replica {
-    pub summary: Summary,
-    /// `None` while another thread has it.
+    pub summary: ReplicaSummary,
+    /// The state machine. `None` while another thread has it.
     pub(super) applier: Option<Box<Applier>>,
-    pub live: Arc<Live>,
+    pub shared: Arc<SharedState>,
     /// `None` until the replica is started.
-    view: Option<Arc<View>>,
+    view: Option<Arc<ReadView>>,
     /// Writes that wait for an entry.
     pub(super) queue: VecDeque<Queued>,
     pub(super) proposed: VecDeque<Proposed>,
-    /// Proposals that have gone on to the applier.
-    pub(super) own_entries_lent: usize,
-    pub(super) lent_bytes: usize,
-    /// These two wait for the applier's next turn.
-    pub(super) errands: Vec<Errand>,
-    pub(super) to_screen: Vec<Submission>,
-    /// Whether it is in the driver's lists: `to_propose`; `to_lend`, `postponed` or `gathered`; the questions.
+    /// How many of its own proposals are with the applier.
+    pub(super) own_entries_applying: usize,
+    pub(super) applying_bytes: usize,
+    /// Captures, and writes to precheck, that wait for the applier's next turn.
+    pub(super) captures: Vec<Capture>,
+    pub(super) to_precheck: Vec<PendingWrite>,
+    /// Whether it is in the driver's lists: `to_propose`; `to_apply`, `postponed` or `gathered`; the operations.
     pub(super) awaits_proposal: bool,
     pub(super) is_woken: bool,
     pub(super) awaits_change: bool,
     pub(super) families: Families,
     pub(super) rates: Rates,
-    pub(super) learners_in_step: usize,
+    pub(super) learners_caught_up: usize,
+    /// The task that carries on a merge of which this is the left region.
     pub(super) coordinator: Option<JoinHandle<()>>,
     /// Members whose servers say that they were destroyed.
     pub lost: Vec<u64>,
-    pub sizing: Option<Sizing>,
+    pub survey: Option<SizeSurvey>,
     pub written_at: Instant,
     /// Why some of its cells could not be read.
-    pub damage: Option<Error>,
+    pub damage: Option<Fault>,
     pub halt: Option<Halt>,
     /// An operator has accepted the loss of those cells.
     pub may_lose_rows: bool,
 }
 
+/// Why a replica applies nothing. Its log goes on, and it catches up when it resumes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Halt {
+    /// The next entry needs cells that cannot be read.
+    Unreadable,
+    /// The next entry is from a later release.
+    UnknownEntry(String),
+    /// Its cells are being written anew.
+    Rewrite,
+}
+
+/// A write that waits for an entry.
+pub(super) struct Queued {
+    pub submission: PendingWrite,
+    /// The applier has found its row readable.
+    pub is_prechecked: bool,
+}
+
+impl From<PendingWrite> for Queued {
+    fn from(submission: PendingWrite) -> Self {
+        Self { submission, is_prechecked: false }
+    }
+}
+
+/// An entry that this replica has proposed as leader, and that is not yet with the applier.
 pub(super) struct Proposed {
     pub entry: Entry,
     pub at: Instant,
@@ -70,7 +97,7 @@ pub(super) enum Families {
 }
 
 /// The latest survey of the region's present range.
-pub struct Sizing {
+pub struct SizeSurvey {
     pub bytes: u64,
     pub middle: Option<Bytes>,
     pub at: Instant,
@@ -78,10 +105,13 @@ pub struct Sizing {
 }
 
 impl Replica {
-    pub(super) fn new(machine: Machine) -> Self {
+    pub(super) fn new(machine: RegionStateMachine) -> Self {
         let damage = machine.deferred_rows().next().map(|row| waits_for_a_write(&machine.state.schema.row_key(&row)));
-        let (summary, live) = (Summary::of(&machine), Arc::new(Live { next_expiry: NEVER.into(), ..Live::default() }));
-        let mut applier = Applier::new(machine, live.clone());
+        let (summary, shared) = (
+            ReplicaSummary::of(&machine),
+            Arc::new(SharedState { next_expiry: NEVER.into(), ..SharedState::default() }),
+        );
+        let mut applier = Applier::new(machine, shared.clone());
         applier.publish();
         Self {
             damage,
@@ -89,41 +119,41 @@ impl Replica {
             may_lose_rows: false,
             summary,
             applier: Some(applier),
-            live,
+            shared,
             view: None,
             queue: VecDeque::new(),
             proposed: VecDeque::new(),
-            own_entries_lent: 0,
-            lent_bytes: 0,
-            errands: Vec::new(),
-            to_screen: Vec::new(),
+            own_entries_applying: 0,
+            applying_bytes: 0,
+            captures: Vec::new(),
+            to_precheck: Vec::new(),
             awaits_proposal: false,
             is_woken: false,
             awaits_change: false,
             families: Families::Missing,
             rates: Rates::default(),
-            learners_in_step: 0,
+            learners_caught_up: 0,
             coordinator: None,
             lost: Vec::new(),
-            sizing: None,
+            survey: None,
             written_at: Instant::now(),
         }
     }
 
-    pub fn view(&self) -> Result<Arc<View>> {
+    pub fn view(&self) -> Result<Arc<ReadView>> {
         self.view.clone().ok_or_else(|| Error::unavailable(format!("region {} is starting", self.summary.id())))
     }
 
-    /// For a question that needs this region.
+    /// For an operation that has named this region among those that it needs.
     pub(super) fn take_applier(&mut self) -> Box<Applier> {
-        let mut applier = self.applier.take().expect("a question runs when the appliers that it needs are back");
-        self.to_screen.append(&mut applier.to_screen);
+        let mut applier = self.applier.take().expect("an operation runs when the appliers that it needs are back");
+        self.to_precheck.append(&mut applier.to_precheck);
         applier
     }
 
     pub(super) fn publish(&mut self, directory: &Directory) {
         if !self.summary.is_emptied && !self.summary.is_installing {
-            self.view = Some(directory.publish(&self.summary.state, &self.summary.table, &self.live));
+            self.view = Some(directory.publish(&self.summary.state, &self.summary.table, &self.shared));
         }
     }
 
@@ -135,12 +165,13 @@ impl Replica {
     }
 
     pub(super) fn refusal(&self, node: &Node) -> Error {
-        node.addresses.not_leader(&self.summary.state.region, *self.live.leadership.borrow())
+        node.addresses.not_leader(&self.summary.state.region, *self.shared.leadership.borrow())
     }
 
-    /// The writes stay charged, as the log still holds them.
+    /// Tells the callers of entries that have waited too long to retry. Their memory stays charged, as the log still
+    /// holds the writes.
     pub(super) fn give_up_on_overdue(&mut self, now: Instant) {
-        for proposed in self.proposed.iter_mut().take_while(|proposed| now > proposed.at + PATIENCE) {
+        for proposed in self.proposed.iter_mut().take_while(|proposed| now > proposed.at + COMMIT_TIMEOUT) {
             proposed.entry.waiter = None;
             for reply in &mut proposed.entry.replies {
                 reply.refuse(Error::unavailable(format!("region {} is slow to commit", self.summary.id())));
@@ -150,15 +181,15 @@ impl Replica {
 
     /// No write was applied for so long, and none is on its way.
     pub fn is_idle_for(&self, time: Duration) -> bool {
-        self.proposed.is_empty() && self.own_entries_lent == 0 && self.written_at.elapsed() > time
+        self.proposed.is_empty() && self.own_entries_applying == 0 && self.written_at.elapsed() > time
     }
 
     pub fn is_oversized(&self) -> bool {
         self.summary.bytes() > self.summary.state.schema.split_bytes
     }
 
-    /// The survey, unless the region has outgrown it.
-    pub fn recent_sizing(&self) -> Option<&Sizing> {
-        self.sizing.as_ref().filter(|sizing| sizing.bytes >= self.summary.bytes() / 4 * 3)
+    /// The latest survey, unless the region has outgrown it.
+    pub fn recent_survey(&self) -> Option<&SizeSurvey> {
+        self.survey.as_ref().filter(|survey| survey.bytes >= self.summary.bytes() / 4 * 3)
     }
 }

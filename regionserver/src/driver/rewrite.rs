@@ -1,13 +1,14 @@
-//! The driver's steps in writing replicas anew from their own cells. [`crate::repair::rewrite`] leads through them.
+//! The driver's steps in writing replicas anew from their own cells. [`crate::repair`] leads through them.
 
 use super::records::Records;
 use super::{Driver, Halt};
 use crate::apply::Applier;
-use crate::directory::View;
+use crate::directory::ReadView;
 use crate::node::Node;
-use crate::region::{Machine, Record, Summary};
+use crate::region::{Record, RegionStateMachine, ReplicaSummary};
 use rangebase_proto::{Error, KeyRange, Region, Result};
 use rangebase_storage::SsTable;
+use rangebase_system::Fault;
 use std::sync::Arc;
 
 /// Some of one table's rows, whose replicas here are all written anew or emptied.
@@ -22,8 +23,8 @@ pub struct Rewrite {
 }
 
 /// A halted replica whose cells are to be kept.
-pub struct Kept {
-    pub view: Arc<View>,
+pub struct KeptReplica {
+    pub view: Arc<ReadView>,
     pub may_lose_rows: bool,
 }
 
@@ -32,7 +33,7 @@ impl Rewrite {
         region.table_id == self.table_id && region.range().overlaps(&self.rows)
     }
 
-    fn gives_up(&self, summary: &Summary) -> bool {
+    fn gives_up(&self, summary: &ReplicaSummary) -> bool {
         summary.is_emptied || self.replaceable.contains(&(summary.id(), summary.range().clone()))
     }
 }
@@ -42,9 +43,9 @@ fn has_changed() -> Error {
 }
 
 impl Driver {
-    /// Each of its steps needs these.
+    /// The regions whose appliers each step of the rewrite needs.
     pub fn regions_of_rewrite(&self, rewrite: &Rewrite) -> Vec<u64> {
-        self.summaries().filter(|summary| rewrite.covers(&summary.state.region)).map(Summary::id).collect()
+        self.summaries().filter(|summary| rewrite.covers(&summary.state.region)).map(ReplicaSummary::id).collect()
     }
 
     fn covered(&self, rewrite: &Rewrite) -> Result<Vec<u64>> {
@@ -53,12 +54,12 @@ impl Driver {
     }
 
     /// Halts the replicas whose cells are kept, so that any later snapshot of the store shows what they hold.
-    pub fn halt_for_rewrite(&mut self, rewrite: &Rewrite) -> Result<Vec<Kept>> {
+    pub fn halt_for_rewrite(&mut self, rewrite: &Rewrite) -> Result<Vec<KeptReplica>> {
         let mut kept = Vec::new();
         for id in self.covered(rewrite)? {
             let replica = &self.replicas[&id];
             if !rewrite.gives_up(&replica.summary) {
-                kept.push(Kept { view: replica.view()?, may_lose_rows: replica.may_lose_rows });
+                kept.push(KeptReplica { view: replica.view()?, may_lose_rows: replica.may_lose_rows });
             }
         }
         kept.iter().for_each(|kept| self.halt(kept.view.region.id, Halt::Rewrite));
@@ -92,7 +93,7 @@ impl Driver {
         if let Some(file) = &rewrite.bad_file {
             records.put(Record::Discard, 0, file);
         }
-        self.store_records(records, |_| Ok(()));
+        self.persist_records(records, |_| Ok(()));
         Ok(())
     }
 
@@ -101,12 +102,12 @@ impl Driver {
         let covered = self.replicas.values_mut().filter(|replica| rewrite.covers(&replica.summary.state.region));
         let mut appliers: Vec<Box<Applier>> = covered.map(|replica| replica.take_applier()).collect();
         let reopen = move |node: &Node| {
-            for Machine { state, table, .. } in appliers.iter_mut().map(|applier| &mut applier.machine) {
+            for RegionStateMachine { state, table, .. } in appliers.iter_mut().map(|applier| &mut applier.machine) {
                 *table = node.store.table(state.schema.clone(), state.retention.clone())?;
             }
             forget_discard(node).map(|()| appliers)
         };
-        self.store(reopen, |driver, appliers| {
+        self.persist(reopen, |driver, appliers| {
             appliers.into_iter().for_each(|applier| driver.take_changed(applier));
             Ok(())
         });
@@ -115,22 +116,22 @@ impl Driver {
 }
 
 /// Must be stored before any replica that the file held is marked as whole.
-fn forget_discard(node: &Node) -> Result<()> {
+fn forget_discard(node: &Node) -> Result<(), Fault> {
     let mut batch = node.store.batch();
     batch.delete_meta(&Record::Discard.key(0));
     batch.commit()
 }
 
 /// At a start, before the replicas are loaded for good.
-pub fn finish_discard(node: &Node) -> Result<()> {
+pub fn finish_discard(node: &Node) -> Result<(), Fault> {
     let Some((_, file)) = Record::Discard.load::<SsTable>(&node.store)?.pop() else { return Ok(()) };
     let rewrite =
         Rewrite { table_id: file.table_id, rows: file.rows_lost_with_it(), bad_file: None, replaceable: Vec::new() };
     // A release that knows no such record may have run meanwhile, and finished the installs.
-    let needs_it = |machine: &Machine| {
+    let needs_it = |machine: &RegionStateMachine| {
         rewrite.covers(&machine.state.region) && machine.installing.is_none() && !machine.damage.emptied
     };
-    if !Machine::load_all(&node.store)?.iter().any(needs_it) {
+    if !RegionStateMachine::load_all(&node.store)?.iter().any(needs_it) {
         node.store.discard(&file)?;
     }
     forget_discard(node)

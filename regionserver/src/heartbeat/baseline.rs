@@ -13,9 +13,9 @@ const NOTABLE_RATE_SHARE: f64 = 0.05;
 const NOTABLE_RATE: f64 = 0.5;
 const NOTABLE_BYTES_SHARE: f64 = 0.01;
 /// Any other change of a figure waits this long after the region's last report.
-const DRIFT_WAIT: Duration = Duration::from_secs(30);
+const DRIFT_DELAY: Duration = Duration::from_secs(30);
 /// The key that divides a region's traffic comes from samples, and so differs nearly every time.
-const SPLIT_KEY_WAIT: Duration = Duration::from_secs(2);
+const SPLIT_KEY_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Baseline {
@@ -76,8 +76,8 @@ fn is_due(old: &RegionReport, new: &RegionReport, age: Duration) -> bool {
         let load = RegionLoad { bytes: 0, reads_per_sec: 0.0, writes_per_sec: 0.0, bytes_per_sec: 0.0, ..load };
         (RegionReport { load: Some(load), load_split_key, ..report.clone() }, report.load_split_key.is_empty())
     };
-    age >= DRIFT_WAIT
-        || age >= SPLIT_KEY_WAIT && old.load_split_key != new.load_split_key
+    age >= DRIFT_DELAY
+        || age >= SPLIT_KEY_DELAY && old.load_split_key != new.load_split_key
         || old.load.as_ref().zip(new.load.as_ref()).is_some_and(|(old, new)| has_changed_notably(old, new))
         || state(old) != state(new)
 }
@@ -129,12 +129,14 @@ mod tests {
     #[test]
     fn a_figure_waits_unless_it_has_changed_notably_and_nothing_else_waits() {
         let (old, at_once) = (led(1, 100.0), Duration::ZERO);
-        assert!(!is_due(&old, &old, DRIFT_WAIT));
-        assert!(!is_due(&old, &led(1, 103.0), at_once) && is_due(&old, &led(1, 103.0), DRIFT_WAIT));
+        assert!(!is_due(&old, &old, DRIFT_DELAY));
+        assert!(!is_due(&old, &led(1, 103.0), at_once) && is_due(&old, &led(1, 103.0), DRIFT_DELAY));
         assert!(is_due(&old, &led(1, 110.0), at_once) && is_due(&led(1, 0.1), &led(1, 0.0), at_once));
 
         let divided = |key: &'static str| RegionReport { load_split_key: key.into(), ..old.clone() };
-        assert!(!is_due(&divided("a"), &divided("b"), at_once) && is_due(&divided("a"), &divided("b"), SPLIT_KEY_WAIT));
+        assert!(
+            !is_due(&divided("a"), &divided("b"), at_once) && is_due(&divided("a"), &divided("b"), SPLIT_KEY_DELAY)
+        );
         let changes: [fn(&mut RegionReport); 7] = [
             |report| report.term += 1,
             |report| report.lagging_replicas.push(9),

@@ -9,7 +9,7 @@ use rangebase_proto::{Empty, Error, ListRegionsRequest, Region, Result, TableSch
 use std::sync::Arc;
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Every table, with its regions.
 pub type RegionMap = Vec<(TableSchema, Vec<Region>)>;
@@ -24,7 +24,7 @@ pub async fn fetch(config: &Config, cluster_id: u64) -> Result<RegionMap> {
         }
     };
     let silence = "no master has said which regions this server holds: start the masters, and run this again";
-    tokio::time::timeout(PATIENCE, fetch).await.unwrap_or_else(|_| Err(Error::unavailable(silence)))
+    tokio::time::timeout(FETCH_TIMEOUT, fetch).await.unwrap_or_else(|_| Err(Error::unavailable(silence)))
 }
 
 async fn try_fetch(masters: &mut Masters, cluster_id: u64) -> Result<Option<RegionMap>> {

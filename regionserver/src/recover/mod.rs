@@ -6,16 +6,17 @@ mod plan;
 pub use map::RegionMap;
 
 use crate::Config;
-use crate::folder::{self, Layout};
-use crate::region::{ANY_REGION, FIRST_POSITION, Machine, Receipts, Record};
-use crate::wire::{Leftover, Progress, RegionState};
+use crate::folder::FolderLayout;
+use crate::region::{ANY_REGION, FIRST_POSITION, Record, RegionStateMachine, RetryCache};
+use crate::wire::{OrphanRange, Progress, RegionState};
 use plan::{Plan, overlap, plan};
 use prost::Message;
-use rangebase_proto::{Code, Error, KeyRange, Region, Result, TableSchema};
-use rangebase_replication::{
-    DataFolder, LogPosition, check_log, file_error, give_up_damaged_log, logged_replicas, write_durably,
-};
+use rangebase_proto::{Error, KeyRange, Region, Result, TableSchema};
+use rangebase_replication::{DataFolder, LogPosition, check_log, give_up_damaged_log, logged_replicas};
 use rangebase_storage::{Batch, Options, Store};
+use rangebase_system::Fault;
+use rangebase_system::files;
+use rangebase_system::files::write_durably;
 use std::collections::HashMap;
 
 /// A recovery skips this many epochs, past any that the forgotten entries reached.
@@ -25,7 +26,8 @@ const RECOVERY_EPOCHS: u64 = 1 << 32;
 ///
 /// If the cell store is damaged and there is no `map`, it asks the masters for theirs.
 pub async fn recover(config: &Config, map: Option<RegionMap>, confirmed: bool) -> Result<Vec<String>> {
-    let (layout, folder) = (Layout(config.data_dir.clone()), DataFolder::open(&config.data_dir, "region server")?);
+    let (layout, folder) =
+        (FolderLayout(config.data_dir.clone()), DataFolder::open(&config.data_dir, "region server")?);
     let Some(identity) = folder.identity() else {
         return Err(Error::precondition(format!("{} holds no regions to recover", config.data_dir.display())));
     };
@@ -39,7 +41,7 @@ pub async fn recover(config: &Config, map: Option<RegionMap>, confirmed: bool) -
     }
     let opened = check_cells(&layout).and_then(|()| Store::open(&layout.cells(), config.store_options()));
     let (store, map, mut damage) = match opened {
-        Err(damage) if damage.code() == Code::Corruption => {
+        Err(damage) if damage.is_corruption() => {
             Store::check_can_give_up(&layout.cells())?;
             let map = match map {
                 Some(map) => map,
@@ -52,15 +54,15 @@ pub async fn recover(config: &Config, map: Option<RegionMap>, confirmed: bool) -
         // The records of a sound store need no map to correct them.
         opened => (opened?, RegionMap::new(), Vec::new()),
     };
-    let machines = Machine::load_all(&store)?;
-    let is_cut = !damage.is_empty();
-    if !is_cut {
+    let machines = RegionStateMachine::load_all(&store)?;
+    let is_rolled_back = !damage.is_empty();
+    if !is_rolled_back {
         match check_log(&layout.log(), &applied(&machines)) {
             Ok(()) => return Ok(vec!["No log of the regions is damaged, and none was changed.".to_owned()]),
-            Err(error) if error.code() != Code::Corruption => return Err(error),
+            Err(fault) if !fault.is_corruption() => return Err(fault.into()),
             Err(_) => {}
         }
-        if !machines.is_empty() && !machines.iter().any(Machine::is_sole_voter) {
+        if !machines.is_empty() && !machines.iter().any(RegionStateMachine::is_sole_voter) {
             let remedy = "start it, and it is rebuilt from them; `rangebase recover` helps those without a majority";
             return Err(Error::precondition(format!("all of this server's regions have other replicas: {remedy}")));
         }
@@ -69,30 +71,30 @@ pub async fn recover(config: &Config, map: Option<RegionMap>, confirmed: bool) -
     let (mut kept, given_up) = keep_sole_voters(&store, &mut batch, identity.node_id, machines, &map)?;
     for machine in &mut kept {
         // A learner may hold entries that its voter has forgotten. And a split or merge in the log must not be
-        // applied again after a cut, as the other region's log may be gone.
-        if is_cut || machine.state.region.replicas.len() > 1 {
+        // applied again after the store was rolled back, as the other region's log may be gone.
+        if is_rolled_back || machine.state.region.replicas.len() > 1 {
             go_on_alone(machine, &layout, &map);
         }
         machine.save(&mut batch);
     }
-    if is_cut {
-        bury_unrecorded(&layout, &store, &mut batch)?;
+    if is_rolled_back {
+        tombstone_unrecorded(&layout, &store, &mut batch)?;
     }
     batch.commit()?;
-    store.barrier()?;
+    store.sync_wal()?;
     damage.extend(give_up_damaged_log(&layout.log(), &applied(&kept))?);
     if layout.recovering().exists() {
-        std::fs::remove_file(layout.recovering()).map_err(|error| file_error(&layout.recovering(), error))?;
-        folder::sync(&layout.data())?;
+        std::fs::remove_file(layout.recovering()).map_err(|error| Fault::of_file(&layout.recovering(), error))?;
+        files::sync(&layout.data())?;
     }
     notes.extend(damage.iter().map(|damage| format!("Given up: {damage}")));
     notes.push(format!("{} regions go on from this server, and {given_up} were given up.", kept.len()));
     Ok(notes)
 }
 
-/// RocksDB would make an emptied store anew. And one that was cut opens as if it were sound, so the rest of a
+/// RocksDB would make an emptied store anew. And one that was rolled back opens as if it were sound, so the rest of a
 /// recovery must not be skipped.
-pub(crate) fn check_cells(layout: &Layout) -> Result<()> {
+pub(crate) fn check_cells(layout: &FolderLayout) -> Result<(), Fault> {
     let cause = if !layout.cells().join("CURRENT").exists() {
         format!("{} is missing or emptied", layout.cells().display())
     } else if layout.recovering().exists() {
@@ -100,7 +102,7 @@ pub(crate) fn check_cells(layout: &Layout) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::new(Code::Corruption, cause))
+    Err(Fault::corruption(cause))
 }
 
 /// Gives up every replica that is not a sole voter. Returns the others, yet to be saved, and how many were given up.
@@ -108,9 +110,9 @@ fn keep_sole_voters(
     store: &Store,
     batch: &mut Batch<'_>,
     server_id: u64,
-    machines: Vec<Machine>,
+    machines: Vec<RegionStateMachine>,
     map: &RegionMap,
-) -> Result<(Vec<Machine>, usize)> {
+) -> Result<(Vec<RegionStateMachine>, usize)> {
     let mapped: Vec<Region> = map.iter().flat_map(|(_, regions)| regions.clone()).collect();
     let recorded: Vec<&Region> = machines.iter().map(|machine| &machine.state.region).collect();
     let Plan { outdated, adopted, shared } = plan(server_id, &recorded, &mapped);
@@ -123,10 +125,10 @@ fn keep_sole_voters(
             &machines,
         )
     };
-    let adopted: Vec<Machine> = adopted.into_iter().map(adopt).collect::<Result<_>>()?;
+    let adopted: Vec<RegionStateMachine> = adopted.into_iter().map(adopt).collect::<Result<_>>()?;
 
     // A replica that shares its region may have forgotten votes and entries, which would be a danger to the others.
-    let mut buried: HashMap<u64, u64> =
+    let mut destroyed: HashMap<u64, u64> =
         shared.iter().filter_map(|region| Some((region.id, region.replica_on(server_id)?.id))).collect();
     let (mut outdated, mut kept) = (HashMap::<_, _>::from_iter(outdated), Vec::new());
     for mut machine in machines {
@@ -137,28 +139,33 @@ fn keep_sole_voters(
         }
         machine.erase(batch)?;
         for range in rows_elsewhere.unwrap_or_else(|| vec![machine.range().clone()]) {
-            leave_over(batch, &machine.state.schema, range);
+            add_orphan_range(batch, &machine.state.schema, range);
         }
         if adopted.iter().all(|successor| successor.replica_id != machine.replica_id) {
-            let highest = buried.entry(machine.id()).or_default();
+            let highest = destroyed.entry(machine.id()).or_default();
             *highest = machine.replica_id.max(*highest);
         }
     }
-    for (region_id, replica_id) in &buried {
+    for (region_id, replica_id) in &destroyed {
         batch.put_meta(&Record::Tombstone.key(*region_id), &replica_id.encode_to_vec());
     }
-    // The cut may have brought back a note to clear rows that have been filled again since.
-    for (id, Leftover { schema, range }) in Record::Leftover.load(store)? {
+    // The rollback may have brought back a note to clear rows that have been filled again since.
+    for (id, OrphanRange { schema, range }) in Record::OrphanRange.load(store)? {
         if adopted.iter().any(|machine| machine.state.schema.id == schema.id && machine.range().overlaps(&range)) {
-            batch.delete_meta(&Record::Leftover.key(id));
+            batch.delete_meta(&Record::OrphanRange.key(id));
         }
     }
     kept.extend(adopted);
-    Ok((kept, buried.len()))
+    Ok((kept, destroyed.len()))
 }
 
 /// A replica of a mapped region over the cells that are here, with what is still true in an outdated record.
-fn adopt(store: &Store, region: &Region, schema: &TableSchema, machines: &[Machine]) -> Result<Machine> {
+fn adopt(
+    store: &Store,
+    region: &Region,
+    schema: &TableSchema,
+    machines: &[RegionStateMachine],
+) -> Result<RegionStateMachine> {
     let earlier = || machines.iter().filter(|machine| overlap(&machine.state.region, region));
     let (schema, retention) = match earlier().min_by_key(|machine| &machine.range().start) {
         Some(first) => (first.state.schema.clone(), first.state.retention.clone()),
@@ -167,18 +174,18 @@ fn adopt(store: &Store, region: &Region, schema: &TableSchema, machines: &[Machi
     let state = RegionState { region: region.clone(), schema, retention, ..RegionState::default() };
     let replica_id = region.voters().next().expect("a region has a voter").id;
     let same = earlier().find(|machine| machine.replica_id == replica_id);
-    let LogPosition { index, term } = same.map_or(FIRST_POSITION, Machine::applied);
+    let LogPosition { index, term } = same.map_or(FIRST_POSITION, RegionStateMachine::applied);
     let time_ms = earlier().map(|machine| machine.progress.time_ms).max().unwrap_or_default();
     let table = store.table(state.schema.clone(), state.retention.clone())?;
     let progress = Progress { index, term, time_ms, may_expire: true, ..Progress::default() };
-    let receipts = Receipts::received(store, region.id, progress.receipts, Vec::new())?;
-    let mut machine = Machine::new(replica_id, state, table, progress, receipts);
-    machine.doubt_size();
+    let retry_cache = RetryCache::received(store, region.id, progress.retry_clock, Vec::new())?;
+    let mut machine = RegionStateMachine::new(replica_id, state, table, progress, retry_cache);
+    machine.mark_size_unknown();
     Ok(machine)
 }
 
 /// Makes a sole voter the only member, and brings its record up to date. Its `table` stays as it was.
-fn go_on_alone(machine: &mut Machine, layout: &Layout, map: &RegionMap) {
+fn go_on_alone(machine: &mut RegionStateMachine, layout: &FolderLayout, map: &RegionMap) {
     let region = &machine.state.region;
     let own = *region.voters().next().expect("a region has a voter");
     machine.state = machine.state.with_sole_member(own, region.epoch + RECOVERY_EPOCHS);
@@ -194,9 +201,9 @@ fn go_on_alone(machine: &mut Machine, layout: &Layout, map: &RegionMap) {
 }
 
 /// The right half of a forgotten split may be in neither the records nor the map, and yet have voted.
-fn bury_unrecorded(layout: &Layout, store: &Store, batch: &mut Batch<'_>) -> Result<()> {
+fn tombstone_unrecorded(layout: &FolderLayout, store: &Store, batch: &mut Batch<'_>) -> Result<()> {
     let logged = match logged_replicas(&layout.log()) {
-        Err(error) if error.code() == Code::Corruption => Vec::new(),
+        Err(error) if error.is_corruption() => Vec::new(),
         logged => logged?,
     };
     if let Some(highest) = logged.into_iter().chain(Record::Tombstone.load_of(ANY_REGION, store)?).max() {
@@ -205,10 +212,13 @@ fn bury_unrecorded(layout: &Layout, store: &Store, batch: &mut Batch<'_>) -> Res
     Ok(())
 }
 
-fn leave_over(batch: &mut Batch<'_>, schema: &TableSchema, range: KeyRange) {
-    batch.put_meta(&Record::Leftover.key(rand::random()), &Leftover { schema: schema.clone(), range }.encode_to_vec());
+fn add_orphan_range(batch: &mut Batch<'_>, schema: &TableSchema, range: KeyRange) {
+    batch.put_meta(
+        &Record::OrphanRange.key(rand::random()),
+        &OrphanRange { schema: schema.clone(), range }.encode_to_vec(),
+    );
 }
 
-fn applied(machines: &[Machine]) -> Vec<(u64, LogPosition)> {
+fn applied(machines: &[RegionStateMachine]) -> Vec<(u64, LogPosition)> {
     machines.iter().map(|machine| (machine.replica_id, machine.applied())).collect()
 }

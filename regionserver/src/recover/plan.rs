@@ -1,4 +1,4 @@
-//! Decides which regions a server goes on with, when a cut of its cell store may have put its records back in time.
+//! Decides which regions a server goes on with, when its cell store was rolled back to before some damage.
 
 use rangebase_proto::{KeyRange, Region};
 

@@ -1,6 +1,7 @@
 //! The rules for changing a region's range, members and schema.
 //!
 //! A region's start never changes, and of two regions that have held a key the later has the higher epoch.
+//! `docs/design/split-and-merge.md` has the argument. No I/O.
 
 use crate::wire::change::Kind;
 use crate::wire::{Change, RegionState};
@@ -8,6 +9,7 @@ use rangebase_proto::cluster::Split;
 use rangebase_proto::{Error, KeyRange, Region, Replica, Result, text};
 
 impl RegionState {
+    /// On either side of a merge.
     pub fn is_merging(&self) -> bool {
         self.frozen || self.absorbing.is_some()
     }
@@ -40,6 +42,7 @@ impl RegionState {
             (Kind::CommitMerge(_) | Kind::AbandonMerge(_) | Kind::EndMerge(_), _) => {
                 return refuse("is not at that step of a merge");
             }
+            // Also in a region that was never frozen: its epoch rises, so a late `Freeze` is refused.
             (Kind::Thaw(_), None) => next.frozen = false,
             _ if self.is_merging() => return Err(Error::unavailable(format!("region {id} is in a merge"))),
             (Kind::Members(members), _) => next.region.replicas = members.replicas.clone(),
@@ -92,7 +95,7 @@ impl RegionState {
         self.frozen && (self.region.id, self.region.epoch) == (right.id, right.epoch + 1)
     }
 
-    /// A replica made the sole member outside the log gives up its merge, whose other voters are gone.
+    /// For a recovery, which makes a replica the sole member outside the log. A merge under way is given up.
     pub fn with_sole_member(&self, member: Replica, epoch: u64) -> Self {
         let region = Region { epoch, replicas: vec![Replica { learner: false, ..member }], ..self.region.clone() };
         Self { region, frozen: false, abandoned: self.absorbing.is_some(), ..self.clone() }

@@ -4,28 +4,30 @@
 //! such writes before it logs them, but some are in the log already and may have been acknowledged. It keeps those,
 //! in order, and applies them if their rows become readable. Until then these rows answer nothing.
 
-use super::receipts::Precedent;
+use super::retry_cache::RetryStatus;
 use super::steps::Unfinished;
-use super::{Machine, Outcome};
+use super::{RegionStateMachine, WriteOutcome};
 use crate::wire::{DeferredWrite, Remainder};
 use bytes::Bytes;
 use rangebase_proto::write::Kind;
-use rangebase_proto::{Code, Error, Result, Write, level, text};
+use rangebase_proto::{Code, Error};
+use rangebase_proto::{Write, level, text};
 use rangebase_storage::{Batch, Store};
+use rangebase_system::fault::{Fault, Result};
 
 /// How much of a mutation is rehearsed, and how much a step of a deferred one takes.
 const STEP_BYTES: usize = 4 << 20;
 /// A first step of this size reads nothing that its rehearsal has not.
 pub const REHEARSED_STEP_BYTES: usize = STEP_BYTES / 4;
 
-impl Machine {
+impl RegionStateMachine {
     /// The placement keys of the rows with a deferred write.
     pub fn deferred_rows(&self) -> impl Iterator<Item = Bytes> {
         self.damage.deferred.iter().map(|deferred| deferred.row.clone())
     }
 
-    /// The row of a write that cannot be applied now, and why.
-    pub fn obstacle(&self, store: &Store, write: &Write, level: u32) -> Result<Option<(Bytes, Error)>> {
+    /// Tries the write out without storing it. Returns its row and the cause, if damage keeps it from being applied.
+    pub fn find_damage(&self, store: &Store, write: &Write, level: u32) -> Result<Option<(Bytes, Fault)>> {
         let Some(Kind::Mutation(mutation)) = &write.kind else { return Ok(None) };
         let row = self.state.schema.placement_key(&mutation.row);
         if self.deferred_rows().any(|deferred| deferred == row) {
@@ -37,19 +39,19 @@ impl Machine {
             batch.allow_steps(STEP_BYTES);
         }
         match batch.mutate(&self.table, mutation, self.progress.time_ms).and_then(|_| batch.rehearse()) {
-            Err(error) if error.code() == Code::Corruption => Ok(Some((row, error))),
+            Err(error) if error.is_corruption() => Ok(Some((row, error))),
             rehearsed => rehearsed.map(|()| None),
         }
     }
 
     /// As [`Self::apply_once`], but it defers a write that meets an obstacle.
-    pub fn apply_or_defer(&mut self, store: &Store, batch: &mut Batch<'_>, write: &Write) -> Result<Outcome> {
-        let is_new = write.id.map_or(Ok(Precedent::None), |id| self.receipts.look_up(&id))? == Precedent::None;
+    pub fn apply_or_defer(&mut self, store: &Store, batch: &mut Batch<'_>, write: &Write) -> Result<WriteOutcome> {
+        let is_new = write.id.map_or(Ok(RetryStatus::New), |id| self.retry_cache.look_up(&id))? == RetryStatus::New;
         if !is_new || self.check(write).is_err() || self.check_rules(batch, write).is_err() {
             return self.apply_once(batch, write);
         }
         let (level, _) = batch.entry();
-        if let Some((row, cause)) = self.obstacle(store, write, level)? {
+        if let Some((row, cause)) = self.find_damage(store, write, level)? {
             if !self.damage.deferred.iter().any(|deferred| is_same(&deferred.write, write)) {
                 let (time_ms, write, level) =
                     (self.progress.time_ms, write.clone(), (level > level::FIRST).then_some(level));
@@ -101,7 +103,7 @@ impl Machine {
                 }
                 _ => {
                     if let (Ok(result), Some(id)) = (self.apply_write(&mut batch, &write, time_ms)?, write.id) {
-                        self.receipts.record(&id, &result)?;
+                        self.retry_cache.record(&id, &result)?;
                     }
                 }
             }
@@ -117,7 +119,7 @@ fn is_same(one: &Write, other: &Write) -> bool {
     one.id.zip(other.id).is_some_and(|(one, other)| (one.client, one.sequence) == (other.client, other.sequence))
 }
 
-pub fn waits_for_a_write(row: &[u8]) -> Error {
+pub fn waits_for_a_write(row: &[u8]) -> Fault {
     let message = format!("row '{}' is damaged: it could not be read when a write came to it", text::excerpt(row));
-    Error::new(Code::Corruption, message)
+    Fault::corruption(message)
 }

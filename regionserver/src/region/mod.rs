@@ -3,75 +3,82 @@
 mod changes;
 mod deferred;
 mod entry;
-mod receipts;
+pub mod name;
 mod records;
+mod retry_cache;
 mod steps;
 mod summary;
 mod writes;
 
 pub use deferred::{REHEARSED_STEP_BYTES, waits_for_a_write};
-pub use receipts::{ReceiptCharge, ReceiptMemory, Receipts};
 pub use records::{ANY_REGION, Record, damaged};
-pub use summary::Summary;
-pub use writes::{Outcome, mutation_of};
+pub use retry_cache::RetryCache;
+pub use summary::ReplicaSummary;
+pub use writes::{WriteOutcome, mutation_of};
 
 use crate::wire::{Damage, Manifest, Measurement, PartialEntry, Progress, RegionState, StoredReplica};
 use prost::Message;
-use rangebase_proto::{FamilySchema, KeyRange, Result, TableSchema};
+use rangebase_proto::{FamilySchema, KeyRange, TableSchema};
 use rangebase_replication::LogPosition;
 use rangebase_storage::{Batch, Store, Table};
+use rangebase_system::fault::Result;
 use std::collections::HashMap;
 use steps::Unfinished;
 
 /// Where the log of a new region starts. Not 0, so that a replica that lacks the start gets a snapshot.
 pub const FIRST_POSITION: LogPosition = LogPosition { index: 1, term: 1 };
+/// As a time of expiry.
 pub const NEVER: i64 = i64::MAX;
 /// See [`StoredReplica::damage`].
 const NO_FOLDER: &str = "damaged";
 
-/// One replica's state machine. It is a plain value: the driver lends it to the thread that applies its entries.
-pub struct Machine {
+/// One replica's state machine: its region's range, members and schema, its place in the log, and its retry cache. The
+/// cells are in the store, which all replicas share.
+///
+/// It is a plain value with no lock. The driver owns it, and moves it to the thread that applies its entries. Methods
+/// that take a store or a batch, or that use the retry cache, may block, so the driver calls none of those.
+pub struct RegionStateMachine {
     pub replica_id: u64,
     pub state: RegionState,
     pub table: Table,
     pub progress: Progress,
-    pub receipts: Receipts,
+    pub retry_cache: RetryCache,
     /// See [`StoredReplica::installing`].
     pub installing: Option<String>,
     pub damage: Damage,
-    /// The first death among the cells written since this was last taken.
+    /// The earliest expiry among the cells written since this was last published.
     pub next_expiry: i64,
     /// The entry after `progress`, if some of it is applied.
     partial: Option<PartialEntry>,
     pub unfinished: Option<Unfinished>,
 }
 
-impl Machine {
-    pub fn new(replica_id: u64, state: RegionState, table: Table, progress: Progress, receipts: Receipts) -> Self {
+impl RegionStateMachine {
+    pub fn new(replica_id: u64, state: RegionState, table: Table, progress: Progress, retry_cache: RetryCache) -> Self {
         let next_expiry = if progress.may_expire { 0 } else { NEVER };
         let (installing, damage, partial, unfinished) = Default::default();
-        Self { replica_id, state, table, progress, receipts, installing, damage, next_expiry, partial, unfinished }
+        Self { replica_id, state, table, progress, retry_cache, installing, damage, next_expiry, partial, unfinished }
     }
 
     pub fn load_all(store: &Store) -> Result<Vec<Self>> {
         let mut progress: HashMap<u64, Progress> = Record::Progress.load(store)?.into_iter().collect();
         let load = |(id, StoredReplica { state, replica_id, installing, damage })| {
             let progress = progress.remove(&id).ok_or_else(|| damaged("region, without its log position"))?;
-            let receipts = Receipts::load(store, id, progress.receipts)?;
+            let retry_cache = RetryCache::load(store, id, progress.retry_clock)?;
             let table = store.table(state.schema.clone(), state.retention.clone())?;
             let (installing, damage) = (installing.filter(|folder| folder != NO_FOLDER), damage.unwrap_or_default());
-            let mut machine = Self { installing, damage, ..Self::new(replica_id, state, table, progress, receipts) };
+            let mut machine = Self { installing, damage, ..Self::new(replica_id, state, table, progress, retry_cache) };
             machine.load_steps(store).map(|()| machine)
         };
         Record::Replica.load(store)?.into_iter().map(load).collect()
     }
 
-    /// Takes back what entries did in a batch that was never committed. No such entry changes `state`.
+    /// Returns to what the store holds, after a batch that was not committed. `state` stays, as no such batch changes it.
     pub fn reload(&mut self, store: &Store) -> Result<()> {
         let stored = Record::Replica.get::<StoredReplica>(self.id(), store)?;
         let progress = Record::Progress.get::<Progress>(self.id(), store)?;
         let (stored, progress) = stored.zip(progress).ok_or_else(|| damaged("region, without its records"))?;
-        self.receipts = Receipts::load(store, self.id(), progress.receipts)?;
+        self.retry_cache = RetryCache::load(store, self.id(), progress.retry_clock)?;
         (self.progress, self.damage) = (progress, stored.damage.unwrap_or_default());
         self.load_steps(store)
     }
@@ -93,23 +100,24 @@ impl Machine {
     }
 
     pub fn manifest(&self, cluster_id: u64, replica_id: u64) -> Manifest {
-        let progress = Progress { receipts: self.receipts.clock, ..self.progress };
+        let progress = Progress { retry_clock: self.retry_cache.clock, ..self.progress };
         Manifest { cluster_id, replica_id, state: self.state.clone(), progress }
     }
 
-    pub fn time_at(&self, stamp_ms: i64) -> i64 {
-        self.state.time_at(&self.progress, stamp_ms)
+    pub fn time_at(&self, entry_time_ms: i64) -> i64 {
+        self.state.time_at(&self.progress, entry_time_ms)
     }
 
-    /// Comes first for every entry. Repeating it changes nothing.
-    pub fn advance_time(&mut self, stamp_ms: i64) -> Result<()> {
-        let now = self.time_at(stamp_ms);
-        self.receipts.advance(now - std::mem::replace(&mut self.progress.time_ms, now))
+    /// Moves the region's time on to an entry's. Call it before the entry's writes; repeating it changes nothing.
+    pub fn advance_time(&mut self, entry_time_ms: i64) -> Result<()> {
+        let now = self.time_at(entry_time_ms);
+        self.retry_cache.advance(now - std::mem::replace(&mut self.progress.time_ms, now))
     }
 
-    /// Comes after an entry's writes, and before its task.
+    /// Moves the applied index on. Call it after the entry's writes, and before its task.
     pub fn finish_entry(&mut self, batch: &mut Batch<'_>, position: LogPosition) {
         assert_eq!(position.index, self.progress.index + 1, "entries are applied in order");
+        assert!(position.term >= self.progress.term, "the terms in a log never fall");
         assert!(self.unfinished.is_none(), "an entry ends after its last step");
         self.set_partial(batch, None);
         (self.progress.index, self.progress.term) = (position.index, position.term);
@@ -127,7 +135,8 @@ impl Machine {
         }
     }
 
-    pub fn doubt_size(&mut self) {
+    /// The size is a guess from here on, until the leader has measured it again.
+    pub fn mark_size_unknown(&mut self) {
         (self.progress.needs_measuring, self.progress.measurable_from) = (true, self.progress.index);
     }
 
@@ -140,52 +149,61 @@ impl Machine {
         let rule = |family: &FamilySchema| (family.ttl_ms, family.max_versions, family.min_versions);
         for before in &old.families {
             match self.state.schema.families.iter().find(|family| family.id == before.id) {
-                None => self.doubt_size(),
+                None => self.mark_size_unknown(),
                 Some(after) if rule(after) != rule(before) => self.expect_expiry(0),
                 Some(_) => {}
             }
         }
     }
 
-    /// Gives half of its size and all of its receipts to the right half of a split.
+    /// Gives half of its size and a copy of its retry cache to the right half of a split.
     pub fn split_off(&mut self, replica_id: u64, state: RegionState) -> Result<Self> {
+        assert_eq!(self.range().end, state.region.range().start, "the halves of a split meet");
+        assert_eq!(self.state.region.epoch, state.region.epoch, "the halves of a split start at one epoch");
         self.progress.bytes /= 2;
-        self.doubt_size();
+        self.mark_size_unknown();
         let LogPosition { index, term } = FIRST_POSITION;
         let progress = Progress { index, term, measurable_from: index, ..self.progress };
-        let receipts = self.receipts.copy_for(state.region.id)?;
-        let mut right = Self::new(replica_id, state, self.table.clone(), progress, receipts);
+        let retry_cache = self.retry_cache.copy_for(state.region.id)?;
+        let mut right = Self::new(replica_id, state, self.table.clone(), progress, retry_cache);
         let is_right = |deferred: &mut crate::wire::DeferredWrite| right.range().contains(&deferred.row);
         right.damage.deferred = self.damage.deferred.extract_if(.., is_right).collect();
         Ok(right)
     }
 
-    /// `self.state` already covers the range of `right`.
+    /// Takes in the right region of a merge. `self.state` already covers its range.
     pub fn absorb(&mut self, right: Self) -> Result<()> {
+        assert!(right.state.frozen && right.unfinished.is_none(), "only a frozen region's cells are final");
+        assert_eq!(self.range().end, right.range().end, "a merged region ends where its right half did");
+        assert!(self.state.region.epoch > right.state.region.epoch, "a merged region is newer than both halves");
         self.state.retention = self.state.retention.merge(&right.state.retention, &right.range().start);
         self.table = self.table.reshaped(self.state.retention.clone());
         self.progress.time_ms = self.progress.time_ms.max(right.progress.time_ms);
         self.progress.bytes += right.progress.bytes;
-        self.doubt_size();
+        self.mark_size_unknown();
         if right.progress.may_expire {
             self.expect_expiry(0);
         }
-        self.receipts.unite(&right.receipts)?;
+        self.retry_cache.unite(&right.retry_cache)?;
         self.damage.deferred.extend(right.damage.deferred);
         Ok(())
     }
 
-    /// It waits for a snapshot from now on.
+    /// Marks the replica as emptied: it waits for a snapshot from now on.
     pub fn give_up_cells(&mut self) {
-        tracing::warn!(region = self.id(), "a replica's cells are given up, to be copied from another");
+        tracing::warn!(
+            region = self.id(),
+            replica = self.replica_id,
+            "a replica's cells are given up, to be copied from another"
+        );
         (self.installing, self.damage) = (None, Damage { emptied: true, deferred: Vec::new() });
     }
 
     pub fn save_progress(&mut self, batch: &mut Batch<'_>) {
         let id = self.id();
-        self.progress.receipts = self.receipts.clock;
+        self.progress.retry_clock = self.retry_cache.clock;
         batch.put_meta(&Record::Progress.key(id), &self.progress.encode_to_vec());
-        self.receipts.save(batch);
+        self.retry_cache.save(batch);
     }
 
     pub fn save(&mut self, batch: &mut Batch<'_>) {
@@ -204,7 +222,7 @@ impl Machine {
         self.forget_steps(batch);
         batch.delete_meta(&Record::Replica.key(self.id()));
         batch.delete_meta(&Record::Progress.key(self.id()));
-        self.receipts.erase(batch)
+        self.retry_cache.erase(batch)
     }
 }
 

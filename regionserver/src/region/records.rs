@@ -1,8 +1,8 @@
 //! A server's own records in the cell store. A key is one byte for its kind, and then big-endian ids.
 
 use prost::Message;
-use rangebase_proto::{Code, Error, Result};
 use rangebase_storage::Store;
+use rangebase_system::fault::{Fault, Result};
 
 /// No region has this id.
 pub const ANY_REGION: u64 = 0;
@@ -14,13 +14,13 @@ pub enum Record {
     Replica = b's',
     /// `Progress`, by region.
     Progress = b'p',
-    /// `ReceiptChunk`, by region, client and chunk number.
-    Receipts = b'r',
+    /// `RetryChunk`, by region, client and chunk number.
+    RetryChunk = b'r',
     /// The highest id of a destroyed replica, by region. It stays for ever, so that no replica votes twice.
     /// The one under [`ANY_REGION`] holds for every replica that the server no longer has.
     Tombstone = b't',
-    /// `Leftover`, by a random id.
-    Leftover = b'l',
+    /// `OrphanRange`, by a random id.
+    OrphanRange = b'l',
     /// `AddressBook`, under the id 0.
     Addresses = b'a',
     /// The `SsTable` that a rewrite is about to discard, under the id 0.
@@ -65,6 +65,6 @@ impl Record {
     }
 }
 
-pub fn damaged(what: &str) -> Error {
-    Error::new(Code::Corruption, format!("the server holds a damaged {what}"))
+pub fn damaged(what: &str) -> Fault {
+    Fault::corruption(format!("the server holds a damaged {what}"))
 }

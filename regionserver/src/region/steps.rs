@@ -6,12 +6,13 @@
 //!
 //! Where the batches end is each replica's own choice, and changes no outcome.
 
-use super::{Machine, Record, damaged};
+use super::{Record, RegionStateMachine, damaged};
 use crate::wire::{PartialEntry, Remainder};
 use prost::Message;
-use rangebase_proto::{Mutation, Result};
+use rangebase_proto::Mutation;
 use rangebase_replication::LogPosition;
 use rangebase_storage::{Batch, Store};
+use rangebase_system::fault::Result;
 
 /// A mutation whose outcome is decided, and whose row is not fit to be read until its last step.
 ///
@@ -21,7 +22,7 @@ pub struct Unfinished {
     pub remainder: Remainder,
 }
 
-impl Machine {
+impl RegionStateMachine {
     /// Whether the store holds whole entries only.
     pub fn is_between_entries(&self) -> bool {
         self.partial.is_none() && self.unfinished.is_none()
@@ -40,9 +41,10 @@ impl Machine {
 
     /// How many of this entry's writes are applied, and their work. The record of another entry is void: that one was
     /// lost from the log, unacknowledged or unsynced.
-    pub fn writes_done(&self, LogPosition { index, term }: LogPosition, stamp_ms: i64) -> (usize, u64) {
-        let own =
-            self.partial.filter(|partial| (partial.index, partial.term, partial.stamp_ms) == (index, term, stamp_ms));
+    pub fn writes_done(&self, LogPosition { index, term }: LogPosition, entry_time_ms: i64) -> (usize, u64) {
+        let own = self
+            .partial
+            .filter(|partial| (partial.index, partial.term, partial.entry_time_ms) == (index, term, entry_time_ms));
         own.map_or((0, 0), |partial| (partial.writes as usize, partial.work))
     }
 

@@ -1,30 +1,30 @@
-//! What the driver knows of a state machine, which may be away with a worker.
+//! The driver's copy of a state machine's state, which it can read while another thread has the machine.
 
-use super::Machine;
+use super::RegionStateMachine;
 use crate::wire::{Manifest, Progress, RegionState};
 use rangebase_proto::KeyRange;
 use rangebase_replication::Member;
 use rangebase_storage::Table;
 
-/// A copy. Workers change none of it but `progress` and `receipt_bytes`, which therefore may be behind.
-pub struct Summary {
+/// The driver owns it. Apply changes only `progress` and `retry_cache_bytes` in the original, so only those may be behind.
+pub struct ReplicaSummary {
     pub replica_id: u64,
     pub state: RegionState,
     pub table: Table,
     pub progress: Progress,
-    pub receipt_bytes: usize,
+    pub retry_cache_bytes: usize,
     pub is_installing: bool,
     pub is_emptied: bool,
 }
 
-impl Summary {
-    pub fn of(machine: &Machine) -> Self {
+impl ReplicaSummary {
+    pub fn of(machine: &RegionStateMachine) -> Self {
         Self {
             replica_id: machine.replica_id,
             state: machine.state.clone(),
             table: machine.table.clone(),
             progress: machine.progress,
-            receipt_bytes: machine.receipts.bytes(),
+            retry_cache_bytes: machine.retry_cache.bytes(),
             is_installing: machine.installing.is_some(),
             is_emptied: machine.damage.emptied,
         }
@@ -50,8 +50,8 @@ impl Summary {
         self.state.is_sole_voter(self.replica_id)
     }
 
-    pub fn time_at(&self, stamp_ms: i64) -> i64 {
-        self.state.time_at(&self.progress, stamp_ms)
+    pub fn time_at(&self, entry_time_ms: i64) -> i64 {
+        self.state.time_at(&self.progress, entry_time_ms)
     }
 
     pub fn members(&self) -> Vec<Member> {
@@ -71,9 +71,9 @@ impl RegionState {
         self.region.voters().all(|voter| voter.id == replica_id)
     }
 
-    /// The region's time at an entry with this stamp. A frozen region's stands still: its replicas are absorbed at
+    /// The region's time at an entry that carries this time. A frozen region's stands still: its replicas are absorbed at
     /// different places in its log, and must hand over the same state.
-    pub fn time_at(&self, progress: &Progress, stamp_ms: i64) -> i64 {
-        if self.frozen { progress.time_ms } else { progress.time_ms.max(stamp_ms) }
+    pub fn time_at(&self, progress: &Progress, entry_time_ms: i64) -> i64 {
+        if self.frozen { progress.time_ms } else { progress.time_ms.max(entry_time_ms) }
     }
 }

@@ -1,30 +1,31 @@
 //! Applies the writes of one log entry.
 
-use super::Machine;
-use super::receipts::Precedent;
+use super::RegionStateMachine;
+use super::retry_cache::RetryStatus;
 use super::steps::Unfinished;
 use crate::wire::Remainder;
 use rangebase_proto::edit::Kind as Edit;
 use rangebase_proto::write::Kind;
-use rangebase_proto::{Code, Error, Mutation, REGION_TIME, Result, TableSchema, Write, WriteId, WriteResult};
-use rangebase_replication::failpoint;
+use rangebase_proto::{Code, Error, Mutation, REGION_TIME, TableSchema, Write, WriteId, WriteResult};
 use rangebase_storage::Batch;
+use rangebase_system::failpoint;
+use rangebase_system::fault::Result;
 
 /// What the caller is told. It is the same on every replica.
-pub type Outcome = Result<WriteResult>;
+pub type WriteOutcome = Result<WriteResult, Error>;
 
 fn is_frozen(region_id: u64) -> Error {
     Error::new(Code::NotLeader, format!("region {region_id} is being merged into its neighbour"))
 }
 
-impl Machine {
+impl RegionStateMachine {
     /// What this write gave, if it has been applied and its result is kept.
     pub fn first_result(&mut self, id: &WriteId) -> Result<Option<WriteResult>> {
-        Ok(if let Precedent::Applied(result) = self.receipts.look_up(id)? { Some(result) } else { None })
+        Ok(if let RetryStatus::Applied(result) = self.retry_cache.look_up(id)? { Some(result) } else { None })
     }
 
-    /// The region may have changed between a write's proposal and its turn.
-    pub fn check(&self, write: &Write) -> Result<()> {
+    /// Whether the region still takes this write: it may have split, frozen or been disabled since the proposal.
+    pub fn check(&self, write: &Write) -> Result<(), Error> {
         let schema = &self.state.schema;
         let is_inside = match &write.kind {
             Some(Kind::Mutation(mutation)) if schema.hash.is_none() => self.range().contains(&mutation.row),
@@ -43,40 +44,41 @@ impl Machine {
         }
     }
 
-    pub(super) fn check_rules(&self, batch: &Batch<'_>, write: &Write) -> Result<()> {
+    pub(super) fn check_rules(&self, batch: &Batch<'_>, write: &Write) -> Result<(), Error> {
         self.table.write_rules(batch.entry().0).check(&self.state.schema, mutation_of(write))
     }
 
-    /// An error is a failure of the store. If the write is left unfinished, its outcome is final all the same.
-    pub fn apply_once(&mut self, batch: &mut Batch<'_>, write: &Write) -> Result<Outcome> {
+    /// Applies the write, unless the retry cache shows that an earlier attempt was applied. If the write is left
+    /// unfinished, its outcome is final all the same.
+    pub fn apply_once(&mut self, batch: &mut Batch<'_>, write: &Write) -> Result<WriteOutcome> {
         if let Err(refusal) = self.check(write) {
             return Ok(Err(refusal));
         }
-        let id = write.id.filter(|_| !failpoint("bug_retry_twice"));
-        match id.map_or(Ok(Precedent::None), |id| self.receipts.look_up(&id))? {
-            Precedent::None => {}
-            Precedent::Applied(result) => return Ok(Ok(result)),
-            Precedent::ResultDropped => {
+        let id = write.id.filter(|_| !failpoint::hit("bug_retry_twice"));
+        match id.map_or(Ok(RetryStatus::New), |id| self.retry_cache.look_up(&id))? {
+            RetryStatus::New => {}
+            RetryStatus::Applied(result) => return Ok(Ok(result)),
+            RetryStatus::ResultDropped => {
                 let message = "the write's first attempt took effect, but its result is no longer kept";
                 return Ok(Err(Error::new(Code::OutcomeUnknown, message)));
             }
-            Precedent::Forgotten => {
+            RetryStatus::Forgotten => {
                 let message = "the write's first attempt is too long ago to tell whether it took effect";
                 return Ok(Err(Error::new(Code::OutcomeUnknown, message)));
             }
         }
-        // Only now, as a write that has taken effect keeps its result.
+        // After the look-up, as a retry gets its first result even if the table's rules have changed since.
         if let Err(refusal) = self.check_rules(batch, write) {
             return Ok(Err(refusal));
         }
         let outcome = self.apply_write(batch, write, self.progress.time_ms)?;
         if let (Some(id), Ok(result)) = (id, &outcome) {
-            self.receipts.record(&id, result)?;
+            self.retry_cache.record(&id, result)?;
         }
         Ok(outcome)
     }
 
-    pub(super) fn apply_write(&mut self, batch: &mut Batch<'_>, write: &Write, now: i64) -> Result<Outcome> {
+    pub(super) fn apply_write(&mut self, batch: &mut Batch<'_>, write: &Write, now: i64) -> Result<WriteOutcome> {
         match &write.kind {
             Some(Kind::Mutation(mutation)) => {
                 let mutated = batch.mutate(&self.table, mutation, now)?;
@@ -93,7 +95,7 @@ impl Machine {
             Some(Kind::DeleteRange(range)) => {
                 if let Some(own) = range.intersect(self.range()) {
                     batch.delete_range(&self.table, &own)?;
-                    self.doubt_size();
+                    self.mark_size_unknown();
                 }
                 Ok(Ok(WriteResult { remaining: range.above(self.range()), ..WriteResult::default() }))
             }

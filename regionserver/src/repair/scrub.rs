@@ -1,9 +1,10 @@
 //! Reads all that the server stores, slowly and again and again, so that rot is found while other copies are whole.
 
-use super::{is_damage, replicas};
+use super::replicas;
 use crate::driver::Driver;
+use crate::driver::DriverHandle;
 use crate::node::Node;
-use crate::upkeep::note_failure;
+use crate::node::log_failure;
 use rangebase_proto::Result;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,48 +15,48 @@ const LEAST_PAUSE: Duration = Duration::from_secs(20);
 /// The pause is so many times as long as the pass, but no longer than `scrub_period`.
 const PAUSE_FACTOR: u32 = 20;
 
-pub(super) async fn run(node: &Arc<Node>) {
+pub(super) async fn run(node: &Arc<Node>, driver: &DriverHandle) {
     let mut took = Duration::ZERO;
     loop {
         sleep((took * PAUSE_FACTOR).max(LEAST_PAUSE).min(node.config.tuning.scrub_period)).await;
         let started = Instant::now();
-        let passed = pass(node).await;
+        let passed = pass(node, driver).await;
         metrics::counter!("rangebase_scrub_passes_total").increment(passed.is_ok().into());
-        note_failure("scrub its files", passed);
+        log_failure("scrub its files", passed);
         took = started.elapsed();
     }
 }
 
-async fn pass(node: &Arc<Node>) -> Result<()> {
+async fn pass(node: &Arc<Node>, driver: &DriverHandle) -> Result<()> {
     // Checking a file adds an edit to the MANIFEST, for which a full disk may have no room.
     node.disk.refusal().map_or(Ok(()), Err)?;
-    scrub_logs(node).await?;
-    for file in node.blocking(|node| node.store.sstables()).await? {
+    scrub_logs(node, driver).await?;
+    for file in node.blocking(|node| node.store.sstables()).await?? {
         let (bytes, checked) = (file.bytes, file.clone());
-        if !node.in_background(move |node| node.store.verify(&checked)).await? {
+        if !node.in_background(move |node| node.store.verify(&checked)).await?? {
             tracing::error!(file = file.name, "the scrub has found a bad file");
-            node.damage_found.notify_one();
+            node.wake.repair.notify_one();
         }
         pace(node, bytes).await;
     }
-    for seen in replicas(node, |_| true).await? {
-        let Some(view) = seen.view else { continue };
+    for info in replicas(driver, |_| true).await? {
+        let Some(view) = info.view else { continue };
         let table = view.table.clone();
-        if node.blocking(move |_| Ok(table.has_blobs())).await? {
+        if node.blocking(move |_| table.has_blobs()).await? {
             // Damage is noted on the way, and a replica that changes meanwhile has its turn in the next pass.
             let _ = super::read_through(node, view).await;
-            pace(node, seen.bytes).await;
+            pace(node, info.bytes).await;
         }
     }
     Ok(())
 }
 
-async fn scrub_logs(node: &Arc<Node>) -> Result<()> {
-    let log = node.ask(|driver: &mut Driver| Ok(driver.host.log_scrub())).await?;
-    let mut renewed = u64::from(node.in_background(|node| node.store.scrub_logs()).await?);
+async fn scrub_logs(node: &Arc<Node>, driver: &DriverHandle) -> Result<()> {
+    let log = driver.ask(|driver: &mut Driver| Ok(driver.host.log_scrub())).await?;
+    let mut renewed = u64::from(node.in_background(|node| node.store.scrub_logs()).await??);
     // Not in the background: it syncs the Raft log, and every write waits for that.
-    node.shared_damage.lock().in_log = match node.blocking(move |_| log.run()).await {
-        Err(damage) if is_damage(&damage) => Some(damage),
+    node.damage.lock().in_log = match node.blocking(move |_| log.run()).await? {
+        Err(damage) if damage.is_corruption() => Some(damage),
         scrubbed => {
             renewed += u64::from(scrubbed?);
             None

@@ -1,9 +1,10 @@
 //! Surveys a region whose size is a guess, or that needs a key to split at.
 
-use super::note_failure;
 use crate::apply::Applier;
-use crate::driver::{Driver, Replica, Sizing};
+use crate::driver::DriverHandle;
+use crate::driver::{Driver, Replica, SizeSurvey};
 use crate::node::Node;
+use crate::node::log_failure;
 use crate::wire::Measurement;
 use crate::wire::command::Task;
 use bytes::Bytes;
@@ -12,61 +13,62 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const PAUSE: Duration = Duration::from_millis(100);
-/// A region rests this long after a survey, and some times as long as that took.
-const REST: Duration = Duration::from_millis(300);
-const REST_FACTOR: u32 = 4;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A region is not surveyed again for this long, and for a multiple of the time that its survey took.
+const SURVEY_BACKOFF: Duration = Duration::from_millis(300);
+const BACKOFF_FACTOR: u32 = 4;
 /// How often a region of one row is looked at again while it is written to.
-const SINGLE_ROW_REST: Duration = Duration::from_secs(10);
+const SINGLE_ROW_BACKOFF: Duration = Duration::from_secs(10);
 
-pub async fn run(node: &Arc<Node>) {
+pub async fn run(node: &Arc<Node>, driver: &DriverHandle) {
     loop {
         let most_urgent = |driver: &mut Driver| {
             let due = driver.leaders().filter(|replica| is_due(replica));
             Ok(due.max_by_key(|replica| (replica.is_oversized(), replica.summary.bytes())).map(|due| due.summary.id()))
         };
-        let measured = match node.ask(most_urgent).await {
-            Ok(Some(id)) => measure(node, id).await.map(|_| true),
+        let measured = match driver.ask(most_urgent).await {
+            Ok(Some(id)) => measure(node, driver, id).await.map(|_| true),
             _ => Ok(false),
         };
         if measured != Ok(true) {
-            note_failure("measure a region", measured);
-            sleep(PAUSE).await;
+            log_failure("measure a region", measured);
+            sleep(POLL_INTERVAL).await;
         }
     }
 }
 
 fn is_due(replica: &Replica) -> bool {
-    let has_rested = |sizing: &Sizing, rest| sizing.at.elapsed() > rest + sizing.took * REST_FACTOR;
-    let lacks_key = replica.recent_sizing().is_none_or(|sizing| {
-        sizing.middle.is_none() && replica.written_at > sizing.at && has_rested(sizing, SINGLE_ROW_REST)
+    let has_waited = |survey: &SizeSurvey, backoff| survey.at.elapsed() > backoff + survey.took * BACKOFF_FACTOR;
+    let lacks_key = replica.recent_survey().is_none_or(|survey| {
+        survey.middle.is_none() && replica.written_at > survey.at && has_waited(survey, SINGLE_ROW_BACKOFF)
     });
     !replica.summary.state.is_merging()
         && replica.damage.is_none()
         && (replica.summary.progress.needs_measuring || (replica.is_oversized() && lacks_key))
-        && replica.sizing.as_ref().is_none_or(|sizing| has_rested(sizing, REST))
+        && replica.survey.as_ref().is_none_or(|survey| has_waited(survey, SURVEY_BACKOFF))
 }
 
 /// Corrects the region's size on every replica, and returns its middle row.
-pub async fn measure(node: &Arc<Node>, id: u64) -> Result<Option<Bytes>> {
+pub async fn measure(node: &Arc<Node>, driver: &DriverHandle, id: u64) -> Result<Option<Bytes>> {
     let started = Instant::now();
+    let (directory, store) = (node.directory.clone(), node.store.clone());
     let capture =
-        |applier: &mut Applier, node: &Node| Ok((applier.view(node)?, applier.machine.progress, node.store.snapshot()));
+        move |applier: &mut Applier| Ok((applier.view(&directory)?, applier.machine.progress, store.snapshot()));
     let (view, progress, snapshot) =
-        node.between_entries(id, move |driver| driver.leader(id).map(drop), capture).await?;
+        driver.between_entries(id, move |driver| driver.leader(id).map(drop), capture).await?;
     let surveyed = view.clone();
     let survey =
-        move |_: &Node| surveyed.vouch_for(surveyed.table.survey(&snapshot, surveyed.range(), progress.time_ms));
-    let survey = node.in_background(survey).await?;
-    let sizing =
-        Sizing { bytes: survey.bytes, middle: survey.middle.clone(), at: Instant::now(), took: started.elapsed() };
+        move |_: &Node| surveyed.validate(surveyed.table.survey(&snapshot, surveyed.range(), progress.time_ms));
+    let survey = node.in_background(survey).await??;
+    let size =
+        SizeSurvey { bytes: survey.bytes, middle: survey.middle.clone(), at: Instant::now(), took: started.elapsed() };
     let correct = move |driver: &mut Driver| {
         if let Some(replica) = driver.replicas.get_mut(&id) {
-            replica.sizing = Some(view.vouch_for(Ok(sizing))?);
+            replica.survey = Some(view.validate(Result::<_>::Ok(size))?);
         }
         Ok(Task::Measurement(Measurement { index: progress.index, correction: survey.bytes as i64 - progress.bytes }))
     };
-    node.log(id, correct).await?;
-    node.news.notify_one();
+    driver.propose(id, correct).await?;
+    node.wake.heartbeat.notify_one();
     Ok(survey.middle)
 }

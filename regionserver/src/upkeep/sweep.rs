@@ -1,9 +1,10 @@
 //! Finds what has expired in the regions that this server leads, and has their logs remove it.
 
-use super::note_failure;
-use crate::directory::View;
+use crate::directory::ReadView;
+use crate::driver::DriverHandle;
 use crate::driver::{Driver, Replica};
 use crate::node::Node;
+use crate::node::log_failure;
 use crate::region::NEVER;
 use crate::wire::command::Task;
 use rangebase_proto::{Empty, Error, Result, limits};
@@ -13,40 +14,41 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const PAUSE: Duration = Duration::from_millis(500);
-/// A region rests for a tenth of its shortest TTL, within these bounds, and some times as long as its sweep spent
-/// on live cells. Time on dead ones earns no rest, or a backlog would lengthen the rests that make it grow.
-const RESTS: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(3600);
-const REST_FACTOR: u32 = 10;
-/// An idle region keeps no more than this of receipts past the retry window.
-const IDLE_RECEIPT_BYTES: usize = 16 << 10;
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A region is not swept again for a tenth of its shortest TTL, within these bounds, or for a multiple of the time that
+/// its sweep spent on live cells. Time on expired ones does not count, or a backlog would lengthen the waits that make it
+/// grow.
+const BACKOFF: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(3600);
+const BACKOFF_FACTOR: u32 = 10;
+/// An idle region keeps no more than this of its retry cache past the retry window.
+const IDLE_RETRY_CACHE_BYTES: usize = 16 << 10;
 
-pub async fn run(node: &Arc<Node>) {
+pub async fn run(node: &Arc<Node>, driver: &DriverHandle) {
     // By region and schema version, so that a new TTL is acted on at once.
-    let mut resting: HashMap<(u64, u64), Instant> = HashMap::new();
+    let mut backing_off: HashMap<(u64, u64), Instant> = HashMap::new();
     loop {
-        sleep(PAUSE).await;
-        resting.retain(|_, until| Instant::now() < *until);
-        for view in with_dead_cells(node).await.unwrap_or_default() {
+        sleep(POLL_INTERVAL).await;
+        backing_off.retain(|_, until| Instant::now() < *until);
+        for view in with_expired_cells(driver).await.unwrap_or_default() {
             let (key, mut on_live_cells) = ((view.region.id, view.table.schema().version), Duration::ZERO);
-            if resting.contains_key(&key) {
+            if backing_off.contains_key(&key) {
                 continue;
             }
-            let swept = sweep(node, &view, &mut on_live_cells).await;
+            let swept = sweep(node, driver, &view, &mut on_live_cells).await;
             let ttls = view.table.schema().families.iter().filter_map(|family| family.ttl_ms);
             let tenth = Duration::from_millis(ttls.min().filter(|_| swept.is_ok()).unwrap_or(0) / 10);
-            let rest = tenth.clamp(RESTS.start, RESTS.end).max(on_live_cells * REST_FACTOR);
-            resting.insert(key, Instant::now() + rest);
-            note_failure("remove expired cells", swept);
+            let backoff = tenth.clamp(BACKOFF.start, BACKOFF.end).max(on_live_cells * BACKOFF_FACTOR);
+            backing_off.insert(key, Instant::now() + backoff);
+            log_failure("remove expired cells", swept);
         }
-        note_failure("forget old receipts", forget_receipts(node).await);
+        log_failure("expire a retry cache", expire_retries(driver).await);
     }
 }
 
-/// Sweeps the table's regions that this server leads, without a rest.
-pub async fn sweep_table(node: &Arc<Node>, table_id: u64) -> Result<()> {
-    for view in with_dead_cells(node).await?.iter().filter(|view| view.region.table_id == table_id) {
-        match sweep(node, view, &mut Duration::default()).await {
+/// Sweeps the table's regions that this server leads, with no backoff.
+pub async fn sweep_table(node: &Arc<Node>, driver: &DriverHandle, table_id: u64) -> Result<()> {
+    for view in with_expired_cells(driver).await?.iter().filter(|view| view.region.table_id == table_id) {
+        match sweep(node, driver, view, &mut Duration::default()).await {
             Err(error) if !error.is_retryable() => return Err(error),
             // A region that has changed or moved meanwhile is swept in its time.
             _ => {}
@@ -55,61 +57,71 @@ pub async fn sweep_table(node: &Arc<Node>, table_id: u64) -> Result<()> {
     Ok(())
 }
 
-async fn with_dead_cells(node: &Node) -> Result<Vec<Arc<View>>> {
+async fn with_expired_cells(driver: &DriverHandle) -> Result<Vec<Arc<ReadView>>> {
     let due = |driver: &mut Driver| {
         let Some(now) = driver.host.clock() else { return Ok(Vec::new()) };
         let is_due = |replica: &&Replica| {
-            replica.damage.is_none() && replica.live.next_expiry.load(SeqCst) <= replica.summary.time_at(now)
+            replica.damage.is_none() && replica.shared.next_expiry.load(SeqCst) <= replica.summary.time_at(now)
         };
         driver.leaders().filter(is_due).map(Replica::view).collect()
     };
-    node.ask(due).await
+    driver.ask(due).await
 }
 
-async fn sweep(node: &Arc<Node>, view: &Arc<View>, on_live_cells: &mut Duration) -> Result<()> {
+async fn sweep(
+    node: &Arc<Node>,
+    driver: &DriverHandle,
+    view: &Arc<ReadView>,
+    on_live_cells: &mut Duration,
+) -> Result<()> {
     // Writes from now on lower it again.
-    let earlier = view.live.next_expiry.swap(NEVER, SeqCst);
-    let next_expiry = sweep_range(node, view, on_live_cells).await;
-    view.live.next_expiry.fetch_min(*next_expiry.as_ref().unwrap_or(&earlier), SeqCst);
+    let earlier = view.shared.next_expiry.swap(NEVER, SeqCst);
+    let next_expiry = sweep_range(node, driver, view, on_live_cells).await;
+    view.shared.next_expiry.fetch_min(*next_expiry.as_ref().unwrap_or(&earlier), SeqCst);
     next_expiry.map(drop)
 }
 
-/// Returns the first death among the cells that are left.
-async fn sweep_range(node: &Arc<Node>, view: &Arc<View>, on_live_cells: &mut Duration) -> Result<i64> {
+/// Returns the earliest expiry among the cells that are left.
+async fn sweep_range(
+    node: &Arc<Node>,
+    driver: &DriverHandle,
+    view: &Arc<ReadView>,
+    on_live_cells: &mut Duration,
+) -> Result<i64> {
     let (mut resume, mut next_expiry) = (None, NEVER);
     loop {
         let (searched, started) = (view.clone(), Instant::now());
         let find = move |node: &Node| {
             let found = searched
-                .live
+                .shared
                 .pin
                 .unless_set(|| searched.table.find_expired(searched.range(), resume, node.now(&searched)));
-            searched.vouch_for(
-                found.unwrap_or_else(|| Err(Error::unavailable("the region is in the middle of a long write"))),
-            )
+            let found = found.ok_or_else(|| Error::unavailable("the region is in the middle of a long write"))?;
+            searched.validate(found)
         };
-        let found = node.in_background(find).await?;
+        let found = node.in_background(find).await??;
         *on_live_cells += started.elapsed().mul_f64(1.0 - found.dead_share);
         if let Some(places) = found.sweep {
-            node.log(view.region.id, move |_| Ok(Task::Sweep(places))).await?;
+            driver.propose(view.region.id, move |_| Ok(Task::Sweep(places))).await?;
         }
         (resume, next_expiry) = (found.resume, next_expiry.min(found.next_expiry.unwrap_or(NEVER)));
         if resume.is_none() {
-            return view.vouch_for(Ok(next_expiry));
+            return view.validate(Result::<_>::Ok(next_expiry));
         }
     }
 }
 
-/// Receipts expire by the log's time, which stands still in an idle region.
-async fn forget_receipts(node: &Node) -> Result<()> {
+/// A retry cache expires by the log's time, which stands still in an idle region.
+async fn expire_retries(driver: &DriverHandle) -> Result<()> {
     let window = Duration::from_millis(2 * limits::RETRY_WINDOW_MS);
     let propose = move |driver: &mut Driver| {
-        let is_due =
-            |replica: &&Replica| replica.summary.receipt_bytes > IDLE_RECEIPT_BYTES && replica.is_idle_for(window);
+        let is_due = |replica: &&Replica| {
+            replica.summary.retry_cache_bytes > IDLE_RETRY_CACHE_BYTES && replica.is_idle_for(window)
+        };
         let due = driver.leaders().find(is_due).map(|replica| replica.summary.id());
-        due.map(|id| driver.propose_task(id, Task::ForgetReceipts(Empty {}))).transpose()
+        due.map(|id| driver.propose_task(id, Task::ExpireRetries(Empty {}))).transpose()
     };
-    if let Some(applied) = node.ask(propose).await? {
+    if let Some(applied) = driver.ask(propose).await? {
         let _ = applied.await;
     }
     Ok(())

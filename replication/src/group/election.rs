@@ -1,11 +1,10 @@
-//! Who leads: when a replica stands, whom it listens to, and when a leader gives up.
+//! Who leads: when a replica campaigns, which candidates it considers, and when a leader steps down.
 //!
-//! Safety needs one rule from here. A replica that answers a leader's read round *promises* to help no other replica
-//! to be elected until the lease that the answer may grant has run out. The rest decides only how soon a leader is found.
+//! The lease needs one rule from here. A replica that answers a leader's read round *withholds its votes*, also for
+//! itself, until the lease that its answer may grant has run out. The rest decides only how soon a leader is found.
 
-use super::{Group, GroupSpec, Member, Output};
-use crate::Notice;
-use crate::lease::PROMISE;
+use super::{Group, GroupEvent, GroupSpec, Member, Output};
+use crate::lease::WITHHOLD_VOTES;
 use crate::log::corrupt;
 use crate::peers::Peers;
 use crate::wire::{Envelope, Kind};
@@ -13,55 +12,64 @@ use raft::eraftpb::Message;
 use raft::{ProgressState, StateRole};
 use std::time::{Duration, Instant};
 
-/// Voters stand in turn, this far apart, so that votes are rarely split.
-const TURN: Duration = Duration::from_millis(200);
-const RETRY: Duration = Duration::from_millis(400);
+/// Voters campaign in turn, this far apart, so that votes are rarely split.
+const CAMPAIGN_STAGGER: Duration = Duration::from_millis(200);
+const CAMPAIGN_TIMEOUT: Duration = Duration::from_millis(400);
 /// How long the others wait for a new group's preferred replica.
-const PREFERENCE: Duration = Duration::from_secs(1);
-/// An unfit node leads only if no other does.
-const RELUCTANCE: Duration = Duration::from_secs(3);
+const PREFERRED_REPLICA_DELAY: Duration = Duration::from_secs(1);
+/// An unfit node waits this long before it campaigns, so that it leads only if no other can.
+const UNFIT_CAMPAIGN_DELAY: Duration = Duration::from_secs(3);
 const TRANSFER_TIMEOUT: Duration = Duration::from_millis(1500);
-/// A follower asks its leader something every few seconds. This many ticks without a word means that it leads no more.
+/// A follower sends its leader a read round every few seconds. After so many ticks with no message from that replica,
+/// it is taken to lead no more, although its node is reachable.
 const UNANSWERED_TICKS: u32 = 300;
 
 pub(super) struct Election {
-    promised_until: Instant,
-    /// The leader that holds the promise, and may release it. 0 after a restart.
-    promised_to: u64,
-    stand_at: Option<Instant>,
+    /// Until then a lease may rest on this replica's answer, so it helps no other replica to be elected.
+    withhold_votes_until: Instant,
+    /// The leader that got that answer, and may have our vote at any time. 0 after a restart.
+    withheld_for: u64,
+    campaign_at: Option<Instant>,
     ticks_since_leader: u32,
     transfer_until: Option<Instant>,
-    /// The leader's call to take over, kept until all that is committed is applied.
-    summons: Option<Message>,
-    /// The term in which it last stood on such a call.
-    summoned_for: u64,
+    /// The leader's `TimeoutNow`, which starts a transfer to this replica. It is kept until all that is committed is applied.
+    timeout_now: Option<Message>,
+    /// The term in which it last campaigned for a transfer.
+    transferred_in_term: u64,
+    /// For the log: why this replica last lost its leader, and whether it has said so since.
+    reason: &'static str,
+    has_logged_campaign: bool,
+    has_logged_divergence: bool,
 }
 
 impl Election {
     pub(super) fn new(spec: &GroupSpec, has_history: bool, now: Instant) -> Self {
         let is_alone = spec.members.iter().all(|member| member.learner || member.id == spec.replica);
-        let stand_at = match (is_alone, has_history) {
+        let campaign_at = match (is_alone, has_history) {
             (true, _) => Some(now),
             (false, true) => None,
             (false, false) if spec.preferred => Some(now),
-            (false, false) => Some(now + PREFERENCE + TURN.mul_f64(rand::random())),
+            (false, false) => Some(now + PREFERRED_REPLICA_DELAY + CAMPAIGN_STAGGER.mul_f64(rand::random())),
         };
         Self {
-            // A promise made before a restart is forgotten, so assume one.
-            promised_until: if has_history && !is_alone { now + PROMISE } else { now },
-            promised_to: 0,
-            stand_at,
+            // Whom this replica answered before a restart is forgotten, so assume that a lease rests on it.
+            withhold_votes_until: if has_history && !is_alone { now + WITHHOLD_VOTES } else { now },
+            withheld_for: 0,
+            campaign_at,
             ticks_since_leader: 0,
             transfer_until: None,
-            summons: None,
-            summoned_for: 0,
+            timeout_now: None,
+            transferred_in_term: 0,
+            reason: if has_history { "this replica has restarted" } else { "this replica is new" },
+            has_logged_campaign: false,
+            has_logged_divergence: false,
         }
     }
 
-    pub(super) fn keep_promise_of(&mut self, earlier: &Self) {
-        (self.promised_until, self.promised_to) = (earlier.promised_until, earlier.promised_to);
-        // A damaged replica is started anew again and again, and must still come to its turn.
-        self.stand_at = self.stand_at.or(earlier.stand_at);
+    pub(super) fn keep_withholding_as(&mut self, earlier: &Self) {
+        (self.withhold_votes_until, self.withheld_for) = (earlier.withhold_votes_until, earlier.withheld_for);
+        // A damaged replica is started anew again and again, and must still get to campaign.
+        self.campaign_at = self.campaign_at.or(earlier.campaign_at);
     }
 }
 
@@ -75,37 +83,77 @@ impl Group {
         match kind {
             Kind::Missing => {
                 if from == leader {
-                    self.node.raft.leader_id = 0;
+                    self.forget_leader("the leader's replica is gone or damaged");
                 }
                 if self.owes_snapshot(&envelope) {
-                    self.ship_snapshot(from, now, output);
+                    self.request_snapshot_for(
+                        from,
+                        "its server does not have the replica, or has given up its cells",
+                        now,
+                        output,
+                    );
                 }
                 return;
             }
             Kind::Append if !envelope.entries.is_empty() && !self.has_room_for_entries() => return,
             Kind::TimeoutNow if !self.applies() => return,
-            Kind::PreVote | Kind::Vote if !self.hears_candidate(&envelope, now) => return,
-            // The candidate gets time to win, also from a leader that has just handed over.
-            Kind::Vote => self.election.stand_at = self.election.stand_at.max(Some(now + RETRY)),
+            Kind::PreVote | Kind::Vote if !self.considers_candidate(&envelope, now) => return,
+            // Put our own campaign off, so that the candidate has time to win.
+            Kind::Vote => self.election.campaign_at = self.election.campaign_at.max(Some(now + CAMPAIGN_TIMEOUT)),
             Kind::Heartbeat if envelope.term >= self.term() && envelope.commit > self.last().index => {
                 let lost = corrupt(format_args!("replica {} has lost entries that it acknowledged", self.replica()));
-                return output.notices.push(Notice::Fault(lost));
+                return output.events.push(GroupEvent::Fault(lost));
             }
             Kind::Append | Kind::Heartbeat | Kind::ReadIndexResponse if envelope.term >= self.term() => {
                 self.election.ticks_since_leader = 0;
                 self.log_floor = envelope.log_floor;
+                self.report_divergence(&envelope);
+                // A heartbeat with a context belongs to a read round, and our answer may grant a lease.
                 if kind == Kind::Heartbeat && !envelope.context.is_empty() {
-                    (self.election.promised_until, self.election.promised_to) = (now + PROMISE, from);
+                    (self.election.withhold_votes_until, self.election.withheld_for) = (now + WITHHOLD_VOTES, from);
                 }
             }
-            // A follower would pass it on, and the answer would then come from a replica that was not asked.
+            // `raft` would forward it to the leader, and the answer would then come from a replica that was not asked.
             Kind::ReadIndex if !self.leads() => return,
             _ => {}
         }
         match envelope.into_message() {
-            Some(message) if kind == Kind::TimeoutNow => self.election.summons = Some(message),
+            Some(message) if kind == Kind::TimeoutNow => self.election.timeout_now = Some(message),
             Some(message) => self.step(message),
             None => {}
+        }
+    }
+
+    /// Raft rules this out unless a disk has lost writes that it reported as synced. The replica then rejects every
+    /// append, and nothing else would say why.
+    fn report_divergence(&mut self, append: &Envelope) {
+        let log = &self.node.raft.raft_log;
+        let differs = append.kind() == Kind::Append
+            && append.index == log.committed
+            && !log.match_term(append.index, append.log_term);
+        if differs && !std::mem::replace(&mut self.election.has_logged_divergence, true) {
+            tracing::error!(parent: &self.span, index = append.index, leader = append.from, "the leader lacks an entry that this replica has committed: a disk has lost synced writes");
+        }
+    }
+
+    /// Lets this replica campaign, and consider candidates, once it no longer withholds its votes.
+    pub(super) fn forget_leader(&mut self, reason: &'static str) {
+        if std::mem::take(&mut self.node.raft.leader_id) != 0 {
+            self.election.reason = reason;
+        }
+    }
+
+    /// For each change of the term or the leader.
+    pub(super) fn log_leadership(&mut self) {
+        let (term, leader) = (self.term(), self.node.raft.leader_id);
+        self.election.has_logged_campaign &= leader == 0;
+        if self.leads() {
+            let reason =
+                if self.leads_by_transfer() { "the leader has transferred to it" } else { self.election.reason };
+            tracing::info!(parent: &self.span, term, reason, "became leader");
+        } else if leader != 0 {
+            tracing::debug!(parent: &self.span, term, leader, "following a new leader");
+            self.election.reason = "another replica has begun an election";
         }
     }
 
@@ -113,6 +161,14 @@ impl Group {
         let before = (self.term(), self.leads());
         // The errors are for messages that Raft may drop.
         let _ = self.node.step(message);
+        if before.1 && !self.leads() {
+            let was_asked = self.election.transfer_until.is_some();
+            self.log_step_down(if was_asked {
+                "it has transferred its leadership"
+            } else {
+                "another replica has a later term"
+            });
+        }
         if before != (self.term(), self.leads()) {
             self.leave_role();
         }
@@ -134,13 +190,13 @@ impl Group {
             return false;
         }
         if self.member(envelope.from).is_none() {
-            self.strangers.push(Member { id: envelope.from, node, learner: false });
+            self.later_members.push(Member { id: envelope.from, node, learner: false });
         }
         true
     }
 
-    fn hears_candidate(&mut self, request: &Envelope, now: Instant) -> bool {
-        // The leader ended its lease before it handed over.
+    fn considers_candidate(&mut self, request: &Envelope, now: Instant) -> bool {
+        // The leader asked for this campaign, and ended its lease first.
         if request.context == raft::CAMPAIGN_TRANSFER {
             return true;
         }
@@ -149,9 +205,9 @@ impl Group {
             return false;
         }
         if request.from == self.node.raft.leader_id && request.term > self.term() {
-            self.node.raft.leader_id = 0;
+            self.forget_leader("the leader is campaigning again");
         }
-        let is_released = request.from == self.election.promised_to || now >= self.election.promised_until;
+        let is_released = request.from == self.election.withheld_for || now >= self.election.withhold_votes_until;
         is_released && self.node.raft.leader_id == 0
     }
 
@@ -163,24 +219,28 @@ impl Group {
             self.tick_leader(peers, now);
         } else {
             self.election.ticks_since_leader = self.election.ticks_since_leader.saturating_add(1);
-            let is_gone = |leader: Member| !peers.in_touch(leader.node);
-            if self.leader().is_none_or(is_gone) || self.election.ticks_since_leader > UNANSWERED_TICKS {
-                self.node.raft.leader_id = 0;
+            let is_gone = |leader: Member| !peers.is_reachable(leader.node);
+            if self.leader().is_none_or(is_gone) {
+                self.forget_leader("the leader's server is unreachable");
+            } else if self.election.ticks_since_leader > UNANSWERED_TICKS {
+                self.forget_leader("the leader does not answer");
             }
         }
         self.tick_reads(now);
     }
 
     fn tick_leader(&mut self, peers: &Peers, now: Instant) {
-        let in_touch = self.voters().filter(|voter| peers.in_touch(voter.node)).count();
-        // After a transfer that timed out, the call to take over may still arrive: no lease is safe in this term.
-        if in_touch * 2 <= self.voters().count() || self.election.transfer_until.is_some_and(|until| now >= until) {
-            return self.step_down();
+        if self.voters().filter(|voter| peers.is_reachable(voter.node)).count() * 2 <= self.voters().count() {
+            return self.step_down("it cannot reach a majority");
         }
-        if peers.local_unfit {
-            self.hand_over(peers, now);
+        // The `TimeoutNow` may still arrive, and that campaign overrides withheld votes: no lease is safe in this term.
+        if self.election.transfer_until.is_some_and(|until| now >= until) {
+            return self.step_down("a transfer of leadership has timed out");
         }
-        self.give_way(peers, now);
+        if let Some(reason) = peers.local_unfit {
+            self.transfer_to_best(peers, now, reason);
+        }
+        self.resign_if_damaged(peers, now);
         if !self.leads() {
             return;
         }
@@ -188,7 +248,7 @@ impl Group {
         let mut needs_heartbeat = self.node.raft.pending_read_count() > 0;
         for member in self.members.iter().filter(|member| member.node != peers.local_node) {
             let Some(progress) = self.node.raft.mut_prs().get_mut(member.id) else { continue };
-            if peers.in_touch(member.node) {
+            if peers.is_reachable(member.node) {
                 needs_heartbeat |= progress.matched < last || progress.committed_index < committed;
             } else if progress.state == ProgressState::Replicate && progress.matched < last {
                 progress.become_probe();
@@ -202,95 +262,111 @@ impl Group {
     /// The node has restarted, so its replica no longer leads.
     pub(crate) fn forget_leader_on(&mut self, node: u64) {
         if self.leader().is_some_and(|leader| leader.node == node) {
-            self.node.raft.leader_id = 0;
+            self.forget_leader("the leader's server has restarted");
         }
     }
 
-    /// Stands for election if it is this replica's turn.
-    pub(super) fn consider_standing(&mut self, peers: &Peers, now: Instant) {
+    /// Campaigns if the leader has asked for it, or if there is no leader and this replica's turn has come.
+    pub(super) fn campaign_if_due(&mut self, peers: &Peers, now: Instant) {
         let log = &self.node.raft.raft_log;
         if log.applied >= log.committed
             && self.applies()
-            && let Some(summons) = self.election.summons.take()
+            && let Some(timeout_now) = self.election.timeout_now.take()
         {
-            self.election.summoned_for = summons.term + 1;
-            self.step(summons);
-            self.election.stand_at = Some(now + RETRY);
+            self.election.transferred_in_term = timeout_now.term + 1;
+            self.step(timeout_now);
+            self.election.campaign_at = Some(now + CAMPAIGN_TIMEOUT);
         }
         if self.node.raft.state != StateRole::Leader {
             self.election.transfer_until = None;
         }
-        if self.node.raft.leader_id != 0 || !self.may_stand() {
-            self.election.stand_at = None;
+        if self.node.raft.leader_id != 0 || !self.may_campaign() {
+            self.election.campaign_at = None;
             return;
         }
-        let stand_at = self.election.stand_at.unwrap_or_else(|| self.next_turn(peers, now));
-        self.election.stand_at = Some(stand_at);
+        let campaign_at = self.election.campaign_at.unwrap_or_else(|| self.next_campaign(peers, now));
+        self.election.campaign_at = Some(campaign_at);
         // A sole voter wins on the spot, and `raft` lets nobody lead with entries unwritten.
         let is_written = self.unwritten.is_empty() && self.node.raft.raft_log.unstable_entries().is_empty();
-        if now >= stand_at.max(self.election.promised_until) && is_written {
-            self.election.stand_at = Some(now + RETRY.mul_f64(1.0 + rand::random::<f64>()));
+        if now >= campaign_at.max(self.election.withhold_votes_until) && is_written {
+            self.election.campaign_at = Some(now + CAMPAIGN_TIMEOUT.mul_f64(1.0 + rand::random::<f64>()));
+            // A replica that is cut off campaigns again and again.
+            if !std::mem::replace(&mut self.election.has_logged_campaign, true) && self.members.len() > 1 {
+                tracing::info!(parent: &self.span, term = self.term(), reason = self.election.reason, "campaigning");
+            }
             let _ = self.node.campaign();
             self.restart_reads();
         }
     }
 
-    fn may_stand(&self) -> bool {
+    fn may_campaign(&self) -> bool {
         self.node.raft.promotable() && (self.applies() || self.voters().count() > 1)
     }
 
-    fn next_turn(&self, peers: &Peers, now: Instant) -> Instant {
+    fn next_campaign(&self, peers: &Peers, now: Instant) -> Instant {
         let able = self.voters().filter(|voter| peers.may_lead(voter.node) && self.is_sound(voter.id));
         let able: Vec<u64> = able.map(|voter| voter.id).collect();
         // Groups start the order at different voters, so that one node does not inherit every leadership.
         let rank =
             able.iter().position(|&id| id == self.replica()).map(|place| (place + self.id as usize) % able.len());
         let wait = match rank {
-            Some(rank) => TURN * rank as u32,
-            None if able.is_empty() && self.applies() => TURN.mul_f64(rand::random()),
-            None if self.applies() => RELUCTANCE,
-            // Its log may be the only whole one, and then no other replica can win.
-            None => 2 * RELUCTANCE,
+            Some(rank) => CAMPAIGN_STAGGER * rank as u32,
+            None if able.is_empty() && self.applies() => CAMPAIGN_STAGGER.mul_f64(rand::random()),
+            None if self.applies() => UNFIT_CAMPAIGN_DELAY,
+            // A halted replica campaigns last. Its log may be the only whole one, and then no other replica can win.
+            None => 2 * UNFIT_CAMPAIGN_DELAY,
         };
-        self.election.promised_until.max(now) + wait
+        self.election.withhold_votes_until.max(now) + wait
     }
 
+    /// Whether the group has work in this tick, although no message has come.
     pub(crate) fn is_due(&self, now: Instant) -> bool {
-        let is_leaderless = self.node.raft.leader_id == 0 && self.may_stand();
+        let is_leaderless = self.node.raft.leader_id == 0 && self.may_campaign();
         !self.is_suspended
             && (self.node.has_ready()
                 || self.reads.are_waiting()
                 || self.must_announce_health(now)
-                || (is_leaderless && self.election.stand_at.is_none_or(|at| now >= at)))
+                || (is_leaderless && self.election.campaign_at.is_none_or(|at| now >= at)))
     }
 
-    /// It leads because its predecessor handed over.
-    pub fn is_heir(&self) -> bool {
-        self.leads() && self.election.summoned_for == self.term()
+    /// This replica leads because the last leader transferred to it, and not because that one failed.
+    pub fn leads_by_transfer(&self) -> bool {
+        self.leads() && self.election.transferred_in_term == self.term()
     }
 
     /// Passes leadership to the voter that is furthest along, if one is fit for it.
-    pub(crate) fn hand_over(&mut self, peers: &Peers, now: Instant) -> bool {
+    pub(crate) fn transfer_to_best(&mut self, peers: &Peers, now: Instant, reason: &str) -> bool {
         let matched = |id| self.node.raft.prs().get(id).map_or(0, |progress| progress.matched);
-        let heirs = self.voters().filter(|voter| voter.id != self.replica() && peers.may_lead(voter.node));
-        let heirs = heirs.filter(|voter| self.is_in_step(voter.id, peers));
-        let heir = heirs.max_by_key(|voter| (matched(voter.id), rand::random::<u32>()));
-        heir.copied().is_some_and(|heir| self.transfer(heir.id, now))
+        let transferees = self.voters().filter(|voter| voter.id != self.replica() && peers.may_lead(voter.node));
+        let transferees = transferees.filter(|voter| self.is_caught_up(voter.id, peers));
+        let transferee = transferees.max_by_key(|voter| (matched(voter.id), rand::random::<u32>()));
+        transferee.copied().is_some_and(|transferee| self.transfer(transferee.id, now, reason))
     }
 
     /// Returns whether a transfer is now under way.
-    pub(crate) fn transfer(&mut self, to: u64, now: Instant) -> bool {
-        if self.is_open() && !self.is_changing() && to != self.replica() && self.voters().any(|voter| voter.id == to) {
+    pub(crate) fn transfer(&mut self, to: u64, now: Instant, reason: &str) -> bool {
+        if self.accepts_proposals()
+            && !self.has_pending_change()
+            && to != self.replica()
+            && self.voters().any(|voter| voter.id == to)
+        {
+            tracing::info!(parent: &self.span, term = self.term(), to, reason, "transferring leadership");
             self.end_lease();
             self.election.transfer_until = Some(now + TRANSFER_TIMEOUT);
-            // The heir must know what is committed, above all its own promotion.
+            // The transferee must know what is committed, above all its own promotion.
             self.node.ping();
             self.node.transfer_leader(to);
         }
-        self.leads() && !self.is_open()
+        self.leads() && !self.accepts_proposals()
     }
 
-    pub(super) fn step_down(&mut self) {
+    fn log_step_down(&mut self, reason: &'static str) {
+        tracing::info!(parent: &self.span, term = self.term(), reason, "stepped down");
+        self.election.reason = "this replica has stepped down";
+    }
+
+    pub(super) fn step_down(&mut self, reason: &'static str) {
+        self.log_step_down(reason);
         self.election.transfer_until = None;
         let term = self.term();
         self.node.raft.become_follower(term, 0);

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 const ANNOUNCE_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(super) struct Healths {
+pub(super) struct HealthState {
     own: Health,
     announced_at: Option<Instant>,
     /// The other replicas that last said that they are not sound.
@@ -21,18 +21,19 @@ pub(super) struct Healths {
 
 impl Group {
     pub(crate) fn set_health(&mut self, health: Health, peers: &Peers, now: Instant) {
-        if std::mem::replace(&mut self.healths.own, health) != health {
-            self.healths.announced_at = None;
-            // The question tells the leader that this replica is sound again.
+        if std::mem::replace(&mut self.health_state.own, health) != health {
+            self.health_state.announced_at = None;
+            // A read round carries the new health to the leader, as every message does.
             self.confirm(None);
-            self.give_way(peers, now);
+            self.resign_if_damaged(peers, now);
         }
     }
 
     pub(super) fn health(&self) -> Health {
-        self.healths.own
+        self.health_state.own
     }
 
+    /// Whether this replica applies the entries that it stores.
     pub(super) fn applies(&self) -> bool {
         self.health() < Health::Halted
     }
@@ -42,13 +43,15 @@ impl Group {
     }
 
     fn health_of(&self, replica: u64) -> Health {
-        let said = self.healths.unsound.iter().find(|(id, _)| *id == replica).map(|(_, health)| *health);
+        let said = self.health_state.unsound.iter().find(|(id, _)| *id == replica).map(|(_, health)| *health);
         if replica == self.replica() { self.health() } else { said.unwrap_or(Health::Sound) }
     }
 
     pub(super) fn note_health(&mut self, envelope: &Envelope) {
-        self.healths.unsound.retain(|(replica, _)| *replica != envelope.from);
-        self.healths.unsound.extend((envelope.health() != Health::Sound).then_some((envelope.from, envelope.health())));
+        self.health_state.unsound.retain(|(replica, _)| *replica != envelope.from);
+        self.health_state
+            .unsound
+            .extend((envelope.health() != Health::Sound).then_some((envelope.from, envelope.health())));
     }
 
     /// Whether to answer this `Missing` with a snapshot. Without a leader, any replica's is better than none.
@@ -60,37 +63,40 @@ impl Group {
         }
     }
 
-    /// A damaged leader stays if no sound replica can take over. One that does not apply serves nothing, and stays only
-    /// to pass its log on.
-    pub(super) fn give_way(&mut self, peers: &Peers, now: Instant) {
-        if self.health() == Health::Sound || !self.is_open() || self.hand_over(peers, now) {
+    /// A damaged leader stays if no sound replica can take over. A halted one serves nothing, and stays only until
+    /// another replica has its log.
+    pub(super) fn resign_if_damaged(&mut self, peers: &Peers, now: Instant) {
+        if self.health() == Health::Sound
+            || !self.accepts_proposals()
+            || self.transfer_to_best(peers, now, "this replica is damaged")
+        {
             return;
         }
-        if !self.applies() && (self.is_settled() || self.has_passed_log_on(peers)) {
-            self.step_down();
+        if !self.applies() && (self.is_ready_leader() || self.has_passed_log_on(peers)) {
+            self.step_down("this replica applies nothing");
         }
     }
 
     fn has_passed_log_on(&self, peers: &Peers) -> bool {
-        let others = || self.voters().filter(|voter| voter.id != self.replica() && peers.in_touch(voter.node));
+        let others = || self.voters().filter(|voter| voter.id != self.replica() && peers.is_reachable(voter.node));
         let has_it = |id| self.node.raft.prs().get(id).is_some_and(|progress| progress.matched >= self.last().index);
         others().any(|voter| has_it(voter.id) && self.health_of(voter.id) < Health::Halted)
             || others().all(|voter| has_it(voter.id))
     }
 
     pub(super) fn must_announce_health(&self, now: Instant) -> bool {
-        let is_time = self.healths.announced_at.is_none_or(|at| now >= at + ANNOUNCE_PERIOD);
+        let is_time = self.health_state.announced_at.is_none_or(|at| now >= at + ANNOUNCE_PERIOD);
         self.health() != Health::Sound && !self.leads() && is_time
     }
 
-    /// As a `Missing`, which also tells the followers of a former leader to look for another.
+    /// Sends each member a `Missing` with this replica's health. That also tells the followers of a former leader to look for another.
     pub(super) fn announce_health(&mut self, now: Instant, output: &mut Output) {
         if !self.must_announce_health(now) {
             return;
         }
-        self.healths.announced_at = Some(now);
+        self.health_state.announced_at = Some(now);
         let (group, epoch, from, health) = (self.id, self.epoch, self.replica(), self.health().into());
-        for to in self.members.iter().chain(&self.strangers).filter(|member| member.id != from) {
+        for to in self.members.iter().chain(&self.later_members).filter(|member| member.id != from) {
             let kind = Kind::Missing.into();
             output
                 .envelopes

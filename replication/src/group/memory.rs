@@ -4,7 +4,7 @@ use super::{Group, Output};
 use crate::log::CommittedEntry;
 use crate::peers::Peers;
 use crate::wire::LogEntry;
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::ops::Range;
 
 /// A follower takes no more entries while so many bytes of them wait to be applied.
@@ -44,7 +44,7 @@ impl Group {
     pub(crate) fn spill(&mut self, all: bool, also_unapplied: bool) {
         let (applied, log) = (self.applied(), &self.node.raft.raft_log);
         let old = std::mem::replace(&mut self.last_at_spill, log.last_index());
-        // Until that sync, a successor takes its predecessor's unwritten entries for written.
+        // Until that sync, a restarted group takes its predecessor's unwritten entries for written.
         let written = if also_unapplied && !self.awaits_vote_sync() { log.persisted } else { applied };
         self.node.mut_store().spill(if all { written } else { written.min(old) }, applied);
     }
@@ -52,7 +52,8 @@ impl Group {
     /// Reports the followers for which `raft` has asked in vain for entries.
     pub(super) fn report_followers_behind(&self, peers: &Peers, output: &mut Output) {
         if self.node.store().lacked_entries.take() {
-            let waits = |member: &&super::Member| peers.in_touch(member.node) && self.plan_fetch(member.id).is_some();
+            let waits =
+                |member: &&super::Member| peers.is_reachable(member.node) && self.plan_fetch(member.id).is_some();
             output.behind.extend(self.members.iter().filter(waits).map(|member| (self.id, *member)));
         }
     }
@@ -63,17 +64,17 @@ impl Group {
         let indexes = progress.next_idx..log.first_resident();
         let is_due = self.leads() && to != self.replica() && !progress.is_paused() && !self.is_suspended;
         let fetch = Fetch { group: self.id, replica: self.replica(), term: self.term(), to, indexes };
-        (is_due && !fetch.indexes.is_empty() && fetch.indexes.start > log.cut_index()).then_some(fetch)
+        (is_due && !fetch.indexes.is_empty() && fetch.indexes.start > log.truncated_index()).then_some(fetch)
     }
 
     /// An error means that the log is damaged.
     pub(crate) fn send_fetched(&mut self, fetch: &Fetch, entries: Result<Vec<LogEntry>>) -> Result<()> {
-        // Within its term a leader changes its log only by cutting it, so otherwise the read was of the right entries.
+        // Within its term a leader changes its log only by truncating its start, so the entries read are still right.
         let is_same_leader = self.leads() && (self.replica(), self.term()) == (fetch.replica, fetch.term);
         if !is_same_leader || self.node.raft.prs().get(fetch.to).is_none() {
             return Ok(());
         }
-        if fetch.indexes.start > self.node.store().cut_index() {
+        if fetch.indexes.start > self.node.store().truncated_index() {
             self.node.store().fetched.replace(entries?);
         }
         self.node.raft.send_append(fetch.to);

@@ -1,6 +1,6 @@
 //! One replica of one Raft group. It does no I/O: its host carries what it stages and sends.
 //!
-//! `raft` is never ticked. When to stand for election and when to send a heartbeat are decided in [`election`], from
+//! `raft` is never ticked. When to campaign and when to send a heartbeat are decided in [`election`], from
 //! what the node knows of its peers, so an idle group costs nothing but a look on each tick.
 
 mod election;
@@ -12,36 +12,33 @@ mod reads;
 mod tests;
 
 pub(crate) use memory::Fetch;
+pub use output::GroupEvent;
 pub(crate) use output::Output;
-pub(crate) use reads::Reader;
+pub(crate) use reads::ReadWaiter;
 
 use crate::Lease;
-use crate::log::{LogBatch, ReplicaLog};
+use crate::log::{LogBatch, LogPosition, ReplicaLog};
 use crate::peers::Peers;
 use bytes::Bytes;
 use raft::eraftpb::{ConfChange, ConfChangeType, ConfState, Entry, EntryType, Message, MessageType};
 use raft::{ProgressState, RawNode, StateRole};
-use rangebase_proto::{Code, Error, Result};
+use rangebase_system::fault::{Fault, Kind, Result};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tracing::Span;
 
-/// A follower further behind than this is not in step.
-const IN_STEP_ENTRIES: u64 = 500;
+/// A follower further behind than this does not count as caught up.
+const CAUGHT_UP_ENTRIES: u64 = 500;
 /// A message to a follower takes no further entry past this size.
 pub(crate) const MESSAGE_BYTES: usize = 1 << 20;
-/// Past this size a log is cut even if a follower still needs it.
+/// Past this size a log is truncated even if a follower still needs it.
 const RETAINED_BYTES: u64 = 64 << 20;
-const SNAPSHOT_PAUSE: Duration = Duration::from_millis(300);
+const SNAPSHOT_BACKOFF: Duration = Duration::from_millis(300);
 /// How long the log is kept for a replica that has just taken a snapshot.
-const CATCH_UP: Duration = Duration::from_secs(10);
+const CATCH_UP_PERIOD: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct LogPosition {
-    pub index: u64,
-    pub term: u64,
-}
-
+/// One replica of a group, and the node that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
     /// Unique in the cluster, and never reused.
@@ -59,8 +56,10 @@ pub struct GroupSpec {
     pub epoch: u64,
     pub applied: LogPosition,
     pub lease: Arc<Lease>,
-    /// In a new group, this replica stands for election first.
+    /// In a new group, this replica campaigns first.
     pub preferred: bool,
+    /// Names the group and the replica in each line that is logged about them.
+    pub span: Span,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,21 +67,25 @@ pub enum Proposal {
     /// A group of one member may acknowledge it unsynced. Replicas always sync, so that they agree after a power cut.
     Unsynced,
     Synced,
-    /// Moves keys to another group. The leader holds no lease until it is applied.
+    /// Changes what the group serves, as a split does. The leader holds no lease until it has applied the entry.
     Fence,
     /// A fence, after which the owner calls [`Host::set_members`](crate::Host::set_members).
     Membership,
 }
 
 /// A snapshot on its way to a replica, or one that has lately ended.
-struct Shipment {
+struct SnapshotTransfer {
     to: u64,
     /// The log is kept from here.
     index: u64,
     ended: Option<Instant>,
 }
 
+/// One replica's part in Raft: its role, its log's tail, its elections and its lease.
+///
+/// The thread of its [`Host`](crate::Host) owns it, and no method blocks.
 pub struct Group {
+    span: Span,
     pub(crate) id: u64,
     pub(crate) epoch: u64,
     pub(crate) is_dirty: bool,
@@ -90,17 +93,20 @@ pub struct Group {
     pub(crate) is_suspended: bool,
     node: RawNode<ReplicaLog>,
     members: Vec<Member>,
-    /// Members of a later epoch that have written to us.
-    strangers: Vec<Member>,
+    /// Members that have written to us and that we do not know yet, as we have not applied their addition.
+    later_members: Vec<Member>,
     lease: Arc<Lease>,
     election: election::Election,
-    healths: health::Healths,
+    health_state: health::HealthState,
     reads: reads::Reads,
+    /// Oldest first: the log writes under way, each with the messages that wait for it.
     unwritten: VecDeque<output::Unwritten>,
     wants_sync: bool,
     /// The last entry that the owner was told to apply.
     committed: u64,
+    /// The last index when payloads were last spilled from memory.
     last_at_spill: u64,
+    /// The last [`Proposal::Fence`] that this replica has proposed in its present term as leader.
     fence_index: u64,
     /// The last fence that the followers were told is committed.
     announced_fence: u64,
@@ -108,7 +114,7 @@ pub struct Group {
     log_floor: u64,
     /// The term and leader that the owner was last told.
     reported: (u64, u64),
-    shipments: Vec<Shipment>,
+    snapshot_transfers: Vec<SnapshotTransfer>,
 }
 
 impl Group {
@@ -126,18 +132,19 @@ impl Group {
             ..raft::Config::default()
         };
         let node = RawNode::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))
-            .map_err(|error| Error::new(Code::Internal, format!("group {} cannot start: {error}", spec.id)))?;
+            .map_err(|error| Fault::new(Kind::Other, format!("group {} cannot start: {error}", spec.id)))?;
         Ok(Self {
+            span: spec.span,
             id: spec.id,
             epoch: spec.epoch,
             is_dirty: false,
             is_suspended: false,
             node,
             members: spec.members,
-            strangers: Vec::new(),
+            later_members: Vec::new(),
             lease: spec.lease,
             election,
-            healths: health::Healths::default(),
+            health_state: health::HealthState::default(),
             reads: reads::Reads::default(),
             unwritten: VecDeque::new(),
             wants_sync: false,
@@ -147,7 +154,7 @@ impl Group {
             announced_fence: 0,
             log_floor: 0,
             reported: (0, 0),
-            shipments: Vec::new(),
+            snapshot_transfers: Vec::new(),
         })
     }
 
@@ -167,18 +174,18 @@ impl Group {
         self.member(self.node.raft.leader_id)
     }
 
-    /// It leads, is not handing over, and so takes proposals.
-    pub fn is_open(&self) -> bool {
+    /// This replica leads, and is not transferring its leadership.
+    pub fn accepts_proposals(&self) -> bool {
         self.leads() && self.node.raft.lead_transferee.is_none()
     }
 
-    /// It leads, and has applied all of earlier terms.
-    pub fn is_settled(&self) -> bool {
+    /// This replica leads and has applied every entry of earlier terms, so it holds all acknowledged writes.
+    pub fn is_ready_leader(&self) -> bool {
         self.leads() && self.node.raft.apply_to_current_term()
     }
 
     /// A fence or a change of members is proposed and not yet applied.
-    pub fn is_changing(&self) -> bool {
+    pub fn has_pending_change(&self) -> bool {
         self.applied() < self.fence_index || self.node.raft.has_pending_conf()
     }
 
@@ -197,30 +204,30 @@ impl Group {
     }
 
     pub(crate) fn member(&self, id: u64) -> Option<Member> {
-        self.members.iter().chain(&self.strangers).find(|member| member.id == id).copied()
+        self.members.iter().chain(&self.later_members).find(|member| member.id == id).copied()
     }
 
     fn voters(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| !member.learner)
     }
 
-    pub(crate) fn is_in_step(&self, replica: u64, peers: &Peers) -> bool {
+    pub(crate) fn is_caught_up(&self, replica: u64, peers: &Peers) -> bool {
         let progress = self.node.raft.prs().get(replica).zip(self.member(replica));
         progress.is_some_and(|(progress, member)| {
-            peers.in_touch(member.node)
+            peers.is_reachable(member.node)
                 && self.is_sound(replica)
                 && progress.state == ProgressState::Replicate
-                && progress.matched >= self.node.store().cut_index()
-                && progress.matched + IN_STEP_ENTRIES >= self.node.raft.raft_log.committed
+                && progress.matched >= self.node.store().truncated_index()
+                && progress.matched + CAUGHT_UP_ENTRIES >= self.node.raft.raft_log.committed
         })
     }
 
-    /// `None` if this replica is not open, or for a change of members while another is under way.
+    /// `None` if this replica accepts no proposals, or for a change of members while another is under way.
     pub(crate) fn propose(&mut self, payload: Bytes, kind: Proposal) -> Option<LogPosition> {
-        if !self.is_open() || (kind == Proposal::Membership && self.is_changing()) {
+        if !self.accepts_proposals() || (kind == Proposal::Membership && self.has_pending_change()) {
             return None;
         }
-        // Followers that are behind on a change of members must not stand for election; `raft` sees to that by the type.
+        // Followers that are behind on a change of members must not campaign, which `raft` ensures by the entry's type.
         let entry_type = if kind == Proposal::Membership { EntryType::EntryConfChange } else { EntryType::EntryNormal };
         let entries = vec![Entry { entry_type, context: payload, ..Entry::default() }].into();
         let message =
@@ -242,10 +249,12 @@ impl Group {
     }
 
     pub(crate) fn set_members(&mut self, members: Vec<Member>, epoch: u64) -> Result<()> {
+        assert!(epoch >= self.epoch, "a group's epoch never falls");
+        assert!(members.iter().any(|member| !member.learner), "a group always has a voter");
         let stays = |id| members.iter().any(|member| member.id == id);
         if self.leads() && !stays(self.replica()) {
             self.node.ping();
-            self.step_down();
+            self.step_down("it was removed from the group");
         }
         let added = members.iter().filter(|member| !self.members.contains(member)).map(|member| {
             (member.id, if member.learner { ConfChangeType::AddLearnerNode } else { ConfChangeType::AddNode })
@@ -253,54 +262,55 @@ impl Group {
         let removed = self.members.iter().filter(|old| !stays(old.id)).map(|old| (old.id, ConfChangeType::RemoveNode));
         for (node_id, change_type) in added.chain(removed).collect::<Vec<_>>() {
             self.node.apply_conf_change(&ConfChange { node_id, change_type, ..ConfChange::default() }).map_err(
-                |error| Error::new(Code::Internal, format!("group {} cannot change its members: {error}", self.id)),
+                |error| Fault::new(Kind::Other, format!("group {} cannot change its members: {error}", self.id)),
             )?;
         }
         if self.members.iter().any(|old| old.id == self.node.raft.leader_id && !stays(old.id)) {
-            self.node.raft.leader_id = 0;
+            self.forget_leader("the leader was removed from the group");
         }
-        self.shipments.retain(|shipment| stays(shipment.to));
-        self.strangers.retain(|stranger| !stays(stranger.id));
+        self.snapshot_transfers.retain(|transfer| stays(transfer.to));
+        self.later_members.retain(|later| !stays(later.id));
         (self.members, self.epoch) = (members, epoch);
         Ok(())
     }
 
+    /// On a leader: the index up to which every replica holds the log.
     fn least_matched(&self) -> u64 {
         self.node.raft.prs().iter().map(|(_, progress)| progress.matched).min().unwrap_or(0)
     }
 
     /// Deletes entries up to `durable` that every replica holds, and more if the log is past its limits.
-    pub(crate) fn cut_log(&mut self, durable: u64, retained_entries: u64, now: Instant, batch: &mut LogBatch) {
-        // `raft` reads all that it does not know to be applied.
+    pub(crate) fn truncate_log(&mut self, durable: u64, retained_entries: u64, now: Instant, batch: &mut LogBatch) {
+        // `raft` still reads the entries that it has not been told are applied.
         let durable = durable.min(self.applied());
         let floor = if self.leads() { self.least_matched() } else { self.log_floor };
         let log = self.node.store();
         let mut cut = floor.max(durable.saturating_sub(retained_entries));
         if log.bytes > RETAINED_BYTES {
-            cut = cut.max(log.cut_index().midpoint(durable));
+            cut = cut.max(log.truncated_index().midpoint(durable));
         }
-        self.shipments.retain(|shipment| shipment.ended.is_none_or(|ended| now < ended + CATCH_UP));
+        self.snapshot_transfers.retain(|transfer| transfer.ended.is_none_or(|ended| now < ended + CATCH_UP_PERIOD));
         let matched = |replica| self.node.raft.prs().get(replica).map_or(0, |progress| progress.matched);
-        let pinned = self.shipments.iter().map(|shipment| shipment.index.max(matched(shipment.to)));
+        let pinned = self.snapshot_transfers.iter().map(|transfer| transfer.index.max(matched(transfer.to)));
         let cut = pinned.fold(cut.min(durable), u64::min);
-        self.node.mut_store().cut(cut, batch);
+        self.node.mut_store().truncate_through(cut, batch);
     }
 
     /// Whether to send this replica a snapshot now. If so, the owner must report its end.
-    fn claim_shipment(&mut self, to: u64, now: Instant) -> bool {
-        let is_recent = |shipment: &Shipment| shipment.ended.is_none_or(|ended| now < ended + SNAPSHOT_PAUSE);
-        if self.shipments.iter().any(|shipment| shipment.to == to && is_recent(shipment)) {
+    fn claim_snapshot_transfer(&mut self, to: u64, now: Instant) -> bool {
+        let is_recent = |transfer: &SnapshotTransfer| transfer.ended.is_none_or(|ended| now < ended + SNAPSHOT_BACKOFF);
+        if self.snapshot_transfers.iter().any(|transfer| transfer.to == to && is_recent(transfer)) {
             return false;
         }
-        self.shipments.retain(|shipment| shipment.to != to);
-        self.shipments.push(Shipment { to, index: self.applied(), ended: None });
+        self.snapshot_transfers.retain(|transfer| transfer.to != to);
+        self.snapshot_transfers.push(SnapshotTransfer { to, index: self.applied(), ended: None });
         true
     }
 
     /// `reached` is the index that the replica now holds, if it took the snapshot or did not need it.
-    pub(crate) fn end_shipment(&mut self, to: u64, reached: Option<u64>, now: Instant) {
-        if let Some(shipment) = self.shipments.iter_mut().find(|shipment| shipment.to == to) {
-            *shipment = Shipment { to, index: reached.unwrap_or(u64::MAX), ended: Some(now) };
+    pub(crate) fn end_snapshot_transfer(&mut self, to: u64, reached: Option<u64>, now: Instant) {
+        if let Some(transfer) = self.snapshot_transfers.iter_mut().find(|transfer| transfer.to == to) {
+            *transfer = SnapshotTransfer { to, index: reached.unwrap_or(u64::MAX), ended: Some(now) };
         }
         if let Some(index) = reached.filter(|_| self.leads())
             && let Some(progress) = self.node.raft.mut_prs().get_mut(to)
@@ -314,18 +324,18 @@ impl Group {
 
     pub(crate) fn suspend(&mut self) {
         if self.leads() {
-            self.step_down();
+            self.step_down("its state machine is being replaced");
         }
         self.refuse_reads();
         self.is_suspended = true;
     }
 
-    /// The same replica, with its term, vote and promise, on a state machine that a snapshot may have replaced.
-    pub(crate) fn successor(&self, spec: GroupSpec, now: Instant, output: &mut Output) -> Result<Self> {
+    /// The same replica, with its term, its vote and the votes that it withholds, on a state machine that a snapshot may have replaced.
+    pub(crate) fn restarted(&self, spec: GroupSpec, now: Instant, output: &mut Output) -> Result<Self> {
         let mut log = self.node.store().clone();
         log.continue_from(spec.applied, &mut output.batch);
         let mut group = Self::new(spec, log, now)?;
-        group.election.keep_promise_of(&self.election);
+        group.election.keep_withholding_as(&self.election);
         group.hold_messages_until_synced(output);
         Ok(group)
     }

@@ -1,18 +1,34 @@
 //! What a group has to write, send and report, and in which order.
 //!
 //! A leader's entries go out while it writes them. Every other message waits until all that the replica has staged is
-//! written, and so does a leader's while its term or vote is not.
+//! written, and so do a leader's own while its term or vote is not yet written.
 
 use super::{Group, Member};
-use crate::Notice;
 use crate::log::LogBatch;
 use crate::peers::Peers;
 use crate::wire::{Envelope, LogEntry};
+use bytes::Bytes;
 use raft::eraftpb::Message;
+use rangebase_system::fault::Fault;
 use std::time::Instant;
 
 /// So many messages wait for one write. Raft allows the loss of the rest, which a hung disk would pile up.
 const WAITING_MESSAGES: usize = 256;
+
+/// What the owner of the state machines must attend to.
+pub enum GroupEvent {
+    /// Apply these in order, then call [`Host::applied`]. After [`Host::open_within`] their payloads may be missing,
+    /// and the owner takes them from [`Group::committed_after`].
+    Committed { group: u64, replica: u64, entries: Vec<LogEntry> },
+    /// The group's term or leader has changed.
+    Leadership { group: u64 },
+    /// Bring the state machine to this member, then call [`Host::snapshot_ended`].
+    NeedsSnapshot { group: u64, to: Member, reason: &'static str },
+    /// A peer has called [`Host::send_state`].
+    State { replica: u64, state: Bytes },
+    /// The log is corrupt or cannot be written. The host must not be used further.
+    Fault(Fault),
+}
 
 /// The work of one round, for all groups.
 #[derive(Default)]
@@ -24,7 +40,7 @@ pub(crate) struct Output {
     pub(crate) writers: Vec<u64>,
     /// By destination node.
     pub(crate) envelopes: Vec<(u64, Envelope)>,
-    pub(crate) notices: Vec<Notice>,
+    pub(crate) events: Vec<GroupEvent>,
     /// Groups, each with a follower whose next entries must be read from the disk.
     pub(crate) behind: Vec<(u64, Member)>,
 }
@@ -42,10 +58,10 @@ impl Group {
         if self.is_suspended {
             return;
         }
-        self.consider_standing(peers, now);
+        self.campaign_if_due(peers, now);
         self.start_read_round(now);
         self.announce_health(now, output);
-        // Followers learn of other commits with the next entry, but a new group should not wait for that.
+        // Followers learn of a commit with the next entry. A fence's is sent at once, as a split's new group waits for it.
         if self.announced_fence < self.fence_index && self.fence_index <= self.node.raft.raft_log.committed {
             self.announced_fence = self.fence_index;
             self.node.ping();
@@ -55,11 +71,12 @@ impl Group {
         }
         let role = (self.term(), self.node.raft.leader_id);
         if std::mem::replace(&mut self.reported, role) != role {
-            output.notices.push(Notice::Leadership { group: self.id });
+            self.log_leadership();
+            output.events.push(GroupEvent::Leadership { group: self.id });
         }
         for replica in self.node.store().left_behind.take() {
-            if self.member(replica).is_some_and(|member| peers.in_touch(member.node)) {
-                self.ship_snapshot(replica, now, output);
+            if self.member(replica).is_some_and(|member| peers.is_reachable(member.node)) {
+                self.request_snapshot_for(replica, "the entries that it lacks are truncated from the log", now, output);
             }
         }
         self.report_followers_behind(peers, output);
@@ -67,6 +84,7 @@ impl Group {
 
     fn take_ready(&mut self, output: &mut Output) {
         let mut ready = self.node.ready();
+        assert!(ready.snapshot().is_empty(), "snapshots travel outside Raft");
         let (ready_number, entries) = (ready.number(), ready.take_entries());
         let (mut prompt, mut held) = (ready.take_messages(), ready.take_persisted_messages());
         let (committed, answers) = (ready.take_committed_entries(), ready.take_read_states());
@@ -97,9 +115,10 @@ impl Group {
         self.send(prompt.into_iter().chain(held), output);
 
         if let Some(last) = committed.last() {
+            assert_eq!(committed[0].index, self.committed + 1, "each committed entry is reported once, in order");
             self.committed = last.index;
             let entries = committed.into_iter().map(LogEntry::from).collect();
-            output.notices.push(Notice::Committed { group: self.id, replica: self.replica(), entries });
+            output.events.push(GroupEvent::Committed { group: self.id, replica: self.replica(), entries });
         }
         self.note_read_answers(answers);
     }
@@ -108,7 +127,7 @@ impl Group {
         self.unwritten.iter().any(|unwritten| unwritten.holds_vote)
     }
 
-    /// A successor knows a term and vote that may not be written yet.
+    /// A restarted group inherits a term and vote that may not be written yet.
     pub(super) fn hold_messages_until_synced(&mut self, output: &mut Output) {
         let batch_number = output.batch_number;
         self.unwritten.push_back(Unwritten { batch_number, ready_number: 0, holds_vote: true, messages: Vec::new() });
@@ -134,12 +153,18 @@ impl Group {
         }
     }
 
-    pub(super) fn ship_snapshot(&mut self, replica: u64, now: Instant, output: &mut Output) {
+    pub(super) fn request_snapshot_for(
+        &mut self,
+        replica: u64,
+        reason: &'static str,
+        now: Instant,
+        output: &mut Output,
+    ) {
         if let Some(&to) = self.members.iter().find(|member| member.id == replica)
             && self.is_sound(self.replica())
-            && self.claim_shipment(replica, now)
+            && self.claim_snapshot_transfer(replica, now)
         {
-            output.notices.push(Notice::NeedsSnapshot { group: self.id, to });
+            output.events.push(GroupEvent::NeedsSnapshot { group: self.id, to, reason });
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Read rounds: one question to a majority serves every reader that was waiting when it was asked.
+//! Read rounds, which are Raft's ReadIndex: the leader has a majority confirm that it still leads, and so learns which
+//! index a linearizable read must wait for. One round serves every read that was waiting when it began.
 //!
-//! On the leader the answer also grants the lease, under which readers ask nothing.
+//! On the leader a round also grants the lease, under which reads need no round. `docs/design/lease.md` has the proof.
 
 use super::Group;
 use crate::lease::LEASE;
@@ -8,31 +9,32 @@ use raft::ReadState;
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
-/// A question or its answer may be lost, and is then asked again.
+/// A round's messages may be lost, and it then begins again.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(1);
 /// Every replica learns this often that it is current, for reads that allow staleness.
-const REFRESH: Duration = Duration::from_secs(10);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Is answered once the replica holds every write acknowledged before it came, and dropped if that cannot be told.
-pub(crate) struct Reader {
+/// A read that waits for a round. It is answered once this replica has applied every write that was acknowledged
+/// before the read came, and dropped if the replica cannot find that out.
+pub(crate) struct ReadWaiter {
     pub(crate) leader_only: bool,
     pub(crate) reply: oneshot::Sender<()>,
 }
 
-struct Round {
+struct ReadRound {
     id: u64,
     asked_at: Instant,
-    readers: Vec<Reader>,
-    /// The answer: what must be applied.
+    readers: Vec<ReadWaiter>,
+    /// From the answer: the leader's commit index when it was asked.
     index: Option<u64>,
     grants_lease: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Reads {
-    waiting: Vec<Reader>,
+    waiting: Vec<ReadWaiter>,
     wants_round: bool,
-    round: Option<Round>,
+    round: Option<ReadRound>,
 }
 
 impl Reads {
@@ -42,8 +44,8 @@ impl Reads {
 }
 
 impl Group {
-    /// Without a reader, this only renews the lease.
-    pub(crate) fn confirm(&mut self, reader: Option<Reader>) {
+    /// Asks for a read round. Without a waiter, that only renews the lease.
+    pub(crate) fn confirm(&mut self, reader: Option<ReadWaiter>) {
         match reader {
             None => self.reads.wants_round = true,
             Some(reader) if self.is_suspended || (reader.leader_only && !self.leads()) => {}
@@ -55,14 +57,14 @@ impl Group {
         if self.node.raft.leader_id == 0 || !self.applies() {
             return self.refuse_reads();
         }
-        // `raft` drops the question of a leader that has committed nothing yet.
+        // `raft` drops the request of a leader that has committed nothing in its term.
         if !self.reads.are_waiting() || (self.leads() && !self.node.raft.commit_to_current_term()) {
             return;
         }
         let (id, readers) = (rand::random(), std::mem::take(&mut self.reads.waiting));
-        let grants_lease = self.is_open() && self.applied() >= self.fence_index;
+        let grants_lease = self.accepts_proposals() && self.applied() >= self.fence_index;
         self.reads.wants_round = false;
-        self.reads.round = Some(Round { id, asked_at: now, readers, index: None, grants_lease });
+        self.reads.round = Some(ReadRound { id, asked_at: now, readers, index: None, grants_lease });
         self.node.read_index(id.to_be_bytes().into());
     }
 
@@ -76,12 +78,16 @@ impl Group {
     }
 
     pub(super) fn finish_read_round(&mut self) {
-        // A settled leader acknowledges only what it has applied, so it need not wait for the rest of its own term.
-        let (applied, is_settled) = (self.applied(), self.is_settled());
-        let is_done =
-            |round: &mut Round| round.index.is_some_and(|index| index <= applied || (is_settled && round.grants_lease));
+        // A ready leader has applied all earlier terms, and acknowledges its own writes only after applying them. So it
+        // holds every acknowledged write already, and need not wait for the index.
+        let (applied, is_ready_leader) = (self.applied(), self.is_ready_leader());
+        let is_done = |round: &mut ReadRound| {
+            round.index.is_some_and(|index| index <= applied || (is_ready_leader && round.grants_lease))
+        };
         let Some(round) = self.reads.round.take_if(is_done) else { return };
         if round.grants_lease {
+            assert!(self.accepts_proposals(), "losing or transferring leadership cancels the round's lease");
+            assert!(applied >= self.fence_index, "proposing a fence cancels the round's lease");
             self.lease.grant((self.voters().count() > 1).then(|| round.asked_at + LEASE));
         }
         self.lease.mark_current(round.asked_at);
@@ -96,13 +102,13 @@ impl Group {
             Some(round) if round.index.is_none() && now >= round.asked_at + ROUND_TIMEOUT => self.restart_reads(),
             Some(_) => {}
             None => {
-                let is_stale = self.lease.staleness_at(now).is_none_or(|staleness| staleness >= REFRESH);
+                let is_stale = self.lease.staleness_at(now).is_none_or(|staleness| staleness >= REFRESH_INTERVAL);
                 self.reads.wants_round |= is_stale && self.node.raft.leader_id != 0;
             }
         }
     }
 
-    /// Also keeps the round in flight from granting one.
+    /// Revokes the lease, and keeps the round in flight from granting another.
     pub(super) fn end_lease(&mut self) {
         self.lease.revoke();
         if let Some(round) = &mut self.reads.round {

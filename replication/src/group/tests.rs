@@ -1,8 +1,7 @@
 //! Three replicas on one thread, with a clock and a network that the test holds.
 
 use super::*;
-use crate::Notice;
-use crate::lease::PROMISE;
+use crate::lease::WITHHOLD_VOTES;
 use crate::log::LogStore;
 use crate::wire::{Envelope, Frame, Health, Kind};
 
@@ -26,7 +25,7 @@ impl Trio {
         let mut trio = Self { groups: Vec::new(), store, now, _dir: dir };
         trio.groups = ALL.map(|replica| trio.load(replica, LogPosition { index: 1, term: 1 })).into();
         trio.settle(&ALL);
-        assert!(trio.replica(1).is_settled());
+        assert!(trio.replica(1).is_ready_leader());
         trio
     }
 
@@ -59,8 +58,8 @@ impl Trio {
         self.replica(id).advance(&Peers::new(id), now, &mut output);
         self.store.write(std::mem::take(&mut output.batch)).unwrap();
         self.replica(id).written(0, &mut output);
-        for notice in output.notices {
-            if let Notice::Committed { entries, .. } = notice
+        for event in output.events {
+            if let GroupEvent::Committed { entries, .. } = event
                 && self.replica(id).applies()
             {
                 self.replica(id).mark_applied(entries.last().unwrap().index);
@@ -87,7 +86,16 @@ impl Trio {
 
 fn spec(replica: u64, applied: LogPosition) -> GroupSpec {
     let members = ALL.map(|id| Member { id, node: id, learner: false }).into();
-    GroupSpec { id: 7, replica, members, epoch: 1, applied, lease: Arc::default(), preferred: replica == 1 }
+    GroupSpec {
+        id: 7,
+        replica,
+        members,
+        epoch: 1,
+        applied,
+        lease: Arc::default(),
+        preferred: replica == 1,
+        span: Span::none(),
+    }
 }
 
 #[test]
@@ -96,12 +104,12 @@ fn a_replica_that_granted_a_lease_votes_only_after_it() {
     assert!(trio.renew(1, &[1, 2]));
     trio.now += crate::lease::LEASE;
     assert!(!trio.votes_for_third(2));
-    trio.now += PROMISE;
+    trio.now += WITHHOLD_VOTES;
     assert!(trio.votes_for_third(2));
 }
 
 #[test]
-fn a_replica_made_by_a_snapshot_keeps_its_promise_across_a_restart() {
+fn a_replica_made_by_a_snapshot_withholds_its_vote_across_a_restart() {
     let mut trio = Trio::start();
     let (snapshot, mut batch) = (trio.replica(1).last(), LogBatch::default());
     batch.delete_log(2);
@@ -122,10 +130,10 @@ fn a_fence_and_a_transfer_end_the_lease() {
     assert!(trio.renew(1, &ALL));
 
     let now = trio.now;
-    assert!(trio.replica(1).transfer(2, now));
+    assert!(trio.replica(1).transfer(2, now, "a test"));
     assert!(trio.replica(1).lease.remaining().is_none());
     trio.settle(&ALL);
-    assert!(trio.replica(2).is_heir() && trio.renew(2, &ALL) && !trio.renew(1, &ALL));
+    assert!(trio.replica(2).leads_by_transfer() && trio.renew(2, &ALL) && !trio.renew(1, &ALL));
 }
 
 #[test]
@@ -136,15 +144,15 @@ fn a_fence_that_was_never_committed_does_not_bind_a_later_term() {
     }
     trio.settle(&[1]);
     for _ in 0..2 {
-        trio.now += 10 * PROMISE;
+        trio.now += 10 * WITHHOLD_VOTES;
         [2, 3].into_iter().for_each(|id| trio.replica(id).forget_leader_on(1));
         trio.settle(&[2, 3]);
     }
-    let (successor, now) = (trio.replica(2).leader().unwrap().id, trio.now);
-    assert!(trio.renew(successor, &ALL));
-    assert!(trio.replica(successor).transfer(1, now));
+    let (leader, now) = (trio.replica(2).leader().unwrap().id, trio.now);
+    assert!(trio.renew(leader, &ALL));
+    assert!(trio.replica(leader).transfer(1, now, "a test"));
     trio.settle(&ALL);
-    assert!(trio.replica(1).is_settled() && !trio.replica(1).is_changing());
+    assert!(trio.replica(1).is_ready_leader() && !trio.replica(1).has_pending_change());
     assert!(trio.renew(1, &ALL));
 }
 
@@ -155,7 +163,7 @@ fn a_replica_that_resumes_without_a_snapshot_keeps_its_entries() {
     let acknowledged = trio.replica(1).propose("write".into(), Proposal::Synced).unwrap();
     trio.settle(&[1, 2]);
     trio.replica(2).suspend();
-    let resumed = trio.groups.remove(1).successor(spec(2, applied), now, &mut Output::default()).unwrap();
+    let resumed = trio.groups.remove(1).restarted(spec(2, applied), now, &mut Output::default()).unwrap();
     assert_eq!(resumed.last(), acknowledged);
 }
 
@@ -165,10 +173,10 @@ fn a_halted_replica_gives_up_leading_and_still_makes_a_majority() {
     let now = trio.now;
     trio.replica(1).set_health(Health::Halted, &Peers::new(1), now);
     for _ in 0..2 {
-        trio.now += 10 * PROMISE;
+        trio.now += 10 * WITHHOLD_VOTES;
         trio.settle(&[1, 2]);
     }
-    assert!(trio.replica(2).is_settled() && !trio.replica(2).is_sound(1));
+    assert!(trio.replica(2).is_ready_leader() && !trio.replica(2).is_sound(1));
     let written = trio.replica(2).propose("write".into(), Proposal::Synced).unwrap();
     trio.settle(&[1, 2]);
     assert_eq!(trio.replica(2).applied(), written.index);
@@ -182,7 +190,7 @@ fn a_halted_replica_with_the_only_whole_log_leads_until_another_has_it() {
     let now = trio.now;
     trio.replica(2).set_health(Health::Halted, &Peers::new(2), now);
     for _ in 0..8 {
-        trio.now += 10 * PROMISE;
+        trio.now += 10 * WITHHOLD_VOTES;
         for id in [2, 3] {
             let (now, mut peers) = (trio.now, Peers::new(id));
             peers.heard(&Frame { from_node: 5 - id, in_touch: true, ..Frame::default() }, now);
@@ -190,5 +198,5 @@ fn a_halted_replica_with_the_only_whole_log_leads_until_another_has_it() {
         }
         trio.settle(&[2, 3]);
     }
-    assert!(trio.replica(3).is_settled() && trio.replica(3).applied() > acknowledged.index);
+    assert!(trio.replica(3).is_ready_leader() && trio.replica(3).applied() > acknowledged.index);
 }

@@ -1,12 +1,12 @@
 //! Feeds followers whose next entries are no longer in memory. A thread reads them, one message's worth at a time,
 //! and only as fast as the follower's link drains.
 
-use super::handle::Event;
+use super::handle::Input;
 use super::{Handle, Host};
 use crate::group::{Fetch, MESSAGE_BYTES};
 use crate::log::LogReader;
 use crate::{LogEntry, Member};
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::collections::{HashSet, VecDeque};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
@@ -26,7 +26,7 @@ impl CatchUp {
         let read = move || {
             for fetch in fetches {
                 let entries = log.entries(fetch.replica, fetch.indexes.clone(), MESSAGE_BYTES);
-                let _ = host.0.send(Event::Fetched(Box::new((fetch, entries))));
+                let _ = host.0.send(Input::Fetched(Box::new((fetch, entries))));
             }
         };
         let thread = thread::Builder::new().name("raft-read".into()).spawn(read).expect("a thread can be started");
@@ -63,8 +63,8 @@ impl<C: Send + 'static> Host<C> {
 
     pub(super) fn fetched(&mut self, fetch: &Fetch, entries: Result<Vec<LogEntry>>) {
         self.catch_up.is_reading = false;
-        if let Some(Err(error)) = self.touch(fetch.group).map(|group| group.send_fetched(fetch, entries)) {
-            self.output.notices.push(crate::Notice::Fault(error));
+        if let Some(Err(error)) = self.mark_dirty(fetch.group).map(|group| group.send_fetched(fetch, entries)) {
+            self.output.events.push(crate::GroupEvent::Fault(error));
         }
     }
 }

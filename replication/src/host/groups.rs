@@ -3,7 +3,7 @@
 use super::Host;
 use crate::{Group, GroupSpec, Health, LoadedLog, LogPosition, LogReader, LogScrub, Member, Proposal};
 use bytes::Bytes;
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::time::Instant;
 
 impl<C: Send + 'static> Host<C> {
@@ -12,7 +12,7 @@ impl<C: Send + 'static> Host<C> {
     }
 
     /// Starts a replica, or resumes one that was suspended. Its state machine must be durable at `spec.applied`.
-    /// It reads the disk unless it resumes.
+    /// It blocks on the disk unless it resumes.
     pub fn start_group(&mut self, spec: GroupSpec) -> Result<()> {
         let is_new = !self.runs(spec.id, spec.replica);
         let log = is_new.then(|| self.log_reader().load(spec.replica, spec.applied.index)).transpose()?;
@@ -28,7 +28,7 @@ impl<C: Send + 'static> Host<C> {
     pub fn start_loaded(&mut self, spec: GroupSpec, log: Option<LoadedLog>) -> Result<()> {
         let (id, replica, now) = (spec.id, spec.replica, Instant::now());
         let group = match self.groups.remove(&id).filter(|earlier| earlier.replica() == replica) {
-            Some(earlier) => earlier.successor(spec, now, &mut self.output)?,
+            Some(earlier) => earlier.restarted(spec, now, &mut self.output)?,
             None => {
                 let LoadedLog(mut log) = log.expect("a replica that does not run brings its log");
                 log.continue_from(spec.applied, &mut self.output.batch);
@@ -36,7 +36,7 @@ impl<C: Send + 'static> Host<C> {
             }
         };
         self.groups.insert(id, group);
-        self.touch(id);
+        self.mark_dirty(id);
         if let Some(place) = self.early_vote_requests.iter().position(|(_, request)| request.to == replica)
             && let Some((node, request)) = self.early_vote_requests.remove(place)
         {
@@ -47,7 +47,7 @@ impl<C: Send + 'static> Host<C> {
 
     /// Stops a replica whose state machine is about to be replaced.
     pub fn suspend_group(&mut self, id: u64) {
-        self.touch(id).map(Group::suspend);
+        self.mark_dirty(id).map(Group::suspend);
     }
 
     /// Deletes a replica's log. The owner must know durably that this replica never starts again.
@@ -65,27 +65,27 @@ impl<C: Send + 'static> Host<C> {
         Ok(())
     }
 
-    /// `None` unless the group [is open](Group::is_open), and for a change of members while another is under way.
+    /// `None` unless the group [accepts proposals](Group::is_open), and for a change of members while another is under way.
     pub fn propose(&mut self, id: u64, payload: Bytes, kind: Proposal) -> Option<LogPosition> {
-        self.touch(id)?.propose(payload, kind)
+        self.mark_dirty(id)?.propose(payload, kind)
     }
 
     /// Readers can now see the entries up to `index`.
     pub fn applied(&mut self, id: u64, index: u64) {
-        if let Some(group) = self.touch(id) {
+        if let Some(group) = self.mark_dirty(id) {
             group.mark_applied(index);
         }
     }
 
     /// The state machine must hold these members durably.
     pub fn set_members(&mut self, id: u64, members: Vec<Member>, epoch: u64) -> Result<()> {
-        self.touch(id).map_or(Ok(()), |group| group.set_members(members, epoch))
+        self.mark_dirty(id).map_or(Ok(()), |group| group.set_members(members, epoch))
     }
 
     /// While a replica is `Halted` or `Emptied`, its owner applies nothing. [`Self::start_group`] makes it `Sound`
     /// again, and has it report its committed entries anew.
     pub fn set_health(&mut self, id: u64, health: Health) {
-        self.touch(id);
+        self.mark_dirty(id);
         if let Some(group) = self.groups.get_mut(&id) {
             group.set_health(health, &self.peers, Instant::now());
         }
@@ -100,31 +100,31 @@ impl<C: Send + 'static> Host<C> {
     }
 
     /// On a leader: whether the replica is sound, and follows its log closely.
-    pub fn is_in_step(&self, id: u64, replica: u64) -> bool {
-        self.group(id).is_some_and(|group| group.is_in_step(replica, &self.peers))
+    pub fn is_caught_up(&self, id: u64, replica: u64) -> bool {
+        self.group(id).is_some_and(|group| group.is_caught_up(replica, &self.peers))
     }
 
-    /// Starts to hand leadership to a fit voter that is in step: `to`, or else the best. False if that cannot be now.
-    pub fn transfer(&mut self, id: u64, to: Option<u64>) -> bool {
-        self.touch(id);
+    /// Starts to transfer leadership to a fit, caught-up voter: `to`, or else the best. False if that cannot be now.
+    pub fn transfer(&mut self, id: u64, to: Option<u64>, reason: &str) -> bool {
+        self.mark_dirty(id);
         let Some(group) = self.groups.get_mut(&id) else { return false };
-        let Some(to) = to else { return group.hand_over(&self.peers, Instant::now()) };
+        let Some(to) = to else { return group.transfer_to_best(&self.peers, Instant::now(), reason) };
         group.member(to).is_some_and(|member| self.peers.may_lead(member.node))
-            && group.is_in_step(to, &self.peers)
-            && group.transfer(to, Instant::now())
+            && group.is_caught_up(to, &self.peers)
+            && group.transfer(to, Instant::now(), reason)
     }
 
     /// Deletes entries up to `durable`, which the state machine holds for good, but keeps some for slow replicas.
-    pub fn cut_log(&mut self, id: u64, durable: u64, retained_entries: u64) {
+    pub fn truncate_log(&mut self, id: u64, durable: u64, retained_entries: u64) {
         if let Some(group) = self.groups.get_mut(&id).filter(|group| !group.is_suspended) {
-            group.cut_log(durable, retained_entries, Instant::now(), &mut self.output.batch);
+            group.truncate_log(durable, retained_entries, Instant::now(), &mut self.output.batch);
         }
     }
 
     /// `reached` is the snapshot's index if the replica took it, or had no need of it.
     pub fn snapshot_ended(&mut self, id: u64, replica: u64, reached: Option<u64>) {
-        if let Some(group) = self.touch(id) {
-            group.end_shipment(replica, reached, Instant::now());
+        if let Some(group) = self.mark_dirty(id) {
+            group.end_snapshot_transfer(replica, reached, Instant::now());
         }
     }
 }

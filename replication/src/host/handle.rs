@@ -1,23 +1,24 @@
 //! How other threads reach a host.
 
-use crate::group::{Fetch, Reader};
+use crate::group::{Fetch, ReadWaiter};
 use crate::lease::LEASE;
 use crate::transport::Arrival;
 use crate::{Lease, LogEntry};
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::sync::mpsc::Sender;
 use tokio::sync::oneshot;
 
-pub(super) enum Event<C> {
+pub(super) enum Input<C> {
     Command(C),
     Arrival(Arrival),
     Written(Result<u64>),
     Fetched(Box<(Fetch, Result<Vec<LogEntry>>)>),
-    Confirm { group: u64, reader: Option<Reader> },
+    Confirm { group: u64, reader: Option<ReadWaiter> },
 }
 
-/// Its queue has no limit of its own: each sender admits only so much work.
-pub struct Handle<C>(pub(super) Sender<Event<C>>);
+/// Any thread may use it, and none of it blocks. The host's queue has no limit of its own: each sender admits only so
+/// much work.
+pub struct Handle<C>(pub(super) Sender<Input<C>>);
 
 impl<C> Clone for Handle<C> {
     fn clone(&self) -> Self {
@@ -28,14 +29,15 @@ impl<C> Clone for Handle<C> {
 impl<C> Handle<C> {
     /// A host that has ended drops the command.
     pub fn send(&self, command: C) {
-        let _ = self.0.send(Event::Command(command));
+        let _ = self.0.send(Input::Command(command));
     }
 
-    /// Whether the group's replica here may serve a linearizable read at once. A lease in use is renewed in time.
+    /// Whether the group's replica here may serve a linearizable read at once. Past half of the lease, this also
+    /// asks for its renewal.
     pub fn holds_lease(&self, group: u64, lease: &Lease) -> bool {
         let Some(remaining) = lease.remaining() else { return false };
         if remaining < LEASE / 2 && lease.claim_renewal() {
-            let _ = self.0.send(Event::Confirm { group, reader: None });
+            let _ = self.0.send(Input::Confirm { group, reader: None });
         }
         true
     }
@@ -43,7 +45,7 @@ impl<C> Handle<C> {
     /// True once the replica here has applied every write acknowledged before the call; false if it cannot tell.
     pub async fn confirm(&self, group: u64, leader_only: bool) -> bool {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(Event::Confirm { group, reader: Some(Reader { leader_only, reply }) });
+        let _ = self.0.send(Input::Confirm { group, reader: Some(ReadWaiter { leader_only, reply }) });
         answer.await.is_ok()
     }
 }

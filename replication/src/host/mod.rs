@@ -7,24 +7,25 @@ mod network;
 
 pub use handle::Handle;
 
-use crate::group::Output;
+use crate::group::{GroupEvent, Output};
 use crate::log::{LogReader, LogStore, LogWriter};
 use crate::peers::{Peers, TICK};
 use crate::transport::Arrival;
-use crate::wire::{Envelope, Frame, Kind, LogEntry};
-use crate::{Group, Identity, Inlet, Member, wall_clock_ms};
+use crate::wire::{Envelope, Frame, Kind};
+use crate::{Group, Identity, Member, RaftReceiver};
 use bytes::Bytes;
 use catch_up::CatchUp;
-use handle::Event;
+use handle::Input;
 use network::Network;
 use rangebase_proto::net::Dialer;
-use rangebase_proto::{Error, Result};
+use rangebase_system::fault::Result;
+use rangebase_system::memory::Reservation;
+use rangebase_system::wall_clock_ms;
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Instant;
-use tokio::sync::OwnedSemaphorePermit;
 
 const TICKS_PER_FRAME: u64 = 3;
 /// A log that takes this many ticks over one write has stalled.
@@ -33,7 +34,7 @@ const STALL_TICKS: u32 = 25;
 const TICKS_PER_SPILL: u64 = 5;
 /// For an owner that gives no share of memory. Each part of it then holds the largest frame.
 const DEFAULT_MEMORY_BYTES: usize = 4 * rangebase_proto::limits::MESSAGE_BYTES;
-const EVENTS_PER_ROUND: usize = 4096;
+const INPUTS_PER_ROUND: usize = 4096;
 const EARLY_VOTE_REQUESTS: usize = 256;
 
 pub struct HostConfig {
@@ -44,22 +45,7 @@ pub struct HostConfig {
     pub identity: Identity,
     pub address: String,
     pub dialer: Dialer,
-    pub inlet: Inlet,
-}
-
-/// What the owner of the state machines must attend to.
-pub enum Notice {
-    /// Apply these in order, then call [`Host::applied`]. After [`Host::open_within`] their payloads may be missing,
-    /// and the owner takes them from [`Group::committed_after`].
-    Committed { group: u64, replica: u64, entries: Vec<LogEntry> },
-    /// The group's term or leader has changed.
-    Leadership { group: u64 },
-    /// Bring the state machine to this member, then call [`Host::snapshot_ended`].
-    NeedsSnapshot { group: u64, to: Member },
-    /// A peer has called [`Host::send_state`].
-    State { replica: u64, state: Bytes },
-    /// The log is corrupt or cannot be written. The host must not be used further.
-    Fault(Error),
+    pub receiver: RaftReceiver,
 }
 
 /// A batch that is with the writer.
@@ -67,15 +53,16 @@ struct InFlight {
     number: u64,
     /// The groups that wait for it.
     writers: Vec<u64>,
-    /// So peers can send no faster than the log is written.
-    _frame_rooms: Vec<OwnedSemaphorePermit>,
+    /// The frames that brought its entries. Holding their memory keeps peers from sending faster than we write.
+    _frame_memory: Vec<Reservation>,
 }
 
-/// `C` is the owner's own kind of command.
+/// All the Raft groups of one node. One thread owns it, and blocks only in [`Self::wait`], at the start, and in the
+/// methods that say so. Other threads send it commands of type `C` through a [`Handle`].
 pub struct Host<C> {
     handle: Handle<C>,
-    /// Not a channel that yields before it waits: on busy cores that puts the thread behind all others.
-    events: Receiver<Event<C>>,
+    /// The standard library's channel. Others yield before they wait, which on busy cores puts this thread last.
+    inputs: Receiver<Input<C>>,
     groups: HashMap<u64, Group>,
     /// The groups that may have output.
     dirty: Vec<u64>,
@@ -87,21 +74,22 @@ pub struct Host<C> {
     catch_up: CatchUp,
     in_flight: VecDeque<InFlight>,
     /// Held for the frames whose entries go into the next batch.
-    frame_rooms: Vec<OwnedSemaphorePermit>,
+    frame_memory: Vec<Reservation>,
     /// For the payloads of all groups' entries. Past it, those that are written are spilled.
     tail_limit: usize,
-    /// No less than those payloads take.
+    /// An upper bound on those payloads, which is corrected whenever it passes the limit.
     tail_bytes: usize,
     spills_unapplied: bool,
-    inlet: Inlet,
+    receiver: RaftReceiver,
     woke_at: Instant,
     wake_by: Option<Instant>,
     ticks_since_written: u32,
-    /// Requests, with their nodes, for the groups that a split is about to start here.
+    /// Pre-votes for replicas that are not here yet, each with its node. A split's new group campaigns at once, perhaps
+    /// before we have applied the split, and would otherwise wait out a timeout.
     early_vote_requests: VecDeque<(u64, Envelope)>,
     next_tick: Instant,
     ticks: u64,
-    is_retiring: bool,
+    sheds_leaderships: bool,
 }
 
 impl<C: Send + 'static> Host<C> {
@@ -118,35 +106,35 @@ impl<C: Send + 'static> Host<C> {
 
     fn start(config: HostConfig, memory_bytes: usize, spills_unapplied: bool) -> Result<Self> {
         let store = Arc::new(LogStore::open(&config.log_dir, config.memory_bytes, config.create_log)?);
-        let (sender, events) = mpsc::channel();
+        let (sender, inputs) = mpsc::channel();
         let (written, arrived) = (sender.clone(), sender.clone());
         let Identity { cluster_id, node_id } = config.identity;
-        let deliver = move |arrival| drop(arrived.send(Event::Arrival(arrival)));
-        config.inlet.connect(cluster_id, node_id, memory_bytes / 4, deliver);
+        let deliver = move |arrival| drop(arrived.send(Input::Arrival(arrival)));
+        config.receiver.connect(cluster_id, node_id, memory_bytes / 4, deliver);
         Ok(Self {
             catch_up: CatchUp::start(LogReader { store: store.clone(), spills_unapplied }, Handle(sender.clone())),
             handle: Handle(sender),
-            events,
+            inputs,
             groups: HashMap::new(),
             dirty: Vec::new(),
             peers: Peers::new(node_id),
             network: Network::new(config.identity, config.address, config.dialer, memory_bytes / 2),
-            writer: LogWriter::start(store.clone(), move |result| drop(written.send(Event::Written(result)))),
+            writer: LogWriter::start(store.clone(), move |result| drop(written.send(Input::Written(result)))),
             store,
             output: Output::default(),
             in_flight: VecDeque::new(),
-            frame_rooms: Vec::new(),
+            frame_memory: Vec::new(),
             tail_limit: memory_bytes / 4,
             tail_bytes: 0,
             spills_unapplied,
-            inlet: config.inlet,
+            receiver: config.receiver,
             woke_at: Instant::now(),
             wake_by: None,
             ticks_since_written: 0,
             early_vote_requests: VecDeque::new(),
             next_tick: Instant::now(),
             ticks: 0,
-            is_retiring: false,
+            sheds_leaderships: false,
         })
     }
 
@@ -159,27 +147,27 @@ impl<C: Send + 'static> Host<C> {
         let is_idle = !is_busy && self.dirty.is_empty() && self.output.batch.is_empty();
         let deadline = self.wake_by.take().map_or(self.next_tick, |asked| asked.min(self.next_tick));
         let mut next = if is_idle {
-            self.events.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+            self.inputs.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
         } else {
-            self.events.try_recv().ok()
+            self.inputs.try_recv().ok()
         };
-        let mut room = EVENTS_PER_ROUND;
+        let mut room = INPUTS_PER_ROUND;
         self.woke_at = Instant::now();
-        while let Some(event) = next {
-            match event {
-                Event::Command(command) => commands.push(command),
-                Event::Arrival(Arrival::Frame { frame, at, room, has_entries }) => {
-                    self.frame_rooms.extend(has_entries.then_some(room));
+        while let Some(input) = next {
+            match input {
+                Input::Command(command) => commands.push(command),
+                Input::Arrival(Arrival::Frame { frame, at, memory, has_entries }) => {
+                    self.frame_memory.extend(has_entries.then_some(memory));
                     self.receive(frame, at);
                 }
-                Event::Fetched(fetched) => self.fetched(&fetched.0, fetched.1),
-                Event::Arrival(Arrival::Disconnected { node }) => self.peers.disconnected(node),
-                Event::Written(Ok(number)) => self.written(number),
-                Event::Written(Err(error)) => self.output.notices.push(Notice::Fault(error)),
-                Event::Confirm { group, reader } => drop(self.touch(group).map(|group| group.confirm(reader))),
+                Input::Fetched(fetched) => self.fetched(&fetched.0, fetched.1),
+                Input::Arrival(Arrival::Disconnected { node }) => self.peers.disconnected(node),
+                Input::Written(Ok(number)) => self.written(number),
+                Input::Written(Err(error)) => self.output.events.push(GroupEvent::Fault(error)),
+                Input::Confirm { group, reader } => drop(self.mark_dirty(group).map(|group| group.confirm(reader))),
             }
             room -= 1;
-            next = if room > 0 { self.events.try_recv().ok() } else { None };
+            next = if room > 0 { self.inputs.try_recv().ok() } else { None };
         }
         let now = Instant::now();
         if now >= self.next_tick {
@@ -187,12 +175,12 @@ impl<C: Send + 'static> Host<C> {
         }
     }
 
-    /// Writes and sends what the groups have produced, and adds what they have to report to `notices`.
-    pub fn advance(&mut self, notices: &mut Vec<Notice>) {
+    /// Writes and sends what the groups have produced, and adds what they have to report to `events`.
+    pub fn advance(&mut self, events: &mut Vec<GroupEvent>) {
         self.run_groups();
         self.network.send(&mut self.output.envelopes, &self.peers);
         self.start_fetch();
-        notices.append(&mut self.output.notices);
+        events.append(&mut self.output.events);
     }
 
     /// The next [`Self::wait`] ends by then.
@@ -207,7 +195,7 @@ impl<C: Send + 'static> Host<C> {
 
     /// What entries and frames take. Leaders' entries count twice while they wait to be sent.
     pub fn memory(&self) -> usize {
-        self.tail_bytes + self.network.queued_bytes() + self.inlet.held_bytes()
+        self.tail_bytes + self.network.queued_bytes() + self.receiver.held_bytes()
     }
 
     fn spill(&mut self, all: bool) {
@@ -228,13 +216,14 @@ impl<C: Send + 'static> Host<C> {
             }
         }
         if self.output.batch.is_empty() && self.output.writers.is_empty() {
-            return self.frame_rooms.clear();
+            return self.frame_memory.clear();
         }
         let (batch, number) = (std::mem::take(&mut self.output.batch), self.output.batch_number);
         self.output.batch_number += 1;
         self.tail_bytes += batch.payload_bytes;
-        let (writers, _frame_rooms) = (std::mem::take(&mut self.output.writers), std::mem::take(&mut self.frame_rooms));
-        self.in_flight.push_back(InFlight { number, writers, _frame_rooms });
+        let (writers, _frame_memory) =
+            (std::mem::take(&mut self.output.writers), std::mem::take(&mut self.frame_memory));
+        self.in_flight.push_back(InFlight { number, writers, _frame_memory });
         self.writer.submit(number, batch);
     }
 
@@ -244,7 +233,7 @@ impl<C: Send + 'static> Host<C> {
             for id in written.writers {
                 if let Some(group) = self.groups.get_mut(&id) {
                     group.written(number, &mut self.output);
-                    self.touch(id);
+                    self.mark_dirty(id);
                 }
             }
         }
@@ -258,7 +247,7 @@ impl<C: Send + 'static> Host<C> {
     }
 
     /// The group, noted as one that may have output.
-    fn touch(&mut self, id: u64) -> Option<&mut Group> {
+    fn mark_dirty(&mut self, id: u64) -> Option<&mut Group> {
         let group = self.groups.get_mut(&id)?;
         if !std::mem::replace(&mut group.is_dirty, true) {
             self.dirty.push(id);
@@ -283,10 +272,10 @@ impl<C: Send + 'static> Host<C> {
         let (id, from, to) = (envelope.group, envelope.from, envelope.to);
         let is_new = |requests: &VecDeque<(u64, Envelope)>| requests.iter().all(|(_, early)| early.to != to);
         match (envelope.kind(), self.groups.get_mut(&id).filter(|group| group.replica() == to)) {
-            (Kind::State, _) => self.output.notices.push(Notice::State { replica: to, state: envelope.context }),
+            (Kind::State, _) => self.output.events.push(GroupEvent::State { replica: to, state: envelope.context }),
             (_, Some(group)) => {
                 group.receive(envelope, node, Instant::now(), &mut self.output);
-                self.touch(id);
+                self.mark_dirty(id);
             }
             (Kind::PreVote, None) if is_new(&self.early_vote_requests) => {
                 if self.early_vote_requests.len() == EARLY_VOTE_REQUESTS {
@@ -310,13 +299,12 @@ impl<C: Send + 'static> Host<C> {
         self.ticks_since_written =
             if self.in_flight.is_empty() { 0 } else { self.ticks_since_written.saturating_add(1) };
         self.network.is_stalled = self.ticks_since_written >= STALL_TICKS;
-        let was_unfit = self.peers.local_unfit;
-        self.peers.local_unfit = self.is_retiring || self.network.is_stalled || self.clock().is_none();
-        if self.peers.local_unfit && !was_unfit && !self.is_retiring {
-            let cause =
-                if self.network.is_stalled { "its disk has stalled" } else { "its clock is far from its peers'" };
+        let bad_clock = self.clock().is_none().then_some("its clock is far from its peers'");
+        let trouble = self.network.is_stalled.then_some("its disk has stalled").or(bad_clock);
+        if let Some(cause) = trouble.filter(|_| !self.is_unfit() && !self.sheds_leaderships) {
             tracing::warn!("this node gives up its leaderships: {cause}");
         }
+        self.peers.local_unfit = trouble.or(self.sheds_leaderships.then_some("its server is stopping"));
         for group in self.groups.values_mut() {
             group.tick(&self.peers, now);
             if !group.is_dirty && group.is_due(now) {
@@ -339,19 +327,19 @@ impl<C: Send + 'static> Host<C> {
         self.ticks
     }
 
-    /// The time to stamp, unless this node's clock is far from the others'.
+    /// The time for a new entry, unless this node's clock is far from the others'.
     pub fn clock(&self) -> Option<i64> {
         Some(wall_clock_ms()).filter(|&time_ms| self.peers.agrees_with_clock(time_ms, Instant::now()))
     }
 
-    /// Counts the clock of something that is not a peer, such as a master.
-    pub fn witness_clock(&mut self, time_ms: i64, at: Instant) {
-        self.peers.witness(0, time_ms, at);
+    /// Counts the master's clock beside the peers', in judging ours.
+    pub fn note_master_clock(&mut self, time_ms: i64, at: Instant) {
+        self.peers.sample_clock(0, time_ms, at);
     }
 
-    /// From now on this node hands over every leadership that another can take.
-    pub fn retire(&mut self) {
-        self.is_retiring = true;
+    /// From now on this node transfers every leadership that another can take.
+    pub fn shed_leaderships(&mut self) {
+        self.sheds_leaderships = true;
         self.next_tick = Instant::now();
     }
 
@@ -360,26 +348,27 @@ impl<C: Send + 'static> Host<C> {
         self.network.is_full = is_full;
     }
 
-    /// The peers in touch that have announced a full disk.
+    /// The reachable peers that have announced a full disk.
     pub fn full_peers(&self) -> Vec<u64> {
         self.peers.with_full_disks()
     }
 
+    /// Whether this node should lead nothing: its disk has stalled, its clock is wrong, or it is stopping.
     pub fn is_unfit(&self) -> bool {
-        self.peers.local_unfit
+        self.peers.local_unfit.is_some()
     }
 
-    pub fn is_in_touch(&self, node: u64) -> bool {
-        self.peers.in_touch(node)
+    pub fn is_reachable(&self, node: u64) -> bool {
+        self.peers.is_reachable(node)
     }
 
     pub fn address_of(&self, node: u64) -> Option<&str> {
         self.network.address_of(node)
     }
 
-    /// A node that is in touch has said itself where it is, and that stands.
+    /// A reachable node has told us its address itself, and that one is kept.
     pub fn add_node(&mut self, node: u64, address: &str) {
-        if node != self.peers.local_node && (self.address_of(node).is_none() || !self.peers.in_touch(node)) {
+        if node != self.peers.local_node && (self.address_of(node).is_none() || !self.peers.is_reachable(node)) {
             self.peers.add(node);
             self.network.link(node, address);
         }

@@ -1,11 +1,13 @@
 //! The links to other nodes, and the packing of envelopes into frames.
 
+use crate::Identity;
 use crate::peers::Peers;
-use crate::transport::{Link, Queues};
+use crate::transport::Link;
 use crate::wire::{Envelope, Frame};
-use crate::{Identity, wall_clock_ms};
 use prost::Message;
 use rangebase_proto::net::Dialer;
+use rangebase_system::memory::ByteBudget;
+use rangebase_system::wall_clock_ms;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -19,7 +21,7 @@ pub(super) struct Network {
     dialer: Dialer,
     runtime: tokio::runtime::Handle,
     links: HashMap<u64, Link>,
-    queues: Arc<Queues>,
+    queues: Arc<ByteBudget>,
     /// The log's disk does not answer.
     pub(super) is_stalled: bool,
     pub(super) is_full: bool,
@@ -28,12 +30,12 @@ pub(super) struct Network {
 impl Network {
     pub(super) fn new(identity: Identity, address: String, dialer: Dialer, queue_bytes: usize) -> Self {
         let (boot_id, runtime) = (rand::random::<u64>().max(1), tokio::runtime::Handle::current());
-        let (links, queues) = (HashMap::new(), Queues::new(queue_bytes));
+        let (links, queues) = (HashMap::new(), ByteBudget::new(queue_bytes).into());
         Self { identity, boot_id, address, dialer, runtime, links, queues, is_stalled: false, is_full: false }
     }
 
     pub(super) fn queued_bytes(&self) -> usize {
-        self.queues.bytes()
+        self.queues.used()
     }
 
     /// Whether little waits to be sent to this node.
@@ -89,7 +91,7 @@ impl Network {
             address: String::new(),
             time_ms: wall_clock_ms(),
             in_touch: peers.hears(to_node) && !self.is_stalled,
-            unfit: peers.local_unfit,
+            unfit: peers.local_unfit.is_some(),
             disk_full: self.is_full,
             envelopes,
             reopens: false,

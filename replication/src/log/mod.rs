@@ -14,3 +14,9 @@ pub use store::LogScrub;
 pub(crate) use store::{LogBatch, LogStore, corrupt};
 pub use tail::CommittedEntry;
 pub(crate) use writer::LogWriter;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LogPosition {
+    pub index: u64,
+    pub term: u64,
+}

@@ -4,7 +4,7 @@ use super::{LogStore, ReplicaLog, corrupt};
 use crate::LogPosition;
 use crate::wire::LogEntry;
 use bytes::Bytes;
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ impl LogReader {
         ReplicaLog::read(self.store.clone(), replica, applied, self.spills_unapplied).map(LoadedLog)
     }
 
-    /// Of a committed entry that is not yet applied.
+    /// The payload of a committed entry that is not yet applied.
     pub fn payload(&self, replica: u64, LogPosition { index, term }: LogPosition) -> Result<Bytes> {
         let entry = self.entries(replica, index..index + 1, 0)?.swap_remove(0);
         assert_eq!(entry.term, term, "only an entry that is written is spilled");

@@ -1,6 +1,6 @@
 //! One replica's log as `raft` sees it. Memory is ahead of the disk: a change is visible once it is staged.
 //!
-//! Once it is loaded it never touches the disk. Entries that are there alone are read by the host, and lent to it.
+//! Once it is loaded it never touches the disk. Entries that are there alone are read by the host, and passed in.
 
 use super::store::{LogState, corrupt};
 use super::tail::{CommittedEntry, Tail};
@@ -9,28 +9,29 @@ use crate::LogPosition;
 use crate::wire::LogEntry;
 use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
-use rangebase_proto::Result;
+use rangebase_system::fault::Result;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+/// Its group owns it, on the host's thread.
 #[derive(Clone)]
 pub(crate) struct ReplicaLog {
     replica: u64,
     state: LogState,
     state_is_stored: bool,
     last_index: u64,
-    /// The first index of each term, from the cut on.
+    /// The first index of each term, from the truncation point on.
     terms: VecDeque<LogPosition>,
     tail: Tail,
     /// An estimate of the payloads held.
     pub(crate) bytes: u64,
     pub(crate) initial_members: ConfState,
-    /// Replicas whose next entry has been cut.
+    /// Replicas whose next entry has been truncated away.
     pub(crate) left_behind: RefCell<Vec<u64>>,
     /// `raft` has asked for entries to send that are not in memory.
     pub(crate) lacked_entries: Cell<bool>,
-    /// Such entries, for its next question.
+    /// Such entries, once the host has read them.
     pub(crate) fetched: RefCell<Vec<LogEntry>>,
 }
 
@@ -50,7 +51,7 @@ impl ReplicaLog {
                 true
             })?;
         }
-        if applied < log.state.cut_index || log.state.commit > log.last_index {
+        if applied < log.state.truncated_index || log.state.commit > log.last_index {
             return Err(corrupt(format_args!("replica {replica} lacks entries that it has yet to apply")));
         }
         Ok(log)
@@ -68,8 +69,8 @@ impl ReplicaLog {
             replica,
             state,
             state_is_stored: false,
-            last_index: state.cut_index,
-            terms: [LogPosition { index: state.cut_index, term: state.cut_term }].into(),
+            last_index: state.truncated_index,
+            terms: [LogPosition { index: state.truncated_index, term: state.truncated_term }].into(),
             tail: Tail::default(),
             bytes: 0,
             initial_members: ConfState::default(),
@@ -81,20 +82,25 @@ impl ReplicaLog {
 
     /// An empty log after `applied` with this one's term and vote, for a state machine that was replaced.
     fn emptied(&self, applied: LogPosition, batch: &mut LogBatch) -> Self {
-        let mut state =
-            LogState { commit: applied.index, cut_index: applied.index, cut_term: applied.term, ..self.state };
+        let mut state = LogState {
+            commit: applied.index,
+            truncated_index: applied.index,
+            truncated_term: applied.term,
+            ..self.state
+        };
         if state.term < applied.term {
             (state.term, state.vote) = (applied.term, 0);
         }
         let mut log = Self::empty(self.replica, state);
         if self.state_is_stored {
-            batch.delete_entries(self.replica, self.state.cut_index + 1..self.last_index + 1);
+            batch.delete_entries(self.replica, self.state.truncated_index + 1..self.last_index + 1);
             log.stage_state(batch);
         }
         log
     }
 
-    /// A log that lacks `applied` is new, or older than a snapshot, or lost entries that asked for no sync.
+    /// Fits the log to a state machine at `applied`. A log that lacks that entry is emptied: it is new, or older than a
+    /// snapshot, or has lost entries that asked for no sync.
     pub(crate) fn continue_from(&mut self, applied: LogPosition, batch: &mut LogBatch) {
         if !self.holds(applied) {
             *self = self.emptied(applied, batch);
@@ -111,12 +117,12 @@ impl ReplicaLog {
         self.term_at(position.index) == Some(position.term)
     }
 
-    pub(crate) fn cut_index(&self) -> u64 {
-        self.state.cut_index
+    pub(crate) fn truncated_index(&self) -> u64 {
+        self.state.truncated_index
     }
 
     fn term_at(&self, index: u64) -> Option<u64> {
-        let held = (self.state.cut_index..=self.last_index).contains(&index);
+        let held = (self.state.truncated_index..=self.last_index).contains(&index);
         self.terms.iter().rev().find(|first| held && first.index <= index).map(|first| first.term)
     }
 
@@ -135,16 +141,21 @@ impl ReplicaLog {
 
     /// Stages new entries and state. Returns whether the term or the vote is new to the disk.
     pub(crate) fn stage(&mut self, hard: &HardState, entries: Vec<Entry>, batch: &mut LogBatch) -> bool {
-        // A replica that a snapshot made may be at its leader's term, and a restart must know that it has promised.
+        let stored = self.state;
+        assert!(hard.term >= stored.term && hard.commit >= stored.commit, "the term and the commit index only rise");
+        assert!(hard.term > stored.term || [0, hard.vote].contains(&stored.vote), "a replica votes once in a term");
+        // The first state is stored even if it is unchanged: a replica made by a snapshot may start at its leader's
+        // term, and must withhold its votes after a restart like any other.
         let voted = !self.state_is_stored || (hard.term, hard.vote) != (self.state.term, self.state.vote);
         self.state = LogState { term: hard.term, vote: hard.vote, commit: hard.commit, ..self.state };
         let mut state_matters = voted;
         for entry in entries.into_iter().map(LogEntry::from) {
             if entry.index <= self.last_index {
-                self.drop_from(entry.index, batch);
+                assert!(entry.index > stored.commit, "a committed entry is never replaced");
+                self.truncate_from(entry.index, batch);
             }
             // A replica that holds a membership change must still know, after a restart, that the one before it is
-            // committed. Otherwise it could stand for election two memberships behind.
+            // committed. Otherwise it could campaign two memberships behind.
             state_matters |= entry.changes_members;
             batch.put_entry(self.replica, &entry);
             self.note(&entry);
@@ -156,10 +167,10 @@ impl ReplicaLog {
         voted
     }
 
-    fn drop_from(&mut self, index: u64, batch: &mut LogBatch) {
+    fn truncate_from(&mut self, index: u64, batch: &mut LogBatch) {
         batch.delete_entries(self.replica, index..self.last_index + 1);
         self.terms.retain(|first| first.index < index);
-        self.tail.drop_from(index);
+        self.tail.truncate_from(index);
     }
 
     /// Frees the memory of applied entries, but keeps those after `wanted_after` until they are spilled.
@@ -192,11 +203,12 @@ impl ReplicaLog {
     }
 
     /// Deletes the entries up to `index`, which the state machine holds durably.
-    pub(crate) fn cut(&mut self, index: u64, batch: &mut LogBatch) {
-        let Some(term) = self.term_at(index).filter(|_| index > self.state.cut_index) else { return };
-        batch.delete_entries(self.replica, self.state.cut_index + 1..index + 1);
-        self.bytes = self.bytes / (self.last_index - self.state.cut_index) * (self.last_index - index);
-        (self.state.cut_index, self.state.cut_term) = (index, term);
+    pub(crate) fn truncate_through(&mut self, index: u64, batch: &mut LogBatch) {
+        let Some(term) = self.term_at(index).filter(|_| index > self.state.truncated_index) else { return };
+        assert!(index <= self.state.commit, "only committed entries are truncated away");
+        batch.delete_entries(self.replica, self.state.truncated_index + 1..index + 1);
+        self.bytes = self.bytes / (self.last_index - self.state.truncated_index) * (self.last_index - index);
+        (self.state.truncated_index, self.state.truncated_term) = (index, term);
         self.terms.retain(|first| first.term >= term);
         self.evict(index, index);
         self.stage_state(batch);
@@ -216,7 +228,7 @@ impl raft::Storage for ReplicaLog {
         max_size: impl Into<Option<u64>>,
         context: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
-        if low <= self.state.cut_index {
+        if low <= self.state.truncated_index {
             return Err(StorageError::Compacted.into());
         }
         // Only entries to send may be waited for, and only they need their payloads.
@@ -238,12 +250,13 @@ impl raft::Storage for ReplicaLog {
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        let absent = if index < self.state.cut_index { StorageError::Compacted } else { StorageError::Unavailable };
+        let absent =
+            if index < self.state.truncated_index { StorageError::Compacted } else { StorageError::Unavailable };
         self.term_at(index).ok_or_else(|| absent.into())
     }
 
     fn first_index(&self) -> raft::Result<u64> {
-        Ok(self.state.cut_index + 1)
+        Ok(self.state.truncated_index + 1)
     }
 
     fn last_index(&self) -> raft::Result<u64> {
@@ -270,11 +283,11 @@ mod tests {
     }
 
     fn held(log: &ReplicaLog) -> Vec<(u64, u64)> {
-        (log.cut_index() + 1..=log.last_index).map(|index| (index, log.term(index).unwrap())).collect()
+        (log.truncated_index() + 1..=log.last_index).map(|index| (index, log.term(index).unwrap())).collect()
     }
 
     #[test]
-    fn a_log_survives_conflicts_cuts_and_snapshots_with_its_vote() {
+    fn a_log_survives_conflicts_truncation_and_snapshots_with_its_vote() {
         let dir = tempfile::tempdir().unwrap();
         let store = Arc::new(LogStore::open(dir.path(), 1 << 20, true).unwrap());
         let load = |index, term| {
@@ -287,14 +300,14 @@ mod tests {
         let hard = HardState { term: 3, vote: 4, commit: 3, ..Default::default() };
         log.stage(&hard, entries(&[(2, 2), (3, 2), (4, 2), (5, 2)]), &mut batch);
         log.stage(&hard, entries(&[(4, 3)]), &mut batch);
-        log.cut(2, &mut batch);
+        log.truncate_through(2, &mut batch);
         store.write(batch).unwrap();
         log.evict(3, 3);
         assert_eq!(held(&log), [(3, 2), (4, 3)]);
         let to_send = |low| log.entries(low, 5, None, GetEntriesContext::empty(true)).map(|entries| entries.len());
         assert_eq!((to_send(4), to_send(3)), (Ok(1), Err(StorageError::LogTemporarilyUnavailable.into())));
         assert_eq!(held(&load(3, 2).unwrap()), [(3, 2), (4, 3)]);
-        assert!(load(1, 1).is_err(), "the state machine is behind the cut");
+        assert!(load(1, 1).is_err(), "the state machine is behind the truncation");
 
         let restored = load(10, 3).unwrap();
         assert_eq!((held(&restored), restored.last_index, restored.state.vote), (vec![], 10, 4));

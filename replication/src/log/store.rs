@@ -10,8 +10,8 @@ use crate::wire::LogEntry;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
-use rangebase_durability::{Db, Syncer, Tolerance, code_of, open_tidily, recover, scrub_logs, verify_sstables};
-use rangebase_proto::{Code, Error, Result};
+use rangebase_durability::{Db, Syncer, Tolerance, kind_of, open_tidily, recover, scrub_logs, verify_sstables};
+use rangebase_system::fault::{Fault, Kind, Result};
 use rocksdb::{DBCompressionType, DBRecoveryMode, Options, ReadOptions, WriteBatch, WriteOptions};
 use std::ops::Range;
 use std::path::Path;
@@ -25,6 +25,7 @@ const ENTRY: u8 = 2;
 const RANGE_DELETE_ENTRIES: u64 = 64;
 const OPEN_FILES: i32 = 32;
 
+/// Raft's hard state, and where the log starts.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub(crate) struct LogState {
     #[prost(uint64, tag = "1")]
@@ -35,9 +36,9 @@ pub(crate) struct LogState {
     pub commit: u64,
     /// The last entry that the log no longer holds.
     #[prost(uint64, tag = "4")]
-    pub cut_index: u64,
+    pub truncated_index: u64,
     #[prost(uint64, tag = "5")]
-    pub cut_term: u64,
+    pub truncated_term: u64,
 }
 
 fn state_key(replica: u64) -> Vec<u8> {
@@ -51,18 +52,19 @@ fn entry_key(replica: u64, index: u64) -> [u8; 17] {
     key
 }
 
-pub(crate) fn corrupt(cause: impl std::fmt::Display) -> Error {
-    Error::new(Code::Corruption, format!("the Raft log is corrupt: {cause}"))
+pub(crate) fn corrupt(cause: impl std::fmt::Display) -> Fault {
+    Fault::corruption(format!("the Raft log is corrupt: {cause}"))
 }
 
-fn fault(error: rocksdb::Error) -> Error {
-    match code_of(error.as_ref()) {
-        Code::Corruption => corrupt(error),
-        Code::DiskFull => Error::new(Code::DiskFull, format!("the disk is full: {error}")),
-        code => Error::new(code, format!("the Raft log failed: {error}")),
+fn fault(error: rocksdb::Error) -> Fault {
+    match kind_of(error.as_ref()) {
+        Kind::Corruption => corrupt(error),
+        Kind::DiskFull => Fault::new(Kind::DiskFull, format!("the disk is full: {error}")),
+        kind => Fault::new(kind, format!("the Raft log failed: {error}")),
     }
 }
 
+/// The RocksDB of all logs. The writer, the readers and the scrub share it, and every method blocks.
 pub(crate) struct LogStore {
     db: Db,
     syncer: Mutex<Syncer>,
@@ -83,12 +85,12 @@ impl LogStore {
         options.set_max_write_buffer_number(3);
         // A compaction takes this much of the disk as it starts a file, even if it then writes next to nothing.
         options.set_target_file_size_base((memory_bytes / 3).min(8 << 20));
-        // Most entries are cut before they are flushed, and the rest soon after.
+        // Most entries are truncated before they are flushed, and the rest soon after.
         options.set_compression_type(DBCompressionType::None);
         options.set_keep_log_file_num(2);
         options.set_max_log_file_size(1 << 20);
         options.set_stats_dump_period_sec(0);
-        // So a sync waits for a record that another thread is in the middle of, and no mark falls inside one.
+        // So a sync waits for a record that another thread is in the middle of, and the synced length never falls inside one.
         options.set_manual_wal_flush(true);
         let db = open_tidily(dir, || Db::open(&options, dir).map_err(fault))?;
         let store = Self { syncer: Mutex::new(Syncer::start(dir, &db)?), db };
@@ -101,7 +103,7 @@ impl LogStore {
             None => return Err(corrupt("it has lost its records")),
             Some(other) => {
                 let message = format!("the Raft log has format {other:?}, and this release reads format {LOG_FORMAT}");
-                return Err(Error::precondition(message));
+                return Err(Fault::unknown_format(message));
             }
         }
         Ok(store)
@@ -273,11 +275,11 @@ mod tests {
     fn the_format_is_pinned_and_another_is_refused() {
         let dir = tempfile::tempdir().unwrap();
         let open = |create| LogStore::open(dir.path(), 1 << 20, create);
-        assert_eq!(open(false).err().unwrap().code(), Code::Corruption);
+        assert!(open(false).err().unwrap().is_corruption());
 
         let store = open(true).unwrap();
         let mut batch = LogBatch::default();
-        batch.put_state(7, &LogState { term: 1, vote: 2, commit: 3, cut_index: 4, cut_term: 5 });
+        batch.put_state(7, &LogState { term: 1, vote: 2, commit: 3, truncated_index: 4, truncated_term: 5 });
         batch.put_entry(7, &LogEntry { index: 5, term: 1, changes_members: true, payload: "x".into() });
         store.write(batch).unwrap();
         let stored = |key: &[u8]| store.db.get(key).unwrap().unwrap();

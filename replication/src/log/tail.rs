@@ -86,7 +86,7 @@ impl Tail {
         self.slots.push_back(Slot { payload_bytes: entry.payload.len(), weight_before, entry });
     }
 
-    pub(super) fn drop_from(&mut self, index: u64) {
+    pub(super) fn truncate_from(&mut self, index: u64) {
         self.slots.truncate(self.place(index));
         self.spilled = self.spilled.min(self.slots.len());
     }
@@ -151,7 +151,7 @@ mod tests {
     fn entries_that_replace_spilled_ones_are_in_memory() {
         let mut tail = tail(5..10);
         tail.spill(9);
-        tail.drop_from(8);
+        tail.truncate_from(8);
         tail.push(LogEntry { index: 8, payload: "new".into(), ..LogEntry::default() });
         assert_eq!(tail.committed(8, 9).next().unwrap().payload.unwrap(), "new");
     }

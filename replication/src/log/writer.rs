@@ -1,8 +1,8 @@
 //! The thread that writes the log: batches in order, with one sync for all that are waiting.
 
 use super::{LogBatch, LogStore};
-use crate::failpoint;
-use rangebase_proto::Result;
+use rangebase_system::failpoint;
+use rangebase_system::fault::Result;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 /// The log is compacted once it has been written this much, and then left alone for this long.
 const COMPACT_BYTES: usize = 64 << 10;
-const QUIET: Duration = Duration::from_secs(2);
+const COMPACTION_DELAY: Duration = Duration::from_secs(2);
 
 type Numbered = (u64, LogBatch);
 
@@ -54,11 +54,11 @@ fn run(store: &Arc<LogStore>, batches: &Receiver<Numbered>, report: &impl Fn(Res
     let mut compaction: Option<JoinHandle<()>> = None;
     let (mut bytes, mut deleted) = (0, false);
     loop {
-        let first = match batches.recv_timeout(QUIET) {
+        let first = match batches.recv_timeout(COMPACTION_DELAY) {
             Ok(first) => first,
             Err(RecvTimeoutError::Timeout) => {
                 if deleted && bytes >= COMPACT_BYTES && compaction.as_ref().is_none_or(JoinHandle::is_finished) {
-                    // Entries that outlive this compaction are cut later, and are then worth another.
+                    // Entries that outlive this compaction are truncated later, and are then worth another.
                     (bytes, deleted) = (bytes / 2, false);
                     let store = store.clone();
                     compaction = Some(thread::spawn(move || store.compact()));
@@ -80,8 +80,8 @@ fn run(store: &Arc<LogStore>, batches: &Receiver<Numbered>, report: &impl Fn(Res
             bytes += store.append(batch)?;
         }
         store.flush()?;
-        if needs_sync && !failpoint("bug_ack_before_sync") {
-            failpoint("log_sync");
+        if needs_sync && !failpoint::hit("bug_ack_before_sync") {
+            failpoint::hit("log_sync");
             let started = Instant::now();
             store.sync()?;
             sync_seconds.record(started.elapsed());

@@ -82,13 +82,19 @@ impl ByteBudget {
         self.add_if(bytes, admits).then(|| Reservation { budget: self.clone(), bytes })
     }
 
+    /// As [`Self::add_when`], until the result is dropped.
+    pub async fn reserve_when(self: &Arc<Self>, bytes: usize, admits: impl Fn(usize) -> bool) -> Reservation {
+        self.add_when(bytes, admits).await;
+        Reservation { budget: self.clone(), bytes }
+    }
+
     /// Waits in line until `bytes` fit. More than the whole limit is admitted alone.
     pub async fn reserve_in_line(self: &Arc<Self>, bytes: usize) -> Reservation {
         let fits = |used| used == 0 || used + bytes <= self.limit;
-        if self.has_waiters() || !self.add_if(bytes, fits) {
-            self.add_when(bytes, fits).await;
+        match self.reserve_if(bytes, |used| !self.has_waiters() && fits(used)) {
+            Some(reservation) => reservation,
+            None => self.reserve_when(bytes, fits).await,
         }
-        Reservation { budget: self.clone(), bytes }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::Method;
 use super::inbox::Message;
-use crate::data::budget::Charge;
-use crate::data::reply::REQUEST_OVERHEAD_BYTES;
+use crate::calls::Charge;
+use crate::calls::REQUEST_OVERHEAD_BYTES;
 use bytes::Bytes;
 use prost::Message as _;
 use rangebase_proto::fields::{Value, malformed, next_field, take_field, take_varint};
@@ -16,7 +16,7 @@ const TABLE_NAMES: u64 = 2;
 const ABANDONED: u64 = 3;
 const ID: u64 = 1;
 
-pub struct Batch {
+pub struct RequestCursor {
     message: Message,
     /// Where the next request and its table's name are in the message.
     request: Range<usize>,
@@ -25,7 +25,7 @@ pub struct Batch {
     requests_left: usize,
 }
 
-impl Batch {
+impl RequestCursor {
     /// `None` if the message has no request. `abandon` is given the ids that the caller no longer waits for.
     pub fn open(method: Method, message: Message, mut abandon: impl FnMut(u64)) -> Result<Option<Self>> {
         if method == Method::Call {

@@ -1,11 +1,11 @@
 //! Puts a stream's messages together, each charged from the moment that its length is known.
 
 use super::skim::Skimmer;
-use super::stalls::{Account, Window};
+use super::stream_state::{StreamState, WindowPermit};
 use super::{HEADER_BYTES, Method};
+use crate::calls::REQUEST_MEMORY_TIMEOUT;
+use crate::calls::{Charge, PendingCharge, TINY_BYTES};
 use crate::data::Serving;
-use crate::data::budget::{Charge, Claim, TINY_BYTES};
-use crate::data::reply::REQUEST_PATIENCE;
 use bytes::{Buf, Bytes};
 use http_body::Body as _;
 use rangebase_proto::{Error, limits};
@@ -28,8 +28,8 @@ enum Phase {
     /// The caller is slowed: its message waits in HTTP/2's window.
     Waiting {
         length: usize,
-        charge: Claim,
-        _window: Window,
+        charge: PendingCharge,
+        _window: WindowPermit,
     },
     Gathering {
         length: usize,
@@ -67,11 +67,11 @@ impl Inbox {
         &mut self,
         context: &mut Context<'_>,
         serving: &Serving,
-        account: &Account,
+        state: &StreamState,
     ) -> Poll<Result<Arrival, Status>> {
         if let Phase::Waiting { length, charge, .. } = &mut self.phase {
             let (length, charge) = (*length, ready!(Pin::new(charge).poll(context)));
-            return Poll::Ready(Ok(self.begin(length, charge, account)));
+            return Poll::Ready(Ok(self.begin(length, charge, state)));
         }
         while self.frame.is_empty() {
             match ready!(Pin::new(&mut self.body).poll_frame(context)).transpose()? {
@@ -80,7 +80,7 @@ impl Inbox {
                 None => return Poll::Ready(Err(Error::invalid("the stream ends inside a message").into())),
             }
         }
-        let arrival = self.take_from_frame(serving, account);
+        let arrival = self.take_from_frame(serving, state);
         if self.frame.is_empty() {
             // Even an empty slice would keep the connection's read buffer.
             self.frame = Bytes::new();
@@ -88,7 +88,7 @@ impl Inbox {
         Poll::Ready(arrival)
     }
 
-    fn take_from_frame(&mut self, serving: &Serving, account: &Account) -> Result<Arrival, Status> {
+    fn take_from_frame(&mut self, serving: &Serving, state: &StreamState) -> Result<Arrival, Status> {
         match &mut self.phase {
             Phase::Header(header, filled) => {
                 let taken = self.frame.len().min(HEADER_BYTES - *filled);
@@ -98,12 +98,12 @@ impl Inbox {
                     return Ok(Arrival::Nothing);
                 }
                 let length = length_in(*header)?;
-                Ok(self.admit(length, serving, account))
+                Ok(self.admit(length, serving, state))
             }
             Phase::Gathering { length, bytes, .. } => {
                 let taken = self.frame.len().min(*length - bytes.len());
                 bytes.extend_from_slice(&self.frame.split_to(taken));
-                account.note_received(taken, bytes.len() < *length);
+                state.note_received(taken, bytes.len() < *length);
                 Ok(match std::mem::replace(&mut self.phase, Phase::start()) {
                     Phase::Gathering { length, bytes, charge } if bytes.len() == length => {
                         Arrival::Message(Message { bytes: bytes.into(), charge: Some(charge), has_own_buffer: true })
@@ -119,7 +119,7 @@ impl Inbox {
                 let id = skimmer.skim(&mut rest)?;
                 let taken = self.frame.len() - rest.len();
                 self.frame.advance(taken);
-                account.note_received(taken, false);
+                state.note_received(taken, false);
                 if skimmer.is_done() {
                     self.phase = Phase::start();
                 }
@@ -129,28 +129,28 @@ impl Inbox {
         }
     }
 
-    fn admit(&mut self, length: usize, serving: &Serving, account: &Account) -> Arrival {
+    fn admit(&mut self, length: usize, serving: &Serving, state: &StreamState) -> Arrival {
         if length <= TINY_BYTES.min(self.frame.len()) {
             return self.take_whole(length, None);
         }
         // Its caller may never send the rest, so it stays out of the room that is kept for tiny requests.
         let bytes = length.max(TINY_BYTES + 1);
-        let charge = serving.budget.try_charge(bytes);
+        let charge = serving.calls.budget.try_charge(bytes);
         if charge.is_none()
-            && let Some(window) = serving.streams.spare_window(account, self.method, bytes)
+            && let Some(window) = serving.streams.spare_window(state, self.method, bytes)
         {
-            let charge = serving.budget.claim(bytes, 0, REQUEST_PATIENCE);
+            let charge = serving.calls.budget.charge_later(bytes, 0, REQUEST_MEMORY_TIMEOUT);
             self.phase = Phase::Waiting { length, charge, _window: window };
             return Arrival::Nothing;
         }
-        self.begin(length, charge, account)
+        self.begin(length, charge, state)
     }
 
-    fn begin(&mut self, length: usize, charge: Option<Charge>, account: &Account) -> Arrival {
+    fn begin(&mut self, length: usize, charge: Option<Charge>, state: &StreamState) -> Arrival {
         self.phase = match charge {
             Some(charge) if length <= self.frame.len() => return self.take_whole(length, Some(charge)),
             Some(charge) => {
-                account.note_received(0, true);
+                state.note_received(0, true);
                 Phase::Gathering { length, bytes: Vec::with_capacity(length), charge }
             }
             None => Phase::Skimming(Skimmer::new(self.method, length)),

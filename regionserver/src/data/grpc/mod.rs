@@ -4,17 +4,18 @@
 //! nobody can count or drop it. So this reads and writes gRPC's frames itself: a flag, a length and a message.
 
 mod batch;
+mod connection;
 mod inbox;
-mod link;
 mod outbox;
 mod pace;
 mod pipe;
 mod rope;
 mod skim;
-mod stalls;
 mod starting;
+mod stream_state;
+mod streams;
 
-pub use stalls::Streams;
+pub use streams::Streams;
 
 use super::DataService;
 use pipe::Pipe;
@@ -72,10 +73,10 @@ impl DataService {
         }
         let rights = request.extensions().get().copied().unwrap_or(Rights::Admin);
         let body = match self.0.get() {
-            Ok(node) => {
-                let link = node.serving.streams.links.find(request.extensions().get());
-                let pipe = Pipe::new(node.clone(), rights, method, link, request.into_body());
-                Body::new(node.serving.streams.watch(pipe))
+            Ok(serving) => {
+                let connection = serving.streams.connections.find(request.extensions().get());
+                let pipe = Pipe::new(serving.clone(), rights, method, connection, request.into_body());
+                Body::new(serving.streams.watch(pipe))
             }
             Err(starting) if method == Method::Call => {
                 starting::refuse(request.into_body(), Error::new(Code::WrongServer, starting.message))

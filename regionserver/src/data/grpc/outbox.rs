@@ -5,9 +5,9 @@
 
 use super::Method;
 use super::rope::Rope;
-use super::stalls::Account;
-use crate::data::budget::{Budget, Charge, TINY_BYTES};
-use crate::data::reply::Outgoing;
+use super::stream_state::StreamState;
+use crate::calls::Outgoing;
+use crate::calls::{CallPools, Charge, TINY_BYTES};
 use bytes::Bytes;
 use prost::Message;
 use rangebase_proto::{Response, ResponseBatch};
@@ -19,15 +19,15 @@ const BATCH_ITEMS: usize = 512;
 /// A usual batch is one piece, and is not copied.
 const PIECE_BYTES: usize = BATCH_BYTES + (64 << 10);
 
-pub struct Gathered {
+pub struct ResponseBuffer {
     responses: Vec<Response>,
     charges: Vec<Charge>,
     bytes: usize,
     byte_limit: usize,
 }
 
-impl Gathered {
-    pub fn new(budget: &Budget) -> Self {
+impl ResponseBuffer {
+    pub fn new(budget: &CallPools) -> Self {
         let byte_limit = if budget.is_backed_up() { TINY_BYTES } else { BATCH_BYTES };
         Self { responses: Vec::new(), charges: Vec::new(), bytes: 0, byte_limit }
     }
@@ -68,16 +68,16 @@ pub struct Unsent {
 
 impl Unsent {
     /// The next piece, and the message if there is more of it.
-    pub fn next_piece(mut self, budget: &Arc<Budget>, account: &Arc<Account>) -> (Bytes, Option<Self>) {
-        let is_jammed = budget.is_backed_up() || account.is_connection_crowded();
+    pub fn next_piece(mut self, budget: &Arc<CallPools>, state: &Arc<StreamState>) -> (Bytes, Option<Self>) {
+        let is_jammed = budget.is_backed_up() || state.is_connection_crowded();
         let (length, most) = (self.rest.len(), if is_jammed { TINY_BYTES } else { PIECE_BYTES });
         if !self.has_begun {
             if length <= most {
-                return (account.hand_over(self.rest.into_vec()), None);
+                return (state.give_to_http2(self.rest.into_vec()), None);
             }
             self.charge.get_or_insert_with(|| budget.outgoing(0)).set(length);
         }
-        let piece = account.hand_over(self.rest.take(most.min(BATCH_BYTES)));
+        let piece = state.give_to_http2(self.rest.take(most.min(BATCH_BYTES)));
         (piece, (self.rest.len() > 0).then_some(Self { has_begun: true, ..self }))
     }
 }

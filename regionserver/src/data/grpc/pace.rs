@@ -8,12 +8,12 @@ const TICKS_FOR_A_BYTE: u32 = 240;
 
 /// How a connection has moved, or a stream since the server began to wait for it.
 #[derive(Clone, Copy, Default)]
-pub struct Pace {
+pub struct TransferRate {
     stride_bytes: usize,
     ticks_in_stride: u32,
     ticks_still: u32,
     /// The most streams that have shared the connection in this stride.
-    crowd: u32,
+    sharers: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +23,7 @@ pub enum Stall {
     Connection,
 }
 
-impl Pace {
+impl TransferRate {
     pub fn moved(&mut self, bytes: usize) {
         (self.stride_bytes, self.ticks_still) = (self.stride_bytes + bytes, 0);
         if self.stride_bytes >= STRIDE_BYTES {
@@ -31,22 +31,22 @@ impl Pace {
         }
     }
 
-    pub fn tick(&mut self, crowd: u32) {
+    pub fn tick(&mut self, sharers: u32) {
         self.ticks_in_stride = self.ticks_in_stride.saturating_add(1);
         self.ticks_still = self.ticks_still.saturating_add(1);
-        self.crowd = self.crowd.max(crowd);
+        self.sharers = self.sharers.max(sharers);
     }
 
     pub fn is_late(&self) -> bool {
         self.ticks_in_stride > TICKS_FOR_A_STRIDE
     }
 
-    /// Whether a stream has had its time. While its connection moves, it has that of all its crowd.
+    /// Whether a stream has had its time. While its connection moves, it gets the time of all the streams that share it.
     pub fn stall(&self, connection: &Self, is_memory_short: bool) -> Option<Stall> {
         if self.ticks_still > TICKS_FOR_A_BYTE || (is_memory_short && self.is_late() && connection.is_late()) {
             return Some(Stall::Connection);
         }
-        (is_memory_short && self.ticks_in_stride > TICKS_FOR_A_STRIDE * self.crowd).then_some(Stall::Stream)
+        (is_memory_short && self.ticks_in_stride > TICKS_FOR_A_STRIDE * self.sharers).then_some(Stall::Stream)
     }
 }
 
@@ -54,13 +54,13 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// When and how a stream is cut off within an hour, if it and the rest of its crowd move so many bytes a tick.
-    fn cut_at(own: usize, others: usize, crowd: u32, is_memory_short: bool) -> Option<(u32, Stall)> {
-        let (mut stream, mut connection) = (Pace::default(), Pace::default());
+    /// When and how a stream is cut off within an hour, if it and the other streams move so many bytes a tick.
+    fn cut_at(own: usize, others: usize, sharers: u32, is_memory_short: bool) -> Option<(u32, Stall)> {
+        let (mut stream, mut connection) = (TransferRate::default(), TransferRate::default());
         (1..14_400).find_map(|tick| {
             (own > 0).then(|| stream.moved(own));
             connection.moved(own + others);
-            stream.tick(crowd);
+            stream.tick(sharers);
             connection.tick(1);
             Some((tick, stream.stall(&connection, is_memory_short)?))
         })

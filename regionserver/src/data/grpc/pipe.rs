@@ -3,16 +3,16 @@
 //! Requests are read only while responses are asked for, so a caller that takes none is not served further.
 
 use super::Method;
-use super::batch::Batch;
+use super::batch::RequestCursor;
+use super::connection::ConnectionState;
 use super::inbox::{Arrival, Inbox};
-use super::link::Link;
-use super::outbox::{Gathered, Unsent};
-use super::stalls::{Account, Window};
-use crate::data::Intake;
-use crate::data::budget::{Claim, TINY_BYTES};
-use crate::data::reply::{Funds, Outgoing, Outlet, REQUEST_PATIENCE};
-use crate::data::share::Share;
-use crate::node::Node;
+use super::outbox::{ResponseBuffer, Unsent};
+use super::stream_state::{StreamState, WindowPermit};
+use crate::calls::StreamQuota;
+use crate::calls::{Outgoing, REQUEST_MEMORY_TIMEOUT, ReplyChannel, RequestCharge};
+use crate::calls::{PendingCharge, TINY_BYTES};
+use crate::data::Admission;
+use crate::data::Serving;
 use bytes::Bytes;
 use rangebase_proto::net::Rights;
 use rangebase_proto::{Error, Response, response};
@@ -27,14 +27,14 @@ use tonic::Status;
 use tonic::body::Body;
 
 /// A busy stream lets the other tasks of its thread run after this long.
-const TURN: Duration = Duration::from_millis(1);
+const TIME_SLICE: Duration = Duration::from_millis(1);
 
 pub struct Pipe {
-    node: Arc<Node>,
+    serving: Arc<Serving>,
     rights: Rights,
     method: Method,
-    account: Arc<Account>,
-    share: Arc<Share>,
+    state: Arc<StreamState>,
+    share: Arc<StreamQuota>,
     /// `None` once the caller has sent its last request.
     incoming: Option<Incoming>,
     reads: Reads,
@@ -45,9 +45,9 @@ pub struct Pipe {
 
 struct Incoming {
     inbox: Inbox,
-    batch: Option<Batch>,
+    batch: Option<RequestCursor>,
     /// The room that the batch's next request waits for.
-    room: Option<(Claim, Window)>,
+    room: Option<(PendingCharge, WindowPermit)>,
     sender: mpsc::UnboundedSender<Outgoing>,
     has_had_request: bool,
 }
@@ -66,24 +66,30 @@ impl Drop for Reads {
 }
 
 impl Pipe {
-    pub fn new(node: Arc<Node>, rights: Rights, method: Method, link: Arc<Link>, body: Body) -> Self {
+    pub fn new(
+        serving: Arc<Serving>,
+        rights: Rights,
+        method: Method,
+        connection: Arc<ConnectionState>,
+        body: Body,
+    ) -> Self {
         let (sender, answers) = mpsc::unbounded_channel();
         let inbox = Inbox::new(method, body);
         let incoming = Some(Incoming { inbox, batch: None, room: None, sender, has_had_request: false });
-        let share = Share::new(node.serving.budget.limit(), link.results.clone());
-        let (account, reads) = (Account::new(&node.serving.budget, link), Reads::default());
-        Self { node, rights, method, account, share, incoming, reads, answers, unsent: None, turn_ends: None }
+        let share = StreamQuota::new(serving.calls.budget.limit(), connection.results.clone());
+        let (state, reads) = (StreamState::new(&serving.calls.budget, connection), Reads::default());
+        Self { serving, rights, method, state, share, incoming, reads, answers, unsent: None, turn_ends: None }
     }
 
-    pub fn account(&self) -> &Arc<Account> {
-        &self.account
+    pub fn state(&self) -> &Arc<StreamState> {
+        &self.state
     }
 
     /// The next bytes for the caller, or `None` once all is answered.
     pub fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Status>> {
         let now = Instant::now();
-        let turn_ends = *self.turn_ends.get_or_insert(now + TURN);
-        let piece = if now < turn_ends { self.poll_in_turn(context, turn_ends) } else { give_way(context) };
+        let turn_ends = *self.turn_ends.get_or_insert(now + TIME_SLICE);
+        let piece = if now < turn_ends { self.poll_in_turn(context, turn_ends) } else { yield_thread(context) };
         if piece.is_pending() {
             self.turn_ends = None;
         }
@@ -91,7 +97,7 @@ impl Pipe {
     }
 
     fn poll_in_turn(&mut self, context: &mut Context<'_>, turn_ends: Instant) -> Poll<Result<Option<Bytes>, Status>> {
-        if self.node.serving.budget.is_backed_up() && !self.account.is_all_taken(context.waker()) {
+        if self.serving.calls.budget.is_backed_up() && !self.state.is_all_taken(context.waker()) {
             return Poll::Pending;
         }
         let unsent = match self.unsent.take() {
@@ -102,7 +108,7 @@ impl Pipe {
             },
         };
         let piece;
-        (piece, self.unsent) = unsent.next_piece(&self.node.serving.budget, &self.account);
+        (piece, self.unsent) = unsent.next_piece(&self.serving.calls.budget, &self.state);
         Poll::Ready(Ok(Some(piece)))
     }
 
@@ -110,8 +116,8 @@ impl Pipe {
         &mut self,
         context: &mut Context<'_>,
         turn_ends: Instant,
-    ) -> Poll<Result<Option<Gathered>, Status>> {
-        let mut gathered = Gathered::new(&self.node.serving.budget);
+    ) -> Poll<Result<Option<ResponseBuffer>, Status>> {
+        let mut gathered = ResponseBuffer::new(&self.serving.calls.budget);
         while gathered.has_room()
             && let Ok(answer) = self.answers.try_recv()
         {
@@ -120,7 +126,7 @@ impl Pipe {
         let has_more_to_do = self.take_requests(context, &mut gathered, turn_ends)?;
         if gathered.is_empty() {
             if has_more_to_do {
-                return give_way(context);
+                return yield_thread(context);
             }
             let Some(answer) = ready!(self.answers.poll_recv(context)) else { return Poll::Ready(Ok(None)) };
             gathered.add(self.reads.end(answer));
@@ -132,22 +138,22 @@ impl Pipe {
     fn take_requests(
         &mut self,
         context: &mut Context<'_>,
-        gathered: &mut Gathered,
+        gathered: &mut ResponseBuffer,
         turn_ends: Instant,
     ) -> Result<bool, Status> {
-        let (serving, mut intake) = (&self.node.serving, Intake::new(&self.node, self.rights, Some(&self.share)));
+        let (serving, mut admission) = (&*self.serving, Admission::new(&self.serving, self.rights, Some(&self.share)));
         while let Some(incoming) = &mut self.incoming {
             if !gathered.has_room() {
                 return Ok(true);
             }
             if incoming.batch.is_some() {
-                let Poll::Ready(answer) = incoming.poll_request(context, &mut intake, &self.account, &mut self.reads)
+                let Poll::Ready(answer) = incoming.poll_request(context, &mut admission, &self.state, &mut self.reads)
                 else {
                     break;
                 };
                 answer.into_iter().for_each(|answer| gathered.add(answer));
             } else {
-                let Poll::Ready(arrival) = incoming.inbox.poll_next(context, serving, &self.account)? else { break };
+                let Poll::Ready(arrival) = incoming.inbox.poll_next(context, serving, &self.state)? else { break };
                 let is_request = matches!(arrival, Arrival::Message(_) | Arrival::Refused(_));
                 let has_had_request = incoming.has_had_request;
                 incoming.has_had_request |= is_request;
@@ -156,9 +162,9 @@ impl Pipe {
                     Arrival::End if self.method == Method::Call && !has_had_request => return Err(not_one_request()),
                     Arrival::End => self.incoming = None,
                     Arrival::Message(message) => {
-                        incoming.batch = Batch::open(self.method, message, |id| self.reads.abandon(id))?;
+                        incoming.batch = RequestCursor::open(self.method, message, |id| self.reads.abandon(id))?;
                     }
-                    Arrival::Refused(id) => gathered.add(refusal(id, serving.budget.refusal())),
+                    Arrival::Refused(id) => gathered.add(refusal(id, serving.calls.budget.refusal())),
                     Arrival::Nothing => {}
                 }
             }
@@ -175,17 +181,17 @@ impl Incoming {
     fn poll_request(
         &mut self,
         context: &mut Context<'_>,
-        intake: &mut Intake<'_>,
-        account: &Account,
+        admission: &mut Admission<'_>,
+        state: &StreamState,
         reads: &mut Reads,
     ) -> Poll<Option<Outgoing>> {
-        let funds = ready!(self.poll_funds(context, intake.node, account));
+        let request_charge = ready!(self.poll_charge(context, admission.serving, state));
         let mut batch = self.batch.take().expect("there is a request to start");
-        let started = funds.and_then(|funds| {
+        let started = request_charge.and_then(|request_charge| {
             let (request, inherited) = batch.decode()?;
-            let funds = funds.with(inherited, &intake.node.serving.budget)?;
-            let (id, outlet) = (request.id, || Outlet::Pipe(self.sender.clone()));
-            Ok(intake.take(request, batch.table_name()?.into(), funds, outlet, || reads.begin(id)))
+            let request_charge = request_charge.with(inherited, &admission.serving.calls.budget)?;
+            let (id, channel) = (request.id, || ReplyChannel::Pipe(self.sender.clone()));
+            Ok(admission.take(request, batch.table_name()?.into(), request_charge, channel, || reads.begin(id)))
         });
         let answer = started.unwrap_or_else(|error| Some(refusal(batch.id(), error)));
         self.batch = batch.advance();
@@ -193,23 +199,28 @@ impl Incoming {
     }
 
     /// Finds the memory for decoding the batch's next request.
-    fn poll_funds(&mut self, context: &mut Context<'_>, node: &Node, account: &Account) -> Poll<Result<Funds, Error>> {
-        let (budget, batch) = (&node.serving.budget, self.batch.as_ref().expect("there is a request to start"));
-        let paid = |charge: Option<_>| charge.map(|charge| Funds::Paid(charge, None)).ok_or_else(|| budget.refusal());
+    fn poll_charge(
+        &mut self,
+        context: &mut Context<'_>,
+        serving: &Serving,
+        state: &StreamState,
+    ) -> Poll<Result<RequestCharge, Error>> {
+        let (budget, batch) = (&serving.calls.budget, self.batch.as_ref().expect("there is a request to start"));
+        let paid =
+            |charge: Option<_>| charge.map(|charge| RequestCharge::Paid(charge, None)).ok_or_else(|| budget.refusal());
         let (room, _) = match &mut self.room {
             Some(room) => room,
             None => {
                 let bytes = batch.measure()?;
                 if bytes <= TINY_BYTES {
-                    return Poll::Ready(Ok(Funds::Due(bytes)));
+                    return Poll::Ready(Ok(RequestCharge::Due(bytes)));
                 }
                 // Only a large request is worth holding up the rest of the stream.
                 let charge = budget.try_charge(bytes);
                 let must_wait = charge.is_none() && budget.is_large(bytes);
-                let window =
-                    must_wait.then(|| node.serving.streams.spare_window(account, Method::Pipe, bytes)).flatten();
+                let window = must_wait.then(|| serving.streams.spare_window(state, Method::Pipe, bytes)).flatten();
                 let Some(window) = window else { return Poll::Ready(paid(charge)) };
-                self.room.insert((budget.claim(bytes, batch.large_bytes(), REQUEST_PATIENCE), window))
+                self.room.insert((budget.charge_later(bytes, batch.large_bytes(), REQUEST_MEMORY_TIMEOUT), window))
             }
         };
         let charge = ready!(Pin::new(room).poll(context));
@@ -240,7 +251,7 @@ impl Reads {
 }
 
 /// Has the task run again once its thread has looked for other work, and at the sockets.
-fn give_way<T>(context: &mut Context<'_>) -> Poll<T> {
+fn yield_thread<T>(context: &mut Context<'_>) -> Poll<T> {
     if pin!(tokio::task::yield_now()).poll(context).is_ready() {
         context.waker().wake_by_ref();
     }

@@ -1,0 +1,239 @@
+//! The way back to a caller, and the account that is kept of each request.
+
+use super::memory::{CallPools, Charge, TINY_BYTES, overloaded};
+use super::quota::Quotas;
+use crate::Config;
+use crate::directory::Directory;
+use metrics::{Counter, Histogram};
+use parking_lot::Mutex;
+use rangebase_proto::{Cell, Code, Error, Request, Response, Result, request, response};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::sync::{mpsc, oneshot};
+
+/// What a waiting request costs beside its own bytes and lists.
+pub const REQUEST_OVERHEAD_BYTES: usize = 512;
+/// How long a request waits for memory before it is refused.
+pub const REQUEST_MEMORY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The task that serves a read.
+const TASK_BYTES: usize = 2048;
+const SLOW_LOG_INTERVAL: Duration = Duration::from_millis(100);
+const KINDS: [&str; 4] = ["get", "write", "scan", "key_filter"];
+const WRITE: usize = 1;
+
+/// The memory of a request.
+pub enum RequestCharge {
+    /// To be charged only if the request has to wait.
+    Due(usize),
+    /// The second charge is that of a message which the request has inherited.
+    Paid(Charge, Option<Charge>),
+}
+
+impl RequestCharge {
+    pub fn with(self, inherited: Option<Charge>, budget: &Arc<CallPools>) -> Result<Self> {
+        if inherited.is_none() { Ok(self) } else { Ok(Self::Paid(self.pay(0, budget)?.0, inherited)) }
+    }
+
+    fn pay(self, more: usize, budget: &Arc<CallPools>) -> Result<(Charge, Option<Charge>)> {
+        match self {
+            Self::Due(bytes) => Ok((budget.try_charge(bytes + more).ok_or_else(|| budget.refusal())?, None)),
+            Self::Paid(own, inherited) => Ok((own, inherited)),
+        }
+    }
+}
+
+/// What all of the data service's requests share. Any thread may use it, and none of it blocks.
+pub struct Calls {
+    pub budget: Arc<CallPools>,
+    waiting_writes: Quotas,
+    waiting_reads: Quotas,
+    /// By [`KINDS`].
+    meters: [(Counter, Histogram); KINDS.len()],
+    slow_request: Duration,
+    slow_logged_at: Mutex<Option<Instant>>,
+    /// For the names of tables in the log.
+    directory: Arc<Directory>,
+}
+
+impl Calls {
+    pub fn new(config: &Config, directory: Arc<Directory>) -> Self {
+        let meters = |kind: &'static str| {
+            let count = metrics::counter!("rangebase_requests_total", "kind" => kind);
+            (count, metrics::histogram!("rangebase_request_seconds", "kind" => kind))
+        };
+        Self {
+            budget: CallPools::new(config.memory().calls as usize),
+            waiting_writes: Quotas::new(),
+            waiting_reads: Quotas::new(),
+            meters: KINDS.map(meters),
+            slow_request: config.tuning.slow_request,
+            slow_logged_at: Mutex::default(),
+            directory,
+        }
+    }
+}
+
+/// Times one request, from its arrival to its response.
+#[derive(Clone, Copy)]
+pub struct RequestTimer {
+    id: u64,
+    table_id: u64,
+    /// An index into [`KINDS`].
+    kind: usize,
+    started: Instant,
+}
+
+impl RequestTimer {
+    pub fn new(request: &Request) -> Self {
+        let kind = match request.kind {
+            Some(request::Kind::Get(_)) | None => 0,
+            Some(request::Kind::Write(_)) => WRITE,
+            Some(request::Kind::Scan(_)) => 2,
+            Some(request::Kind::KeyFilter(_)) => 3,
+        };
+        Self { id: request.id, table_id: request.table_id, kind, started: Instant::now() }
+    }
+
+    /// Records the request in the metrics, and makes its response.
+    pub fn close(self, calls: &Calls, answer: response::Kind) -> Response {
+        let ((count, seconds), took) = (&calls.meters[self.kind], self.started.elapsed());
+        count.increment(1);
+        seconds.record(took);
+        if took > calls.slow_request {
+            let mut logged_at = calls.slow_logged_at.lock();
+            if logged_at.is_none_or(|at| at.elapsed() > SLOW_LOG_INTERVAL) {
+                *logged_at = Some(Instant::now());
+                let table = calls.directory.table_name(self.table_id).unwrap_or_default();
+                tracing::warn!(table, kind = KINDS[self.kind], seconds = took.as_secs_f64(), "slow request");
+            }
+        }
+        Response { id: self.id, kind: Some(answer) }
+    }
+
+    fn quotas(self, calls: &Calls) -> &Quotas {
+        if self.kind == WRITE { &calls.waiting_writes } else { &calls.waiting_reads }
+    }
+}
+
+/// A response with its memory. One that is tiny, and is sent at once, has no charge.
+pub type Outgoing = (Response, Option<Charge>);
+
+pub enum ReplyChannel {
+    Pipe(mpsc::UnboundedSender<Outgoing>),
+    Once(oneshot::Sender<Outgoing>),
+}
+
+/// The way back to the caller of a request that waits. It travels with the request from thread to thread, and keeps the
+/// request's memory charged. Dropping it unanswered tells the caller to retry.
+pub struct Reply {
+    calls: Arc<Calls>,
+    timer: RequestTimer,
+    table_name: String,
+    cost: usize,
+    charges: (Charge, Option<Charge>),
+    /// Whether a write has an id, by which a retry can ask for its result again.
+    pub is_repeatable: bool,
+    channel: Option<ReplyChannel>,
+}
+
+impl Reply {
+    /// `bytes` is a write's encoded length.
+    pub fn new(
+        calls: &Arc<Calls>,
+        timer: RequestTimer,
+        table_name: String,
+        bytes: usize,
+        request_charge: RequestCharge,
+        channel: impl FnOnce() -> ReplyChannel,
+    ) -> Result<Self> {
+        let is_write = timer.kind == WRITE;
+        let charges = request_charge.pay(if is_write { 0 } else { TASK_BYTES }, &calls.budget)?;
+        let free = calls.budget.small_room();
+        if !timer.quotas(calls).admit(timer.table_id, total(&charges, Charge::small_bytes), free) {
+            let (subject, limit) = (if is_write { "writes" } else { "reads" }, calls.budget.limit());
+            return Err(overloaded(format!(
+                "the table's waiting {subject} are at their share of the server's limit of {limit} bytes"
+            )));
+        }
+        let cost = bytes + table_name.len() + REQUEST_OVERHEAD_BYTES;
+        Ok(Self {
+            calls: calls.clone(),
+            timer,
+            table_name,
+            cost,
+            charges,
+            is_repeatable: false,
+            channel: Some(channel()),
+        })
+    }
+
+    pub fn table_id(&self) -> u64 {
+        self.timer.table_id
+    }
+
+    /// The name by which the caller knows the table, or nothing.
+    pub fn table_name(&self) -> &str {
+        &self.table_name
+    }
+
+    /// A little more than a write takes in a log entry.
+    pub fn cost(&self) -> usize {
+        self.cost
+    }
+
+    pub fn age(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.timer.started)
+    }
+
+    pub fn large_bytes(&self) -> usize {
+        total(&self.charges, Charge::large_bytes)
+    }
+
+    /// Only the first answer counts. It never blocks.
+    pub fn send(&mut self, answer: response::Kind) {
+        self.send_charged(answer, None);
+    }
+
+    /// `charge` is what was set aside for the answer, if anything.
+    pub fn send_charged(&mut self, mut answer: response::Kind, mut charge: Option<Charge>) {
+        let Some(channel) = self.channel.take() else { return };
+        if charge.is_none() {
+            let (budget, bytes) = (&self.calls.budget, memory_of(&answer));
+            let is_small = bytes <= TINY_BYTES || !matches!(answer, response::Kind::Write(_));
+            charge = if is_small { Some(budget.outgoing(bytes)) } else { budget.overdraw(bytes, self.large_bytes()) };
+            if charge.is_none() {
+                let code = if self.is_repeatable { Code::Unavailable } else { Code::OutcomeUnknown };
+                let message =
+                    format!("the write took effect, but the server has no room for its result of {bytes} bytes");
+                answer = response::Kind::Error(Error::new(code, message));
+            }
+        }
+        let outgoing = (self.timer.close(&self.calls, answer), charge);
+        match channel {
+            ReplyChannel::Pipe(sender) => drop(sender.send(outgoing)),
+            ReplyChannel::Once(sender) => drop(sender.send(outgoing)),
+        }
+    }
+
+    pub fn refuse(&mut self, error: Error) {
+        self.send(response::Kind::Error(error));
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        self.timer.quotas(&self.calls).release(self.timer.table_id, total(&self.charges, Charge::small_bytes));
+        if self.channel.is_some() {
+            self.refuse(Error::unavailable("the region's leader changed, or its server is stopping"));
+        }
+    }
+}
+
+fn total((own, inherited): &(Charge, Option<Charge>), bytes: fn(&Charge) -> usize) -> usize {
+    bytes(own) + inherited.as_ref().map_or(0, bytes)
+}
+
+fn memory_of(answer: &response::Kind) -> usize {
+    let cells = if let response::Kind::Write(result) = answer { result.cells.len() } else { 0 };
+    size_of::<Outgoing>() + answer.encoded_len() + cells * size_of::<Cell>()
+}

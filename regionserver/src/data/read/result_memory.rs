@@ -1,0 +1,111 @@
+//! The memory of one read's result while it is built, and whether it is still wanted.
+
+use crate::calls::{CallPools, Charge, QuotaPermit, StreamQuota, TINY_BYTES};
+use rangebase_proto::Result;
+use rangebase_storage::ReadCaller;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio_util::sync::CancellationToken;
+
+/// Long enough for the stalled callers before it to be cut off, one after another.
+const MEMORY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A thread never waits for memory. A read that finds none gives up all that it holds, waits, and starts again.
+pub struct ResultMemory {
+    charge: RefCell<Option<Charge>>,
+    /// Absent for a caller in this process, which takes a result as soon as it is there.
+    share: Option<Arc<StreamQuota>>,
+    permit: RefCell<Option<QuotaPermit>>,
+    /// What was asked for and refused, or zero.
+    lacking: Cell<usize>,
+}
+
+impl ResultMemory {
+    pub fn new(share: Option<&Arc<StreamQuota>>) -> Self {
+        Self { charge: None.into(), share: share.cloned(), permit: None.into(), lacking: 0.into() }
+    }
+
+    /// What storage asks for memory as the result grows. `gone` tells when the caller has left, and is absent where a read is too short for that to matter.
+    pub fn as_caller<'a>(
+        &'a self,
+        budget: &'a Arc<CallPools>,
+        gone: Option<&'a CancellationToken>,
+    ) -> impl ReadCaller + 'a {
+        Reader { room: self, budget, gone }
+    }
+
+    pub fn is_set_aside(&self) -> bool {
+        self.charge.borrow().is_some()
+    }
+
+    /// A value's size is known only once it is read. So while the caller is behind with its results, a read from the
+    /// disk waits its turn first, or each of many would read a large value only to drop it.
+    pub fn may_begin(&self) -> bool {
+        let is_behind = !self.is_set_aside() && self.share.as_ref().is_some_and(|share| share.is_full());
+        self.lacking.set(is_behind.into());
+        !is_behind
+    }
+
+    pub fn needed_bytes(&self) -> usize {
+        self.charge.borrow().as_ref().map_or(0, Charge::bytes).max(self.lacking.get())
+    }
+
+    pub fn is_too_small(&self) -> bool {
+        self.lacking.get() > 0
+    }
+
+    /// Waits for enough to get at least twice as far as the last attempt. `held` is as for [`CallPools::charge_later`].
+    pub async fn enlarge(self, budget: &Arc<CallPools>, held: usize) -> Result<Self> {
+        let had = self.charge.into_inner().map_or(TINY_BYTES, |charge| charge.bytes());
+        let bytes = with_headroom(self.lacking.get()).max(2 * had);
+        drop(self.permit);
+        let permit = match &self.share {
+            Some(share) => Some(share.wait_for(bytes).await),
+            None => None,
+        };
+        let charge = budget.charge_later(bytes, held, MEMORY_TIMEOUT).await.ok_or_else(|| budget.refusal())?;
+        Ok(Self { charge: Some(charge).into(), share: self.share, permit: permit.into(), lacking: 0.into() })
+    }
+
+    /// `None` for a tiny result.
+    pub fn into_charge(self) -> Option<Charge> {
+        Some(self.charge.into_inner()?.with(self.permit.into_inner()))
+    }
+
+    fn is_within_share(&self, bytes: usize) -> bool {
+        self.share.as_ref().is_none_or(|share| share.try_cover(&mut self.permit.borrow_mut(), bytes))
+    }
+}
+
+/// So that not every further cell has to ask.
+fn with_headroom(bytes: usize) -> usize {
+    bytes + (bytes / 2).min(256 << 10)
+}
+
+struct Reader<'a> {
+    room: &'a ResultMemory,
+    budget: &'a Arc<CallPools>,
+    gone: Option<&'a CancellationToken>,
+}
+
+impl ReadCaller for Reader<'_> {
+    fn is_waiting(&self) -> bool {
+        self.gone.is_none_or(|gone| !gone.is_cancelled())
+    }
+
+    fn make_room(&self, bytes: usize) -> usize {
+        let granted = |charge: &Option<Charge>| charge.as_ref().map_or(TINY_BYTES, Charge::bytes);
+        let mut charge = self.room.charge.borrow_mut();
+        if bytes > granted(&charge) && self.room.is_within_share(with_headroom(bytes)) {
+            match &mut *charge {
+                Some(charge) => _ = self.budget.try_grow(charge, with_headroom(bytes)),
+                None => *charge = self.budget.try_charge(with_headroom(bytes)),
+            }
+        }
+        if bytes > granted(&charge) {
+            self.room.lacking.set(bytes);
+        }
+        granted(&charge)
+    }
+}
