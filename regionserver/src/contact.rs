@@ -37,7 +37,8 @@ impl Contact {
         *last_master = Some((cluster_id, generation.or(heard).unwrap_or(0)));
     }
 
-    /// A master says that it leads. That is refused if a recovery has replaced it, as it may be started again by mistake.
+    /// A master says that it leads. That is refused if a recovery has replaced it, as it may be started again by
+    /// mistake.
     pub fn note_announcement(&self, Summons { cluster_id, master, generation }: Summons) -> Result<()> {
         let refusal = match *self.last_master.lock() {
             None => "no master has answered this region server since it started: check its --cluster",

@@ -55,7 +55,8 @@ pub struct Leadership {
 }
 
 /// A replica as a reader sees it. It is immutable, and the driver publishes a new one when the range or the schema
-/// changes. A read must check [`ReadView::is_current`] when it has finished, as its cells may have been removed meanwhile.
+/// changes. A read must check [`ReadView::is_current`] when it has finished, as its cells may have been removed
+/// meanwhile.
 pub struct ReadView {
     pub region: Region,
     pub table: Table,

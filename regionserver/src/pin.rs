@@ -1,7 +1,7 @@
 //! Hides from readers a mutation that is stored in steps.
 //!
-//! Nothing else is applied to the region meanwhile, and the mutation is acknowledged only at its end. So a store snapshot
-//! from before its first step shows every acknowledged write, and all of the region's reads use that one.
+//! Nothing else is applied to the region meanwhile, and the mutation is acknowledged only at its end. So a store
+//! snapshot from before its first step shows every acknowledged write, and all of the region's reads use that one.
 
 use parking_lot::RwLock;
 use rangebase_proto::{Error, Result};

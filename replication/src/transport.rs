@@ -163,7 +163,8 @@ struct Inbound {
     newest_streams: Mutex<HashMap<u64, u64>>,
 }
 
-/// The gRPC service through which frames enter. It can be served before its [`Host`](crate::Host) exists, and refuses them until then.
+/// The gRPC service through which frames enter. It can be served before its [`Host`](crate::Host) exists, and refuses
+/// them until then.
 #[derive(Clone, Default)]
 pub struct RaftReceiver {
     inbound: Arc<OnceLock<Inbound>>,

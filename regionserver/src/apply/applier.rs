@@ -20,8 +20,8 @@ use std::time::Instant;
 /// Takes a consistent copy of a replica, as for a snapshot. It runs on a thread of apply, between two entries.
 pub type Capture = Box<dyn FnOnce(&mut Applier) + Send>;
 
-/// One thread owns it at a time: the driver between turns, and a thread of apply or of the blocking pool otherwise. Only
-/// those others may call what reads or writes the store.
+/// One thread owns it at a time: the driver between turns, and a thread of apply or of the blocking pool otherwise.
+/// Only those others may call what reads or writes the store.
 pub struct Applier {
     pub machine: RegionStateMachine,
     pub shared: Arc<SharedState>,

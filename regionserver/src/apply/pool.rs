@@ -228,7 +228,8 @@ impl Shared {
         Ok(())
     }
 
-    /// Runs the applier's captures and decodes its entries. `None` if it has gone to the slow lane or back to the driver.
+    /// Runs the applier's captures and decodes its entries. `None` if it has gone to the slow lane or back to the
+    /// driver.
     fn prepare(&self, mut applier: Box<Applier>, lane: Lane) -> Result<Option<Box<Applier>>> {
         if lane == Lane::Quick && applier.is_known_slow(Instant::now()) {
             self.send_to_slow_lane(applier);
@@ -260,7 +261,8 @@ impl Shared {
         batch: &mut Batch<'_>,
         limits: TurnLimits,
     ) -> Result<Vec<rangebase_storage::ColdRow>> {
-        // An applier that defers must meet each unreadable row by itself. Large cells are never cached, so would be read twice.
+        // An applier that defers must meet each unreadable row by itself. Large cells are never cached, so would be
+        // read twice.
         if applier.is_fetched || applier.defers() || applier.has_large_cells {
             return Ok(Vec::new());
         }

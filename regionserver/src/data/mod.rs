@@ -79,7 +79,8 @@ enum Work {
     Read(Read),
 }
 
-/// Admits one caller's requests, on a Tokio thread and without blocking. Its writes reach the driver together, when it is dropped.
+/// Admits one caller's requests, on a Tokio thread and without blocking. Its writes reach the driver together, when it
+/// is dropped.
 struct Admission<'a> {
     serving: &'a Arc<Serving>,
     rights: Rights,

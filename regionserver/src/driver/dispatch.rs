@@ -37,7 +37,8 @@ impl Driver {
         }
     }
 
-    /// Has a thread of apply run the capture between two of the region's entries. It is dropped if the replica stops applying first.
+    /// Has a thread of apply run the capture between two of the region's entries. It is dropped if the replica stops
+    /// applying first.
     pub fn request_capture(&mut self, id: u64, capture: Capture) -> Result<(), rangebase_proto::Error> {
         self.replica(id)?;
         self.replicas.entry(id).and_modify(|replica| replica.captures.push(capture));

@@ -69,8 +69,8 @@ pub enum Command {
 
 /// Every replica of this server, and their Raft groups.
 ///
-/// The thread `driver` owns it; others reach it through a [`DriverHandle`]. Once it has started it never reads the disk,
-/// syncs or waits for RocksDB, so that nothing slow can hold up a lease.
+/// The thread `driver` owns it; others reach it through a [`DriverHandle`]. Once it has started it never reads the
+/// disk, syncs or waits for RocksDB, so that nothing slow can hold up a lease.
 pub struct Driver {
     node: Arc<Node>,
     snapshot_requests: UnboundedSender<SnapshotRequest>,
@@ -171,8 +171,8 @@ impl Driver {
                 metrics::counter!("rangebase_elections_won_total").increment(1);
             }
         } else if earlier.server_id == self.node.id() {
-            // As a follower this replica may apply a write before the new leader does. A read that began under the lease
-            // could see it, and a later read at the new leader not, so such reads start again.
+            // As a follower this replica may apply a write before the new leader does. A read that began under the
+            // lease could see it, and a later read at the new leader not, so such reads start again.
             replica.shared.lease.invalidate_reads();
             replica.publish(&self.node.directory);
             self.node.wake.heartbeat.notify_one();
@@ -282,7 +282,8 @@ impl Driver {
         })
     }
 
-    /// Takes the master's list of servers. It is stored, so that regions find each other after a restart with every master down.
+    /// Takes the master's list of servers. It is stored, so that regions find each other after a restart with every
+    /// master down.
     pub fn learn_servers(&mut self, servers: Vec<Server>) {
         if self.link_servers(&servers) {
             let mut records = Records::synced();

@@ -80,7 +80,8 @@ impl Driver {
         Ok(())
     }
 
-    /// Runs `job` on another thread, and `then` here. A failure of either stops the server. Only an operation may call it.
+    /// Runs `job` on another thread, and `then` here. A failure of either stops the server. Only an operation may call
+    /// it.
     pub(super) fn persist<T: Send + 'static>(
         &mut self,
         job: impl FnOnce(&Node) -> Result<T> + Send + 'static,

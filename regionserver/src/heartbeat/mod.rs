@@ -119,7 +119,10 @@ fn publish(report: &HeartbeatRequest) {
 
 /// Returns when the master says that the data is not needed.
 pub async fn report_damage(config: &Config, identity: Identity, masters: &mut Masters, damage: &Error) -> Result<Exit> {
-    tracing::error!(error = %damage, "the data is damaged and is not served; it is rebuilt once every region has a majority elsewhere");
+    tracing::error!(
+        error = %damage,
+        "the data is damaged and is not served; it is rebuilt once every region has a majority elsewhere"
+    );
     loop {
         let report = HeartbeatRequest { unfit: true, damage: damage.message.clone(), ..HeartbeatRequest::default() };
         match send(config, identity, masters, report).await? {

@@ -73,7 +73,8 @@ impl RegionStateMachine {
         Record::Replica.load(store)?.into_iter().map(load).collect()
     }
 
-    /// Returns to what the store holds, after a batch that was not committed. `state` stays, as no such batch changes it.
+    /// Returns to what the store holds, after a batch that was not committed. `state` stays, as no such batch changes
+    /// it.
     pub fn reload(&mut self, store: &Store) -> Result<()> {
         let stored = Record::Replica.get::<StoredReplica>(self.id(), store)?;
         let progress = Record::Progress.get::<Progress>(self.id(), store)?;

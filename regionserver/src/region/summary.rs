@@ -6,7 +6,8 @@ use rangebase_proto::KeyRange;
 use rangebase_replication::Member;
 use rangebase_storage::Table;
 
-/// The driver owns it. Apply changes only `progress` and `retry_cache_bytes` in the original, so only those may be behind.
+/// The driver owns it. Apply changes only `progress` and `retry_cache_bytes` in the original, so only those may be
+/// behind.
 pub struct ReplicaSummary {
     pub replica_id: u64,
     pub state: RegionState,
@@ -71,8 +72,8 @@ impl RegionState {
         self.region.voters().all(|voter| voter.id == replica_id)
     }
 
-    /// The region's time at an entry that carries this time. A frozen region's stands still: its replicas are absorbed at
-    /// different places in its log, and must hand over the same state.
+    /// The region's time at an entry that carries this time. A frozen region's stands still: its replicas are absorbed
+    /// at different places in its log, and must hand over the same state.
     pub fn time_at(&self, progress: &Progress, entry_time_ms: i64) -> i64 {
         if self.frozen { progress.time_ms } else { progress.time_ms.max(entry_time_ms) }
     }

@@ -29,7 +29,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 
-/// Damage that cannot be mended is looked at again after a multiple of the time that the last look took, within these bounds.
+/// Damage that cannot be mended is looked at again after a multiple of the time that the last look took, within these
+/// bounds.
 const BACKOFF_FACTOR: u32 = 10;
 const BACKOFF: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(600);
 
@@ -103,7 +104,10 @@ async fn round(node: &Arc<Node>, driver: &DriverHandle, kept_files: &mut BTreeSe
     if let Some(damage) = shared_damage
         && peers::can_do_without(node, &replicas(driver, |_| true).await?).await
     {
-        tracing::error!(error = %damage, "the server stops to be rebuilt, as each of its regions has a sound majority elsewhere");
+        tracing::error!(
+            error = %damage,
+            "the server stops to be rebuilt, as each of its regions has a sound majority elsewhere"
+        );
         node.fail(damage);
     }
 
@@ -137,7 +141,12 @@ async fn round(node: &Arc<Node>, driver: &DriverHandle, kept_files: &mut BTreeSe
         if done.is_ok() {
             let (file, emptied) =
                 (rewrite.bad_file.as_ref().map(|file| &file.name), rewrite.replaceable.iter().map(|(id, _)| id));
-            tracing::info!(table = rewrite.table_id, file, replaceable = ?emptied.collect::<Vec<_>>(), "a repair has got rid of the damaged cells");
+            tracing::info!(
+                table = rewrite.table_id,
+                file,
+                replaceable = ?emptied.collect::<Vec<_>>(),
+                "a repair has got rid of the damaged cells"
+            );
             kept_files.extend(rewrite.bad_file.as_ref().map(|file| file.name.clone()));
             return Ok(true);
         }

@@ -27,7 +27,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use xxhash_rust::xxh3::Xxh3;
 
 const OFFER_TIMEOUT: Duration = Duration::from_secs(5);
-/// For the receiver to take a chunk, and to install them all. One whose disk hangs must not keep one of the transfers' places.
+/// For the receiver to take a chunk, and to install them all. One whose disk hangs must not keep one of the transfers'
+/// places.
 const CHUNK_TIMEOUT: Duration = Duration::from_secs(30);
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(120);
 const CHUNK_BYTES: usize = 256 << 10;
@@ -136,7 +137,13 @@ impl SnapshotSender {
             answer = peer.deliver(ReceiverStream::new(chunks)) => answer.map(|answer| answer.get_ref().verdict()).map_err(Error::from),
             error = giving_up => Err(error),
         };
-        tracing::info!(region = region_id, replica = to.id, outcome = ?outcome.as_ref().map_err(|error| &error.message), took = ?started.elapsed(), "a snapshot transfer has ended");
+        tracing::info!(
+            region = region_id,
+            replica = to.id,
+            outcome = ?outcome.as_ref().map_err(|error| &error.message),
+            took = ?started.elapsed(),
+            "a snapshot transfer has ended"
+        );
         Ok((outcome?, index))
     }
 }

@@ -16,8 +16,8 @@ use tokio::time::sleep;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A region is not swept again for a tenth of its shortest TTL, within these bounds, or for a multiple of the time that
-/// its sweep spent on live cells. Time on expired ones does not count, or a backlog would lengthen the waits that make it
-/// grow.
+/// its sweep spent on live cells. Time on expired ones does not count, or a backlog would lengthen the waits that make
+/// it grow.
 const BACKOFF: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(3600);
 const BACKOFF_FACTOR: u32 = 10;
 /// An idle region keeps no more than this of its retry cache past the retry window.

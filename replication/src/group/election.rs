@@ -32,7 +32,8 @@ pub(super) struct Election {
     campaign_at: Option<Instant>,
     ticks_since_leader: u32,
     transfer_until: Option<Instant>,
-    /// The leader's `TimeoutNow`, which starts a transfer to this replica. It is kept until all that is committed is applied.
+    /// The leader's `TimeoutNow`, which starts a transfer to this replica. It is kept until all that is committed is
+    /// applied.
     timeout_now: Option<Message>,
     /// The term in which it last campaigned for a transfer.
     transferred_in_term: u64,
@@ -132,7 +133,12 @@ impl Group {
             && append.index == log.committed
             && !log.match_term(append.index, append.log_term);
         if differs && !std::mem::replace(&mut self.election.has_logged_divergence, true) {
-            tracing::error!(parent: &self.span, index = append.index, leader = append.from, "the leader lacks an entry that this replica has committed: a disk has lost synced writes");
+            tracing::error!(
+                parent: &self.span,
+                index = append.index,
+                leader = append.from,
+                "the leader lacks an entry that this replica has committed: a disk has lost synced writes"
+            );
         }
     }
 

@@ -89,7 +89,8 @@ impl Group {
         self.health() != Health::Sound && !self.leads() && is_time
     }
 
-    /// Sends each member a `Missing` with this replica's health. That also tells the followers of a former leader to look for another.
+    /// Sends each member a `Missing` with this replica's health. That also tells the followers of a former leader to
+    /// look for another.
     pub(super) fn announce_health(&mut self, now: Instant, output: &mut Output) {
         if !self.must_announce_health(now) {
             return;

@@ -330,7 +330,8 @@ impl Group {
         self.is_suspended = true;
     }
 
-    /// The same replica, with its term, its vote and the votes that it withholds, on a state machine that a snapshot may have replaced.
+    /// The same replica, with its term, its vote and the votes that it withholds, on a state machine that a snapshot
+    /// may have replaced.
     pub(crate) fn restarted(&self, spec: GroupSpec, now: Instant, output: &mut Output) -> Result<Self> {
         let mut log = self.node.store().clone();
         log.continue_from(spec.applied, &mut output.batch);

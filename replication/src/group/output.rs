@@ -61,7 +61,8 @@ impl Group {
         self.campaign_if_due(peers, now);
         self.start_read_round(now);
         self.announce_health(now, output);
-        // Followers learn of a commit with the next entry. A fence's is sent at once, as a split's new group waits for it.
+        // Followers learn of a commit with the next entry. A fence's is sent at once, as a split's new group waits for
+        // it.
         if self.announced_fence < self.fence_index && self.fence_index <= self.node.raft.raft_log.committed {
             self.announced_fence = self.fence_index;
             self.node.ping();

@@ -90,7 +90,8 @@ impl LogStore {
         options.set_keep_log_file_num(2);
         options.set_max_log_file_size(1 << 20);
         options.set_stats_dump_period_sec(0);
-        // So a sync waits for a record that another thread is in the middle of, and the synced length never falls inside one.
+        // So a sync waits for a record that another thread is in the middle of, and the synced length never falls
+        // inside one.
         options.set_manual_wal_flush(true);
         let db = open_tidily(dir, || Db::open(&options, dir).map_err(fault))?;
         let store = Self { syncer: Mutex::new(Syncer::start(dir, &db)?), db };

@@ -306,7 +306,11 @@ impl<D: StateMachine> Runner<D> {
         if entry.changes_members {
             let membership = Membership::decode(entry.payload).map_err(corrupt)?;
             if membership.epoch == self.membership.epoch + 1 {
-                tracing::info!(epoch = membership.epoch, members = ?membership.members, "the masters' members have changed");
+                tracing::info!(
+                    epoch = membership.epoch,
+                    members = ?membership.members,
+                    "the masters' members have changed"
+                );
                 self.membership = membership;
                 self.save()?;
                 self.host.set_members(GROUP, self.members(), self.membership.epoch)?;

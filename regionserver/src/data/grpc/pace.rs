@@ -41,7 +41,8 @@ impl TransferRate {
         self.ticks_in_stride > TICKS_FOR_A_STRIDE
     }
 
-    /// Whether a stream has had its time. While its connection moves, it gets the time of all the streams that share it.
+    /// Whether a stream has had its time. While its connection moves, it gets the time of all the streams that share
+    /// it.
     pub fn stall(&self, connection: &Self, is_memory_short: bool) -> Option<Stall> {
         if self.ticks_still > TICKS_FOR_A_BYTE || (is_memory_short && self.is_late() && connection.is_late()) {
             return Some(Stall::Connection);

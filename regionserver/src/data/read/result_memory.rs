@@ -26,7 +26,8 @@ impl ResultMemory {
         Self { charge: None.into(), share: share.cloned(), permit: None.into(), lacking: 0.into() }
     }
 
-    /// What storage asks for memory as the result grows. `gone` tells when the caller has left, and is absent where a read is too short for that to matter.
+    /// What storage asks for memory as the result grows. `gone` tells when the caller has left, and is absent where a
+    /// read is too short for that to matter.
     pub fn as_caller<'a>(
         &'a self,
         budget: &'a Arc<CallPools>,

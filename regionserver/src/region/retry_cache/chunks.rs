@@ -1,4 +1,5 @@
-//! A region's chunks of its retry cache: a map that lives in the store, with as much of it in memory as there is room for.
+//! A region's chunks of its retry cache: a map that lives in the store, with as much of it in memory as there is room
+//! for.
 
 use crate::region::{Record, damaged};
 use crate::wire::RetryChunk;

@@ -12,7 +12,8 @@ const FLOOR_MEMORY: usize = 48;
 const SMALL_BYTES: usize = 4 << 10;
 
 impl RetryCache {
-    /// Evicts or loads chunks to suit the server's budget, of which `held` is this cache's part. Call it after a commit.
+    /// Evicts or loads chunks to suit the server's budget, of which `held` is this cache's part. Call it after a
+    /// commit.
     pub fn fit(&mut self, held: &mut Reservation) -> Result<()> {
         let (limit, own) = (held.budget().limit(), self.chunks.memory());
         let used = held.budget().used() - held.bytes() + own;

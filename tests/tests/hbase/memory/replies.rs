@@ -121,7 +121,8 @@ async fn appends_return_cells_larger_than_the_budget() {
 async fn the_reads_of_a_caller_that_has_gone_are_dropped() {
     let server = Small::with_row(1, 1).await;
     server.node.failpoint("read_admitted", "pause").await;
-    // To the server, a caller that closes only its own direction has gone too. That one can still hear why its read ended.
+    // To the server, a caller that closes only its own direction has gone too. That one can still hear why its read
+    // ended.
     let rpc =
         Rpc::opening_with(&server.node, &[greeting(None), request(1, None, "Get", &get_large(&server), &[])].concat());
     let mut thrift = Thrift::to(&server.node);
