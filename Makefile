@@ -10,8 +10,8 @@ BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(
 DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
 SCRIPTS = .ci/run deploy/make-secrets $(wildcard scripts/* tests/tests/data/*/remake)
-# Where scripts/setup puts the S3 server of the backup tests.
-export PATH := $(PATH):$(HOME)/.cache/rangebase/seaweedfs/bin
+# Where scripts/setup puts the S3 server of the backup tests, and cargo-deny.
+export PATH := $(PATH):$(HOME)/.cache/rangebase/seaweedfs/bin:$(HOME)/.cache/rangebase/cargo-deny/bin
 
 .PHONY: build demo test lint test-compat test-applications test-upgrade chaos bench bench-scale dist check-packaging debug release help
 
@@ -43,6 +43,7 @@ lint: ## Run every formatter's check and every linter
 	go -C tests/chaos/checker vet .
 	! gofmt -l tests/chaos/checker | grep .
 	tests/compat/lint
+	scripts/check-dependencies
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 
 test-compat: debug ## Run HBase's own clients against Rangebase, and compare its answers with HBase's
