@@ -55,9 +55,7 @@ impl Table {
     pub(crate) async fn mutate_in_order(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
         let (mut writes, mut results) = (OrderedWrites::new(mutations), Vec::with_capacity(mutations.len()));
         while let Some(sent) = writes.next(joinable_puts) {
-            let mut joined = sent[0].clone();
-            joined.wire.edits.extend(sent[1..].iter().flat_map(|member| member.wire.edits.iter().cloned()));
-            let result = self.mutate(joined).await;
+            let result = self.mutate(join(sent)).await;
             let ended = writes.answer(sent.len(), result.as_ref().map_or_else(answer_of, |_| WriteAnswer::Final)).len();
             let unsent = |cause| {
                 let message = format!("not sent, as an earlier write to the row got no answer: {cause}");
@@ -107,6 +105,12 @@ fn joinable_puts(mutations: &[Mutation]) -> usize {
     mutations.iter().take_while(joinable).count()
 }
 
+fn join(puts: &[Mutation]) -> Mutation {
+    let mut joined = puts[0].clone();
+    joined.wire.edits.extend(puts[1..].iter().flat_map(|put| put.wire.edits.iter().cloned()));
+    joined
+}
+
 fn answer_of(error: &Error) -> WriteAnswer {
     match error.kind() {
         ErrorKind::InvalidArgument | ErrorKind::LimitExceeded | ErrorKind::FamilyNotFound => WriteAnswer::Refused,
@@ -133,7 +137,8 @@ mod tests {
             let mutations = [put("a"), put("b"), stop.clone(), put("d")];
             let first_request = |mutations| OrderedWrites::new(mutations).next(joinable_puts).unwrap();
             assert_eq!(first_request(&mutations[..]), &mutations[..2]);
-            assert_eq!(first_request(&mutations[2..]), [stop]);
+            assert_eq!(join(&mutations[..2]), put("a").put("f", "b", "v"));
+            assert_eq!(join(first_request(&mutations[2..])), stop);
         }
     }
 

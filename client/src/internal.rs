@@ -4,11 +4,13 @@ pub use crate::filter::parse::parse_filter;
 pub use crate::raw::{OrderedWrites, RawAdmin, RawTable, RowAssembler, WriteAnswer, placement_range, scanned_rows};
 
 use crate::raw::Session;
-use crate::{Bytes, Client, Mutation, Table};
+use crate::writer::Cost;
+use crate::{Bytes, Client, FailedWrites, Mutation, Table, Writer};
 use rangebase_proto::net::{Dialer, LocalServer, Rights};
 use rangebase_proto::{Edit, Result};
 use std::sync::Arc;
 use std::time::Duration;
+use tokio_util::sync::CancellationToken;
 
 /// A client that connects at its first call.
 pub fn client(masters: Vec<String>, dialer: Dialer, timeout: Duration) -> Result<Client> {
@@ -30,8 +32,14 @@ pub fn in_zone(client: Client, zone: &str) -> Client {
     Client { session: client.session.in_zone(zone), timeout: client.timeout }
 }
 
-pub fn typed(raw: RawTable) -> Table {
-    Table { raw }
+/// A writer that sends nothing more once `stop` is cancelled, as it is by the first failure. Its calls may then never
+/// return, so race them against `stop`.
+pub fn stopping_writer(raw: RawTable, bytes: u32, cost: Cost, stop: CancellationToken) -> Writer {
+    Writer::new(Table { raw }, bytes, cost, Some(stop))
+}
+
+pub fn take_failures(writer: &Writer) -> Result<(), FailedWrites> {
+    writer.take_failures()
 }
 
 pub fn mutation(row: Bytes, edits: Vec<Edit>) -> Mutation {

@@ -9,10 +9,14 @@ use std::collections::hash_map::Entry;
 use std::fmt;
 use std::sync::Arc;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 const DEFAULT_BUFFER_BYTES: u32 = 4 << 20;
 /// What a mutation costs beyond its data. It also bounds how many small ones are under way.
 const OVERHEAD_BYTES: usize = 1024;
+
+/// The bytes of the buffer that a mutation takes.
+pub type Cost = fn(&rangebase_proto::Mutation) -> usize;
 
 impl Table {
     /// A [`Writer`] with a buffer of 4 MiB.
@@ -22,10 +26,7 @@ impl Table {
 
     /// A [`Writer`] that holds up to about this many bytes, or one mutation if that is larger.
     pub fn writer_with_buffer(&self, bytes: u32) -> Writer {
-        let capacity = bytes.clamp(1, u32::MAX >> 3);
-        let free_bytes = Semaphore::new(capacity as usize);
-        let table = self.clone();
-        Writer(Arc::new(Buffer { table, capacity, free_bytes, queues: Mutex::default(), failures: Mutex::default() }))
+        Writer::new(self.clone(), bytes, |mutation| mutation.encoded_len() + OVERHEAD_BYTES, None)
     }
 }
 
@@ -50,6 +51,9 @@ pub struct Writer(Arc<Buffer>);
 struct Buffer {
     table: Table,
     capacity: u32,
+    cost: Cost,
+    /// Ends all sending, and is cancelled by the first failure. Only `import` and `restore` have one.
+    stop: Option<CancellationToken>,
     /// A permit per free byte. A mutation's permits return after its failure, if any, is recorded.
     free_bytes: Semaphore,
     /// A row is listed while a task sends for it; its queue holds what came meanwhile.
@@ -58,6 +62,12 @@ struct Buffer {
 }
 
 impl Writer {
+    pub(crate) fn new(table: Table, bytes: u32, cost: Cost, stop: Option<CancellationToken>) -> Self {
+        let capacity = bytes.clamp(1, u32::MAX >> 3);
+        let (free_bytes, queues, failures) = (Semaphore::new(capacity as usize), Mutex::default(), Mutex::default());
+        Self(Arc::new(Buffer { table, capacity, cost, stop, free_bytes, queues, failures }))
+    }
+
     /// Takes a mutation, first waiting for room in the buffer.
     ///
     /// An error hands back earlier mutations that have failed. This one is taken even so, and the writer stays usable.
@@ -65,12 +75,16 @@ impl Writer {
     pub async fn write(&self, mutation: Mutation) -> Result<(), FailedWrites> {
         let buffer = &self.0;
         buffer.free_bytes.acquire_many(buffer.cost(&mutation)).await.expect("never closed").forget();
-        let earlier = buffer.take_failures();
+        let earlier = self.take_failures();
         match buffer.queues.lock().entry(mutation.wire.row.clone()) {
             Entry::Occupied(mut queue) => queue.get_mut().push(mutation),
             Entry::Vacant(slot) => {
                 slot.insert(Vec::new());
-                tokio::spawn(buffer.clone().send_row(mutation));
+                let sending = buffer.clone().send_row(mutation);
+                match buffer.stop.clone() {
+                    Some(stop) => drop(tokio::spawn(stop.run_until_cancelled_owned(sending))),
+                    None => drop(tokio::spawn(sending)),
+                }
             }
         }
         earlier
@@ -79,18 +93,18 @@ impl Writer {
     /// Waits until every mutation taken so far is answered, and hands back those that failed.
     pub async fn flush(&self) -> Result<(), FailedWrites> {
         let _whole_buffer = self.0.free_bytes.acquire_many(self.0.capacity).await;
-        self.0.take_failures()
+        self.take_failures()
+    }
+
+    pub(crate) fn take_failures(&self) -> Result<(), FailedWrites> {
+        let failures = std::mem::take(&mut *self.0.failures.lock());
+        if failures.is_empty() { Ok(()) } else { Err(FailedWrites(failures)) }
     }
 }
 
 impl Buffer {
     fn cost(&self, mutation: &Mutation) -> u32 {
-        (mutation.wire.encoded_len() + OVERHEAD_BYTES).min(self.capacity as usize) as u32
-    }
-
-    fn take_failures(&self) -> Result<(), FailedWrites> {
-        let failures = std::mem::take(&mut *self.failures.lock());
-        if failures.is_empty() { Ok(()) } else { Err(FailedWrites(failures)) }
+        (self.cost)(&mutation.wire).min(self.capacity as usize) as u32
     }
 
     async fn send_row(self: Arc<Self>, first: Mutation) {
@@ -106,6 +120,9 @@ impl Buffer {
                     Err(error) => error,
                 };
                 self.failures.lock().push((mutation, error));
+                if let Some(stop) = &self.stop {
+                    return stop.cancel();
+                }
             }
             self.free_bytes.add_permits(cost as usize);
 

@@ -79,8 +79,9 @@ impl Disk {
     /// Fails unless a copy of so many bytes fits beside those under way. They may take half of the reserve, since
     /// their originals go afterwards.
     pub fn take_room_to_copy(&self, bytes: u64) -> Result<Reservation> {
-        let free = self.measure()?;
-        let fits = |copying| free.saturating_sub(copying as u64 + self.reserve_bytes / 2) >= bytes;
+        // A copy that ends during the measurement may be missing from it, so it still counts.
+        let (before, free) = (self.copying.used(), self.measure()?);
+        let fits = |copying| free.saturating_sub(before.max(copying) as u64 + self.reserve_bytes / 2) >= bytes;
         self.copying.reserve_if(bytes as usize, fits).ok_or_else(|| {
             let free = free.saturating_sub(self.copying.used() as u64);
             let message = format!("the disk is too full to install {} MiB: {} MiB are free", bytes >> 20, free >> 20);

@@ -31,6 +31,7 @@ pub struct Node {
     pub damage: Mutex<FileDamage>,
     pub wake: Wakeups,
     pub counters: Counters,
+    pub started_ms: i64,
     clock_is_sound: AtomicBool,
     fault: watch::Sender<Option<Fault>>,
 }
@@ -95,6 +96,7 @@ impl Node {
             damage: Mutex::default(),
             wake: Wakeups::default(),
             counters: Counters::default(),
+            started_ms: wall_clock_ms(),
             clock_is_sound: true.into(),
             fault: watch::Sender::default(),
         }

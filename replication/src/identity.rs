@@ -50,9 +50,9 @@ impl Contents {
                 level::SUPPORTED
             )));
         }
-        let runner = field("role")?;
-        if has_checksum && runner != role {
-            return Err(Error::precondition(format!("belongs to a {runner}, not a {role}")));
+        let owner = field("role")?;
+        if has_checksum && owner != role {
+            return Err(Error::precondition(format!("belongs to a {owner}, not a {role}")));
         }
         let identity = Identity {
             cluster_id: u64::from_str_radix(field("cluster")?, 16).map_err(|_| damaged())?,

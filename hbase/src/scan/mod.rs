@@ -68,6 +68,8 @@ pub async fn scan(gateway: &GatewayState, frame: RpcFrame, call: RpcCall<'_>) ->
             scanners.registry.remove(id);
         } else if let Some(state) = &mut state {
             **state = Some((scanner, charge));
+            // Its idle time counts from the end of this call.
+            scanners.registry.find(id);
         } else {
             id = scanners.insert(scanner, charge)?;
         }

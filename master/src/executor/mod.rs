@@ -54,6 +54,8 @@ async fn record_reports(master: &LeaderState) {
         }
         let command = Kind::RecordRegions(Regions { regions: regions.clone() });
         if !regions.is_empty() && master.propose(0, command).await.is_ok() {
+            // Apply skips a region that was dropped or replaced meanwhile.
+            regions.retain(|region| master.catalog().epoch_of(region.id) == Some(region.epoch));
             for Region { id, table_id, epoch, replicas, .. } in regions {
                 let servers: Vec<u64> = replicas.iter().map(|replica| replica.server_id).collect();
                 tracing::info!(

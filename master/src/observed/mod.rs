@@ -217,7 +217,9 @@ impl ObservedState {
 
     /// Forgets the notes on steps and drops that have run out.
     pub fn prune(&mut self, catalog: &Catalog, now: Instant) {
-        self.failures.retain(|id, _| catalog.region(*id).is_some() || catalog.table(*id).is_some_and(|t| t.creating));
+        let is_starting = |id| self.stats.flagged_in(RegionFlag::Unstarted, id).next().is_some();
+        let is_pending = |id| catalog.table(id).is_some_and(|table| table.creating || is_starting(id));
+        self.failures.retain(|id, _| catalog.region(*id).is_some() || is_pending(*id));
         self.dropping.retain(|_, (at, _)| now - *at < DROP_RETRY_PERIOD);
         self.backoff_until.retain(|_, until| *until > now);
         self.cooldown_until.retain(|_, until| *until > now);

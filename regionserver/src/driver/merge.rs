@@ -36,7 +36,7 @@ enum Step {
 
 /// A Tokio task. It ends with the merge, or when this server no longer leads the left region.
 pub async fn coordinate(node: Arc<Node>, driver: DriverHandle, left_id: u64) {
-    let started = Instant::now();
+    let (started, mut is_abandoning) = (Instant::now(), false);
     while let Ok(left) = driver.ask(move |driver| Ok(driver.leader(left_id)?.summary.state.clone())).await
         && let Some(right) = &left.absorbing
     {
@@ -47,7 +47,7 @@ pub async fn coordinate(node: Arc<Node>, driver: DriverHandle, left_id: u64) {
             Step::InRight(kind) => tell_right(&node, right, kind).await,
             Step::InLeft(Kind::CommitMerge(_)) if failpoint::visit("merge_frozen").await => {}
             Step::InLeft(kind) => {
-                if matches!(kind, Kind::AbandonMerge(_)) {
+                if matches!(kind, Kind::AbandonMerge(_)) && !std::mem::replace(&mut is_abandoning, true) {
                     let reason =
                         if is_overdue { "not every replica was ready in time" } else { "the right region has changed" };
                     let unanswered = lefts.iter().chain(&rights).filter(|answer| answer.is_err()).count();

@@ -275,10 +275,10 @@ impl Driver {
 
     /// Whether this server leads a region that another could take over.
     pub fn has_transferees(&self) -> bool {
-        let leads_by_transfer = |server| server != self.node.id() && self.host.is_reachable(server);
+        let can_take_over = |server| server != self.node.id() && self.host.is_reachable(server);
         self.replicas.iter().any(|(&id, replica)| {
             self.host.group(id).is_some_and(Group::leads)
-                && replica.summary.state.region.voters().any(|voter| leads_by_transfer(voter.server_id))
+                && replica.summary.state.region.voters().any(|voter| can_take_over(voter.server_id))
         })
     }
 

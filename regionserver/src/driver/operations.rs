@@ -7,7 +7,7 @@
 use super::{Action, Command, Driver};
 use crate::node::Node;
 use rangebase_system::failpoint;
-use rangebase_system::fault::Result;
+use rangebase_system::fault::{Fault, Kind, Result};
 use std::collections::{HashSet, VecDeque};
 
 type Needs = Box<dyn Fn(&Driver) -> Vec<u64> + Send>;
@@ -91,9 +91,8 @@ impl Driver {
         let (node, driver) = (self.node.clone(), self.handle());
         tokio::spawn(async move {
             failpoint::visit("store_change").await;
-            if let Ok(stored) = node.blocking(job).await {
-                driver.send(Command::Persisted(Box::new(move |driver| then(driver, stored?))));
-            }
+            let stored = node.blocking(job).await.unwrap_or_else(|died| Err(Fault::new(Kind::Other, died.message)));
+            driver.send(Command::Persisted(Box::new(move |driver| then(driver, stored?))));
         });
     }
 

@@ -48,12 +48,12 @@ async fn send(
 
 /// Returns when the master has retired this server.
 pub async fn run(node: &Node, driver: &DriverHandle, masters: &mut Masters) -> Result<Exit> {
-    let (mut baseline, mut servers, started_ms) = (Baseline::default(), Vec::new(), rangebase_system::wall_clock_ms());
+    let (mut baseline, mut servers) = (Baseline::default(), Vec::new());
     loop {
         let report = driver.ask(|driver| Ok(driver.report())).await?;
         let regions = (report.led.len() + report.held.len()) as u32;
         publish(&report);
-        let report = HeartbeatRequest { counters: Some(counters(node, started_ms)), ..report };
+        let report = HeartbeatRequest { counters: Some(counters(node)), ..report };
         let beat = baseline.difference(report, Instant::now());
         let Some(answer) = send(&node.config, node.identity, masters, beat.clone()).await? else {
             masters.contact.note_peers(&reachable_peers(node, driver).await?);
@@ -95,7 +95,7 @@ async fn reachable_peers(node: &Node, driver: &DriverHandle) -> Result<Vec<bool>
     driver.ask(move |driver| Ok(peers.iter().map(|&id| driver.host.is_reachable(id)).collect())).await
 }
 
-fn counters(node: &Node, started_ms: i64) -> ServerCounters {
+fn counters(node: &Node) -> ServerCounters {
     ServerCounters {
         requests: node.counters.requests.load(Relaxed),
         elections: node.counters.elections.load(Relaxed),
@@ -104,7 +104,7 @@ fn counters(node: &Node, started_ms: i64) -> ServerCounters {
         disk_free_bytes: node.disk.free_bytes(),
         disk_reserve_bytes: node.disk.reserve_bytes(),
         disk_full: node.disk.is_full(),
-        started_ms,
+        started_ms: node.started_ms,
     }
 }
 

@@ -59,7 +59,7 @@ struct Exporter<'a> {
 impl Exporter<'_> {
     /// Sets aside as much of the free space as `size` asks for, if it asks for any.
     fn reserve(&mut self, size: impl Fn(u64) -> Option<u64>) -> Result<Option<u64>, Fault> {
-        let (free, others) = (self.node.disk.measure()?, self.space.used());
+        let (others, free) = (self.space.used(), self.node.disk.measure()?);
         let Some(bytes) = size(free.saturating_sub(others as u64)) else { return Ok(None) };
         // If another export has just set space aside, the size is worked out again.
         self.reserved = self.space.reserve_if(bytes as usize, |now| now <= others);

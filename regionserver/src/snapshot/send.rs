@@ -17,6 +17,7 @@ use rangebase_proto::net::within;
 use rangebase_proto::{Error, Result};
 use rangebase_replication::Member;
 use rangebase_system::memory::ByteBudget;
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +35,8 @@ const INSTALL_TIMEOUT: Duration = Duration::from_secs(120);
 const CHUNK_BYTES: usize = 256 << 10;
 /// Snapshots that a server makes or sends at once.
 const TRANSFERS: usize = 4;
+/// A transfer that keeps failing is tried several times a second, and logged this seldom.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Sends the snapshots that the driver asks for, each in a Tokio task.
 pub struct SnapshotSender {
@@ -43,13 +46,16 @@ pub struct SnapshotSender {
     /// All transfers share one rate: the next chunk may leave at this time.
     next_departure: Mutex<Instant>,
     export_space: Arc<ByteBudget>,
+    /// When a transfer to each replica was last logged.
+    logged_at: Mutex<HashMap<u64, Instant>>,
 }
 
 impl SnapshotSender {
     /// Ends with the driver.
     pub async fn run(node: Arc<Node>, driver: DriverHandle, mut requests: mpsc::UnboundedReceiver<SnapshotRequest>) {
         let (transfers, next_departure) = (Semaphore::new(TRANSFERS), Instant::now().into());
-        let sender = Arc::new(Self { node, driver, transfers, next_departure, export_space: Arc::default() });
+        let (export_space, logged_at) = Default::default();
+        let sender = Arc::new(Self { node, driver, transfers, next_departure, export_space, logged_at });
         while let Some(request) = requests.recv().await {
             tokio::spawn(sender.clone().send(request));
         }
@@ -70,6 +76,12 @@ impl SnapshotSender {
                 replica.lost.push(to.id);
             }
         });
+    }
+
+    fn should_log(&self, replica_id: u64) -> bool {
+        let (mut logged_at, now) = (self.logged_at.lock(), Instant::now());
+        logged_at.retain(|_, at| now - *at < LOG_INTERVAL);
+        *logged_at.entry(replica_id).or_insert(now) == now
     }
 
     /// The receiver's answer, and the log index that it is about.
@@ -99,15 +111,10 @@ impl SnapshotSender {
         let folder = Arc::new(node.blocking(|node| node.disk.layout.new_transit_folder()).await??);
         let ((finished, parts), target, index) = (mpsc::unbounded_channel(), folder.clone(), manifest.progress.index);
         let (space, started, bytes) = (self.export_space.clone(), Instant::now(), manifest.progress.bytes);
-        tracing::info!(
-            region = region_id,
-            replica = to.id,
-            server = to.node,
-            index,
-            bytes,
-            reason,
-            "sending a snapshot"
-        );
+        let (region, replica, should_log) = (region_id, to.id, self.should_log(to.id));
+        if should_log {
+            tracing::info!(region, replica, server = to.node, index, bytes, reason, "sending a snapshot");
+        }
         let exporting = node.in_background(move |node| export(node, &space, &view, &snapshot, target.path(), finished));
 
         let (sender, chunks) = mpsc::channel(2);
@@ -133,18 +140,16 @@ impl SnapshotSender {
             sleep(INSTALL_TIMEOUT).await;
             Error::unavailable("the receiver does not answer")
         };
-        let outcome = tokio::select! {
-            answer = peer.deliver(ReceiverStream::new(chunks)) => answer.map(|answer| answer.get_ref().verdict()).map_err(Error::from),
+        let verdict = tokio::select! {
+            answer = peer.deliver(ReceiverStream::new(chunks)) => answer.map_err(Error::from),
             error = giving_up => Err(error),
-        };
-        tracing::info!(
-            region = region_id,
-            replica = to.id,
-            outcome = ?outcome.as_ref().map_err(|error| &error.message),
-            took = ?started.elapsed(),
-            "a snapshot transfer has ended"
-        );
-        Ok((outcome?, index))
+        }
+        .map(|answer| answer.get_ref().verdict());
+        if should_log || verdict == Ok(Verdict::Accepted) {
+            let verdict = verdict.as_ref().map_err(|error| &error.message);
+            tracing::info!(region, replica, ?verdict, took = ?started.elapsed(), "a snapshot transfer has ended");
+        }
+        Ok((verdict?, index))
     }
 }
 

@@ -1,5 +1,8 @@
 use crate::support::*;
+use rangebase_tests::{PATIENCE, wait_until};
 use serde_json::json;
+use std::process::Stdio;
+use tokio::io::AsyncWriteExt;
 
 const CLEAN: &str = "id,name,city\n1,Ann,\"Oslo, Norway\"\n2,Zoë,\n";
 const CLEAN_CELLS: [&str; 3] = ["1 f:city=Oslo, Norway", "1 f:name=Ann", "2 f:name=Zoë"];
@@ -165,4 +168,22 @@ async fn doubtful_bytes_and_headers_are_never_taken_in_silence() {
         let output = db.run(format!("import t t.csv --dry-run {flags}").trim()).await;
         assert!(output.stderr.contains(cause), "{output:?}");
     }
+}
+
+#[tokio::test]
+async fn a_failed_write_ends_an_import_that_waits_for_more_input() {
+    let db = with_table("t f").await;
+    let mut command = tokio::process::Command::from(db.command(&["import", "t", "-", "--file-format", "csv"]));
+    let mut import = command.stdin(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut input = import.stdin.take().unwrap();
+    // Each row fills a batch, so the import sends it at once and then waits.
+    let value = "v".repeat(2 << 20);
+    input.write_all(format!("id,q\nfirst,{value}\n").as_bytes()).await.unwrap();
+    wait_until("the first row", async || db.keys("scan t").await == "first").await;
+    db.cli(&["drop", "t", "--yes"]).await.ok();
+    input.write_all(format!("second,{value}\n").as_bytes()).await.unwrap();
+
+    let output = tokio::time::timeout(PATIENCE, import.wait_with_output()).await.unwrap().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write row 'second'"), "{output:?}");
 }

@@ -126,8 +126,12 @@ impl Restore {
         let start = |part: &Part| AbortOnDropHandle::new(tokio::spawn(fetch(location.clone(), part.clone())));
         let mut fetched = stream::iter(&manifest.parts).map(start).buffered(PARTS_AHEAD);
         for part in &manifest.parts {
+            let next = match loader {
+                Some(loader) => loader.unless_failed(fetched.next()).await?,
+                None => fetched.next().await,
+            };
             let mut whole_rows = 0;
-            for row in fetched.next().await.context("a part was not fetched")??.with_context(|| self.unusable())? {
+            for row in next.context("a part was not fetched")??.with_context(|| self.unusable())? {
                 let Row { key, cells, partial } = row.with_context(|| self.unusable())?;
                 whole_rows += u64::from(!partial);
                 if let Some(loader) = loader {

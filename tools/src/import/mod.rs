@@ -122,7 +122,7 @@ impl Import {
 
         let loader = Loader::new(table);
         let load = async move {
-            while let Some(batch) = batches.recv().await {
+            while let Some(batch) = loader.unless_failed(batches.recv()).await? {
                 for (key, edits) in batch.into_iter().filter(|_| !dry_run) {
                     loader.add(key, edits).await?;
                 }
