@@ -127,7 +127,7 @@ fn fraction(text: &str) -> Result<f64, &'static str> {
 
 /// Prints the report, and fails after it if any operation did.
 pub async fn run(command: Command, context: &Context) -> Result<()> {
-    let json = context.format() == Format::Json;
+    let json = context.format == Format::Json;
     let (phase, flags) = match command {
         Command::Load(flags) => (BenchPhase::Load, flags),
         Command::Run(flags) => (BenchPhase::Run, flags),

@@ -51,12 +51,8 @@ impl GlobalFlags {
         self.cluster.as_deref().filter(|list| !list.is_empty()).unwrap_or(DEFAULT_ADDRESS)
     }
 
-    fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
-    }
-
     fn builder(&self) -> Result<ClientBuilder> {
-        let mut builder = Client::builder(self.masters()).timeout(self.timeout());
+        let mut builder = Client::builder(self.masters());
         let token = match &self.token_file {
             Some(path) => Some(read("--token-file", path)?),
             None => self.token.clone().filter(|token| !token.is_empty()),
@@ -89,22 +85,17 @@ fn read_pem(flag: &str, path: &Path) -> Result<String> {
 
 /// What a command runs with: a tool's context, and the flags. It connects at its first call.
 pub struct Context {
-    settings: GlobalFlags,
+    pub format: Format,
+    pub timeout: Duration,
     tools: rangebase_tools::Context,
 }
 
 impl Context {
-    pub fn new(settings: GlobalFlags, in_shell: bool) -> Result<Self> {
-        let (client, observer) = (settings.builder()?.connect_lazy()?, Arc::new(Terminal { in_shell }));
-        Ok(Self { tools: rangebase_tools::Context { client, observer }, settings })
-    }
-
-    pub fn format(&self) -> Format {
-        self.settings.format.unwrap_or_default()
-    }
-
-    pub fn timeout(&self) -> Duration {
-        self.settings.timeout()
+    pub fn new(settings: &GlobalFlags, in_shell: bool) -> Result<Self> {
+        let timeout = settings.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let client = settings.builder()?.timeout(timeout).connect_lazy()?;
+        let tools = rangebase_tools::Context { client, observer: Arc::new(Terminal { in_shell }) };
+        Ok(Self { format: settings.format.unwrap_or_default(), timeout, tools })
     }
 }
 
@@ -150,14 +141,10 @@ impl Observer for Terminal {
 pub struct Consent {
     /// Do not ask before destroying data
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
 }
 
 impl Consent {
-    pub fn is_given(&self) -> bool {
-        self.yes
-    }
-
     /// Succeeds if the user agrees to `deed`, which completes "This will ...".
     pub fn obtain(&self, deed: &str) -> Result<()> {
         if self.yes {

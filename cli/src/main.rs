@@ -64,9 +64,9 @@ fn run(Cli { command, settings }: Cli, matches: &ArgMatches) -> Result<()> {
             refuse_client_credentials(matches)?;
             server::run(command, settings.cluster)
         }
-        Command::Client(command) => block_on(async { command.run(&Context::new(settings, false)?).await }),
+        Command::Client(command) => block_on(async { command.run(&Context::new(&settings, false)?).await }),
         Command::Shell => shell::run(settings),
-        Command::Bench(command) => block_on(async { bench::run(command, &Context::new(settings, false)?).await }),
+        Command::Bench(command) => block_on(async { bench::run(command, &Context::new(&settings, false)?).await }),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rangebase", &mut script);

@@ -101,7 +101,9 @@ pub async fn read_meta(gateway: &GatewayState, get: wire::Get, call: RpcCall<'_>
 
 /// Lists the table's families. It asks the master, since a cached schema may lack a new family.
 pub async fn current_families(table: &RawTable) -> Result<Vec<wire::Columns>> {
-    Ok(read::all_families(&*table.refresh().await.map_err(Exception::in_region)?))
+    let schema = table.refresh().await.map_err(Exception::in_region)?;
+    let whole = |name: &String| wire::Columns { family: name.clone().into(), qualifiers: Vec::new() };
+    Ok(schema.families.iter().map(|family| whole(&family.name)).collect())
 }
 
 /// Runs one write. The caller has reserved its memory, except for the strings of the result, which this adds.

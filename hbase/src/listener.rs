@@ -9,8 +9,6 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 const CONNECTIONS: usize = 4096;
-/// Accepting fails when the process is out of file descriptors, which takes a moment to mend.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// Ticks until a caller that has closed its end counts as gone. It may still read, and nothing shows whether it does.
 const HALF_CLOSED_TICKS: u32 = 4;
@@ -20,7 +18,8 @@ pub trait Listener: Send {
     /// Held for as long as the connection is open.
     type Slot: Send + 'static;
 
-    fn accept(&mut self) -> impl Future<Output = io::Result<(TcpStream, Self::Slot)>> + Send;
+    /// The next connection. The listener deals with its own failures.
+    fn accept(&mut self) -> impl Future<Output = (TcpStream, Self::Slot)> + Send;
 }
 
 /// Runs `serve` on each connection. Dropping the future ends them all.
@@ -32,32 +31,27 @@ where
     let open = metrics::gauge!("rangebase_gateway_connections", "port" => port);
     let mut next_warning = Instant::now();
     loop {
-        let accepted = listener.accept().await;
+        let (socket, slot) = listener.accept().await;
         while connections.try_join_next().is_some() {}
-        match accepted {
-            Ok(_) if connections.len() >= CONNECTIONS => {
-                metrics::counter!("rangebase_connections_refused_total", "port" => port).increment(1);
-                if Instant::now() >= next_warning {
-                    next_warning = Instant::now() + WARNING_INTERVAL;
-                    tracing::warn!(port, "refusing connections: {CONNECTIONS} are open, which is the limit");
-                }
+        if connections.len() >= CONNECTIONS {
+            metrics::counter!("rangebase_connections_refused_total", "port" => port).increment(1);
+            if Instant::now() >= next_warning {
+                next_warning = Instant::now() + WARNING_INTERVAL;
+                tracing::warn!(port, "refusing connections: {CONNECTIONS} are open, which is the limit");
             }
-            Ok((socket, slot)) => {
-                let (peer, serving, open) = (socket.peer_addr().ok(), serve(socket), open.clone());
-                open.increment(1);
-                connections.spawn(async move {
-                    if let Err(error) = serving.await {
-                        tracing::debug!(port, ?peer, %error, "a connection ended");
-                    }
-                    drop(slot);
-                    open.decrement(1);
-                });
-            }
-            Err(error) => {
-                tracing::warn!(port, %error, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_BACKOFF).await;
-            }
+            // The descriptor is closed before another connection gets the slot.
+            drop(socket);
+            continue;
         }
+        let (peer, serving, open) = (socket.peer_addr().ok(), serve(socket), open.clone());
+        open.increment(1);
+        connections.spawn(async move {
+            if let Err(error) = serving.await {
+                tracing::debug!(port, ?peer, %error, "a connection ended");
+            }
+            drop(slot);
+            open.decrement(1);
+        });
     }
 }
 

@@ -15,6 +15,7 @@ use subtle::ConstantTimeEq;
 /// Short tokens can be guessed; long ones do not fit a header.
 const TOKEN_CHARACTERS: RangeInclusive<usize> = 16..=4096;
 
+/// Someone who holds a token.
 struct Holder {
     name: String,
     /// In lower-case hexadecimal.
@@ -23,11 +24,15 @@ struct Holder {
 }
 
 /// The tokens that a server accepts. With none, everybody is an administrator.
+///
+/// `load` reads files, at the start. After that it never changes, and the tasks of all calls read it without blocking.
 #[derive(Default)]
 pub struct Access {
     holders: Vec<Holder>,
-    server_token: Option<String>,
-    open_probes: bool,
+    /// The token that this server shows when it calls others.
+    pub server_token: Option<String>,
+    /// Health and readiness probes need no token.
+    pub open_probes: bool,
 }
 
 impl Access {
@@ -36,7 +41,7 @@ impl Access {
         let server_token = match &auth.server_token_file {
             Some(path) => read_token(config, path, "the server token")?,
             None if standalone && auth.tokens.is_empty() => bail!("[auth] names no token, so nobody could connect"),
-            // It only ever calls itself.
+            // A standalone server calls only itself, so nobody else needs to know this token.
             None if standalone => format!("{:032x}", rand::random::<u128>()),
             None => bail!("[auth] needs server_token_file, the token that the servers show each other"),
         };
@@ -50,14 +55,6 @@ impl Access {
             holders.push(holder);
         }
         Ok(Self { holders, server_token: Some(server_token), open_probes: auth.open_probes })
-    }
-
-    pub fn server_token(&self) -> Option<&str> {
-        self.server_token.as_deref()
-    }
-
-    pub fn probes_are_open(&self) -> bool {
-        self.open_probes
     }
 
     /// The caller's rights, if they are at least `needed`.
@@ -92,13 +89,13 @@ impl Holder {
                 .with_context(|| format!("the sha256 of the token '{name}' must be 64 hexadecimal digits"))?,
             _ => bail!("the token '{name}' needs either token_file or sha256"),
         };
-        // What `printf %s "$UNSET" | sha256sum` prints.
+        // A script that hashes an unset variable gets this digest, and anybody could show its token.
         ensure!(sha256 != digest(""), "the sha256 of the token '{name}' is that of an empty text");
         Ok(Self { name, sha256, rights: token.rights.into() })
     }
 }
 
-/// Any other gRPC path, known today or not, is for servers alone.
+/// Whether clients may call this gRPC path. Any other, known today or not, is for servers alone.
 pub fn is_for_clients(path: &str) -> bool {
     path.starts_with("/rangebase.v1.") || path.starts_with("/grpc.")
 }

@@ -14,6 +14,7 @@ const FILE_BYTES: u64 = 4 << 20;
 /// HBase's default for `hbase.client.scanner.timeout.period`.
 const HBASE_SCANNER_LEASE: Duration = Duration::from_secs(60);
 
+/// The whole configuration file. The main thread reads it once, at the start; `load` and `read` block on the disk.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -225,7 +226,7 @@ impl Config {
         Ok(config)
     }
 
-    /// Zero in one of these would stop all moves or scans, or give up every server for dead.
+    /// The first key that is wrongly zero, which would stop all moves or scans, or give up every server for dead.
     fn first_zero(&self) -> Option<&'static str> {
         let (master, regions) = (self.master.tuning(), self.regionserver.tuning());
         let positive = [

@@ -3,8 +3,8 @@
 //! The file `ROLE` holds the layout's version and the role, as in `1 standalone`. A master keeps its state in
 //! `master/`, a region server in `regions/`.
 //!
-//! The file has no room for a checksum, which release 42b44ae would refuse. It needs none: it has three sound texts,
-//! and no flipped bit turns one into another.
+//! The file has no checksum, as release 42b44ae would refuse a file with one. It needs none: only three texts are
+//! valid, and no flipped bit turns one into another.
 
 use anyhow::{Context, Result, bail, ensure};
 use rangebase_system::files::{lock, sync_folder, sync_parents};
@@ -15,7 +15,8 @@ use std::path::{Path, PathBuf};
 const LAYOUT_VERSION: &str = "1";
 const ROLES: [&str; 3] = ["standalone", "master", "regionserver"];
 
-/// Locked until it is dropped.
+/// A data folder that is locked against other processes until this is dropped. The main thread claims it during the
+/// start, and blocks on the disk to do so.
 pub struct Folder {
     path: PathBuf,
     /// `ROLE`, locked.
@@ -59,7 +60,8 @@ impl Folder {
         }
     }
 
-    /// The names come first, so that a start which finds the role need not sync them. Any folder above may be new.
+    /// Syncs the directory entries of `ROLE` and of every folder above it, any of which may be new, before it writes
+    /// the role. So a later start that finds the role need not sync them.
     fn write_role(&self, role: &str) -> io::Result<()> {
         sync_parents(&self.path)?;
         sync_folder(&self.path)?;

@@ -14,6 +14,7 @@ use std::time::Duration;
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 const AVAILABILITY_INTERVAL: Duration = Duration::from_millis(100);
 
+/// What the gateways' ports are started with. It lives on the main thread only until `serve` has spawned their tasks.
 pub struct Gateways<'a> {
     pub roles: &'a Roles,
     /// This server's advertised address.

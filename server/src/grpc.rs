@@ -4,7 +4,7 @@
 //! per request. Any other path, known today or not, is for servers alone.
 
 use crate::access::{Access, is_for_clients};
-use crate::connections::{self, ConnectionInfo};
+use crate::connections::{self, ConnectionInfo, Slot};
 use crate::roles::Roles;
 use crate::{calls, versions};
 use anyhow::Result;
@@ -50,12 +50,8 @@ pub async fn router(roles: &Roles, access: Arc<Access>) -> Result<Router> {
     report_health(&reporter, &services, false).await;
     tokio::spawn(follow_health(reporter, services, roles.clone()));
 
-    Ok(routes
-        .routes()
-        .into_axum_router()
-        .layer(middleware::from_fn(calls::guard_grpc))
-        .layer(middleware::from_fn_with_state(roles.clone(), versions::guard))
-        .layer(middleware::from_fn_with_state(access, guard)))
+    let router = routes.routes().into_axum_router().layer(middleware::from_fn(calls::guard_grpc));
+    Ok(router.layer(middleware::from_fn_with_state((access, roles.clone()), guard)))
 }
 
 async fn follow_health(reporter: HealthReporter, services: Vec<&str>, roles: Roles) {
@@ -76,15 +72,9 @@ async fn report_health(reporter: &HealthReporter, services: &[&str], ready: bool
     }
 }
 
-async fn guard(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Response {
-    match admit(&access, &request).and_then(|rights| keep_connection(&request).map(|()| rights)) {
-        Ok(rights) => {
-            if let Some(slot) = ConnectionInfo::of(&request).slot.upgrade() {
-                request.extensions_mut().insert(slot.hangup());
-            }
-            request.extensions_mut().insert(rights);
-            next.run(request).await
-        }
+async fn guard(State((access, roles)): State<(Arc<Access>, Roles)>, mut request: Request, next: Next) -> Response {
+    match admit(&access, &roles, &mut request).await {
+        Ok(()) => next.run(request).await,
         Err(error) => {
             tracing::debug!(path = request.uri().path(), %error, "call refused");
             Status::from(error).into_http()
@@ -92,15 +82,22 @@ async fn guard(State(access): State<Arc<Access>>, mut request: Request, next: Ne
     }
 }
 
+/// Checks the caller's token, its connection and its release, and adds what the services need to the extensions.
+async fn admit(access: &Access, roles: &Roles, request: &mut Request) -> Result<(), Error> {
+    let rights = authenticate(access, request)?;
+    if let Some(slot) = ConnectionInfo::of(request).slot.upgrade() {
+        keep_connection(&slot, request.uri().path())?;
+        request.extensions_mut().insert(slot.hangup.clone());
+    }
+    request.extensions_mut().insert(rights);
+    versions::admit(roles, request.headers(), request.uri().path()).await
+}
+
 /// Counts the connection of an admitted call as a server's or a client's. Probes are answered on any connection.
-fn keep_connection(request: &Request) -> Result<(), Error> {
-    let path = request.uri().path();
-    let Some(slot) = ConnectionInfo::of(request).slot.upgrade().filter(|_| !path.starts_with("/grpc.health.")) else {
-        return Ok(());
-    };
+fn keep_connection(slot: &Slot, path: &str) -> Result<(), Error> {
     if !is_for_clients(path) {
         slot.keep_for_server();
-    } else if !slot.keep_for_client() {
+    } else if !path.starts_with("/grpc.health.") && !slot.keep_for_client() {
         connections::count_refusal("grpc");
         return Err(Error::new(
             Code::Overloaded,
@@ -110,9 +107,9 @@ fn keep_connection(request: &Request) -> Result<(), Error> {
     Ok(())
 }
 
-fn admit(access: &Access, request: &Request) -> Result<Rights, Error> {
+fn authenticate(access: &Access, request: &Request) -> Result<Rights, Error> {
     let path = request.uri().path();
-    if access.probes_are_open() && path.starts_with("/grpc.health.") {
+    if access.open_probes && path.starts_with("/grpc.health.") {
         return Ok(Rights::Read);
     }
     let for_clients = is_for_clients(path);

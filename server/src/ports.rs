@@ -64,6 +64,7 @@ pub struct Port {
     pub advertised: Address,
 }
 
+/// Every port of a server, bound but not yet served. The main thread opens them, and hands each to a task of its own.
 pub struct Ports {
     pub grpc: Port,
     pub http: Option<Port>,

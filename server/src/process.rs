@@ -33,7 +33,7 @@ pub fn run(server: impl Future<Output = Result<Result<Exit>>>) -> Result<()> {
     raise_file_limit();
     abort_on_panic();
     rangebase_storage::priority::start_rocksdb_threads()?;
-    // Dropping the scenario would clear the failpoints.
+    // Debug builds take failpoints from the environment. They last only as long as this value.
     let _failpoints = cfg!(debug_assertions).then(fail::FailScenario::setup);
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let failure = match runtime.block_on(server) {

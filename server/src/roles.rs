@@ -5,11 +5,13 @@ use rangebase_master::Master;
 use rangebase_regionserver::{Exit, RegionServer};
 use tokio_util::sync::CancellationToken;
 
-/// Clones share the roles.
+/// Handles on the roles that this process runs. The main thread drives `run`; any task may hold a clone to ask for
+/// their state, which waits for no disk or network.
 #[derive(Clone)]
 pub struct Roles {
     pub master: Option<Master>,
     pub regions: Option<RegionServer>,
+    /// Cancelled when the process is told to stop.
     pub stop: CancellationToken,
 }
 

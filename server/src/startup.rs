@@ -24,7 +24,9 @@ use std::time::Duration;
 const CONSOLE_TIMEOUT: Duration = Duration::from_secs(5);
 const GAUGE_INTERVAL: Duration = Duration::from_millis(250);
 
-/// All that a server needs before it opens its data: checked, bound and locked.
+/// All that a server needs before it opens its data: the configuration checked, the ports bound, the folder locked.
+///
+/// The main thread owns it during the start, and may block on files, as nothing is served yet.
 struct Setup {
     role: Role,
     options: Options,
@@ -45,7 +47,7 @@ pub async fn run(role: Role, listen: Address, options: Options) -> Result<Result
     let (roles, address) = (setup.open_roles().await?, setup.address());
     let (console_client, gateway_client) = (setup.client(CONSOLE_TIMEOUT)?, setup.client(gateways::TIMEOUT)?);
     let Setup { role, options, config, access, ports, tls, folder, .. } = setup;
-    // It stays locked until the process is gone.
+    // The data folder must stay locked until the process is gone.
     std::mem::forget(folder);
     tracing::info!(
         role = role.name(),
@@ -85,8 +87,8 @@ pub async fn run(role: Role, listen: Address, options: Options) -> Result<Result
     Ok(roles.run().await)
 }
 
-/// Has a stopped server go on from what it has or, unless `confirmed`, says what that would do. Returns lines for the
-/// operator.
+/// Runs `--recover` on a stopped server, which gives up the rest of a damaged log or the other masters. Unless
+/// `confirmed`, it only says what that would do. Returns lines for the operator.
 pub async fn recover(role: Role, listen: Address, options: Options, confirmed: bool) -> Result<Vec<String>> {
     ensure!(options.data.is_dir(), "there is no data folder at {}", options.data.display());
     let setup = Setup::new(role, listen, options).await?;
@@ -121,7 +123,7 @@ impl Setup {
         if let Some(tls) = &tls {
             dialer = dialer.with_tls(tls.dialing.clone());
         }
-        if let Some(token) = access.server_token() {
+        if let Some(token) = &access.server_token {
             dialer = dialer.with_token(token)?;
         }
         let folder = Folder::claim(&options.data, role.name())?;

@@ -40,6 +40,7 @@ pub fn start_logging(log: &Log) -> Result<()> {
     Ok(())
 }
 
+/// A handle on the process's metrics, for any task. `render` blocks briefly to read `/proc` and `/dev/fd`.
 #[derive(Clone)]
 pub struct Metrics(PrometheusHandle);
 
@@ -86,7 +87,7 @@ impl Metrics {
     }
 }
 
-/// Linux only.
+/// The process's resident memory. `None` on systems other than Linux.
 pub fn resident_bytes() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.trim().strip_suffix(" kB")?;

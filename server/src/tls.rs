@@ -13,6 +13,7 @@ use std::sync::Arc;
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
+/// TLS for the gRPC port, the HTTP port and calls to other servers. The main thread loads it, which blocks on files.
 pub struct Tls {
     pub grpc: TlsAcceptor,
     pub http: TlsAcceptor,

@@ -45,7 +45,7 @@ async fn set_failpoint(Path(name): Path<String>, action: String) -> Result<(), (
 }
 
 async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
-    let is_open = access.probes_are_open() && matches!(request.uri().path(), "/health" | "/ready");
+    let is_open = access.open_probes && matches!(request.uri().path(), "/health" | "/ready");
     let needed = if matches!(*request.method(), Method::GET | Method::HEAD) { Rights::Read } else { Rights::Admin };
     if !is_open && let Err(error) = access.admit(request.headers(), needed) {
         let text = format!("{error}\n");

@@ -29,7 +29,7 @@ pub struct Status {
 impl Status {
     pub async fn run(self, context: &Context) -> Result<()> {
         let status = self.poll(context).await;
-        match (context.format(), &status) {
+        match (context.format, &status) {
             (Format::Json, Ok(status)) => output::print(self.object(status))?,
             (Format::Json, Err(error)) if error.is_retryable() => output::print(self.object(&Default::default()))?,
             (Format::Table, Ok(status)) => self.print(status)?,
@@ -47,7 +47,7 @@ impl Status {
         let Some(wait) = self.wait else { return context.admin().status().await };
         let started = Instant::now();
         loop {
-            let timeout = wait.saturating_sub(started.elapsed()).max(LEAST_POLL_TIMEOUT).min(context.timeout());
+            let timeout = wait.saturating_sub(started.elapsed()).max(LEAST_POLL_TIMEOUT).min(context.timeout);
             let status = internal::admin(&context.client.with_timeout(timeout)).status().await;
             let may_improve = status.as_ref().map_or_else(proto::Error::is_retryable, |status| !status.ready);
             if !may_improve || started.elapsed() >= wait {
@@ -157,7 +157,7 @@ pub async fn check(context: &Context) -> Result<()> {
     let problems = match context.admin().check().await {
         Ok(report) => report.problems,
         Err(error) => {
-            if context.format() == Format::Json && error.is_retryable() {
+            if context.format == Format::Json && error.is_retryable() {
                 output::print(json!({ "ok": false, "problems": [error.message] }))?;
             }
             return Err(error.into());
@@ -166,7 +166,7 @@ pub async fn check(context: &Context) -> Result<()> {
     let lines: Vec<_> = problems.iter().map(|problem| printable(problem)).collect();
     let for_people = if problems.is_empty() { "No problems found.".to_owned() } else { lines.join("\n") };
     // A reader that has left must not turn the verdict into a success.
-    let printed = context.format().report(for_people, json!({ "ok": problems.is_empty(), "problems": problems }));
+    let printed = context.format.report(for_people, json!({ "ok": problems.is_empty(), "problems": problems }));
     ensure!(problems.is_empty(), "found {}", output::counted(problems.len() as u64, "problem"));
     printed
 }
@@ -208,10 +208,10 @@ impl Recover {
             let notes = context.change(Kind::Recover(recover)).await?.notes;
             let lines: Vec<_> = notes.iter().map(|note| printable(note)).collect();
             let for_people = if notes.is_empty() { "No region needs recovery.".to_owned() } else { lines.join("\n") };
-            context.format().report(for_people, json!({ "confirmed": confirmed, "notes": notes }))?;
+            context.format.report(for_people, json!({ "confirmed": confirmed, "notes": notes }))?;
             anyhow::Ok(notes)
         };
-        if !self.consent.is_given() {
+        if !self.consent.yes {
             if ask(false).await?.is_empty() || self.dry_run {
                 return Ok(());
             }

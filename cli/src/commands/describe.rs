@@ -19,7 +19,7 @@ pub async fn tables(context: &Context, namespace: Option<String>) -> Result<()> 
     }
     tables.sort_by(|left, right| left.name.cmp(&right.name));
     let families = |table: &TableSchema| table.families.iter().map(|family| family.name.clone()).collect::<Vec<_>>();
-    context.format().list(
+    context.format.list(
         &tables,
         ["TABLE", "FAMILIES"],
         |table| [table.name.clone(), output::printable(&families(table).join(", "))],
@@ -37,7 +37,7 @@ pub async fn table(context: &Context, name: &str) -> Result<()> {
     let separator = schema.hash.as_ref().map(|hash| text::escape(&hash.separator)).filter(|text| !text.is_empty());
     let partition = if schema.hash.is_some() { "hash" } else { "range" };
     let durability = schema.durability().as_str_name().to_lowercase();
-    if context.format() == Format::Json {
+    if context.format == Format::Json {
         return output::print(json!({
             "table": schema.name,
             "partition": partition,

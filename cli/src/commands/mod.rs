@@ -174,7 +174,7 @@ async fn change(context: &Context, done: String, kind: Kind) -> Result<()> {
 }
 
 fn announce(context: &Context, done: String) -> Result<()> {
-    match context.format() {
+    match context.format {
         crate::output::Format::Table => crate::output::print(done),
         crate::output::Format::Json => Ok(()),
     }

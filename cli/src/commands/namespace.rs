@@ -57,7 +57,7 @@ async fn list(context: &Context) -> Result<()> {
     let admin = context.admin();
     let (namespaces, tables) = futures::try_join!(admin.list_namespaces(), admin.list_tables())?;
     let count = |namespace: &Namespace| tables.iter().filter(|table| table.namespace() == namespace.name).count();
-    context.format().list(
+    context.format.list(
         &namespaces,
         ["NAMESPACE", "TABLES"],
         |namespace| [namespace.name.clone(), count(namespace).to_string()],

@@ -53,11 +53,11 @@ impl Get {
             ..Default::default()
         };
         let found = table.get(get).await?;
-        if found.stale && context.format() == Format::Table {
+        if found.stale && context.format == Format::Table {
             output::note(STALE_NOTE);
         }
         match &found.cells[..] {
-            _ if self.exists => context.format().report(found.exists, json!({ "exists": found.exists })),
+            _ if self.exists => context.format.report(found.exists, json!({ "exists": found.exists })),
             [] => Ok(()),
             [cell] if self.raw => {
                 let mut out = std::io::stdout();
@@ -66,7 +66,7 @@ impl Get {
             cells if self.raw => bail!("--raw writes one value, but {} cells match: name one column", cells.len()),
             _ => {
                 let row = Row { key: self.row, cells: found.cells, partial: false };
-                RowPrinter::new(context.format(), false, self.i64).print(vec![row], found.stale)
+                RowPrinter::new(context.format, false, self.i64).print(vec![row], found.stale)
             }
         }
     }
@@ -113,13 +113,13 @@ impl Scan {
             ..Default::default()
         };
         let mut scanner = RowScanner::new(table, scan, self.limit);
-        let mut printer = RowPrinter::new(context.format(), self.keys_only, self.i64);
+        let mut printer = RowPrinter::new(context.format, self.keys_only, self.i64);
         let mut stale = false;
         while let Some(rows) = scanner.next().await? {
             stale |= scanner.is_stale();
             printer.print(rows, scanner.is_stale())?;
         }
-        if stale && context.format() == Format::Table {
+        if stale && context.format == Format::Table {
             output::note(STALE_NOTE);
         }
         Ok(())
@@ -158,6 +158,6 @@ impl Count {
             .buffer_unordered(PARALLEL_REGIONS)
             .try_fold(0, async |sum, rows| Ok(sum + rows))
             .await?;
-        context.format().report(rows, json!({ "rows": rows }))
+        context.format.report(rows, json!({ "rows": rows }))
     }
 }

@@ -42,7 +42,7 @@ async fn regions(context: &Context, table: &str) -> Result<Vec<ListedRegion>> {
 
 pub async fn list(context: &Context, table: &str) -> Result<()> {
     let bound = |key: &[u8], open: &str| if key.is_empty() { open.to_owned() } else { output::visible(key) };
-    context.format().list(
+    context.format.list(
         &regions(context, table).await?,
         ["ID", "START", "END", "SIZE", "READS/S", "WRITES/S", "LEADER", "REPLICAS"],
         |listed| {

@@ -11,20 +11,20 @@ pub async fn import(context: &Context, import: Import) -> Result<()> {
     let ImportReport { rows, skipped, duplicates } = import.run(context).await?;
     let (lines, keys) = (counted(skipped, "line"), counted(duplicates, "duplicate key"));
     let summary = format!("{verb} {} into {table}: {lines} skipped, {keys}.", counted(rows, "row"));
-    context.format().report(summary, json!({ "rows": rows, "skipped": skipped, "duplicates": duplicates }))
+    context.format.report(summary, json!({ "rows": rows, "skipped": skipped, "duplicates": duplicates }))
 }
 
 pub async fn export(context: &Context, export: Export) -> Result<()> {
     let file = export.file.display().to_string();
     let Some(rows) = export.run(context).await? else { return Ok(()) };
-    context.format().report(format!("Exported {} to {file}.", counted(rows, "row")), json!({ "rows": rows }))
+    context.format.report(format!("Exported {} to {file}.", counted(rows, "row")), json!({ "rows": rows }))
 }
 
 pub async fn backup(context: &Context, backup: Backup) -> Result<()> {
     let what = format!("{} to {}", backup.table, backup.url);
     let BackupReport { rows, bytes, .. } = backup.run(context).await?;
     let summary = format!("Backed up {} of {what} ({}).", counted(rows, "row"), output::size(bytes));
-    context.format().report(summary, json!({ "rows": rows, "bytes": bytes }))
+    context.format.report(summary, json!({ "rows": rows, "bytes": bytes }))
 }
 
 pub async fn restore(context: &Context, restore: Restore) -> Result<()> {
@@ -35,5 +35,5 @@ pub async fn restore(context: &Context, restore: Restore) -> Result<()> {
         Some(target) => format!("Restored {} into {target}, from {source}.", counted(rows, "row")),
         None => format!("The backup is intact: {} of {source}.", counted(rows, "row")),
     };
-    context.format().report(summary, json!({ "rows": rows, "bytes": bytes }))
+    context.format.report(summary, json!({ "rows": rows, "bytes": bytes }))
 }

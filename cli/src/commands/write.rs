@@ -87,7 +87,7 @@ impl RowTarget {
         validate::given_timestamps(&mutation.edits)?;
         let result = context.table(&self.table).await?.mutate(mutation, None, None).await?;
         // The object lets a program tell this outcome from a failure, which has the same exit code.
-        if result.condition_failed && context.format() == Format::Json {
+        if result.condition_failed && context.format == Format::Json {
             let _ = output::print(json!({ "applied": false }));
         }
         ensure!(!result.condition_failed, "the condition does not hold, so nothing was changed");
@@ -265,7 +265,7 @@ impl Increment {
         let increment = Edit { amount: self.amount, ..edit(Kind::Increment, self.column, Bytes::new()) };
         let cells = self.target.apply(context, vec![increment], self.only_if).await?;
         let total = total(cells.first().context("the server sent no counter")?)?;
-        context.format().report(total, json!({ "value": total }))
+        context.format.report(total, json!({ "value": total }))
     }
 }
 
@@ -285,7 +285,7 @@ impl Append {
     pub async fn run(self, context: &Context) -> Result<()> {
         let cells = self.target.apply(context, vec![edit(Kind::Append, self.column, self.value)], self.only_if).await?;
         let value = text::escape(&cells.first().context("the server sent no cell")?.value);
-        context.format().report(&value, json!({ "value": value }))
+        context.format.report(&value, json!({ "value": value }))
     }
 }
 
@@ -311,7 +311,7 @@ impl Mutate {
             let value = if kind == Kind::Increment { json!(total(cell)?) } else { json!(text::escape(&cell.value)) };
             results.push((column_name(cell), value));
         }
-        context.format().list(
+        context.format.list(
             &results,
             ["COLUMN", "VALUE"],
             |(column, value)| [column.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)],

@@ -89,7 +89,7 @@ impl Shell {
             .max_history_size(HISTORY_LINES)?
             .build();
         let mut editor = Editor::<Completion, FileHistory>::with_config(config)?;
-        let context = self.runtime.block_on(async { Context::new(self.settings.clone(), false) })?;
+        let context = self.runtime.block_on(async { Context::new(&self.settings, false) })?;
         editor.set_helper(Some(Completion::new(context.client.clone(), self.runtime.handle().clone())));
         // History is a convenience: the shell works without a home folder to keep it in.
         let history = history_path();
@@ -137,7 +137,7 @@ impl Shell {
         (settings.format, settings.timeout) = (format.or(settings.format), timeout.or(settings.timeout));
         self.runtime.block_on(async {
             // A client for each command, as on the command line, so that none sees a schema cached long ago.
-            let context = Context::new(settings, true)?;
+            let context = Context::new(&settings, true)?;
             if command.tidies_up_when_interrupted() {
                 command.run(&context).await
             } else {

@@ -93,8 +93,7 @@ impl RegionScanner {
             if read::must_list_families(&scan.columns, &scan.family_time_ranges) {
                 scan.columns = Box::pin(data::current_families(&served.table)).await?;
             }
-        }
-        if served.is_none() {
+        } else {
             limits::check("a key of hbase:meta", scan.start.len().max(scan.stop.len()), "bytes", REGION_NAME_BYTES)?;
         }
         let request_weight = weight::scan(&scan)?;
@@ -118,7 +117,7 @@ impl RegionScanner {
                     ranges: vec![range],
                     reverse: scan.reversed,
                     selection: Some(selection),
-                    max_staleness_ms: read::max_staleness_ms(scan.timeline),
+                    max_staleness_ms: scan.timeline.then_some(read::TIMELINE_STALENESS_MS),
                     ..Scan::default()
                 },
             )),

@@ -71,7 +71,8 @@ pub struct Decoder<'a, R> {
     socket: R,
     buffer: SharedBuffer,
     protocol: Box<dyn TInputProtocol + Send>,
-    dialect: Dialect,
+    /// How the latest call was written, as far as it was read.
+    pub dialect: Dialect,
     call: CallProgress,
     charge: &'a Charge,
 }
@@ -81,11 +82,6 @@ impl<'a, R: AsyncRead + Unpin + Send> Decoder<'a, R> {
         let buffer = SharedBuffer::default();
         let protocol = Box::new(TBinaryInputProtocol::new(buffer.clone(), true));
         Self { socket, buffer, protocol, dialect: Dialect::default(), call: CallProgress::default(), charge }
-    }
-
-    /// How the latest call was written, as far as it was read.
-    pub fn dialect(&self) -> Dialect {
-        self.dialect
     }
 
     /// Waits for another call. False once the peer has gone.
@@ -406,7 +402,7 @@ mod tests {
         for dialect in DIALECTS {
             assert!(decoder.has_call().await);
             let header = decoder.header().await.unwrap();
-            assert_eq!((header.method.as_str(), header.sequence, decoder.dialect()), ("getRow", 70_000, dialect));
+            assert_eq!((header.method.as_str(), header.sequence, decoder.dialect), ("getRow", 70_000, dialect));
             assert_eq!(decoder.arguments().await.unwrap(), arguments);
         }
         assert!(!decoder.has_call().await);

@@ -59,15 +59,12 @@ struct Header {
 /// What the tasks of all Thrift connections share.
 struct Service {
     client: Client,
+    admin: RawAdmin,
     memory: GatewayMemory,
     scanners: ThriftScanners,
 }
 
 impl Service {
-    fn admin(&self) -> RawAdmin {
-        internal::admin(&self.client)
-    }
-
     /// The limit on the rows of one reply, as they are sent. Thrift's lengths have 31 bits.
     fn reply_bytes(&self) -> usize {
         self.memory.limit().clamp(BATCH_BYTES, 1 << 30)
@@ -86,7 +83,8 @@ impl Service {
 
 /// Serves the Thrift port, with one task for each connection, until the future is dropped.
 pub async fn serve(client: Client, listener: impl Listener, memory: GatewayMemory) {
-    let service = Arc::new(Service { client, scanners: ThriftScanners::new(&memory.scanners), memory });
+    let scanners = ThriftScanners::new(&memory.scanners);
+    let service = Arc::new(Service { admin: internal::admin(&client), client, scanners, memory });
     tokio::select! {
         () = listener::accept(listener, "thrift", |socket| serve_calls(service.clone(), socket)) => {}
         () = service.scanners.registry.expire_idle() => {}
@@ -104,7 +102,7 @@ async fn serve_calls(service: Arc<Service>, mut socket: TcpStream) -> io::Result
         let mut header = Header::default();
         match read_call(&mut decoder, &mut header).await {
             Ok(arguments) => {
-                let dialect = decoder.dialect();
+                let dialect = decoder.dialect;
                 let reply = tokio::select! {
                     biased;
                     reply = calls::answer(&service, &header.method, arguments, dialect, &charge) => reply,
@@ -114,8 +112,7 @@ async fn serve_calls(service: Arc<Service>, mut socket: TcpStream) -> io::Result
             }
             Err(error) => {
                 metrics::counter!("rangebase_thrift_unreadable_calls_total").increment(1);
-                send(&mut writer, decoder.dialect(), &header, Reply::unreadable(&header.method, &error), &charge)
-                    .await?;
+                send(&mut writer, decoder.dialect, &header, Reply::unreadable(&header.method, &error), &charge).await?;
                 break;
             }
         }

@@ -16,17 +16,17 @@ const DEFAULT_VERSIONS: i32 = 3;
 const REGION_INFO_VERSION: i8 = 1;
 
 pub async fn schema(service: &Service, mut fields: Fields) -> Result<TableSchema> {
-    service.admin().schema(&fields.required::<String>(1, "tableName")?).await
+    service.admin.schema(&fields.required::<String>(1, "tableName")?).await
 }
 
 pub async fn names(service: &Service) -> Result<Value> {
-    let tables = service.admin().list_tables().await?;
+    let tables = service.admin.list_tables().await?;
     Ok(Value::List(TType::String, tables.into_iter().map(|table| Value::binary(table.name)).collect()))
 }
 
 pub async fn states(service: &Service) -> Result<Value> {
     let state = |table: TableSchema| (Value::binary(table.name), Value::Bool(!table.disabled));
-    Ok(Value::Map(TType::String, TType::Bool, service.admin().list_tables().await?.into_iter().map(state).collect()))
+    Ok(Value::Map(TType::String, TType::Bool, service.admin.list_tables().await?.into_iter().map(state).collect()))
 }
 
 pub async fn is_available(service: &Service, fields: Fields) -> Result<Value> {
@@ -76,7 +76,7 @@ pub async fn compact(service: &Service, mut fields: Fields) -> Result<()> {
 }
 
 async fn change(service: &Service, kind: Kind) -> Result<()> {
-    service.admin().change(kind).await.map(drop)
+    service.admin.change(kind).await.map(drop)
 }
 
 pub async fn families(service: &Service, fields: Fields) -> Result<Value> {
@@ -139,7 +139,7 @@ pub async fn region_of_row(service: &Service, mut fields: Fields) -> Result<Valu
     let MetaKey { table, start: Some(key), id: Some(_) } = MetaKey::parse(&row) else {
         return Err(Error::invalid(format!("'{}' is not of the form TABLE,KEY,ID", text::excerpt(&row))));
     };
-    let schema = service.admin().schema(&String::from_utf8_lossy(&table)).await?;
+    let schema = service.admin.schema(&String::from_utf8_lossy(&table)).await?;
     let key = schema.placement_key(&key);
     let routes = routes(service, &schema).await?;
     let route = routes.iter().find(|route| route.region.as_ref().is_some_and(|region| region.range().contains(&key)));
@@ -147,7 +147,7 @@ pub async fn region_of_row(service: &Service, mut fields: Fields) -> Result<Valu
 }
 
 async fn routes(service: &Service, schema: &TableSchema) -> Result<Vec<Route>> {
-    Ok(service.admin().list_regions(&schema.name).await?.into_iter().filter_map(|status| status.route).collect())
+    Ok(service.admin.list_regions(&schema.name).await?.into_iter().filter_map(|status| status.route).collect())
 }
 
 /// A `TRegionInfo`.

@@ -3,25 +3,16 @@
 use super::{check_attribute, check_row_length, filter, time_range};
 use crate::exception::{Class, Exception, Result};
 use crate::wire;
-use rangebase_proto::{FamilySelection, Get, KeyRange, Selection, TableSchema, TimeRange};
+use rangebase_proto::{FamilySelection, Get, KeyRange, Selection, TimeRange};
 use std::mem::take;
 
 /// HBase puts no bound on a timeline read's staleness; Rangebase needs one.
-const TIMELINE_STALENESS_MS: u64 = 60 * 60 * 1000;
-
-pub fn max_staleness_ms(timeline: bool) -> Option<u64> {
-    timeline.then_some(TIMELINE_STALENESS_MS)
-}
+pub const TIMELINE_STALENESS_MS: u64 = 60 * 60 * 1000;
 
 /// A time range for one family says nothing of which families to read. Rangebase takes it with the family's name,
 /// so a read of all families must then list them.
 pub fn must_list_families(columns: &[wire::Columns], ranges: &[wire::FamilyTimeRange]) -> bool {
     columns.is_empty() && !ranges.is_empty()
-}
-
-pub fn all_families(schema: &TableSchema) -> Vec<wire::Columns> {
-    let whole = |name: &String| wire::Columns { family: name.clone().into(), qualifiers: Vec::new() };
-    schema.families.iter().map(|family| whole(&family.name)).collect()
 }
 
 pub fn get(get: wire::Get) -> Result<Get> {
@@ -40,12 +31,11 @@ pub fn get(get: wire::Get) -> Result<Get> {
         family_offset: get.family_offset,
         family_limit: get.family_limit,
     };
-    let max_staleness_ms = max_staleness_ms(get.timeline);
     Ok(Get {
         row: get.row,
         selection: Some(selection),
         existence_only: get.existence_only,
-        max_staleness_ms,
+        max_staleness_ms: get.timeline.then_some(TIMELINE_STALENESS_MS),
         ..Get::default()
     })
 }

@@ -7,7 +7,7 @@ mod reply;
 mod request;
 
 use super::connections::ConnectionInfo;
-use axum::body::Body;
+use crate::listener::Protocol;
 use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -23,10 +23,11 @@ const MIB: u64 = 1 << 20;
 const CALL_BYTES: usize = 8 << 10;
 /// Reflection answers a stream of requests, and HTTP/2 buffers 400 KB of the answers.
 const REFLECTION_BYTES: usize = 512 << 10;
-/// For a request to arrive, and for a large reply to be taken.
+/// How long a request may take to arrive, and a large reply to be read.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A master has its memory for little else. On a region server this comes on top of the shares of `--memory`.
+/// The budget of these calls. A master gives a larger part, as it needs its memory for little else. On a region server
+/// the budget comes on top of the shares of `--memory`.
 pub fn memory(memory_bytes: u64, stores_cells: bool) -> CallMemory {
     CallMemory::new((memory_bytes / if stores_cells { 64 } else { 16 }).clamp(4 * MIB, 256 * MIB) as usize)
 }
@@ -36,7 +37,8 @@ fn no_room() -> Error {
     Error::new(Code::Overloaded, "the server has no memory left for this call")
 }
 
-/// Charges a call's own bytes. It may last long, so it takes no overdraft.
+/// Charges what a call takes beside its messages. A call may last long, so this must fit the budget: it may not use
+/// the overdraft by which one large charge at a time can exceed it.
 fn admit(request: &Request, bytes: usize) -> Result<(ConnectionInfo, Charge)> {
     let caller = ConnectionInfo::of(request).clone();
     let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
@@ -61,14 +63,16 @@ pub async fn guard_grpc(request: Request, next: Next) -> Response {
         };
         let response = next.run(Request::from_parts(head, body)).await;
         charge.settle(held);
-        Result::<_>::Ok(response.map(|body| Body::new(ChargedReply::grpc(body, caller, charge))))
+        Result::<_>::Ok(response.map(|body| ChargedReply::wrap(body, caller, charge, Protocol::Grpc)))
     };
     answer.await.unwrap_or_else(|error| Status::from(error).into_http())
 }
 
 pub async fn guard_http(request: Request, next: Next) -> Response {
     match admit(&request, CALL_BYTES) {
-        Ok((caller, charge)) => next.run(request).await.map(|body| Body::new(ChargedReply::http(body, caller, charge))),
+        Ok((caller, charge)) => {
+            next.run(request).await.map(|body| ChargedReply::wrap(body, caller, charge, Protocol::Http))
+        }
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")).into_response(),
     }
 }

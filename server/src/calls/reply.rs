@@ -2,6 +2,7 @@
 
 use super::{TRANSFER_TIMEOUT, no_room};
 use crate::connections::ConnectionInfo;
+use crate::listener::Protocol;
 use axum::body::Body;
 use bytes::Bytes;
 use http::HeaderMap;
@@ -14,19 +15,21 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tonic::Status;
 
+/// A reply's body, which charges each piece as it is sent. The task that sends the reply owns it, and it never blocks.
 pub struct ChargedReply {
     /// Empty once a piece has found no room.
     body: Body,
     caller: ConnectionInfo,
     /// The call's own bytes. They last as long as any piece does.
     call: Arc<Charge>,
-    is_grpc: bool,
+    protocol: Protocol,
 }
 
-/// hyper takes a piece at once, and drops it when the last byte is written.
+/// Bytes of a reply with their charge. hyper takes a piece at once, and drops it when the last byte is written.
 struct Piece {
     bytes: Bytes,
     _charges: (Charge, Arc<Charge>),
+    /// Dropping it stops the timer that would disconnect the caller.
     _taken: Option<oneshot::Sender<()>>,
 }
 
@@ -37,14 +40,12 @@ impl AsRef<[u8]> for Piece {
 }
 
 impl ChargedReply {
-    pub fn grpc(body: Body, caller: ConnectionInfo, call: Charge) -> Self {
-        Self { body, caller, call: call.into(), is_grpc: true }
+    pub fn wrap(body: Body, caller: ConnectionInfo, call: Charge, protocol: Protocol) -> Body {
+        Body::new(Self { body, caller, call: call.into(), protocol })
     }
 
-    pub fn http(body: Body, caller: ConnectionInfo, call: Charge) -> Self {
-        Self { body, caller, call: call.into(), is_grpc: false }
-    }
-
+    /// Ties a charge to a piece of the reply. `None` if there is no room. A caller who is slow to take a large piece
+    /// is disconnected.
     fn charge(&self, bytes: Bytes) -> Option<Bytes> {
         let charge = self.call.empty();
         // A short piece is within its call's own bytes.
@@ -68,7 +69,7 @@ impl ChargedReply {
 
     /// gRPC gives its status last, so it can still refuse. HTTP has sent its own, and can only break off.
     fn refusal(&self) -> Result<Frame<Bytes>, axum::Error> {
-        if !self.is_grpc {
+        if self.protocol == Protocol::Http {
             return Err(axum::Error::new(no_room()));
         }
         let mut trailers = HeaderMap::new();

@@ -6,8 +6,8 @@
 
 use parking_lot::Mutex;
 use rangebase_proto::net::Hangup;
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -19,9 +19,10 @@ const FIXED_FILES: u64 = 96;
 const LEAST_CONNECTIONS: usize = 16;
 /// Bounds the memory of handshakes.
 const MOST_PENDING: usize = 4096;
-/// For the task of an evicted connection to close it.
+/// How long a new connection waits for an evicted one to close and give up its slot.
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// How many connections may be open, and how many of them may be clients.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Shares {
     total: usize,
@@ -41,6 +42,9 @@ impl Shares {
     }
 }
 
+/// The budget of connections that all ports of a process share.
+///
+/// Any Tokio task may use it. It blocks only on a short lock, which is never held across a wait.
 pub struct ConnectionLimit {
     shares: Shares,
     free: Arc<Semaphore>,
@@ -50,21 +54,20 @@ pub struct ConnectionLimit {
 #[derive(Default)]
 struct State {
     last_id: u64,
-    open: usize,
-    clients: usize,
+    /// The ids of the connections that count as clients.
+    clients: BTreeSet<u64>,
     /// By id, so the oldest is first. Cancelling the token closes the connection.
     pending: BTreeMap<u64, CancellationToken>,
 }
 
-/// One connection's share of the budget, returned on drop.
+/// One connection's share of the budget, returned on drop. The connection's task owns it, and its calls refer to it.
 pub struct Slot {
     limit: Arc<ConnectionLimit>,
     id: u64,
     evicted: CancellationToken,
-    /// Locked after the budget's state.
-    is_client: Mutex<bool>,
     _permit: OwnedSemaphorePermit,
-    hangup: OnceLock<Hangup>,
+    /// Closes the connection. Every call gets a clone of this one, as the data service tells connections apart by it.
+    pub hangup: Hangup,
 }
 
 impl ConnectionLimit {
@@ -89,20 +92,18 @@ impl ConnectionLimit {
 
     /// Whoever connects to one of HBase's ports is a client.
     pub async fn admit_to_gateway(self: Arc<Self>) -> Option<Arc<Slot>> {
-        let has_room = |state: &State| state.clients < self.shares.clients_for_gateways;
+        let has_room = |state: &State| state.clients.len() < self.shares.clients_for_gateways;
         if !has_room(&self.state.lock()) {
             return None;
         }
         let slot = self.take_slot().await?;
         // Another port may have taken the room meanwhile.
-        let is_admitted = {
-            let mut state = self.state.lock();
-            let is_admitted = has_room(&state);
-            state.clients += usize::from(is_admitted);
-            *slot.is_client.lock() = is_admitted;
-            is_admitted
-        };
-        is_admitted.then_some(slot)
+        let mut state = self.state.lock();
+        if !has_room(&state) {
+            return None;
+        }
+        state.clients.insert(slot.id);
+        Some(slot)
     }
 
     async fn take_slot(self: &Arc<Self>) -> Option<Arc<Slot>> {
@@ -115,23 +116,20 @@ impl ConnectionLimit {
         };
         let mut state = self.state.lock();
         state.last_id += 1;
-        state.open += 1;
-        state.publish();
-        let (limit, id, evicted) = (self.clone(), state.last_id, CancellationToken::new());
-        Some(Arc::new(Slot { limit, id, evicted, is_client: false.into(), _permit: permit, hangup: OnceLock::new() }))
+        metrics::gauge!("rangebase_connections").increment(1);
+        let evicted = CancellationToken::new();
+        let token = evicted.clone();
+        let hangup = Hangup(Arc::new(move || token.cancel()));
+        Some(Arc::new(Slot { limit: self.clone(), id: state.last_id, evicted, _permit: permit, hangup }))
     }
 }
 
 impl State {
-    /// `None` if no connection is pending.
+    /// Tells the oldest pending connection to close. `None` if no connection is pending.
     fn evict(&mut self) -> Option<()> {
         self.pending.pop_first()?.1.cancel();
         metrics::counter!("rangebase_connections_evicted_total").increment(1);
         Some(())
-    }
-
-    fn publish(&self) {
-        metrics::gauge!("rangebase_connections").set(self.open as f64);
     }
 }
 
@@ -141,30 +139,21 @@ impl Slot {
         self.evicted.clone().cancelled_owned()
     }
 
-    pub fn close(&self) {
-        self.evicted.cancel();
-    }
-
-    /// The same for every call, as the data service tells connections apart by it.
-    pub fn hangup(&self) -> Hangup {
-        let evicted = self.evicted.clone();
-        self.hangup.get_or_init(|| Hangup(Arc::new(move || evicted.cancel()))).clone()
-    }
-
+    /// Marks the connection as a server's, so that it is never evicted.
     pub fn keep_for_server(&self) {
         self.limit.state.lock().pending.remove(&self.id);
     }
 
-    /// False if clients have all their slots. The connection then stays pending, and may ask again.
+    /// Marks the connection as a client's. False if clients have all their slots: it then stays pending, and may ask
+    /// again.
     pub fn keep_for_client(&self) -> bool {
         let mut state = self.limit.state.lock();
         if state.pending.contains_key(&self.id) {
-            if state.clients >= self.limit.shares.clients {
+            if state.clients.len() >= self.limit.shares.clients {
                 return false;
             }
             state.pending.remove(&self.id);
-            state.clients += 1;
-            *self.is_client.lock() = true;
+            state.clients.insert(self.id);
         }
         !self.evicted.is_cancelled()
     }
@@ -174,9 +163,8 @@ impl Drop for Slot {
     fn drop(&mut self) {
         let mut state = self.limit.state.lock();
         state.pending.remove(&self.id);
-        state.clients -= usize::from(*self.is_client.get_mut());
-        state.open -= 1;
-        state.publish();
+        state.clients.remove(&self.id);
+        metrics::gauge!("rangebase_connections").decrement(1);
     }
 }
 

@@ -20,7 +20,7 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A port whose connections count against the budget.
+/// A port whose connections count against the [`ConnectionLimit`]. The port's task owns it, and it never blocks.
 pub struct Acceptor {
     listener: TcpListener,
     port: &'static str,
@@ -38,7 +38,7 @@ impl Acceptor {
         self.next(ConnectionLimit::admit_pending).await
     }
 
-    /// Closes those that `admit` has no slot for. No failure ends the port.
+    /// The next connection that `admit` has a slot for. It closes the others, and no failure ends the port.
     async fn next<F>(&mut self, admit: impl Fn(Arc<ConnectionLimit>) -> F) -> (TcpStream, Arc<Slot>)
     where
         F: Future<Output = Option<Arc<Slot>>>,
@@ -82,8 +82,8 @@ impl Acceptor {
 impl rangebase_hbase::Listener for Acceptor {
     type Slot = Arc<Slot>;
 
-    async fn accept(&mut self) -> io::Result<(TcpStream, Arc<Slot>)> {
-        Ok(self.next(ConnectionLimit::admit_to_gateway).await)
+    async fn accept(&mut self) -> (TcpStream, Arc<Slot>) {
+        self.next(ConnectionLimit::admit_to_gateway).await
     }
 }
 

@@ -24,7 +24,7 @@ pub struct ConnectionInfo {
     pub slot: Weak<Slot>,
     /// The connection has TLS, and the caller showed no certificate.
     pub lacks_certificate: bool,
-    /// For the memory of its calls.
+    /// The memory of the connection's calls is charged here.
     pub account: Account,
 }
 
@@ -35,7 +35,7 @@ impl ConnectionInfo {
 
     pub fn hang_up(&self) {
         if let Some(slot) = self.slot.upgrade() {
-            slot.close();
+            (slot.hangup.0)();
         }
     }
 }
@@ -48,6 +48,9 @@ pub struct PortRules {
     pub unanswered_bytes: usize,
 }
 
+/// A socket, with or without TLS, that holds its slot and enforces the [`PortRules`].
+///
+/// The task that hyper runs for the connection owns it. It never blocks.
 pub struct ServedConnection<S> {
     stream: S,
     /// After `stream`, so that the descriptor is closed before another connection gets the slot.
@@ -80,7 +83,8 @@ impl<S> ServedConnection<S> {
         count
     }
 
-    /// Has the task woken by an eviction, whichever operation it waits for.
+    /// The stream, or an error once it is evicted. Every operation goes through this, so an eviction wakes the task
+    /// whichever one it waits for.
     fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut S>>
     where
         S: Unpin,

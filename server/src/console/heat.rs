@@ -56,6 +56,7 @@ pub struct Column {
     pub rates: Vec<f32>,
 }
 
+/// The samples behind the heat map. It is kept under the console's lock, and does no I/O.
 #[derive(Default)]
 pub struct History {
     /// For each window, oldest first.

@@ -15,7 +15,7 @@ use heat::{History, Window};
 use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use rangebase_client::internal::RawAdmin;
-use rangebase_proto::{ClusterStatus, Code, RegionStatus, Result, TableSchema, Version};
+use rangebase_proto::{ClusterStatus, Code, RegionStatus, Result, TableSchema};
 use serde::Deserialize;
 use serde_json::Value;
 use std::sync::Arc;
@@ -52,15 +52,18 @@ struct Table {
     regions: Vec<RegionStatus>,
 }
 
+/// What the sampling task has found out, and when a viewer last asked for it.
 #[derive(Default)]
 struct Observed {
-    latest: Option<Sample>,
+    latest: Option<Arc<Sample>>,
     /// Why the last round failed, if it did.
     failure: Option<String>,
     history: History,
     viewed: Option<Instant>,
 }
 
+/// What the sampling task shares with the tasks of viewers' requests. They block on its lock while a page is built,
+/// and never hold it across a wait.
 #[derive(Default)]
 struct Console {
     observed: Mutex<Observed>,
@@ -101,14 +104,14 @@ async fn sample_for_ever(console: Arc<Console>, admin: RawAdmin, always: bool) {
             console.viewer_arrived.notified().await;
         }
         let mut rest = SAMPLE_INTERVAL;
-        let known = console.observed.lock().latest.as_ref().and_then(Sample::listing);
-        match observe(&admin, known).await {
+        let previous = console.observed.lock().latest.clone();
+        match observe(&admin, previous).await {
             Ok(sample) => {
                 let size: usize = sample.tables.iter().map(|table| TABLE_COST + table.regions.len()).sum();
                 rest = rest.max(Duration::from_secs((size / REGIONS_PER_SEC) as u64));
                 let mut observed = console.observed.lock();
                 observed.history.record(sample.time_ms, &sample.tables);
-                (observed.latest, observed.failure) = (Some(sample), None);
+                (observed.latest, observed.failure) = (Some(Arc::new(sample)), None);
             }
             Err(error) => console.observed.lock().failure = Some(error.message),
         }
@@ -116,10 +119,11 @@ async fn sample_for_ever(console: Arc<Console>, admin: RawAdmin, always: bool) {
     }
 }
 
-async fn observe(admin: &RawAdmin, known: Option<(Version, Arc<Vec<Table>>)>) -> Result<Sample> {
+async fn observe(admin: &RawAdmin, previous: Option<Arc<Sample>>) -> Result<Sample> {
     let status = admin.status().await?;
-    let tables = match known {
-        Some((version, tables)) if Some(version) == status.listing_version => tables,
+    // The version is from before the tables were listed, so a change meanwhile has them listed again.
+    let tables = match previous.filter(|previous| previous.status.listing_version == status.listing_version) {
+        Some(previous) if status.listing_version.is_some() => previous.tables.clone(),
         _ => Arc::new(list_tables(admin).await?),
     };
     let time_ms = rangebase_system::wall_clock_ms();
@@ -137,13 +141,6 @@ async fn list_tables(admin: &RawAdmin) -> Result<Vec<Table>> {
     let tables = stream::iter(admin.list_tables().await?).map(with_regions).buffered(TABLES_AT_ONCE);
     let tables: Vec<_> = tables.try_collect().await?;
     Ok(tables.into_iter().flatten().collect())
-}
-
-impl Sample {
-    /// The version is from before the tables were listed, so a change meanwhile has them listed again.
-    fn listing(&self) -> Option<(Version, Arc<Vec<Table>>)> {
-        Some((self.status.listing_version?, self.tables.clone()))
-    }
 }
 
 impl Table {

@@ -1,6 +1,6 @@
 //! A backup's objects as files. `object_store` can write files too, but it syncs none.
 
-use super::outcome::WriteOutcome;
+use super::WriteOutcome;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use object_store::path::Path as ObjectPath;

@@ -1,8 +1,8 @@
 //! Where a backup lives: a folder, or a path in an S3 bucket.
 
+use super::WriteOutcome;
 use super::address::BackupUrl;
 use super::folder::Folder;
-use super::outcome::WriteOutcome;
 use super::s3::{S3Bucket, S3Options};
 use crate::Context;
 use anyhow::Result;

@@ -7,7 +7,6 @@ mod address;
 mod folder;
 mod format;
 mod location;
-mod outcome;
 mod restore;
 mod s3;
 mod save;
@@ -26,4 +25,15 @@ pub struct BackupReport {
     pub rows: u64,
     /// The compressed size of its parts.
     pub bytes: u64,
+}
+
+/// How the write of a manifest ended, which decides whether its parts may be removed.
+pub enum WriteOutcome {
+    Stored,
+    /// Another writer's object has the name.
+    Taken,
+    /// The object is not stored, and never will be.
+    Failed(anyhow::Error),
+    /// The object may be stored, now or when a delayed request arrives.
+    InDoubt(anyhow::Error),
 }

@@ -104,7 +104,7 @@ impl BackupRun<'_> {
             "table {} was truncated or replaced meanwhile, or its families changed",
             schema.name
         );
-        let (id, definition) = (self.upload.id().to_owned(), Manifest::encode_definition(&definition));
+        let (id, definition) = (self.upload.id.clone(), Manifest::encode_definition(&definition));
         Ok(Manifest { id, table: schema.name, definition, started_ms, finished_ms: wall_clock_ms(), parts })
     }
 

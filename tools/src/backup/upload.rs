@@ -4,9 +4,9 @@
 //! settles that, or a lock where an S3 server has none. A run removes only what it wrote itself, and nothing while
 //! its manifest may be stored.
 
+use super::WriteOutcome;
 use super::format::{MANIFEST, MANIFEST_BYTES};
 use super::location::Location;
-use super::outcome::WriteOutcome;
 use super::s3::S3Bucket;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -24,7 +24,7 @@ const PARALLEL_REMOVALS: usize = 8;
 pub struct Upload<'a> {
     location: Location,
     url: &'a str,
-    id: String,
+    pub id: String,
     /// Each part is noted before it is written: a write that fails or is abandoned may have taken effect.
     parts: Mutex<Vec<Path>>,
     /// The probe and the lock, which are no part of the backup.
@@ -44,10 +44,6 @@ impl<'a> Upload<'a> {
             needs_lock: false.into(),
             may_be_committed: false.into(),
         }
-    }
-
-    pub fn id(&self) -> &str {
-        &self.id
     }
 
     /// The folder of this run's parts, below the location.

@@ -33,16 +33,11 @@ pub struct DelimitedRenderer {
     names: Arc<Vec<Bytes>>,
     /// Each column's place among the fields.
     places: Arc<BTreeMap<Column, usize>>,
-    style: Style,
-    /// The row in progress.
-    fields: Vec<Bytes>,
-}
-
-#[derive(Clone, Copy)]
-struct Style {
     delimiter: u8,
     quoting: Quoting,
     spreadsheet: bool,
+    /// The row in progress.
+    fields: Vec<Bytes>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,15 +100,50 @@ impl DelimitedRenderer {
         } else {
             Quoting::Never
         };
-        let style = Style { delimiter, quoting, spreadsheet: options.spreadsheet };
-        Ok(Self { fields: vec![Bytes::new(); names.len()], names: names.into(), places: places.into(), style })
+        let (fields, spreadsheet) = (vec![Bytes::new(); names.len()], options.spreadsheet);
+        Ok(Self { names: names.into(), places: places.into(), delimiter, quoting, spreadsheet, fields })
     }
 
     pub fn header(&self) -> Result<Vec<u8>> {
         // Without the mark, Excel reads UTF-8 as the local code page.
-        let mut out = if self.style.spreadsheet { "\u{feff}".into() } else { Vec::new() };
-        self.style.record(&self.names, &mut out)?;
+        let mut out = if self.spreadsheet { "\u{feff}".into() } else { Vec::new() };
+        self.record(&self.names, &mut out)?;
         Ok(out)
+    }
+
+    fn record(&self, fields: &[Bytes], out: &mut Vec<u8>) -> Result<()> {
+        for (index, field) in fields.iter().enumerate() {
+            if index > 0 {
+                out.push(self.delimiter);
+            }
+            let is_special = field.iter().any(|byte| *byte == self.delimiter || b"\"\r\n".contains(byte));
+            if self.quoting == Quoting::Always || (self.quoting == Quoting::WhereNeeded && is_special) {
+                self.quoted(field, out);
+                continue;
+            }
+            ensure!(
+                self.quoting != Quoting::Never || !has_break(field),
+                "row '{}' gained a tab or a line break during the export: repeat it",
+                text::excerpt(&fields[0])
+            );
+            out.extend_from_slice(field);
+        }
+        out.extend_from_slice(if self.spreadsheet { b"\r\n" } else { b"\n" });
+        Ok(())
+    }
+
+    fn quoted(&self, field: &[u8], out: &mut Vec<u8>) {
+        out.push(b'"');
+        if self.spreadsheet && is_formula(field) {
+            out.push(b'\'');
+        }
+        for &byte in field {
+            if byte == b'"' {
+                out.push(b'"');
+            }
+            out.push(byte);
+        }
+        out.push(b'"');
     }
 }
 
@@ -167,47 +197,10 @@ impl Render for DelimitedRenderer {
         }
         if !row.partial {
             self.fields[0] = row.key;
-            self.style.record(&self.fields, out)?;
+            self.record(&self.fields, out)?;
             self.fields.fill(Bytes::new());
         }
         Ok(())
-    }
-}
-
-impl Style {
-    fn record(self, fields: &[Bytes], out: &mut Vec<u8>) -> Result<()> {
-        for (index, field) in fields.iter().enumerate() {
-            if index > 0 {
-                out.push(self.delimiter);
-            }
-            let is_special = field.iter().any(|byte| *byte == self.delimiter || b"\"\r\n".contains(byte));
-            if self.quoting == Quoting::Always || (self.quoting == Quoting::WhereNeeded && is_special) {
-                self.quoted(field, out);
-                continue;
-            }
-            ensure!(
-                self.quoting != Quoting::Never || !has_break(field),
-                "row '{}' gained a tab or a line break during the export: repeat it",
-                text::excerpt(&fields[0])
-            );
-            out.extend_from_slice(field);
-        }
-        out.extend_from_slice(if self.spreadsheet { b"\r\n" } else { b"\n" });
-        Ok(())
-    }
-
-    fn quoted(self, field: &[u8], out: &mut Vec<u8>) {
-        out.push(b'"');
-        if self.spreadsheet && is_formula(field) {
-            out.push(b'\'');
-        }
-        for &byte in field {
-            if byte == b'"' {
-                out.push(b'"');
-            }
-            out.push(byte);
-        }
-        out.push(b'"');
     }
 }
 

@@ -55,12 +55,10 @@ impl Delimited {
             Some(header) => {
                 read_header(header, options, schema, known).with_context(|| format!("line {}", header.line))?
             }
-            None => Mapping::new(
-                &options.fields.iter().map(|name| name.trim()).collect::<Vec<_>>(),
-                options,
-                schema,
-                known,
-            )?,
+            None => {
+                let names: Vec<_> = options.fields.iter().map(|name| name.trim()).collect();
+                Mapping::new(&names, options, schema, known)?
+            }
         };
         ensure!(
             mapping.columns.iter().any(Option::is_some) || records.next()?.is_none(),
@@ -85,12 +83,8 @@ impl Delimited {
     }
 
     fn row(&self, fields: Vec<Bytes>) -> Result<Line, String> {
-        match self.header.as_ref().and_then(|header| likeness(&header.fields, &fields)) {
-            Some(Likeness::Repeat) => return Ok(Line::Skipped("it repeats the header".to_owned())),
-            Some(Likeness::Reordered) => {
-                return Err("it is the header in another order: import each part of the file on its own".to_owned());
-            }
-            None => {}
+        if let Some(verdict) = self.header.as_ref().and_then(|header| as_further_header(&header.fields, &fields)) {
+            return Ok(verdict);
         }
         if let [only] = &fields[..] {
             return Ok(Line::Skipped(format!("it has only one field, '{}'", text::excerpt(only))));
@@ -165,13 +159,9 @@ fn trim_name(name: &str) -> &str {
     name.trim_matches(|character: char| character.is_whitespace() || character == '\u{feff}')
 }
 
-enum Likeness {
-    Repeat,
-    Reordered,
-}
-
 /// Files that were joined each bring their header, and perhaps their byte-order mark.
-fn likeness(header: &[Bytes], fields: &[Bytes]) -> Option<Likeness> {
+/// Returns what to do with such a line, or `None` if `fields` are not the header.
+fn as_further_header(header: &[Bytes], fields: &[Bytes]) -> Option<Line> {
     let is_name = |field: &Bytes, name: &Bytes| {
         let field = field.strip_prefix("\u{feff}".as_bytes()).unwrap_or(field);
         field.trim_ascii().eq_ignore_ascii_case(name.trim_ascii())
@@ -179,10 +169,11 @@ fn likeness(header: &[Bytes], fields: &[Bytes]) -> Option<Likeness> {
     if header.len() != fields.len() {
         None
     } else if fields.iter().zip(header).all(|(field, name)| is_name(field, name)) {
-        Some(Likeness::Repeat)
+        Some(Line::Skipped("it repeats the header".to_owned()))
     } else {
         let is_present = |name| fields.iter().any(|field| is_name(field, name));
-        (header.iter().all(|name| !is_blank(name) && is_present(name))).then_some(Likeness::Reordered)
+        let cause = "it is the header in another order: import each part of the file on its own";
+        header.iter().all(|name| !is_blank(name) && is_present(name)).then(|| Line::Bad(cause.to_owned()))
     }
 }
 

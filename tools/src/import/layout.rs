@@ -142,7 +142,8 @@ impl FileSample<'_> {
     }
 
     fn trial(self, delimiter: u8, format: Option<FileFormat>, options: &ImportOptions) -> Option<TrialParse> {
-        let at = |line| self.trial_at(line, delimiter, format, options);
+        let is_tsv = delimiter == b'\t' && (format != Some(FileFormat::Csv) || options.delimiter.is_some());
+        let at = |line| self.trial_at(line, delimiter, is_tsv, options);
         if options.header_line.is_some() || !options.fields.is_empty() {
             return at(options.header_line.unwrap_or(1)).filter(|trial| trial.header.fields.len() > 1);
         }
@@ -150,13 +151,7 @@ impl FileSample<'_> {
         candidates.find(|trial| !is_title(trial))
     }
 
-    fn trial_at(
-        self,
-        line: u64,
-        delimiter: u8,
-        format: Option<FileFormat>,
-        options: &ImportOptions,
-    ) -> Option<TrialParse> {
+    fn trial_at(self, line: u64, delimiter: u8, is_tsv: bool, options: &ImportOptions) -> Option<TrialParse> {
         let read = |dialect| {
             let mut records = self.records(line, dialect).into_iter();
             Some(TrialParse { dialect, header: records.next()?, rows: records.collect() })
@@ -164,7 +159,6 @@ impl FileSample<'_> {
         let bare = read(CsvDialect { delimiter, quotes: false, trim: false })?;
         // TSV has no quoting, unless its header shows that the program which wrote it quotes.
         let is_quoted = |field: &bytes::Bytes| matches!(field[..], [] | [b'"', .., b'"']);
-        let is_tsv = delimiter == b'\t' && (format != Some(FileFormat::Csv) || options.delimiter.is_some());
         let quotes = options.quotes.map_or(!is_tsv || bare.header.fields.iter().all(is_quoted), Switch::is_on);
         let plain = read(CsvDialect { delimiter, quotes, trim: false })?;
         let trim = options.trim.map_or(delimiter != b'\t' && plain.is_padded(), Switch::is_on);
@@ -175,7 +169,7 @@ impl FileSample<'_> {
 fn is_title(TrialParse { header, rows, .. }: &TrialParse) -> bool {
     // `,name` is a header whose key has no name, as pandas writes it.
     let names_one_column = header.fields.len() == 2 && is_blank(&header.fields[0]);
-    if header.filled_fields() < 2 {
+    if header.fields.iter().filter(|field| !is_blank(field)).count() < 2 {
         return !names_one_column;
     }
     let Some(next) = rows.first() else { return false };

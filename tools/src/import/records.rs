@@ -26,12 +26,6 @@ pub struct CsvRecord {
     pub is_tight: bool,
 }
 
-impl CsvRecord {
-    pub fn filled_fields(&self) -> usize {
-        self.fields.iter().filter(|field| !is_blank(field)).count()
-    }
-}
-
 pub fn is_blank(field: &[u8]) -> bool {
     field.trim_ascii().is_empty()
 }

@@ -29,10 +29,6 @@ pub struct S3Error {
 }
 
 impl S3Error {
-    pub fn stalled() -> Self {
-        Self { kind: Cause::Stalled, message: "the S3 server did not answer in time".to_owned() }
-    }
-
     pub fn is_retryable(&self) -> bool {
         matches!(self.kind, Cause::Stalled | Cause::Transient)
     }

@@ -6,7 +6,7 @@ mod retry;
 
 pub use options::S3Options;
 
-use super::outcome::WriteOutcome;
+use super::WriteOutcome;
 use crate::Observer;
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
@@ -183,6 +183,7 @@ async fn within<T>(
     permission: &str,
     request: impl Future<Output = object_store::Result<T>>,
 ) -> Result<T, S3Error> {
-    let answer = tokio::time::timeout(limit, request).await.map_err(|_| S3Error::stalled())?;
+    let stalled = |_| S3Error { kind: Cause::Stalled, message: "the S3 server did not answer in time".to_owned() };
+    let answer = tokio::time::timeout(limit, request).await.map_err(stalled)?;
     answer.map_err(|error| S3Error::new(error, permission))
 }
