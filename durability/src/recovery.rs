@@ -1,6 +1,8 @@
-//! Checks a closed RocksDB's MANIFEST and WALs against the sync mark, and truncates what a crash has torn.
+//! Checks a closed RocksDB's MANIFEST and WALs against the sync mark, and truncates what a crash has torn. A
+//! scrub makes the same check of an open one.
 
 use crate::error::{damaged, reading};
+use crate::ffi::{self, Db};
 use crate::files::{self, manifest_path, wal_path};
 use crate::manifest::ManifestState;
 use crate::records::{self, BadRecord, LogReader};
@@ -12,6 +14,10 @@ use std::path::{Path, PathBuf};
 
 const SECTOR_BYTES: usize = 512;
 const ORIGINALS: &str = "before-cut";
+
+/// RocksDB's defaults for when it replaces its MANIFEST, and values with which it does so at its next edit.
+const USUALLY: [(&str, &str); 2] = [("max_manifest_file_size", "1073741824"), ("max_manifest_space_amp_pct", "500")];
+const AT_ONCE: [(&str, &str); 2] = [("max_manifest_file_size", "1"), ("max_manifest_space_amp_pct", "0")];
 
 /// What [`recover`] may truncate.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,7 +42,7 @@ struct Wal {
 }
 
 #[derive(Default)]
-pub(crate) struct RecoveryPlan {
+struct RecoveryPlan {
     /// The files to truncate, each with its new length.
     lengths: Vec<(PathBuf, u64)>,
     /// No sync mark proves that all that is truncated was unsynced.
@@ -65,7 +71,23 @@ pub fn check_can_give_up(dir: &Path) -> Result<()> {
     plan(dir, Tolerance::GiveUpDamaged).map(drop)
 }
 
-pub(crate) fn plan(dir: &Path, tolerance: Tolerance) -> Result<RecoveryPlan> {
+/// Finds corruption in the logs of an open RocksDB, which nothing reads until the next start, and writes them anew.
+/// Returns whether it found damage. `flush` must write something and flush every family; a sync must follow.
+///
+/// All that the WALs and the MANIFEST hold is also in memory, so nothing is lost.
+pub fn scrub_logs(dir: &Path, db: &Db, flush: impl FnOnce() -> Result<()>) -> Result<bool> {
+    // Files come and go meanwhile, which can look like damage once.
+    let check = || plan(dir, Tolerance::LenientIfUnmarked).map(drop);
+    let damage = match check().or_else(|_| check()).or_else(|_| check()) {
+        Err(error) if error.is_corruption() => error,
+        checked => return checked.map(|()| false),
+    };
+    tracing::warn!(%damage, "a log is written anew from memory");
+    ffi::set_db_options(db, &AT_ONCE)?;
+    flush().and(ffi::set_db_options(db, &USUALLY)).map(|()| true)
+}
+
+fn plan(dir: &Path, tolerance: Tolerance) -> Result<RecoveryPlan> {
     let gives_up = tolerance == Tolerance::GiveUpDamaged;
     let mark = if gives_up { None } else { SyncMark::read(dir)? };
     if mark.is_none() && !dir.join("CURRENT").exists() && !files::holds_data(dir)? {
@@ -98,19 +120,16 @@ pub(crate) fn plan(dir: &Path, tolerance: Tolerance) -> Result<RecoveryPlan> {
     let first_bad = wals.iter().position(|wal| gives_up && wal.bad_record.is_some());
     let kept = contiguous_wals(&wals, last_synced).min(first_bad.map_or(usize::MAX, |index| index + 1));
     let torn = wals[..kept].last().filter(|wal| wal.bad_record.is_some());
-    if let Some(wal) =
-        torn.filter(|wal| wal.bad_record == Some(BadRecord::Corrupt) && !is_marked && tolerance == Tolerance::Strict)
-    {
+    let is_strict = !is_marked && tolerance == Tolerance::Strict;
+    if let Some(wal) = torn.filter(|wal| is_strict && wal.bad_record == Some(BadRecord::Corrupt)) {
         return Err(damaged(&wal_path(dir, wal.number), format_args!("the record at byte {} is garbled", wal.end)));
     }
 
     // Latest first, so that a crash in between leaves no hole that looks whole.
     let later = wals[kept..].iter().rev().map(|wal| (wal_path(dir, wal.number), 0));
     let ends = torn.map(|wal| (wal_path(dir, wal.number), wal.end));
-    Ok(RecoveryPlan {
-        lengths: later.chain(ends).chain(bad_edit.map(|_| (path, manifest.length))).collect(),
-        is_doubtful,
-    })
+    let lengths = later.chain(ends).chain(bad_edit.map(|_| (path, manifest.length))).collect();
+    Ok(RecoveryPlan { lengths, is_doubtful })
 }
 
 /// How many of the WALs make an unbroken history. Those before `last_synced` are whole, or else obsolete.

@@ -24,15 +24,13 @@ use tonic::{Request, Response, Status};
 const QUIET_SHARE: f64 = 0.05;
 const SERVER_DESCRIPTION_BYTES: usize = 4096;
 
-pub struct CoordinatorService(pub Arc<Leadership>);
-
 #[tonic::async_trait]
-impl Coordinator for CoordinatorService {
+impl Coordinator for Leadership {
     async fn register(&self, request: Request<RegisterRequest>) -> Result<Response<RegisterResponse>, Status> {
         let RegisterRequest { protocol_version, server, replaces } = request.into_inner();
         let server = described(protocol_version, server)?;
-        self.0.context.config.dialer.dial(&server.address)?;
-        let master = self.0.state().await?;
+        self.context.config.dialer.dial(&server.address)?;
+        let master = self.state().await?;
         let detail = format!("{} joined", server.address);
         let reason = match replaces {
             0 if master.catalog().server_at(&server.address).is_ok() => "it came back with an empty data folder",
@@ -49,10 +47,10 @@ impl Coordinator for CoordinatorService {
         let mut beat = request.into_inner();
         let bytes = beat.encoded_len();
         let server = described(beat.protocol_version, beat.server.take())?;
-        let master = self.0.state().await?;
+        let master = self.state().await?;
         let cluster_id = master.replica.identity.cluster_id;
         if beat.cluster_id != cluster_id {
-            let (theirs, address) = (beat.cluster_id, &self.0.context.config.address);
+            let (theirs, address) = (beat.cluster_id, &self.context.config.address);
             return Err(Status::from(Error::precondition(format!(
                 "the data folder belongs to another cluster: it has the id {theirs:016x}, and the master at {address} has {cluster_id:016x}"
             ))));
@@ -109,7 +107,7 @@ async fn respond(master: &Arc<LeaderState>, server: Server, beat: HeartbeatReque
     };
     let rebuild = is_damaged && master.with_stats(|view| is_dispensable(view, id)).await;
     if rebuild {
-        master.replica.catalog.confirm().await?;
+        master.replica.catalog.read_index().await?;
     } else if !is_damaged {
         garbage::collect(master, id, &replicas);
     }

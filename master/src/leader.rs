@@ -30,7 +30,7 @@ const ELECTION_TIMEOUT: Duration = Duration::from_millis(500);
 
 type Control = RegionControlClient<Connection>;
 
-/// Where the RPC services find the [`LeaderState`]. Only `Master::run` sets `current`.
+/// Serves the `Admin` and `Coordinator` calls, which find the [`LeaderState`] here. Only `Master::run` sets `current`.
 pub struct Leadership {
     pub context: Arc<MasterContext>,
     pub current: watch::Sender<Option<Arc<LeaderState>>>,

@@ -29,7 +29,6 @@ mod coordinator;
 mod duplicates;
 mod events;
 mod executor;
-mod gauges;
 mod group;
 mod leader;
 mod master;

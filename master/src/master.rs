@@ -1,14 +1,11 @@
 //! One master process: it joins the masters' Raft group, and keeps a [`LeaderState`] whenever it leads.
 
-use crate::admin::AdminService;
 use crate::context::{CatalogReplica, MasterContext};
-use crate::coordinator::CoordinatorService;
 use crate::events::Events;
-use crate::group::{self, MastersService};
 use crate::leader::{LeaderState, Leadership};
 use crate::rpc::RpcClient;
 use crate::wire::masters_server::MastersServer;
-use crate::{Config, executor, gauges};
+use crate::{Config, executor, group};
 use parking_lot::Mutex;
 use rangebase_proto::admin_server::AdminServer;
 use rangebase_proto::cluster::coordinator_server::CoordinatorServer;
@@ -48,9 +45,9 @@ impl Master {
 
     pub fn add_routes(&self, routes: &mut RoutesBuilder) {
         let size = limits::MESSAGE_BYTES;
-        routes.add_service(AdminServer::new(AdminService(self.0.clone())).max_decoding_message_size(size));
-        routes.add_service(CoordinatorServer::new(CoordinatorService(self.0.clone())).max_decoding_message_size(size));
-        routes.add_service(MastersServer::new(MastersService(self.0.context.clone())));
+        routes.add_service(AdminServer::from_arc(self.0.clone()).max_decoding_message_size(size));
+        routes.add_service(CoordinatorServer::from_arc(self.0.clone()).max_decoding_message_size(size));
+        routes.add_service(MastersServer::from_arc(self.0.context.clone()));
         if !self.0.context.config.standalone {
             routes.add_service(self.0.context.raft_receiver.service());
         }
@@ -108,7 +105,7 @@ impl Master {
     fn step_down(&self) {
         metrics::gauge!("rangebase_master_leading").set(0);
         metrics::gauge!("rangebase_feature_level_holders").set(0);
-        gauges::publish(None);
+        executor::publish_gauges(None);
         if let Some(master) = self.0.current.send_replace(None) {
             master.end();
         }

@@ -60,10 +60,8 @@ impl WriteRules {
     /// Checks a write as far as that is possible without its row. A write with no `mutation` deletes a range.
     pub fn check(self, schema: &TableSchema, mutation: Option<&Mutation>) -> Result<()> {
         if self.read_only {
-            return Err(Error::precondition(format!(
-                "table {} is read only: it has the attribute {READONLY}",
-                schema.name
-            )));
+            let message = format!("table {} is read only: it has the attribute {READONLY}", schema.name);
+            return Err(Error::precondition(message));
         }
         let Some(Mutation { row, edits, .. }) = mutation.filter(|_| self.most_cell_bytes.is_some()) else {
             return Ok(());

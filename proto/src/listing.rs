@@ -19,7 +19,7 @@ impl Listing {
     pub fn next_start(&self) -> Option<Bytes> {
         match self.regions.last() {
             None => Some(Bytes::new()),
-            Some(last) => Some(range(last).end.clone()).filter(|end| !end.is_empty()),
+            Some(last) => Some(range_of(last).end.clone()).filter(|end| !end.is_empty()),
         }
     }
 
@@ -29,15 +29,15 @@ impl Listing {
         let (Some(wanted), Some(first), Some(last)) = (self.next_start(), page.first(), page.last()) else {
             return Err(Error::unavailable("the master sent an empty page of regions"));
         };
-        if range(first).start > wanted || !range(last).ends_after(&wanted) {
+        if range_of(first).start > wanted || !range_of(last).ends_after(&wanted) {
             return Err(Error::unavailable("the master sent a page of regions that lacks the key asked for"));
         }
         // The table's name now belongs to another table.
         if self.regions.last().is_some_and(|known| region(known).table_id != region(first).table_id) {
             self.regions.clear();
         }
-        while self.regions.pop_if(|known| range(known).end > range(first).start).is_some() {}
-        if self.next_start().as_ref() == Some(&range(first).start) {
+        while self.regions.pop_if(|known| range_of(known).end > range_of(first).start).is_some() {}
+        if self.next_start().as_ref() == Some(&range_of(first).start) {
             self.regions.extend(page);
         }
         Ok(())
@@ -53,7 +53,7 @@ fn region(status: &RegionStatus) -> &Region {
     status.route.as_ref().and_then(|route| route.region.as_ref()).unwrap_or(&NONE)
 }
 
-fn range(status: &RegionStatus) -> &KeyRange {
+pub fn range_of(status: &RegionStatus) -> &KeyRange {
     region(status).range()
 }
 

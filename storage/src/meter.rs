@@ -56,8 +56,9 @@ pub enum StopReason {
 }
 
 /// Which work counts.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Rules {
+    #[default]
     Read,
     /// A write's condition. Nothing may count that differs between replicas, such as caches and dead cells.
     Condition,
@@ -67,6 +68,7 @@ pub enum Rules {
 
 /// The work of one read or condition, on the thread that does it. Once the meter has stopped, filters fail and cells
 /// are passed over, so whatever was found must be thrown away.
+#[derive(Default)]
 pub struct Meter<'a> {
     pub rules: Rules,
     limit: u64,
@@ -86,17 +88,7 @@ impl<'a> Meter<'a> {
     }
 
     pub fn new(rules: Rules, limit: u64) -> Self {
-        Self {
-            rules,
-            limit,
-            burst: u64::MAX,
-            caller: None,
-            spent: 0.into(),
-            by_cause: Default::default(),
-            burst_began: 0.into(),
-            polled_at: 0.into(),
-            stop: None.into(),
-        }
+        Self { rules, limit, burst: u64::MAX, ..Self::default() }
     }
 
     /// Counts work that is about to be done, and tells whether it may be.

@@ -3,7 +3,6 @@
 mod blob_files;
 mod compact;
 mod families;
-mod footprint;
 mod meta;
 mod pressure;
 mod reclaim;
@@ -20,12 +19,11 @@ use crate::{error, open};
 use parking_lot::{Mutex, RwLock};
 use rangebase_durability::{Syncer, scrub_logs};
 use rangebase_proto::{Error, FamilyStats};
-use rangebase_system::fault::Result;
+use rangebase_system::fault::{Fault, Result};
 use reclaim::Reclaimer;
 use rocksdb::statistics::Ticker;
 use rocksdb::{ColumnFamilyDescriptor, DEFAULT_COLUMN_FAMILY_NAME};
 use space::Disk;
-use sstables::BadFiles;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -70,7 +68,8 @@ pub(crate) struct StoreInner {
     pub tuning: Tuning,
     pub reclaimer: Reclaimer,
     pub disk: Disk,
-    pub bad_files: BadFiles,
+    /// The fault of each SSTable that failed its last check, by the file's name.
+    pub bad_files: Mutex<BTreeMap<String, Fault>>,
     pub records_are_damaged: AtomicBool,
     /// Holds RocksDB's counters.
     database_options: rocksdb::Options,
@@ -125,7 +124,7 @@ impl Store {
             changing_families: Mutex::new(()),
             syncer: Mutex::new(syncer),
             throttle: Mutex::default(),
-            bad_files: BadFiles::default(),
+            bad_files: Mutex::default(),
             records_are_damaged: AtomicBool::new(false),
         }));
         store.estimate_garbage()?;

@@ -4,7 +4,7 @@ use super::{REPORT_TIMEOUT, not_yet, with_open_table};
 use crate::leader::LeaderState;
 use crate::view::ClusterView;
 use prost::Message;
-use rangebase_proto::listing::{Listing, PAGE_REGIONS};
+use rangebase_proto::listing::{Listing, PAGE_REGIONS, range_of};
 use rangebase_proto::{
     ListRegionsRequest, Position, Region, RegionList, RegionStatus, Result, RouteChanges, Version, WatchRequest,
 };
@@ -33,7 +33,7 @@ pub async fn list_regions(master: Arc<LeaderState>, request: ListRegionsRequest)
         yield_now().await;
     }
     let mut regions = listing.into_regions();
-    regions.retain(|status| region_of(status).is_some_and(|region| region.range().ends_after(&start)));
+    regions.retain(|status| range_of(status).ends_after(&start));
     Ok(RegionList { regions })
 }
 
@@ -69,10 +69,6 @@ fn read_page(view: &ClusterView, name: &str, start: &[u8], limit: u32) -> Result
         before < PAGE_BYTES
     };
     Ok(table.regions_from(Position::At(start)).take(limit as usize).map(status).take_while(has_room).collect())
-}
-
-fn region_of(status: &RegionStatus) -> Option<&Region> {
-    status.route.as_ref()?.region.as_ref()
 }
 
 pub async fn watch_routes(master: Arc<LeaderState>, request: WatchRequest) -> Result<RouteChanges> {

@@ -7,7 +7,6 @@ mod recover;
 mod regions;
 mod servers;
 mod status;
-mod switches;
 mod tables;
 
 use crate::catalog::{Catalog, Table};
@@ -37,9 +36,7 @@ const WAIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 const REPORT_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub struct AdminService(pub Arc<Leadership>);
-
-impl AdminService {
+impl Leadership {
     async fn serve<Q, A, F: Future<Output = Result<A>>>(
         &self,
         call: &'static str,
@@ -49,14 +46,14 @@ impl AdminService {
     ) -> Reply<A> {
         request.extensions().get::<Rights>().map_or(Ok(()), |rights| rights.require(needed))?;
         metrics::counter!("rangebase_master_calls_total", "call" => call).increment(1);
-        let master = self.0.state().await?;
-        master.replica.catalog.confirm().await.map_err(|_| self.0.context.not_leader())?;
+        let master = self.state().await?;
+        master.replica.catalog.read_index().await.map_err(|_| self.context.not_leader())?;
         Ok(Response::new(master.within(work(master.clone(), request.into_inner())).await?))
     }
 }
 
 #[tonic::async_trait]
-impl Admin for AdminService {
+impl Admin for Leadership {
     async fn locate(&self, request: Request<LocateRequest>) -> Reply<LocateResponse> {
         self.serve("locate", request, Rights::Read, locate).await
     }
@@ -153,7 +150,7 @@ async fn change(
         Kind::MergeRegions(merge) => regions::merge(master, merge).await?,
         Kind::MoveRegion(order) => regions::relocate(master, order).await?,
         Kind::PauseBalancer(paused) => servers::pause_balancer(master, request_id, paused).await?,
-        Kind::SetSwitch(wish) => switches::set(master, request_id, wish).await?,
+        Kind::SetSwitch(wish) => servers::set_switch(master, request_id, wish).await?,
         Kind::DrainServer(address) => servers::drain(master, request_id, &address).await?,
         Kind::UndrainServer(address) => servers::undrain(master, request_id, &address).await?,
         Kind::DecommissionServer(address) => servers::decommission(master, request_id, &address).await?,

@@ -1,4 +1,4 @@
-//! Pausing the balancer, draining and decommissioning servers, and removing masters.
+//! Pausing the balancer, setting switches, draining and decommissioning servers, and removing masters.
 //!
 //! The catalog records a server's mode, the scheduler does the work, and the call waits.
 
@@ -9,7 +9,7 @@ use crate::view::ClusterView;
 use crate::wire::command::Kind as Command;
 use crate::wire::server_record::Mode;
 use crate::wire::{ServerRecord, SetMode};
-use rangebase_proto::{Error, Region, Result, text};
+use rangebase_proto::{Error, Region, Result, SetSwitch, Switch, level, text};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -27,7 +27,40 @@ pub async fn pause_balancer(master: &LeaderState, request_id: u64, paused: bool)
     Ok(())
 }
 
-pub async fn wait_for_running_steps(master: &LeaderState) {
+pub async fn set_switch(master: &LeaderState, request_id: u64, wish: SetSwitch) -> Result<()> {
+    let switch =
+        Switch::try_from(wish.switch).map_err(|_| Error::invalid(format!("there is no switch {}", wish.switch)))?;
+    let name = switch.as_str_name();
+    if master.catalog().level() < level::SWITCHES {
+        let message = format!("the switch {name} needs feature level {}: finish the upgrade", level::SWITCHES);
+        return if wish.on { Ok(()) } else { Err(Error::precondition(message)) };
+    }
+    master.propose(request_id, Command::SetSwitch(wish)).await?;
+    let state = if wish.on { "on" } else { "off" };
+    let effect = if effect_when_off(switch).is_none() { ", which has no effect" } else { "" };
+    master.context.events.of_cluster("switch", format!("{name} is {state}{effect}"), BY_OPERATOR);
+    if !wish.on && effect_when_off(switch).is_some() {
+        wait_for_running_steps(master).await;
+    }
+    Ok(())
+}
+
+pub fn switch_notes(view: &ClusterView) -> Vec<String> {
+    let note =
+        |&switch: &Switch| Some(format!("the switch {} is off: {}", switch.as_str_name(), effect_when_off(switch)?));
+    view.catalog.switched_off.iter().filter_map(note).collect()
+}
+
+fn effect_when_off(switch: Switch) -> Option<&'static str> {
+    match switch {
+        Switch::Split => Some("no region is split, however large or hot"),
+        Switch::Merge => Some("no regions are merged"),
+        Switch::Normalizer => Some("small regions are merged only when asked"),
+        Switch::CatalogJanitor | Switch::Cleaner => None,
+    }
+}
+
+async fn wait_for_running_steps(master: &LeaderState) {
     master.wait_until(RUNNING_STEPS_TIMEOUT, |view| view.observed.locks().is_empty()).await;
 }
 
@@ -101,29 +134,27 @@ async fn wait_until_rid_of(
     burdens: impl Fn(&ClusterView, &Region) -> bool,
 ) -> Result<()> {
     let (mut fewest, mut progressed_at) = (usize::MAX, Instant::now());
-    master
-        .until(|view| {
-            let name = view.catalog.server_name(id);
-            match view.catalog.server(id).map(ServerRecord::mode) {
-                Some(Mode::Retired) => return Some(Ok(())),
-                now if now != Some(mode) => {
-                    return Some(Err(Error::precondition(format!("{name} got another order meanwhile"))));
-                }
-                _ if !view.is_informed() => return None,
-                _ => {}
+    let outcome = |view: &mut ClusterView| {
+        let name = view.catalog.server_name(id);
+        match view.catalog.server(id).map(ServerRecord::mode) {
+            Some(Mode::Retired) => return Some(Ok(())),
+            now if now != Some(mode) => {
+                return Some(Err(Error::precondition(format!("{name} got another order meanwhile"))));
             }
-            let (totals, locked) = (view.observed.stats.server(id), view.observed.locks().keys());
-            let concerned: BTreeSet<u64> =
-                totals.members.iter().chain(&totals.reported).chain(locked).copied().collect();
-            let left: Vec<&Region> = view.regions(concerned).filter(|region| burdens(view, region)).collect();
-            let Some(first) = left.first() else { return (mode == Mode::Drained).then_some(Ok(())) };
-            let is_copying = left.iter().any(|region| {
-                view.observed.locks().contains_key(&region.id) && region.replicas.iter().any(|replica| replica.learner)
-            });
-            if left.len() < fewest || is_copying {
-                (fewest, progressed_at) = (left.len(), view.now);
-            }
-            (view.now - progressed_at > PROGRESS_TIMEOUT).then(|| {
+            _ if !view.is_informed() => return None,
+            _ => {}
+        }
+        let (totals, locked) = (view.observed.stats.server(id), view.observed.locks().keys());
+        let concerned: BTreeSet<u64> = totals.members.iter().chain(&totals.reported).chain(locked).copied().collect();
+        let left: Vec<&Region> = view.regions(concerned).filter(|region| burdens(view, region)).collect();
+        let Some(first) = left.first() else { return (mode == Mode::Drained).then_some(Ok(())) };
+        let is_copying = left.iter().any(|region| {
+            view.observed.locks().contains_key(&region.id) && region.replicas.iter().any(|replica| replica.learner)
+        });
+        if left.len() < fewest || is_copying {
+            (fewest, progressed_at) = (left.len(), view.now);
+        }
+        (view.now - progressed_at > PROGRESS_TIMEOUT).then(|| {
             let cause = match view.observed.failures.get(&first.id) {
                 _ if view.leader_of(first.id).is_none() => "it has no leader; see `check` and `recover`",
                 Some(failure) => failure,
@@ -135,8 +166,8 @@ async fn wait_until_rid_of(
                 "{name} still {verb} {count} regions, such as {first}: {cause}. The master keeps trying until `undrain`"
             )))
         })
-        })
-        .await
+    };
+    master.until(outcome).await
 }
 
 pub async fn remove_master(master: &LeaderState, request_id: u64, address: &str) -> Result<()> {

@@ -15,6 +15,7 @@ mod step;
 
 pub use creation::{replace, replicas_on};
 pub use merge::merge;
+pub use reconcile::publish_gauges;
 pub use region::{RegionLock, StableRegion};
 pub use relocate::relocate;
 pub use split::{SplitPoint, split};

@@ -44,14 +44,14 @@ pub async fn relocate(master: &Arc<LeaderState>, region_id: u64, goal: &Placemen
 fn check_goal(view: &ClusterView, region: &RegionView, goal: &Placement) -> Result<()> {
     for &server in &goal.servers {
         let (target, member) = (view.server_view(server), region.member_on(server));
-        let (receives, leads_by_transfer) = (member.is_none_or(|member| member.learner), goal.leader == Some(server));
-        let trouble = if (receives || leads_by_transfer) && target.health != ServerHealth::Live {
+        let (receives, is_to_lead) = (member.is_none_or(|member| member.learner), goal.leader == Some(server));
+        let trouble = if (receives || is_to_lead) && target.health != ServerHealth::Live {
             "is not live"
         } else if receives && !target.takes_replicas() {
             "takes no replicas: it is leaving, or its disk is full"
         } else if receives && member.is_some_and(|member| member.progress == ReplicaProgress::Stuck) {
             "does not catch up"
-        } else if leads_by_transfer && !target.may_lead() {
+        } else if is_to_lead && !target.may_lead() {
             "may not lead: it is drained, stopping or unwell"
         } else {
             continue;

@@ -13,7 +13,6 @@ use rangebase_proto::caller::is_version_refusal;
 use rangebase_proto::{Code, Empty, Error, Result, limits};
 use rangebase_replication::state_machine::Peer;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status};
@@ -22,19 +21,17 @@ const MASTERS: usize = 9;
 const JOIN_INTERVAL: Duration = Duration::from_millis(50);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct MastersService(pub Arc<MasterContext>);
-
 #[tonic::async_trait]
-impl Masters for MastersService {
+impl Masters for MasterContext {
     async fn probe(&self, _: Request<Empty>) -> Result<Response<ProbeResponse>, Status> {
-        let (peers, support) = (self.0.config.all_masters(), self.0.own_support());
+        let (peers, support) = (self.config.all_masters(), self.own_support());
         let (cluster_id, node_id) = (support.cluster_id, support.node_id);
-        let generation = self.0.replica.get().map_or(0, |replica| replica.catalog.read().generation);
+        let generation = self.replica.get().map_or(0, |replica| replica.catalog.read().generation);
         Ok(Response::new(ProbeResponse { cluster_id, node_id, peers, generation, support: Some(support) }))
     }
 
     async fn join(&self, request: Request<JoinRequest>) -> Result<Response<Empty>, Status> {
-        admit(&self.0, request.into_inner()).await?;
+        admit(self, request.into_inner()).await?;
         Ok(Response::new(Empty {}))
     }
 }
@@ -49,7 +46,7 @@ async fn admit(context: &MasterContext, request: JoinRequest) -> Result<()> {
     if replica.catalog.read().removed_masters.contains(&node_id) {
         return Err(Error::precondition("this master was removed; to add it again, empty its data folder"));
     }
-    replica.catalog.confirm().await?;
+    replica.catalog.read_index().await?;
     check_generation(generation, replica.catalog.read().generation)?;
     let members = replica.members();
     if let Some(member) = members.iter().find(|member| member.node_id == node_id) {

@@ -9,7 +9,7 @@ mod members;
 mod recovery;
 
 pub use bootstrap::{complete_bootstrap, join_cluster, resume};
-pub use members::{MastersService, keep_membership};
+pub use members::keep_membership;
 pub use recovery::{recover, recover_map};
 
 use crate::Config;

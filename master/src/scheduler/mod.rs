@@ -6,7 +6,6 @@
 //! - Repair comes first, then moves off full disks, then splits and merges, then balance.
 
 mod balance;
-mod full_disks;
 mod input;
 mod orders;
 mod placement;
@@ -79,7 +78,7 @@ pub enum Measure {
 pub fn plan(cluster: &PlanInput) -> Schedule {
     let mut plan = PlanState::new(cluster);
     repair::replicas(&mut plan);
-    full_disks::run(&mut plan);
+    repair::full_disks(&mut plan);
     repair::leaders(&mut plan);
     resize::split_by_size(&mut plan);
     if !cluster.paused {

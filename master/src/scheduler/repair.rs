@@ -1,10 +1,11 @@
-//! Keeps each region's replicas as many as its table wants, on servers that work, and spread out.
+//! Keeps each region's replicas as many as its table wants, on servers that work and have room, and spread out.
 //!
 //! A replica that may return is given up only once another has taken its place.
 
 use super::placement::{Destination, destination, destination_where, transferee};
 use super::plan_state::PlanState;
 use super::{Placement, Reason, RegionView, ReplicaProgress, ReplicaView, ServerHealth};
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 pub fn replicas(plan: &mut PlanState) {
@@ -87,6 +88,35 @@ fn repair_step(plan: &PlanState, region: &RegionView) -> Option<(Vec<u64>, Reaso
     }
 }
 
+/// Moves replicas off full disks, since a region refuses writes while any of its voters is on one.
+pub fn full_disks(plan: &mut PlanState) {
+    let regions = &plan.cluster.regions;
+    let mut due: Vec<usize> = (0..regions.len()).filter(|index| fullest(plan, &regions[*index]).is_some()).collect();
+    // The largest first: each move frees the most for the regions that stay.
+    due.sort_by_key(|index| Reverse(regions[*index].bytes));
+    for index in due {
+        let region = &regions[index];
+        let is_settled = region.members.len() <= region.wanted_replicas && region.members.iter().all(|m| !m.learner);
+        let Some(full) = fullest(plan, region).filter(|_| is_settled && plan.is_free(index)) else { continue };
+        let mut servers = region.voting_servers();
+        servers.retain(|server| *server != full);
+        if let Destination::Now(new) = destination(plan, region, &servers) {
+            servers.push(new);
+            let leader = if region.leader == Some(full) { transferee(plan, region, &servers) } else { None };
+            plan.place(index, Placement { servers, leader }, Reason::Full(full));
+        }
+    }
+}
+
+/// The region's server with the least room, of those that are full and that the moves so far will not relieve.
+fn fullest(plan: &PlanState, region: &RegionView) -> Option<u64> {
+    let servers = region.voters().map(|member| (member.server, &plan.servers[&member.server]));
+    let full = servers.filter(|(_, planned)| {
+        planned.view.disk_full && planned.view.health == ServerHealth::Live && !planned.is_relieved()
+    });
+    full.min_by_key(|(_, planned)| planned.room()).map(|(server, _)| server)
+}
+
 /// Takes leaderships off the servers that should have none.
 pub fn leaders(plan: &mut PlanState) {
     for (index, region) in plan.cluster.regions.iter().enumerate() {
@@ -135,7 +165,7 @@ pub fn spread(plan: &mut PlanState) {
             continue;
         }
         let mut voters = region.voting_servers();
-        voters.sort_by_key(|server| std::cmp::Reverse((crowding(*server), plan.servers[server].load.replicas as u64)));
+        voters.sort_by_key(|server| Reverse((crowding(*server), plan.servers[server].load.replicas as u64)));
         let wider = voters.iter().find_map(|&old| {
             let others: Vec<u64> = voters.iter().copied().filter(|server| *server != old).collect();
             let found = destination_where(plan, region, &others, |planned| planned.has_ample_room_for(region.bytes));

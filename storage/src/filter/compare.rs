@@ -39,32 +39,32 @@ impl<'a> Test<'a> {
     pub fn required(comparison: Option<&'a Comparison>, dfa_bytes: usize, meter: &Meter<'_>) -> Result<Self> {
         let comparison = comparison.ok_or_else(|| Error::invalid("a test of a column lacks its comparison"))?;
         let (op, mut passing) = (comparison.op(), None);
-        let given =
-            match comparison.comparator.as_ref().ok_or_else(|| Error::invalid("a comparator is of no known kind"))? {
-                Comparator::Binary(value) => {
-                    passing = passing_ranges(op, KeyRange::new(value.clone(), key_after(value)));
-                    Given::Binary(value)
-                }
-                Comparator::BinaryPrefix(prefix) => {
-                    passing = passing_ranges(op, KeyRange::prefix(prefix));
-                    Given::Part(prefix, 0)
-                }
-                Comparator::BinaryComponent(part) => Given::Part(&part.value, part.offset as usize),
-                Comparator::Long(number) => Given::Long(*number),
-                Comparator::BigDecimal(bytes) => {
-                    limits::check("the decimal", bytes.len(), "bytes", DECIMAL_BYTES)?;
-                    Given::Decimal(
-                        Decimal::decode(bytes).ok_or_else(|| Error::invalid("a decimal takes at least 5 bytes"))?,
-                    )
-                }
-                Comparator::Null(_) => Given::Null,
-                Comparator::Bit(mask) => Given::Bits(mask),
-                Comparator::Substring(text) => match pay_for_lower_case(text.as_bytes(), meter) {
-                    true => Given::Substring(text.to_lowercase()),
-                    false => return Err(meter.refusal("the filter")),
-                },
-                Comparator::Regex(regex) => Given::Regex(RegexSearch::new(regex, dfa_bytes, meter)?.into()),
-            };
+        let kind = comparison.comparator.as_ref().ok_or_else(|| Error::invalid("a comparator is of no known kind"))?;
+        let given = match kind {
+            Comparator::Binary(value) => {
+                passing = passing_ranges(op, KeyRange::new(value.clone(), key_after(value)));
+                Given::Binary(value)
+            }
+            Comparator::BinaryPrefix(prefix) => {
+                passing = passing_ranges(op, KeyRange::prefix(prefix));
+                Given::Part(prefix, 0)
+            }
+            Comparator::BinaryComponent(part) => Given::Part(&part.value, part.offset as usize),
+            Comparator::Long(number) => Given::Long(*number),
+            Comparator::BigDecimal(bytes) => {
+                limits::check("the decimal", bytes.len(), "bytes", DECIMAL_BYTES)?;
+                let decimal =
+                    Decimal::decode(bytes).ok_or_else(|| Error::invalid("a decimal takes at least 5 bytes"))?;
+                Given::Decimal(decimal)
+            }
+            Comparator::Null(_) => Given::Null,
+            Comparator::Bit(mask) => Given::Bits(mask),
+            Comparator::Substring(text) => match pay_for_lower_case(text.as_bytes(), meter) {
+                true => Given::Substring(text.to_lowercase()),
+                false => return Err(meter.refusal("the filter")),
+            },
+            Comparator::Regex(regex) => Given::Regex(RegexSearch::new(regex, dfa_bytes, meter)?.into()),
+        };
         Ok(Self { op, given, passing })
     }
 
@@ -132,9 +132,8 @@ impl Given<'_> {
                     bit_mask::Op::Or => stored | given,
                     bit_mask::Op::Xor => stored ^ given,
                 };
-                equal_if(
-                    stored.len() == mask.value.len() && stored.iter().zip(&mask.value).any(|pair| combine(pair) != 0),
-                )
+                let is_as_long = stored.len() == mask.value.len();
+                equal_if(is_as_long && stored.iter().zip(&mask.value).any(|pair| combine(pair) != 0))
             }
             Self::Substring(_) if !pay_for_lower_case(stored, meter) => return None,
             // Each search prepares its needle anew.

@@ -129,10 +129,8 @@ impl<'a> FilterTree<'a> {
             Kind::DependentColumn(column) => {
                 self.steps += DEPENDENT;
                 self.dependents.extend(in_lists.then_some(index));
-                Node::DependentColumn(
-                    column,
-                    column.comparison.as_ref().map(|test| self.test(Some(test), meter)).transpose()?,
-                )
+                let test = column.comparison.as_ref().map(|test| self.test(Some(test), meter)).transpose()?;
+                Node::DependentColumn(column, test)
             }
             Kind::Prefix(prefix) => Node::RowRanges(vec![KeyRange::prefix(prefix)]),
             Kind::RowRanges(list) => Node::RowRanges(KeyRange::unite(list.ranges.clone())),

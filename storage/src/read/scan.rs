@@ -268,10 +268,8 @@ impl PageBuilder<'_> {
                     if !reader.cells.is_empty() {
                         self.push(row_key, true);
                     }
-                    return Ok(Some(PageEnd::InsideRow(
-                        self.at(row),
-                        CursorState { filter: memory_before, row: Some(progress) },
-                    )));
+                    let state = CursorState { filter: memory_before, row: Some(progress) };
+                    return Ok(Some(PageEnd::InsideRow(self.at(row), state)));
                 }
                 if reader.bytes >= reader.byte_limit {
                     return Err(too_large_for_dependent_column());

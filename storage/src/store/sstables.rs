@@ -6,13 +6,12 @@ use crate::engine::ColumnFamily;
 use crate::{Store, error, key};
 use bytes::Bytes;
 use librocksdb_sys as ffi;
-use parking_lot::Mutex;
 use prost::Message;
 use rangebase_durability::take_message;
 use rangebase_proto::{KeyRange, key_after};
 use rangebase_system::fault::{Fault, Result};
 use rocksdb::{AsRawPtr, LiveFile};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -41,10 +40,6 @@ pub struct SsTable {
     #[prost(bytes = "bytes", tag = "7")]
     last_key: Bytes,
 }
-
-/// The fault of each file that failed its last check, by the file's name.
-#[derive(Default)]
-pub struct BadFiles(Mutex<BTreeMap<String, Fault>>);
 
 impl SsTable {
     fn of(file: LiveFile) -> Self {
@@ -89,7 +84,7 @@ impl Store {
 
     /// The files that failed their last [`Self::verify`], each with the cause.
     pub fn bad_sstables(&self) -> Result<Vec<(SsTable, Fault)>> {
-        let mut bad = self.0.bad_files.0.lock();
+        let mut bad = self.0.bad_files.lock();
         let live = self.sstables_named(|name| bad.contains_key(name), bad.is_empty())?;
         bad.retain(|name, _| live.iter().any(|file| file.name == *name));
         Ok(live.into_iter().map(|file| (file.clone(), bad[&file.name].clone())).collect())
@@ -109,11 +104,11 @@ impl Store {
         match damage {
             // A compaction may have deleted it meanwhile.
             Some(damage) if self.sstables()?.iter().any(|live| live.name == file.name) => {
-                self.0.bad_files.0.lock().insert(file.name.clone(), damage);
+                self.0.bad_files.lock().insert(file.name.clone(), damage);
                 Ok(false)
             }
             _ => {
-                self.0.bad_files.0.lock().remove(&file.name);
+                self.0.bad_files.lock().remove(&file.name);
                 Ok(true)
             }
         }

@@ -181,9 +181,8 @@ impl<'a> ColumnEditor<'a> {
     /// Deletes the newest live version.
     pub fn delete_newest(&mut self) -> Result<EditStatus> {
         let is_dead = |newest: &OwnedVersion| self.version_filter().admit(newest.timestamp, newest.ttl_ms).is_none();
-        if self.prepare(!self.expires_singly() || self.column.newest.as_ref().is_some_and(is_dead))?
-            == EditStatus::Paused
-        {
+        let must_clean = !self.expires_singly() || self.column.newest.as_ref().is_some_and(is_dead);
+        if self.prepare(must_clean)? == EditStatus::Paused {
             return Ok(EditStatus::Paused);
         }
         self.column.newest_timestamp().map_or(Ok(EditStatus::Done), |newest| self.delete_version(newest))

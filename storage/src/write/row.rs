@@ -120,7 +120,7 @@ impl BatchRow {
     /// Holds a column of a partial row, for an edit that is to come.
     pub fn read_column(&mut self, qualifier: &Bytes, view: ReadView<'_>) -> Result<()> {
         if let Entry::Vacant(entry) = self.columns.entry(qualifier.clone()) {
-            let column = entry.insert(read(view, &self.family, &self.head, qualifier)?);
+            let column = entry.insert(read_stored(view, &self.family, &self.head, qualifier)?);
             self.column_bytes += column.bytes(self.head.len() + qualifier.len());
         }
         Ok(())
@@ -146,7 +146,7 @@ impl BatchRow {
                 entry.into_mut()
             }
             Entry::Vacant(entry) if self.partial => {
-                let column = entry.insert(read(ReadView::LATEST, family, head, qualifier)?);
+                let column = entry.insert(read_stored(ReadView::LATEST, family, head, qualifier)?);
                 budget.spend(column.newest.as_ref().map_or(0, |newest| newest.value.len()));
                 column
             }
@@ -171,7 +171,7 @@ impl BatchRow {
         let (family, row, head, mut stats) = (&*self.family, &self.key[..], &self.head[..], self.stats);
         let mut column = match self.columns.get(qualifier) {
             Some(held) => held.clone(),
-            None if self.partial => read(ReadView::LATEST, family, head, qualifier)?,
+            None if self.partial => read_stored(ReadView::LATEST, family, head, qualifier)?,
             None => BatchColumn::default(),
         };
         edit(&mut ColumnEditor { family, row, head, qualifier, column: &mut column, stats: &mut stats, budget, now })
@@ -281,7 +281,7 @@ impl BatchRow {
     }
 }
 
-fn read(view: ReadView<'_>, family: &Family, head: &[u8], qualifier: &[u8]) -> Result<BatchColumn> {
+pub fn read_stored(view: ReadView<'_>, family: &Family, head: &[u8], qualifier: &[u8]) -> Result<BatchColumn> {
     let mut cells = WideCells::new(view, &family.cells, head.to_vec());
     cells.find(qualifier)?;
     Ok(BatchColumn::stored(&cells))

@@ -1,8 +1,8 @@
 //! Finds dead cells. The list goes through the Raft log, and `Batch::sweep` removes them on every replica.
 
-use super::column::BatchColumn;
+use super::row::read_stored;
 use super::versions::VersionCursor;
-use crate::cursor::{Cells, PackedCells, RowCursor, WideCells};
+use crate::cursor::{Cells, PackedCells, RowCursor};
 use crate::engine::{ReadMode, ReadView};
 use crate::expiry::{NEVER, VersionFilter, expiry};
 use crate::read::ReadBudget;
@@ -239,15 +239,9 @@ impl SweepSearch<'_> {
         from: ColumnResume,
     ) -> Result<Option<ColumnResume>> {
         let (head, mut version_filter) = (key::head(row), VersionFilter::new(&family.policy, row, self.now));
-        let mut cells = WideCells::new(self.view, &family.cells, head.clone());
-        cells.find(qualifier)?;
-        let column = BatchColumn::stored(&cells);
-        let tail = VersionCursor::new(self.view, &family.cells, &head).find_tail(
-            &column,
-            qualifier,
-            &mut version_filter,
-            |_| (),
-        )?;
+        let column = read_stored(self.view, family, &head, qualifier)?;
+        let from_top = VersionCursor::new(self.view, &family.cells, &head);
+        let tail = from_top.find_tail(&column, qualifier, &mut version_filter, |_| ())?;
         let expired_by = version_filter.latest_moment();
         // Finding the tail may have spent the budget. Without a new one, the search would never advance.
         self.budget = ReadBudget::new(ReadMode::Background);
