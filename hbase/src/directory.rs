@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use tokio::sync::{Notify, OnceCell};
 
 /// The gateway's view of the cluster, with its cache of region names. All tasks share it; a miss asks the master.
-pub struct Directory {
+pub struct RegionCache {
     client: Client,
     pub admin: RawAdmin,
     pub own_address: String,
@@ -73,7 +73,7 @@ impl LocatedRegion {
     }
 }
 
-impl Directory {
+impl RegionCache {
     pub fn new(GatewayConfig { client, rpc_address, standalone, .. }: GatewayConfig) -> Self {
         Self {
             admin: internal::admin(&client),

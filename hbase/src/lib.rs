@@ -1,7 +1,7 @@
 //! HBase's protocols, translated into calls of Rangebase's client.
 //!
-//! A gateway keeps no data and can answer for any region. It plays HBase's master, its meta server and a region
-//! server at once, and points clients at each region's leader only to spare them a hop.
+//! A gateway keeps no data. It plays HBase's master, its meta server and a region server at once. On the RPC port it
+//! serves the regions for which `hbase:meta` names it, and sends the callers of others to look again.
 //!
 //! An HBase RPC travels like this:
 //!
@@ -63,7 +63,7 @@ pub struct Gateway(Arc<GatewayState>);
 
 /// What the tasks of all connections share. Its locks are never held across a wait.
 struct GatewayState {
-    directory: directory::Directory,
+    directory: directory::RegionCache,
     scanners: scan::RpcScanners,
     jobs: admin::Jobs,
     memory: GatewayMemory,
@@ -74,7 +74,7 @@ impl Gateway {
     pub fn new(config: GatewayConfig, memory: GatewayMemory) -> Self {
         Self(Arc::new(GatewayState {
             scanners: scan::RpcScanners::new(config.scanner_lease, &memory.scanners),
-            directory: directory::Directory::new(config),
+            directory: directory::RegionCache::new(config),
             jobs: admin::Jobs::default(),
             memory,
             calls: rpc::CallCounters::default(),

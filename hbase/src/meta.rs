@@ -3,7 +3,7 @@
 //! Each table has a row with its state, and then a row for each region. A hashed table shows as one region, so
 //! that clients get as far as the call that tells them why it is refused.
 
-use crate::directory::{Directory, LocatedRegion};
+use crate::directory::{LocatedRegion, RegionCache};
 use crate::exception::{Class, Exception, Result};
 use crate::regions::{MetaKey, START_CODE};
 use crate::{availability, wire};
@@ -22,7 +22,7 @@ pub fn read_only() -> Exception {
     Exception::refusal("hbase:meta is computed from the region map, and cannot be written")
 }
 
-pub async fn get(directory: &Directory, row: Bytes, selection: Selection) -> Result<Option<Row>> {
+pub async fn get(directory: &RegionCache, row: Bytes, selection: Selection) -> Result<Option<Row>> {
     let bounds = wire::Bounds { low: row.clone(), low_inclusive: true, high: row, high_inclusive: true };
     Ok(MetaScan::new(bounds, false, selection).next_page(directory, 1).await?.and_then(|mut rows| rows.pop()))
 }
@@ -69,13 +69,13 @@ impl MetaScan {
     }
 
     /// About `wanted` rows, maybe none, or `None` at the end.
-    pub async fn next_page(&mut self, directory: &Directory, wanted: usize) -> Result<Option<Vec<Row>>> {
+    pub async fn next_page(&mut self, directory: &RegionCache, wanted: usize) -> Result<Option<Vec<Row>>> {
         let page = directory.availability.while_available(self.read_page(directory, wanted)).await;
         // This class makes clients ask anew where `hbase:meta` is.
         page.ok_or_else(|| Exception::new(Class::NotServingRegion, availability::UNAVAILABLE))?
     }
 
-    async fn read_page(&mut self, directory: &Directory, wanted: usize) -> Result<Option<Vec<Row>>> {
+    async fn read_page(&mut self, directory: &RegionCache, wanted: usize) -> Result<Option<Vec<Row>>> {
         let (table, key) = match self.position.take() {
             Some(position) => position,
             None => match self.next_table(directory).await? {
@@ -118,7 +118,7 @@ impl MetaScan {
         rows.into_iter().filter_map(|row| self.select(row).transpose()).collect::<Result<_>>().map(Some)
     }
 
-    async fn next_table(&mut self, directory: &Directory) -> Result<Option<String>> {
+    async fn next_table(&mut self, directory: &RegionCache) -> Result<Option<String>> {
         if self.further_tables.is_none() {
             let (near, far) = self.ends();
             let mut tables = Vec::new();
@@ -190,7 +190,7 @@ fn state_row(schema: &TableSchema) -> Row {
     Row { key: schema.name.clone().into(), cells: vec![cell("table", "state", state)], partial: false }
 }
 
-fn region_row(directory: &Directory, LocatedRegion { schema, route, name, .. }: &LocatedRegion) -> Row {
+fn region_row(directory: &RegionCache, LocatedRegion { schema, route, name, .. }: &LocatedRegion) -> Row {
     // Java keeps the location with the higher number, and each move raises the term or the epoch.
     let sequence = route.term + route.region.as_ref().map_or(0, |region| region.epoch);
     let cells = vec![

@@ -1,15 +1,14 @@
 //! The service through which the master gives orders and asks about replicas.
 
 use crate::contact::Contact;
-use crate::driver::DriverHandle;
-use crate::driver::MemberStep;
+use crate::driver::{Driver, DriverHandle, MemberChange};
 use crate::node::Node;
 use crate::region::FIRST_POSITION;
 use crate::slot::Slot;
 use crate::wire::change::Kind as ChangeKind;
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use crate::wire::snapshot_answer::Verdict;
-use crate::wire::{Change, Manifest, Progress, RegionState};
+use crate::wire::{ApplyState, Change, RegionState, SnapshotHeader};
 use crate::{repair, snapshot, upkeep};
 use rangebase_proto::cluster::order::Kind;
 use rangebase_proto::cluster::region_control_server::RegionControl;
@@ -17,7 +16,7 @@ use rangebase_proto::cluster::{
     CreateReplica, InspectRequest, Order, ReplicaState, StatsRequest, StatsResponse, Summons, Support,
 };
 use rangebase_proto::net::Dialer;
-use rangebase_proto::{Empty, Error, Result, TableSchema, level};
+use rangebase_proto::{Empty, Error, Result, level};
 use rangebase_replication::LogPosition;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -48,7 +47,7 @@ impl RegionControl for ControlService {
         let ((node, driver), InspectRequest { region_id, start_checksum, await_checksum, read_through }) =
             (self.slot.get()?, request.into_inner());
         if start_checksum != 0 {
-            driver.propose(region_id, move |_| Ok(Task::Checksum(start_checksum))).await?;
+            driver.propose(region_id, move |_| Ok(Admin::Checksum(start_checksum))).await?;
         }
         if let Some(rows) = &read_through {
             repair::read_rows_for_peer(node, driver, region_id, rows).await?;
@@ -90,15 +89,15 @@ impl RegionControl for ControlService {
 
 async fn execute(node: &Arc<Node>, driver: &DriverHandle, Order { region_id: id, epoch, kind }: Order) -> Result<()> {
     let members = |step| driver.propose(id, move |driver| driver.plan_members(id, epoch, step));
-    let change = |kind| driver.propose(id, move |_| Ok(Task::Change(Change { epoch, kind: Some(kind) })));
+    let change = |kind| driver.propose(id, move |_| Ok(Admin::Change(Change { epoch, kind: Some(kind) })));
     match kind.ok_or_else(|| Error::invalid("the order is of no known kind"))? {
         Kind::Create(order) => create(node, driver, order).await,
         Kind::DestroyReplica(replica_id) => {
             driver.ask_about(move |_| vec![id], move |driver| driver.destroy_replica(id, replica_id)).await
         }
-        Kind::AddLearner(replica) => members(MemberStep::AddLearner(replica)).await,
-        Kind::PromoteReplica(replica_id) => members(MemberStep::Promote(replica_id)).await,
-        Kind::RemoveReplica(replica_id) => members(MemberStep::Remove(replica_id)).await,
+        Kind::AddLearner(replica) => members(MemberChange::AddLearner(replica)).await,
+        Kind::PromoteReplica(replica_id) => members(MemberChange::Promote(replica_id)).await,
+        Kind::RemoveReplica(replica_id) => members(MemberChange::Remove(replica_id)).await,
         Kind::TransferLeader(replica_id) => {
             driver.ask(move |driver| driver.transfer_leadership(id, epoch, replica_id)).await
         }
@@ -110,8 +109,10 @@ async fn execute(node: &Arc<Node>, driver: &DriverHandle, Order { region_id: id,
             change(ChangeKind::Split(split)).await
         }
         Kind::MergeRight(right) => change(ChangeKind::BeginMerge(right)).await,
-        Kind::SetSchema(schema) if has_reached(driver, id, &schema).await? => Ok(()),
-        Kind::SetSchema(schema) => change(ChangeKind::Schema(schema)).await,
+        Kind::SetSchema(schema) => {
+            let version = driver.ask(move |driver| Ok(driver.leader(id)?.summary.state.schema.version)).await?;
+            if version >= schema.version { Ok(()) } else { change(ChangeKind::Schema(schema)).await }
+        }
         Kind::FlushTable(table_id) => {
             node.blocking(move |node| node.store.flush_table(table_id)).await?.map_err(Into::into)
         }
@@ -120,9 +121,8 @@ async fn execute(node: &Arc<Node>, driver: &DriverHandle, Order { region_id: id,
             node.blocking(move |node| node.store.compact_table(table_id)).await?
         }
         Kind::DropTable(table_id) => {
-            driver
-                .ask_about(move |driver| driver.regions_of(table_id), move |driver| driver.destroy_table(table_id))
-                .await?;
+            let regions = move |driver: &Driver| driver.regions_of(table_id);
+            driver.ask_about(regions, move |driver| driver.destroy_table(table_id)).await?;
             upkeep::drop_unwanted_families(node, driver).await
         }
         Kind::GiveUpUnreadable(_) => driver.ask(move |driver| driver.allow_loss(id)).await,
@@ -130,11 +130,6 @@ async fn execute(node: &Arc<Node>, driver: &DriverHandle, Order { region_id: id,
             driver.ask_about(move |_| vec![id], move |driver| driver.force_sole_member(id, epoch)).await
         }
     }
-}
-
-async fn has_reached(driver: &DriverHandle, id: u64, schema: &TableSchema) -> Result<bool> {
-    let version = schema.version;
-    driver.ask(move |driver| Ok(driver.leader(id)?.summary.state.schema.version >= version)).await
 }
 
 async fn create(node: &Arc<Node>, driver: &DriverHandle, order: CreateReplica) -> Result<()> {
@@ -145,13 +140,13 @@ async fn create(node: &Arc<Node>, driver: &DriverHandle, order: CreateReplica) -
     driver.tell(move |driver| driver.learn_servers([known, order.servers].concat()));
 
     let LogPosition { index, term } = FIRST_POSITION;
-    let manifest = Manifest {
+    let header = SnapshotHeader {
         cluster_id: node.identity.cluster_id,
         replica_id,
         state: RegionState { region, schema, ..RegionState::default() },
-        progress: Progress { index, term, ..Progress::default() },
+        applied: ApplyState { index, term, ..ApplyState::default() },
     };
-    match snapshot::install(node, driver, manifest, Vec::new(), None, order.leader_server_id == node.id()).await? {
+    match snapshot::install(node, driver, header, Vec::new(), None, order.leader_server_id == node.id()).await? {
         Verdict::Busy => {
             Err(node.disk.refusal().unwrap_or_else(|| Error::unavailable(format!("region {id} must wait"))))
         }

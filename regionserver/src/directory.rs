@@ -1,4 +1,5 @@
-//! The replicas that readers may use, by table and key. Only the driver changes it.
+//! The replicas that readers may use, by table and key. The driver publishes and withdraws them, and a fault on any
+//! thread withdraws all.
 
 use crate::pin::ReadPin;
 use crate::traffic::Traffic;
@@ -22,7 +23,7 @@ pub const LARGE_GET_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct SharedState {
     pub lease: Arc<Lease>,
-    /// The region's time: that of the latest entry applied. It is raised before that entry's commit.
+    /// The region's time: that of the latest entry applied. It is raised before that entry's batch is written.
     pub time_ms: AtomicI64,
     /// Follows `time_ms`, once the store shows every entry up to that time.
     pub applied_time_ms: AtomicI64,
@@ -54,9 +55,9 @@ pub struct Leadership {
     pub term: u64,
 }
 
-/// A replica as a reader sees it. It is immutable, and the driver publishes a new one when the range or the schema
-/// changes. A read must check [`ReadView::is_current`] when it has finished, as its cells may have been removed
-/// meanwhile.
+/// A replica as a reader sees it. It is immutable, and the driver publishes a new one when the region changes or
+/// the replica stops leading. A read must check [`ReadView::is_current`] when it has finished, as its cells may have
+/// been removed meanwhile.
 pub struct ReadView {
     pub region: Region,
     pub table: Table,

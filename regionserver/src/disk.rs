@@ -20,7 +20,7 @@ const BURST_BYTES: u64 = 256 << 20;
 /// Any thread may use it. Only `look`, `measure` and `take_room_to_copy` block; the rest go by the last look.
 pub struct Disk {
     pub layout: FolderLayout,
-    reserve_bytes: u64,
+    pub reserve_bytes: u64,
     free_bytes: AtomicU64,
     full_peers: RwLock<Vec<u64>>,
     /// The free space that installs under way are counting on.
@@ -61,10 +61,6 @@ impl Disk {
 
     pub fn free_bytes(&self) -> u64 {
         self.free_bytes.load(Relaxed)
-    }
-
-    pub fn reserve_bytes(&self) -> u64 {
-        self.reserve_bytes
     }
 
     pub fn is_full(&self) -> bool {

@@ -3,9 +3,8 @@
 use crate::Config;
 use crate::contact::Contact;
 use rangebase_proto::caller::is_version_refusal;
-use rangebase_proto::cluster::coordinator_client::CoordinatorClient;
 use rangebase_proto::net::{Connection, MasterList, MasterSearch, within};
-use rangebase_proto::{Code, Result, limits};
+use rangebase_proto::{Code, Result};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tonic::{Response, Status};
@@ -29,15 +28,7 @@ impl Masters {
     }
 
     /// One attempt. `None`, after a pause, if another is worth making.
-    pub async fn call<A, F>(&mut self, send: impl FnOnce(CoordinatorClient<Connection>) -> F) -> Result<Option<A>>
-    where
-        F: Future<Output = Result<Response<A>, Status>>,
-    {
-        self.call_on(|link| send(CoordinatorClient::new(link).max_decoding_message_size(limits::MESSAGE_BYTES))).await
-    }
-
-    /// As [`Self::call`], for any of a master's services.
-    pub async fn call_on<A, F>(&mut self, send: impl FnOnce(Connection) -> F) -> Result<Option<A>>
+    pub async fn call<A, F>(&mut self, send: impl FnOnce(Connection) -> F) -> Result<Option<A>>
     where
         F: Future<Output = Result<Response<A>, Status>>,
     {

@@ -32,7 +32,8 @@ pub struct Node {
     pub wake: Wakeups,
     pub counters: Counters,
     pub started_ms: i64,
-    clock_is_sound: AtomicBool,
+    /// The wall clock agrees with the other servers'. The driver keeps this current.
+    pub clock_is_sound: AtomicBool,
     fault: watch::Sender<Option<Fault>>,
 }
 
@@ -144,10 +145,6 @@ impl Node {
 
     pub async fn failed(&self) {
         let _ = self.fault.subscribe().wait_for(Option::is_some).await;
-    }
-
-    pub fn note_clock(&self, agrees_with_peers: bool) {
-        self.clock_is_sound.store(agrees_with_peers, Relaxed);
     }
 
     /// The time by which a read judges expiry.

@@ -26,7 +26,7 @@ enum State {
 }
 
 impl ReadPin {
-    /// Call it before the commit of the first step. Without a snapshot, reads are refused.
+    /// Call it before the first step is written. Without a snapshot, reads are refused.
     pub fn set(&self, snapshot: Option<StoreSnapshot>) {
         let mut state = self.state.write();
         if matches!(std::mem::replace(&mut *state, snapshot.map_or(State::Blind, State::At)), State::Lifted) {
@@ -34,7 +34,7 @@ impl ReadPin {
         }
     }
 
-    /// Call it after the commit of the last step.
+    /// Call it after the last step is written.
     pub fn lift(&self) {
         if self.is_set() {
             let mut state = self.state.write();

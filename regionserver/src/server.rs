@@ -4,7 +4,7 @@ use crate::boot::{Running, boot};
 use crate::contact::Contact;
 use crate::control::ControlService;
 use crate::data::{DataService, Serving};
-use crate::driver::{Command, Driver, DriverHandle};
+use crate::driver::{Driver, DriverHandle, DriverMessage};
 use crate::folder::FolderLayout;
 use crate::masters::Masters;
 use crate::node::{Node, stopping};
@@ -153,7 +153,7 @@ async fn serve(
         never = serving.watch() => never,
         ended = shed_leaderships(&driver, stop) => ended.map(|()| Exit::Stopped),
     };
-    driver.send(Command::Stop);
+    driver.send(DriverMessage::Stop);
     let close = move |node: &Node| {
         serving.stop_reads();
         thread.join().map_err(|_| Fault::new(Kind::Other, "the driver's thread has panicked"))?;

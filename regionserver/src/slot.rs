@@ -4,6 +4,7 @@ use rangebase_proto::{Error, Result};
 use std::sync::{Arc, OnceLock};
 
 /// Filled once. Clones share it.
+#[derive(Clone)]
 pub struct Slot<T>(Arc<OnceLock<T>>);
 
 impl<T> Slot<T> {
@@ -17,11 +18,5 @@ impl<T> Slot<T> {
 
     pub fn get(&self) -> Result<&T> {
         self.0.get().ok_or_else(|| Error::unavailable("the region server is starting, or its data is damaged"))
-    }
-}
-
-impl<T> Clone for Slot<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }

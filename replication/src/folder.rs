@@ -3,8 +3,7 @@
 use crate::identity::Contents;
 use crate::{FeatureLevel, Identity};
 use rangebase_proto::{Error, Result};
-use rangebase_system::Fault;
-use rangebase_system::files;
+use rangebase_system::{Fault, files};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};

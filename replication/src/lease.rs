@@ -1,7 +1,8 @@
 //! What a reader on any thread may know about a replica without asking its group.
 //!
-//! A linearizable read notes [`Lease::generation`], finds the lease held (or has the group confirm), reads, and
-//! then finds the generation unchanged. The generation rises before the replica's range or contents are replaced.
+//! A linearizable read notes [`Lease::generation`], finds the lease held (or waits for a read round), reads, and
+//! then finds the generation unchanged. The generation rises before the replica's range, schema or cells are replaced,
+//! when it freezes or thaws, and when it stops leading.
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};

@@ -1,7 +1,7 @@
 //! What this node believes about the others: who is reachable, who may lead, and what time it is.
 //!
-//! Idle groups send nothing and rely on this. It decides only when elections start; safety never rests on it.
-//! Silence is counted in this node's own ticks, so a node that was itself frozen suspects nobody on waking.
+//! Groups rely on this in place of Raft heartbeats. It decides only when elections start; safety never rests on it.
+//! Silence is counted in this node's own ticks, so a node that was itself paused suspects nobody on waking.
 
 use crate::wire::Frame;
 use std::collections::HashMap;

@@ -1,7 +1,7 @@
 //! One `Pipe` stream: many callers' requests travel in shared batches and are matched to answers by id.
 //!
 //! Requests stay in the queue until the server has accepted the stream, so a failure to connect is known to have had
-//! no effect. A pipe that broke stays broken; its [`ServerLink`](super::link::Link) opens another.
+//! no effect. A pipe that broke stays broken; its [`ServerLink`](super::link::ServerLink) opens another.
 
 use super::liveness::Liveness;
 use super::{AttemptError, ErrorSource};

@@ -1,7 +1,8 @@
 //! The ids that make a retried write take effect once.
 //!
 //! A sequence number is open from its write's first attempt until its caller stops waiting. Servers keep the
-//! results of open writes, and may forget those below the lowest open one.
+//! results of open writes, and may forget those below the lowest open one: the client's *floor*, which is sent as
+//! `lowest_unanswered`.
 
 use parking_lot::Mutex;
 use rangebase_proto::WriteId;

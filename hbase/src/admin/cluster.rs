@@ -2,7 +2,7 @@
 
 use super::regions;
 use crate::call::ClientInfo;
-use crate::directory::Directory;
+use crate::directory::RegionCache;
 use crate::exception::Result;
 use crate::regions::{META_TABLE, meta_info, server_name};
 use crate::wire::{self, status_parts::Part};
@@ -16,7 +16,7 @@ const VERSION: &str = "2.6.4-rangebase";
 const GATEWAY_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Every live gateway, starting with this one.
-pub async fn gateways(directory: &Directory) -> Vec<wire::ServerName> {
+pub async fn gateways(directory: &RegionCache) -> Vec<wire::ServerName> {
     let mut gateways = vec![directory.own_name()];
     if let Ok(Ok(status)) = tokio::time::timeout(GATEWAY_LIST_TIMEOUT, directory.admin.status()).await {
         let servers = status.servers.iter().filter(|status| status.state() != State::Dead);
@@ -26,20 +26,20 @@ pub async fn gateways(directory: &Directory) -> Vec<wire::ServerName> {
     gateways
 }
 
-pub async fn masters(directory: &Directory) -> wire::Masters {
+pub async fn masters(directory: &RegionCache) -> wire::Masters {
     let gateways = gateways(directory).await.into_iter().enumerate();
     wire::Masters {
         masters: gateways.map(|(index, server)| wire::MasterEntry { server, active: index == 0 }).collect(),
     }
 }
 
-pub fn meta_locations(directory: &Directory) -> wire::RegionLocations {
+pub fn meta_locations(directory: &RegionCache) -> wire::RegionLocations {
     let location = wire::RegionLocation { region: meta_info(), server: directory.own_name(), sequence: 0 };
     wire::RegionLocations { locations: vec![location] }
 }
 
 /// The cluster's status, encoded in the form that `client` reads.
-pub async fn status_for(directory: &Directory, mut asked: wire::StatusParts, client: ClientInfo) -> Result<Vec<u8>> {
+pub async fn status_for(directory: &RegionCache, mut asked: wire::StatusParts, client: ClientInfo) -> Result<Vec<u8>> {
     if !client.reads_early_region_counts() {
         return Ok(status(directory, asked).await?.encode_to_vec());
     }
@@ -51,7 +51,7 @@ pub async fn status_for(directory: &Directory, mut asked: wire::StatusParts, cli
     Ok([status.encode_to_vec(), counts.encode_to_vec()].concat())
 }
 
-async fn status(directory: &Directory, asked: wire::StatusParts) -> Result<wire::ClusterStatus> {
+async fn status(directory: &RegionCache, asked: wire::StatusParts) -> Result<wire::ClusterStatus> {
     let cluster = directory.admin.status().await?;
     let is_asked = |part: Part| asked.parts.is_empty() || asked.parts.contains(&part.into());
     let with_regions = is_asked(Part::LiveServers) || is_asked(Part::RegionCounts);
@@ -98,7 +98,7 @@ fn region_counts(table: &str, open: usize) -> wire::TableRegionCounts {
 }
 
 /// When the table was last compacted, by the master's recent events. Without one it is 0, HBase's "never".
-pub async fn last_compaction_ms(directory: &Directory, table: &str) -> Result<u64> {
+pub async fn last_compaction_ms(directory: &RegionCache, table: &str) -> Result<u64> {
     let events = directory.admin.status().await?.events;
     let mut own = events.iter().filter(|event| event.table == table);
     let newest = own.find(|event| event.kind == "compaction" || event.kind == "table" && event.detail != "altered");

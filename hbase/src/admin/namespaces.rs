@@ -1,6 +1,6 @@
 //! Namespaces. HBase's own, `hbase`, always shows, since it holds `hbase:meta`.
 
-use crate::directory::Directory;
+use crate::directory::RegionCache;
 use crate::exception::{Class, Exception, Result};
 use crate::{descriptor, wire};
 use rangebase_proto::change_request::Kind;
@@ -8,7 +8,7 @@ use rangebase_proto::{Code, Namespace, text};
 
 pub const SYSTEM: &str = "hbase";
 
-pub async fn list(directory: &Directory) -> Result<Vec<wire::NamespaceDescriptor>> {
+pub async fn list(directory: &RegionCache) -> Result<Vec<wire::NamespaceDescriptor>> {
     let mut all: Vec<_> = directory.admin.list_namespaces().await?.into_iter().map(descriptor::namespace_to).collect();
     all.push(wire::NamespaceDescriptor { name: SYSTEM.to_owned(), configuration: Vec::new() });
     all.sort_by(|left, right| left.name.cmp(&right.name));
@@ -16,13 +16,13 @@ pub async fn list(directory: &Directory) -> Result<Vec<wire::NamespaceDescriptor
     Ok(all)
 }
 
-pub async fn find(directory: &Directory, name: &str) -> Result<wire::NamespaceDescriptor> {
+pub async fn find(directory: &RegionCache, name: &str) -> Result<wire::NamespaceDescriptor> {
     list(directory).await?.into_iter().find(|namespace| namespace.name == name).ok_or_else(|| {
         Exception::new(Class::NamespaceNotFound, format!("there is no namespace {}", text::excerpt(name.as_bytes())))
     })
 }
 
-pub async fn create(directory: &Directory, wire::OfNamespace { namespace }: wire::OfNamespace) -> Result<()> {
+pub async fn create(directory: &RegionCache, wire::OfNamespace { namespace }: wire::OfNamespace) -> Result<()> {
     if namespace.name == SYSTEM {
         return Err(Exception::new(Class::NamespaceExists, format!("namespace {SYSTEM} already exists")));
     }
@@ -30,7 +30,7 @@ pub async fn create(directory: &Directory, wire::OfNamespace { namespace }: wire
 }
 
 /// Adds the namespace `hbase` to the catalog, which needs it only once a table is created there.
-pub async fn create_system(directory: &Directory) -> Result<()> {
+pub async fn create_system(directory: &RegionCache) -> Result<()> {
     let system = Namespace { name: SYSTEM.to_owned(), ..Namespace::default() };
     match directory.admin.change(Kind::CreateNamespace(system)).await {
         Err(error) if error.code() != Code::NamespaceExists => Err(error.into()),
@@ -38,11 +38,11 @@ pub async fn create_system(directory: &Directory) -> Result<()> {
     }
 }
 
-pub async fn modify(directory: &Directory, wire::OfNamespace { namespace }: wire::OfNamespace) -> Result<()> {
+pub async fn modify(directory: &RegionCache, wire::OfNamespace { namespace }: wire::OfNamespace) -> Result<()> {
     directory.change(Kind::AlterNamespace(descriptor::namespace_from(namespace))).await
 }
 
-pub async fn delete(directory: &Directory, name: String) -> Result<()> {
+pub async fn delete(directory: &RegionCache, name: String) -> Result<()> {
     if name == SYSTEM || name == "default" {
         return Err(Exception::new(Class::Constraint, format!("namespace {name} is reserved")));
     }

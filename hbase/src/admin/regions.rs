@@ -1,7 +1,7 @@
 //! Splitting, merging, moving and describing regions.
 
 use super::tables;
-use crate::directory::{Directory, LocatedRegion};
+use crate::directory::{LocatedRegion, RegionCache};
 use crate::exception::{Class, Exception, Result};
 use crate::regions::{check_boundary, is_meta, meta_info, server_name};
 use crate::wire::region_details::Compaction;
@@ -12,7 +12,7 @@ use rangebase_proto::change_request::Kind;
 use rangebase_proto::server_status::State;
 use rangebase_proto::{MergeRegions, MoveRegion, Server, SplitRegion, text};
 
-pub async fn find(directory: &Directory, region: &wire::RegionRef) -> Result<LocatedRegion> {
+pub async fn find(directory: &RegionCache, region: &wire::RegionRef) -> Result<LocatedRegion> {
     directory.find(region).await?.ok_or_else(|| unknown(region))
 }
 
@@ -20,7 +20,7 @@ fn unknown(region: &wire::RegionRef) -> Exception {
     Exception::new(Class::UnknownRegion, format!("there is no region {}", text::excerpt(&region.name)))
 }
 
-async fn find_by_info(directory: &Directory, region: &wire::RegionInfo) -> Result<LocatedRegion> {
+async fn find_by_info(directory: &RegionCache, region: &wire::RegionInfo) -> Result<LocatedRegion> {
     let schema = tables::changeable(directory, &region.table.spelled()).await?;
     let mut regions = directory.regions_of(schema).await?.into_iter();
     let found = regions.find(|known| (known.name.id, &known.name.range.start) == (region.id, &region.start));
@@ -28,17 +28,17 @@ async fn find_by_info(directory: &Directory, region: &wire::RegionInfo) -> Resul
 }
 
 /// Deletes the region's rows. Unlike in HBase, the region stays open meanwhile.
-pub async fn truncate(directory: &Directory, region: wire::RegionInfo) -> Result<()> {
+pub async fn truncate(directory: &RegionCache, region: wire::RegionInfo) -> Result<()> {
     let LocatedRegion { schema, name, .. } = find_by_info(directory, &region).await?;
     Ok(directory.table_of(&schema).await?.pinned_to(schema).delete_range(name.range).await?)
 }
 
-pub async fn split(directory: &Directory, wire::SplitRegion { region, at }: wire::SplitRegion) -> Result<()> {
+pub async fn split(directory: &RegionCache, wire::SplitRegion { region, at }: wire::SplitRegion) -> Result<()> {
     split_at(directory, find_by_info(directory, &region).await?, at).await
 }
 
 /// With an empty `at`, the region's leader chooses the middle.
-pub async fn split_at(directory: &Directory, found: LocatedRegion, at: Bytes) -> Result<()> {
+pub async fn split_at(directory: &RegionCache, found: LocatedRegion, at: Bytes) -> Result<()> {
     let table = found.schema.name.clone();
     check_boundary(&table, &at)?;
     if !at.is_empty() && (at == found.name.range.start || !found.name.range.contains(&at)) {
@@ -47,7 +47,7 @@ pub async fn split_at(directory: &Directory, found: LocatedRegion, at: Bytes) ->
     directory.change(Kind::SplitRegion(SplitRegion { table, at, region_id: found.region_id() })).await
 }
 
-pub async fn merge(directory: &Directory, request: wire::MergeRegions) -> Result<()> {
+pub async fn merge(directory: &RegionCache, request: wire::MergeRegions) -> Result<()> {
     let all = directory.all_regions().await?;
     let find = |wanted| all.iter().find(|known| known.name.is(wanted)).ok_or_else(|| unknown(wanted));
     let mut regions = request.regions.iter().map(find).collect::<Result<Vec<_>>>()?;
@@ -67,7 +67,7 @@ pub async fn merge(directory: &Directory, request: wire::MergeRegions) -> Result
 }
 
 /// Without a destination, any other server will do.
-pub async fn move_to(directory: &Directory, wire::MoveRegion { region, to }: wire::MoveRegion) -> Result<()> {
+pub async fn move_to(directory: &RegionCache, wire::MoveRegion { region, to }: wire::MoveRegion) -> Result<()> {
     let region = find(directory, &region).await?;
     let servers = directory.admin.status().await?.servers;
     let live = servers.into_iter().filter(|status| status.state() == State::Live).filter_map(|status| status.server);
@@ -102,7 +102,7 @@ pub async fn details(gateway: &GatewayState, region: &wire::RegionRef) -> Result
 }
 
 /// The regions whose clients come to this gateway: those of `table`, or all if it is empty.
-pub async fn hosted_here(directory: &Directory, table: &str) -> Result<Vec<LocatedRegion>> {
+pub async fn hosted_here(directory: &RegionCache, table: &str) -> Result<Vec<LocatedRegion>> {
     let mut regions = match table {
         "" => directory.all_regions().await?,
         _ => match directory.schema(table).await {
@@ -128,7 +128,7 @@ pub fn load(region: &LocatedRegion) -> wire::RegionLoad {
     }
 }
 
-pub async fn flush(directory: &Directory, region: &wire::RegionRef) -> Result<wire::RegionFlushed> {
+pub async fn flush(directory: &RegionCache, region: &wire::RegionRef) -> Result<wire::RegionFlushed> {
     let table = find(directory, region).await?.schema.name.clone();
     directory.change(Kind::FlushTable(table)).await?;
     let time_ms = rangebase_system::wall_clock_ms() as u64;

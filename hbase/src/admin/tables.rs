@@ -2,7 +2,7 @@
 
 use super::BYTES_PER_PATTERN_BYTE;
 use super::namespaces;
-use crate::directory::Directory;
+use crate::directory::RegionCache;
 use crate::exception::{Class, Exception, Result};
 use crate::memory::compute;
 use crate::regions::{META_TABLE, check_boundary, refuse_hashed};
@@ -26,7 +26,7 @@ pub struct TableFilter {
     pub with_system_tables: bool,
 }
 
-pub async fn list(directory: &Directory, table_filter: TableFilter) -> Result<Vec<wire::TableDescriptor>> {
+pub async fn list(directory: &RegionCache, table_filter: TableFilter) -> Result<Vec<wire::TableDescriptor>> {
     let TableFilter { names, pattern, namespace, enabled, with_system_tables } = table_filter;
     let pattern = pattern.as_deref().map(whole_name_pattern).transpose()?;
     if !namespace.is_empty() {
@@ -66,11 +66,14 @@ fn meta_schema() -> TableSchema {
     }
 }
 
-pub async fn state(directory: &Directory, table: &str) -> Result<wire::TableState> {
+pub async fn state(directory: &RegionCache, table: &str) -> Result<wire::TableState> {
     Ok(wire::TableState { disabled: table != META_TABLE && directory.schema(table).await?.disabled })
 }
 
-pub async fn create(directory: &Directory, wire::CreateTable { table, mut split_at }: wire::CreateTable) -> Result<()> {
+pub async fn create(
+    directory: &RegionCache,
+    wire::CreateTable { table, mut split_at }: wire::CreateTable,
+) -> Result<()> {
     let schema = descriptor::table_from(table)?;
     if schema.name == META_TABLE {
         return Err(Exception::new(Class::TableExists, META_TABLE));
@@ -88,7 +91,7 @@ pub async fn create(directory: &Directory, wire::CreateTable { table, mut split_
 }
 
 /// Refuses `READONLY` below its feature level, where servers would store the attribute and go on taking writes.
-async fn check_level(directory: &Directory, schema: &TableSchema) -> Result<()> {
+async fn check_level(directory: &RegionCache, schema: &TableSchema) -> Result<()> {
     if schema.write_rules().read_only && directory.admin.status().await?.feature_level < level::WRITE_RULES {
         let text = format!("the attribute READONLY needs feature level {}: finish the upgrade", level::WRITE_RULES);
         return Err(Exception::refusal(text));
@@ -96,7 +99,7 @@ async fn check_level(directory: &Directory, schema: &TableSchema) -> Result<()> 
     Ok(())
 }
 
-pub async fn delete(directory: &Directory, table: &str) -> Result<()> {
+pub async fn delete(directory: &RegionCache, table: &str) -> Result<()> {
     require_state(&changeable(directory, table).await?, true)?;
     directory.change(Kind::DropTable(table.to_owned())).await?;
     directory.forget(table);
@@ -104,7 +107,7 @@ pub async fn delete(directory: &Directory, table: &str) -> Result<()> {
 }
 
 /// As in HBase, a truncation takes a disabled table and leaves an enabled one.
-pub async fn truncate(directory: &Directory, request: wire::TruncateTable) -> Result<()> {
+pub async fn truncate(directory: &RegionCache, request: wire::TruncateTable) -> Result<()> {
     let table = request.table.spelled();
     require_state(&changeable(directory, &table).await?, true)?;
     let truncate = TruncateTable { table: table.clone(), keep_splits: request.keep_splits };
@@ -113,17 +116,17 @@ pub async fn truncate(directory: &Directory, request: wire::TruncateTable) -> Re
     alter(directory, &table, |schema| Ok(TableSchema { disabled: false, ..schema })).await
 }
 
-pub async fn set_disabled(directory: &Directory, table: &str, disabled: bool) -> Result<()> {
+pub async fn set_disabled(directory: &RegionCache, table: &str, disabled: bool) -> Result<()> {
     alter(directory, table, |schema| require_state(&schema, !disabled).map(|()| TableSchema { disabled, ..schema }))
         .await
 }
 
-pub async fn flush(directory: &Directory, table: &str) -> Result<()> {
+pub async fn flush(directory: &RegionCache, table: &str) -> Result<()> {
     require_state(&changeable(directory, table).await?, false)?;
     directory.change(Kind::FlushTable(table.to_owned())).await
 }
 
-pub async fn modify(directory: &Directory, request: wire::ModifyTable) -> Result<()> {
+pub async fn modify(directory: &RegionCache, request: wire::ModifyTable) -> Result<()> {
     let wanted = descriptor::table_from(request.descriptor)?;
     let table = request.table.spelled();
     if wanted.name != table {
@@ -142,7 +145,7 @@ pub async fn modify(directory: &Directory, request: wire::ModifyTable) -> Result
     .await
 }
 
-pub async fn add_family(directory: &Directory, request: wire::SetFamily) -> Result<()> {
+pub async fn add_family(directory: &RegionCache, request: wire::SetFamily) -> Result<()> {
     let family = descriptor::family_from(request.family)?;
     alter(directory, &request.table.spelled(), |mut schema| {
         if schema.family(family.name.as_bytes()).is_ok() {
@@ -155,7 +158,7 @@ pub async fn add_family(directory: &Directory, request: wire::SetFamily) -> Resu
     .await
 }
 
-pub async fn modify_family(directory: &Directory, request: wire::SetFamily) -> Result<()> {
+pub async fn modify_family(directory: &RegionCache, request: wire::SetFamily) -> Result<()> {
     let family = descriptor::family_from(request.family)?;
     alter(directory, &request.table.spelled(), |mut schema| {
         let at = position(&schema, family.name.as_bytes())?;
@@ -165,7 +168,7 @@ pub async fn modify_family(directory: &Directory, request: wire::SetFamily) -> R
     .await
 }
 
-pub async fn delete_family(directory: &Directory, request: wire::DeleteFamily) -> Result<()> {
+pub async fn delete_family(directory: &RegionCache, request: wire::DeleteFamily) -> Result<()> {
     alter(directory, &request.table.spelled(), |mut schema| {
         schema.families.remove(position(&schema, &request.family)?);
         if schema.families.is_empty() {
@@ -191,7 +194,7 @@ fn position(schema: &TableSchema, family: &[u8]) -> Result<usize> {
     })
 }
 
-async fn alter(directory: &Directory, table: &str, edit: impl Fn(TableSchema) -> Result<TableSchema>) -> Result<()> {
+async fn alter(directory: &RegionCache, table: &str, edit: impl Fn(TableSchema) -> Result<TableSchema>) -> Result<()> {
     let mut schema = changeable(directory, table).await?;
     for _ in 0..ALTER_ATTEMPTS {
         let base = (schema.id, schema.version);
@@ -207,7 +210,7 @@ async fn alter(directory: &Directory, table: &str, edit: impl Fn(TableSchema) ->
     Err(Exception::new(Class::PleaseHold, format!("table {table} keeps being changed by others")))
 }
 
-pub async fn changeable(directory: &Directory, table: &str) -> Result<TableSchema> {
+pub async fn changeable(directory: &RegionCache, table: &str) -> Result<TableSchema> {
     if table == META_TABLE {
         return Err(Exception::new(Class::Constraint, "hbase:meta is computed, and cannot be changed"));
     }

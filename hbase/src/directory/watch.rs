@@ -3,7 +3,7 @@
 //! The gateway waits at the master for changes to routes. A change marks the names that it overlaps as stale, and
 //! each of those is looked up again. While no master answers, all names stay.
 
-use super::{Directory, LocatedRegion, ServedRegion};
+use super::{LocatedRegion, RegionCache, ServedRegion};
 use bytes::Bytes;
 use rangebase_proto::listing::PAGE_REGIONS;
 use rangebase_proto::{Code, LocateRequest, Result, RouteChanges};
@@ -24,7 +24,7 @@ const ROUTES_PER_NAME: usize = 16;
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
 const IDLE_ROUNDS: u64 = 100;
 
-impl Directory {
+impl RegionCache {
     /// Drops the names of regions that have changed or moved. Never returns.
     pub async fn watch_regions(&self) {
         tokio::join!(self.watch_routes(), self.revalidate_marked());

@@ -35,7 +35,7 @@ const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 
 pub async fn serve(gateway: Arc<GatewayState>, mut socket: TcpStream) -> io::Result<()> {
     let mut final_reply = match timeout(GREETING_TIMEOUT, greet(&gateway, &mut socket)).await?? {
-        Ok((greeting, client)) => serve_calls(&gateway, &mut socket, greeting, client).await?,
+        Ok((header, client)) => serve_calls(&gateway, &mut socket, header, client).await?,
         Err(final_reply) => ReplyQueue::of(final_reply, gateway.memory.calls.account().charge()),
     };
     // Closing with input unread would reset the connection, and the client would lose the reason.
@@ -54,7 +54,7 @@ pub async fn serve(gateway: Arc<GatewayState>, mut socket: TcpStream) -> io::Res
 async fn greet(
     gateway: &GatewayState,
     socket: &mut TcpStream,
-) -> io::Result<Result<(wire::Greeting, ClientInfo), Vec<u8>>> {
+) -> io::Result<Result<(wire::ConnectionHeader, ClientInfo), Vec<u8>>> {
     let fatal = |text: &str| about_connection(Err(Exception::new(Class::FatalConnection, text)));
     let no_sasl = "Rangebase does not offer Kerberos or tokens: set hbase.security.authentication to simple";
     let mut preamble = [0; 6];
@@ -67,9 +67,9 @@ async fn greet(
                     "the connection header has {length} bytes; the limit is {HEADER_BYTES}"
                 ))));
             }
-            let mut greeting = vec![0; length];
-            socket.read_exact(&mut greeting).await?;
-            return Ok(decode_greeting(greeting.into()).map_err(|_| fatal("the connection header is garbled")));
+            let mut header = vec![0; length];
+            socket.read_exact(&mut header).await?;
+            return Ok(decode_header(header.into()).map_err(|_| fatal("the connection header is garbled")));
         }
         ASKS_FOR_CLUSTER_ID => {
             let id = gateway.directory.cluster_id().await;
@@ -81,10 +81,10 @@ async fn greet(
     }))
 }
 
-fn decode_greeting(bytes: Bytes) -> Result<(wire::Greeting, ClientInfo)> {
-    let greeting: wire::Greeting = wire::decode(bytes.clone())?;
-    let client = ClientInfo::new(&greeting.service, wire::decode::<wire::GreetingVersion>(bytes)?.version);
-    Ok((greeting, client))
+fn decode_header(bytes: Bytes) -> Result<(wire::ConnectionHeader, ClientInfo)> {
+    let header: wire::ConnectionHeader = wire::decode(bytes.clone())?;
+    let client = ClientInfo::new(&header.service, wire::decode::<wire::HeaderVersion>(bytes)?.version);
+    Ok((header, client))
 }
 
 fn about_connection(outcome: Result<RpcReply>) -> Vec<u8> {
@@ -101,9 +101,9 @@ fn sasl_failure(text: &str) -> Vec<u8> {
 
 /// Why no call of this connection can be served. Each call is told, since some clients just reconnect after an
 /// error that names none.
-fn codec_error(greeting: &wire::Greeting) -> Option<Exception> {
-    let [codec, compressor] = [greeting.codec(), greeting.compressor()].map(|name| text::excerpt(name.as_bytes()));
-    match (greeting.codec(), greeting.compressor()) {
+fn codec_error(header: &wire::ConnectionHeader) -> Option<Exception> {
+    let [codec, compressor] = [header.codec(), header.compressor()].map(|name| text::excerpt(name.as_bytes()));
+    match (header.codec(), header.compressor()) {
         ("" | CODEC, "") => None,
         ("" | CODEC, _) => Some(Exception::not_offered(format!("the RPC compressor {compressor}"))),
         _ => Some(Exception::not_offered(format!("the RPC codec {codec}"))),
@@ -114,11 +114,11 @@ fn codec_error(greeting: &wire::Greeting) -> Option<Exception> {
 async fn serve_calls(
     gateway: &Arc<GatewayState>,
     socket: &mut TcpStream,
-    greeting: wire::Greeting,
+    header: wire::ConnectionHeader,
     client: ClientInfo,
 ) -> io::Result<ReplyQueue> {
-    let (codec_error, in_block) = (codec_error(&greeting), !greeting.codec().is_empty());
-    drop(greeting);
+    let (codec_error, in_block) = (codec_error(&header), !header.codec().is_empty());
+    drop(header);
     let account = gateway.memory.calls.account();
     let (mut reader, mut writer) = socket.split();
     let (mut input, mut output) = (FrameReader::new(account.clone()), ReplyQueue::default());

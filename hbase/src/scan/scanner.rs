@@ -2,7 +2,7 @@
 
 use super::results::{CELL_HEAP_BYTES, PartialPolicy, ResultBuffer};
 use crate::call::RpcCall;
-use crate::directory::Directory;
+use crate::directory::RegionCache;
 use crate::exception::{Exception, Result};
 use crate::memory::compute;
 use crate::meta::MetaScan;
@@ -148,7 +148,12 @@ impl RegionScanner {
     }
 
     /// Reads one call's results. It charges the pages, and the encoding of the results, to `call`.
-    pub async fn advance(&mut self, directory: &Directory, fetch: &CallLimits, call: RpcCall<'_>) -> Result<ScanBatch> {
+    pub async fn advance(
+        &mut self,
+        directory: &RegionCache,
+        fetch: &CallLimits,
+        call: RpcCall<'_>,
+    ) -> Result<ScanBatch> {
         call.reserve(self.request_weight).await?;
         let mut batch = ScanBatch::default();
         let (mut rows, mut cells, mut bytes, mut pages) = (0, 0, 0, 0);
@@ -230,7 +235,7 @@ impl RegionScanner {
 
     async fn read_page(
         &mut self,
-        directory: &Directory,
+        directory: &RegionCache,
         rows: usize,
         bytes: usize,
         batch: &mut ScanBatch,

@@ -78,7 +78,7 @@ impl Write {
         }
 
         let durability = match known(given.durability, "durability")? {
-            wire::mutation::Durability::AsTheTable => None,
+            wire::mutation::Durability::UseDefault => None,
             wire::mutation::Durability::FsyncWal => Some(Durability::Fsync),
             _ => Some(Durability::Os),
         };
@@ -215,7 +215,7 @@ fn column_check(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use wire::mutation::Durability::{AsTheTable, AsyncWal, FsyncWal, SkipWal, SyncWal};
+    use wire::mutation::Durability::{AsyncWal, FsyncWal, SkipWal, SyncWal, UseDefault};
 
     fn write(durability: wire::mutation::Durability) -> Write {
         let given = wire::Mutation { row: "r".into(), durability: durability.into(), ..Default::default() };
@@ -225,15 +225,15 @@ mod tests {
     #[test]
     fn sync_wal_and_weaker_skip_the_fsync() {
         let (os, fsync) = (Some(Durability::Os), Some(Durability::Fsync));
-        let mapped = [AsTheTable, SkipWal, AsyncWal, SyncWal, FsyncWal].map(|given| write(given).durability);
+        let mapped = [UseDefault, SkipWal, AsyncWal, SyncWal, FsyncWal].map(|given| write(given).durability);
         assert_eq!(mapped, [None, os, os, os, fsync]);
     }
 
     #[test]
     fn a_group_is_as_durable_as_its_most_careful_part() {
         let both = |first, second| write(first).followed_by(write(second)).unwrap().durability;
-        assert_eq!(both(SkipWal, AsTheTable), None);
-        assert_eq!(both(AsTheTable, FsyncWal), Some(Durability::Fsync));
+        assert_eq!(both(SkipWal, UseDefault), None);
+        assert_eq!(both(UseDefault, FsyncWal), Some(Durability::Fsync));
         assert_eq!(both(SkipWal, SyncWal), Some(Durability::Os));
     }
 }

@@ -1,7 +1,7 @@
 //! The znodes that HBase's clients read. They stand under any parent, whatever `zookeeper.znode.parent` says.
 
 use super::counted;
-use crate::directory::Directory;
+use crate::directory::RegionCache;
 use crate::exception::{Class, Result};
 use crate::{admin, wire};
 
@@ -27,7 +27,7 @@ pub struct Znode {
 }
 
 /// The znode called `name` under the path `parent`.
-pub async fn find(directory: &Directory, parent: &str, name: &str) -> Result<Option<Znode>> {
+pub async fn find(directory: &RegionCache, parent: &str, name: &str) -> Result<Option<Znode>> {
     let server = directory.own_name();
     let is_under = |folder: &str| parent.strip_suffix(folder).is_some_and(|base| !base.is_empty());
     let with_children = |children| Some(Znode { data: Vec::new(), children });
@@ -55,7 +55,7 @@ fn base() -> Znode {
     Znode { data: Vec::new(), children: CHILDREN_OF_PARENT.map(str::to_owned).into() }
 }
 
-async fn servers(directory: &Directory) -> Vec<String> {
+async fn servers(directory: &RegionCache) -> Vec<String> {
     let spelled = |wire::ServerName { host, port, start_code }| format!("{host},{port},{start_code}");
     admin::gateways(directory).await.into_iter().map(spelled).collect()
 }

@@ -4,10 +4,9 @@ use super::entry::{Body, Entry, Waiter};
 use crate::calls::PendingWrite;
 use crate::directory::{Directory, ReadView, SharedState};
 use crate::region::{NEVER, RegionStateMachine, WriteOutcome};
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use crate::wire::{Change, RegionState};
-use rangebase_proto::Error;
-use rangebase_proto::{Position, response};
+use rangebase_proto::{Error, Position, response};
 use rangebase_storage::{Batch, Store, StoreSnapshot};
 use rangebase_system::failpoint;
 use rangebase_system::fault::{Fault, Result};
@@ -20,6 +19,8 @@ use std::time::Instant;
 /// Takes a consistent copy of a replica, as for a snapshot. It runs on a thread of apply, between two entries.
 pub type Capture = Box<dyn FnOnce(&mut Applier) + Send>;
 
+/// A region's state machine, with the committed entries that it is to apply.
+///
 /// One thread owns it at a time: the driver between turns, and a thread of apply or of the blocking pool otherwise.
 /// Only those others may call what reads or writes the store.
 pub struct Applier {
@@ -57,12 +58,14 @@ pub struct TurnReport {
     pub damage: Option<Fault>,
     /// The id of a checksum, and the cells at its place in the log.
     pub checksum: Option<(u64, StoreSnapshot)>,
-    /// Those who proposed tasks. The driver answers them after it has noted the turn, as they go on to query it.
+    /// Those who proposed admin commands. The driver answers them after it has noted the turn, as they go on to query
+    /// it.
     pub waiters: Vec<(Waiter, Result<(), Error>)>,
     /// What has passed of `to_precheck`.
     pub prechecked: Vec<PendingWrite>,
     pub batch_bytes: usize,
     pub has_written: bool,
+    /// It has applied an empty entry, as a new leader's first is.
     pub opens_a_term: bool,
 }
 
@@ -100,7 +103,7 @@ impl Applier {
     /// If the next entry changes the region itself, which is the driver's job: that change, and the state after it.
     pub fn next_change(&self) -> Option<(&Change, RegionState)> {
         let command = self.next_entry()?.command()?;
-        let Some(Task::Change(change)) = &command.task else { return None };
+        let Some(Admin::Change(change)) = &command.admin else { return None };
         Some((change, self.machine.state.after(change, self.machine.time_at(command.time_ms)).ok()?))
     }
 
@@ -125,9 +128,10 @@ impl Applier {
         own.ok_or_else(|| Error::unavailable(format!("region {} does not serve", region.id)))
     }
 
-    /// Call it before a commit, so that no reader judges new cells by an earlier time or misses a deferred write.
-    pub(super) fn publish_before_commit(&self, store: &Store) {
-        self.shared.time_ms.store(self.machine.progress.time_ms, SeqCst);
+    /// Call it before the batch is written, so that no reader judges new cells by an earlier time or misses a deferred
+    /// write.
+    pub(super) fn publish_before_write(&self, store: &Store) {
+        self.shared.time_ms.store(self.machine.applied.time_ms, SeqCst);
         if !self.machine.damage.deferred.is_empty() {
             self.publish_deferred();
         }
@@ -140,31 +144,31 @@ impl Applier {
         *self.shared.deferred_rows.write() = self.machine.deferred_rows().collect();
     }
 
-    /// Call it after a commit, so that a sweep either sees the new cells or is followed by another.
-    fn publish_after_commit(&mut self) {
+    /// Call it after the batch is written, so that a sweep either sees the new cells or is followed by another.
+    fn publish_after_write(&mut self) {
         self.shared.pin.lift();
         self.shared.next_expiry.fetch_min(std::mem::replace(&mut self.machine.next_expiry, NEVER), SeqCst);
-        self.shared.applied_time_ms.fetch_max(self.machine.progress.time_ms, SeqCst);
+        self.shared.applied_time_ms.fetch_max(self.machine.applied.time_ms, SeqCst);
     }
 
     /// For a state machine that is all stored, and has changed outside a turn.
     pub fn publish(&mut self) {
-        self.shared.time_ms.store(self.machine.progress.time_ms, SeqCst);
+        self.shared.time_ms.store(self.machine.applied.time_ms, SeqCst);
         self.publish_deferred();
         match self.machine.unfinished {
-            None => self.publish_after_commit(),
+            None => self.publish_after_write(),
             Some(_) if self.machine.installing.is_some() || !self.shared.pin.is_set() => self.shared.pin.set(None),
             Some(_) => {}
         }
     }
 
-    /// Shows a commit to readers, and then answers its writes. In that order, a read that begins after an
+    /// Shows a written batch to readers, and then answers its writes. In that order, a read that begins after an
     /// acknowledgement sees the write. Both wait while a mutation is unfinished.
     pub(super) fn publish_and_reply(&mut self, store: &Store) {
         if self.machine.unfinished.is_some() {
             return;
         }
-        self.publish_after_commit();
+        self.publish_after_write();
         if self.outcomes.is_empty() || !failpoint::hit("lose_write_reply") {
             for (entry, write, outcome) in self.outcomes.drain(..) {
                 self.entries[entry].replies[write]
@@ -176,7 +180,7 @@ impl Applier {
             self.report.opens_a_term |= entry.payload_bytes == 0;
             self.report.waiters.extend(entry.waiter.take().map(|waiter| (waiter, Ok(()))));
             // A turn ends at a checksum.
-            if let Some(Task::Checksum(id)) = entry.command().and_then(|command| command.task.as_ref()) {
+            if let Some(Admin::Checksum(id)) = entry.command().and_then(|command| command.admin.as_ref()) {
                 self.report.checksum = Some((*id, store.snapshot()));
             }
         }
@@ -196,12 +200,10 @@ impl Applier {
     pub(super) fn run_side_work(&mut self, store: &Store, level: u32) -> Result<()> {
         assert!(self.machine.is_between_entries(), "a capture never sees half of an entry");
         std::mem::take(&mut self.captures).into_iter().for_each(|capture| capture(self));
-        for mut submission in std::mem::take(&mut self.to_precheck) {
-            match self.precheck(store, level, &submission)? {
-                Some(outcome) => {
-                    submission.reply.send(outcome.map_or_else(response::Kind::Error, response::Kind::Write))
-                }
-                None => self.report.prechecked.push(submission),
+        for mut pending in std::mem::take(&mut self.to_precheck) {
+            match self.precheck(store, level, &pending)? {
+                Some(outcome) => pending.reply.send(outcome.map_or_else(response::Kind::Error, response::Kind::Write)),
+                None => self.report.prechecked.push(PendingWrite { is_prechecked: true, ..pending }),
             }
         }
         Ok(())
@@ -215,7 +217,7 @@ impl Applier {
         level: u32,
         PendingWrite { write, reply, .. }: &PendingWrite,
     ) -> Result<Option<WriteOutcome>> {
-        if let Some(outcome) = self.machine.answer_if_misnamed(write, reply.table_name())? {
+        if let Some(outcome) = self.machine.answer_if_misnamed(write, &reply.table_name)? {
             return Ok(Some(outcome));
         }
         Ok(self.machine.find_damage(store, write, level)?.map(|(_, cause)| Err(cause.into())))

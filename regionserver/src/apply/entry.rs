@@ -1,11 +1,12 @@
 //! A committed entry on its way through apply.
 
 use crate::calls::Reply;
+use crate::region::mutation_of;
 use crate::wire::Command;
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use bytes::Bytes;
 use rangebase_proto::comparison::Comparator;
-use rangebase_proto::{Write, condition, write};
+use rangebase_proto::{Write, condition};
 use rangebase_replication::{CommittedEntry, LogPosition, LogReader};
 use rangebase_system::fault::Result;
 use tokio::sync::oneshot;
@@ -13,7 +14,7 @@ use tokio::sync::oneshot;
 /// Up to this size an entry is not worth reading and decoding twice.
 const SMALL_BYTES: usize = 16 << 10;
 
-/// Hears whether the task of an entry was applied or refused.
+/// Hears whether the admin command of an entry was applied or refused.
 pub type Waiter = oneshot::Sender<Result<(), rangebase_proto::Error>>;
 
 /// A log entry, with the callers that wait for it if it was proposed here. Dropping it tells them that the outcome is
@@ -57,7 +58,7 @@ impl Entry {
 
     /// Whether it is known to change the region itself.
     pub fn is_change(&self) -> bool {
-        self.command().is_some_and(|command| matches!(command.task, Some(Task::Change(_))))
+        self.command().is_some_and(|command| matches!(command.admin, Some(Admin::Change(_))))
     }
 
     /// Frees its memory while it waits, unless its callers' requests hold that anyway.
@@ -88,7 +89,7 @@ impl Entry {
     /// Whether some part of it that cannot be interrupted may take long.
     pub(super) fn is_costly(&self) -> bool {
         let is_costly = |command: &Command| {
-            matches!(command.task, Some(Task::Sweep(_) | Task::ExpireRetries(_)))
+            matches!(command.admin, Some(Admin::Sweep(_) | Admin::ExpireRetries(_)))
                 || command.writes.iter().any(has_costly_condition)
         };
         self.command().is_some_and(is_costly)
@@ -96,8 +97,7 @@ impl Entry {
 }
 
 fn has_costly_condition(write: &Write) -> bool {
-    let Some(write::Kind::Mutation(mutation)) = &write.kind else { return false };
-    match mutation.condition.as_ref().and_then(|condition| condition.kind.as_ref()) {
+    match mutation_of(write).and_then(|mutation| mutation.condition.as_ref()?.kind.as_ref()) {
         Some(condition::Kind::Filter(_)) => true,
         Some(condition::Kind::Column(check)) => {
             let comparator = check.comparison.as_ref().and_then(|comparison| comparison.comparator.as_ref());

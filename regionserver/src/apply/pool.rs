@@ -18,7 +18,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 /// A thread of the quick lane takes regions until they have so many bytes of entries, and leaves the rest to others.
-const ROUND_BYTES: usize = 64 << 10;
+const TAKE_BYTES: usize = 64 << 10;
 const BATCH_BYTES: std::ops::RangeInclusive<usize> = 1 << 20..=8 << 20;
 
 struct Queue<T> {
@@ -148,7 +148,7 @@ impl Shared {
             let mut bytes = 0;
             let mut leaves_room = |applier: &Applier| {
                 bytes += applier.entries.iter().map(|entry| entry.payload_bytes).sum::<usize>();
-                lane == Lane::Quick && bytes < ROUND_BYTES
+                lane == Lane::Quick && bytes < TAKE_BYTES
             };
             let Some(appliers) = queue.take(|applier| leaves_room(applier)) else { return };
             let (started, mut appliers) = (Instant::now(), appliers.into_iter());
@@ -203,7 +203,7 @@ impl Shared {
             return Ok(());
         }
         let commit = |()| {
-            members.iter().for_each(|applier| applier.publish_before_commit(store));
+            members.iter().for_each(|applier| applier.publish_before_write(store));
             let bytes = batch.bytes();
             self.committing.add(bytes);
             let committed = batch.commit();

@@ -5,7 +5,7 @@ use super::stopwatch::Stopwatch;
 use crate::directory::LARGE_GET_BYTES;
 use crate::region::{REHEARSED_STEP_BYTES, mutation_of};
 use crate::wire::PartialEntry;
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use rangebase_proto::level;
 use rangebase_replication::LogPosition;
 use rangebase_storage::{Batch, ColdRow, Store};
@@ -95,7 +95,7 @@ impl Applier {
             && !self.has_side_work()
             && !is_over(batch)
         {}
-        self.machine.save_progress(batch);
+        self.machine.save_apply_state(batch);
         self.report.has_written |= writes > 0;
         let bytes = batch.bytes().saturating_sub(bytes_before);
         self.report.batch_bytes += bytes;
@@ -124,7 +124,7 @@ impl Applier {
         let (machine, entry) = (&mut self.machine, &self.entries[self.done]);
         let Some(command) = entry.command() else { return Ok(false) };
         let mut refusal = None;
-        if let Some(Task::Change(change)) = &command.task {
+        if let Some(Admin::Change(change)) = &command.admin {
             match machine.state.after(change, machine.time_at(command.time_ms)) {
                 Ok(_) => return Ok(false),
                 Err(error) => refusal = Some(error),
@@ -147,15 +147,15 @@ impl Applier {
             }
         }
         machine.finish_entry(batch, entry.position);
-        match command.task.as_ref().filter(|_| !machine.state.frozen) {
+        match command.admin.as_ref().filter(|_| !machine.state.frozen) {
             // The cells are dead whether they are removed or not.
-            Some(Task::Sweep(_)) if defers => machine.expect_expiry(0),
-            Some(Task::Sweep(places)) => machine.sweep(batch, places)?,
-            Some(Task::Measurement(measurement)) => machine.correct_size(*measurement),
-            Some(Task::ExpireRetries(_)) => machine.retry_cache.pass_window()?,
-            Some(Task::Change(_) | Task::Checksum(_)) | None => {}
+            Some(Admin::Sweep(_)) if defers => machine.expect_expiry(0),
+            Some(Admin::Sweep(places)) => machine.sweep(batch, places)?,
+            Some(Admin::Measurement(measurement)) => machine.correct_size(*measurement),
+            Some(Admin::ExpireRetries(_)) => machine.retry_cache.pass_window()?,
+            Some(Admin::Change(_) | Admin::Checksum(_)) | None => {}
         }
-        let is_checksum = matches!(command.task, Some(Task::Checksum(_)));
+        let is_checksum = matches!(command.admin, Some(Admin::Checksum(_)));
         if let Some(refusal) = refusal {
             self.report.waiters.extend(self.entries[self.done].waiter.take().map(|waiter| (waiter, Err(refusal))));
         }

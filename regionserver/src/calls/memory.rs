@@ -4,15 +4,14 @@
 //! their size before they need it, and share a stream, so they cannot use the gateways' rule of one overdraft.
 
 use super::stream_quota::QuotaPermit;
+use futures::future::{BoxFuture, FutureExt};
 use rangebase_proto::{Code, Error, limits};
 use rangebase_system::memory::{ByteBudget, Counted, Reservation};
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
-use std::task::{Context, Poll};
 use std::time::Duration;
-use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 /// A request or a result up to this size is handled first, and charged only if it then has to wait.
 pub const TINY_BYTES: usize = 16 << 10;
@@ -50,21 +49,7 @@ pub struct Charge {
 }
 
 /// A wait for room that goes on whether or not it is polled, and ends when it is dropped.
-pub struct PendingCharge(JoinHandle<Option<Charge>>);
-
-impl Future for PendingCharge {
-    type Output = Option<Charge>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Charge>> {
-        Pin::new(&mut self.0).poll(context).map(|ended| ended.ok().flatten())
-    }
-}
-
-impl Drop for PendingCharge {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
+pub type PendingCharge = BoxFuture<'static, Option<Charge>>;
 
 impl CallPools {
     pub fn new(limit: usize) -> Arc<Self> {
@@ -139,7 +124,7 @@ impl CallPools {
     ///
     /// It is a task, as the first in line keeps all others waiting for as long as it is not polled.
     pub fn charge_later(self: &Arc<Self>, bytes: usize, held: usize, longest: Duration) -> PendingCharge {
-        PendingCharge(tokio::spawn(self.clone().charge(bytes, held, longest)))
+        AbortOnDropHandle::new(tokio::spawn(self.clone().charge(bytes, held, longest))).map(|ended| ended.ok()?).boxed()
     }
 
     async fn charge(self: Arc<Self>, bytes: usize, held: usize, longest: Duration) -> Option<Charge> {
@@ -237,59 +222,59 @@ mod tests {
 
     #[tokio::test]
     async fn a_charge_larger_than_the_budget_is_admitted_alone_and_is_not_overtaken() {
-        let budget = CallPools::new(16 * MIB);
-        let earlier = budget.try_charge(3 * MIB).unwrap();
-        let mut huge = pin!(budget.clone().charge(64 * MIB, 0, LONG));
+        let pools = CallPools::new(16 * MIB);
+        let earlier = pools.try_charge(3 * MIB).unwrap();
+        let mut huge = pin!(pools.clone().charge(64 * MIB, 0, LONG));
         assert!(huge.as_mut().now_or_never().is_none());
-        assert!(budget.try_charge(3 * MIB).is_none());
+        assert!(pools.try_charge(3 * MIB).is_none());
         drop(earlier);
         let huge = huge.await.unwrap();
-        assert!(budget.try_charge(3 * MIB).is_none());
-        assert!(budget.try_charge(MIB).is_some());
+        assert!(pools.try_charge(3 * MIB).is_none());
+        assert!(pools.try_charge(MIB).is_some());
         drop(huge);
-        assert_eq!(budget.used(), 0);
+        assert_eq!(pools.used(), 0);
     }
 
     #[tokio::test]
     async fn those_that_hold_memory_while_they_wait_for_more_do_not_block_each_other() {
-        let budget = CallPools::new(16 * MIB);
-        let grow = async |held: Charge| budget.clone().charge(6 * MIB, held.large_bytes(), LONG).await.is_some();
-        let [first, second] = [(); 2].map(|()| budget.try_charge(4 * MIB).unwrap());
+        let pools = CallPools::new(16 * MIB);
+        let grow = async |held: Charge| pools.clone().charge(6 * MIB, held.large_bytes(), LONG).await.is_some();
+        let [first, second] = [(); 2].map(|()| pools.try_charge(4 * MIB).unwrap());
         assert_eq!(tokio::join!(grow(first), grow(second)), (true, true));
     }
 
     #[tokio::test]
     async fn a_claim_that_is_not_polled_does_not_keep_the_turn() {
-        let budget = CallPools::new(16 * MIB);
-        let earlier = budget.try_charge(8 * MIB).unwrap();
-        let mut neglected = budget.charge_later(3 * MIB, 0, LONG);
+        let pools = CallPools::new(16 * MIB);
+        let earlier = pools.try_charge(8 * MIB).unwrap();
+        let mut neglected = pools.charge_later(3 * MIB, 0, LONG);
         assert!((&mut neglected).now_or_never().is_none());
         drop(earlier);
-        assert!(budget.charge_later(3 * MIB, 0, Duration::from_secs(10)).await.is_some());
+        assert!(pools.charge_later(3 * MIB, 0, Duration::from_secs(10)).await.is_some());
     }
 
     #[test]
     fn tiny_charges_find_room_when_all_others_are_refused() {
-        let budget = CallPools::new(16 * MIB);
-        let held: Vec<_> = std::iter::from_fn(|| budget.try_charge(TINY_BYTES + 1)).collect();
-        assert!(!held.is_empty() && budget.used() <= budget.limit());
-        assert!(budget.has_been_short() && !budget.has_been_short());
-        assert!(std::iter::from_fn(|| budget.try_charge(1024)).collect::<Vec<_>>().len() > 1000);
+        let pools = CallPools::new(16 * MIB);
+        let held: Vec<_> = std::iter::from_fn(|| pools.try_charge(TINY_BYTES + 1)).collect();
+        assert!(!held.is_empty() && pools.used() <= pools.limit());
+        assert!(pools.has_been_short() && !pools.has_been_short());
+        assert!(std::iter::from_fn(|| pools.try_charge(1024)).collect::<Vec<_>>().len() > 1000);
     }
 
     #[test]
     fn a_growing_charge_moves_to_the_large_pool_and_passes_its_size_only_alone() {
-        let budget = CallPools::new(16 * MIB);
-        let (mut growing, other) = (budget.try_charge(MIB).unwrap(), budget.try_charge(3 * MIB).unwrap());
-        assert!(budget.try_grow(&mut growing, 4 * MIB) && !budget.try_grow(&mut growing, 20 * MIB));
+        let pools = CallPools::new(16 * MIB);
+        let (mut growing, other) = (pools.try_charge(MIB).unwrap(), pools.try_charge(3 * MIB).unwrap());
+        assert!(pools.try_grow(&mut growing, 4 * MIB) && !pools.try_grow(&mut growing, 20 * MIB));
         drop(other);
-        assert!(budget.try_grow(&mut growing, 20 * MIB));
-        assert_eq!(budget.used(), 20 * MIB);
+        assert!(pools.try_grow(&mut growing, 20 * MIB));
+        assert_eq!(pools.used(), 20 * MIB);
     }
 
     #[test]
     fn the_results_of_writes_overdraw_by_one_mutation() {
-        let budget = CallPools::new(16 * MIB);
-        assert_eq!(std::iter::from_fn(|| budget.overdraw(10 * MIB, 0)).collect::<Vec<_>>().len(), 4);
+        let pools = CallPools::new(16 * MIB);
+        assert_eq!(std::iter::from_fn(|| pools.overdraw(10 * MIB, 0)).collect::<Vec<_>>().len(), 4);
     }
 }

@@ -8,6 +8,7 @@ mod stream_quota;
 pub use memory::{CallPools, Charge, PendingCharge, TINY_BYTES};
 pub use reply::{
     Calls, Outgoing, REQUEST_MEMORY_TIMEOUT, REQUEST_OVERHEAD_BYTES, Reply, ReplyChannel, RequestCharge, RequestTimer,
+    refusal,
 };
 pub use stream_quota::{QuotaPermit, StreamQuota};
 
@@ -20,4 +21,6 @@ pub struct PendingWrite {
     pub range_epoch: u64,
     pub write: Write,
     pub reply: Reply,
+    /// The applier has found its row readable, so it may be logged although the replica is damaged.
+    pub is_prechecked: bool,
 }

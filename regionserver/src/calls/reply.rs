@@ -25,18 +25,18 @@ const WRITE: usize = 1;
 pub enum RequestCharge {
     /// To be charged only if the request has to wait.
     Due(usize),
-    /// The second charge is that of a message which the request has inherited.
+    /// The second charge is for the gRPC message whose bytes the request still holds.
     Paid(Charge, Option<Charge>),
 }
 
 impl RequestCharge {
-    pub fn with(self, inherited: Option<Charge>, budget: &Arc<CallPools>) -> Result<Self> {
-        if inherited.is_none() { Ok(self) } else { Ok(Self::Paid(self.pay(0, budget)?.0, inherited)) }
+    pub fn with(self, inherited: Option<Charge>, pools: &Arc<CallPools>) -> Result<Self> {
+        if inherited.is_none() { Ok(self) } else { Ok(Self::Paid(self.pay(0, pools)?.0, inherited)) }
     }
 
-    fn pay(self, more: usize, budget: &Arc<CallPools>) -> Result<(Charge, Option<Charge>)> {
+    fn pay(self, more: usize, pools: &Arc<CallPools>) -> Result<(Charge, Option<Charge>)> {
         match self {
-            Self::Due(bytes) => Ok((budget.try_charge(bytes + more).ok_or_else(|| budget.refusal())?, None)),
+            Self::Due(bytes) => Ok((pools.try_charge(bytes + more).ok_or_else(|| pools.refusal())?, None)),
             Self::Paid(own, inherited) => Ok((own, inherited)),
         }
     }
@@ -44,7 +44,7 @@ impl RequestCharge {
 
 /// What all of the data service's requests share. Any thread may use it, and none of it blocks.
 pub struct Calls {
-    pub budget: Arc<CallPools>,
+    pub pools: Arc<CallPools>,
     waiting_writes: Quotas,
     waiting_reads: Quotas,
     /// By [`KINDS`].
@@ -62,7 +62,7 @@ impl Calls {
             (count, metrics::histogram!("rangebase_request_seconds", "kind" => kind))
         };
         Self {
-            budget: CallPools::new(config.memory().calls as usize),
+            pools: CallPools::new(config.memory().calls as usize),
             waiting_writes: Quotas::new(),
             waiting_reads: Quotas::new(),
             meters: KINDS.map(meters),
@@ -115,6 +115,10 @@ impl RequestTimer {
     }
 }
 
+pub fn refusal(id: u64, error: Error) -> Response {
+    Response { id, kind: Some(response::Kind::Error(error)) }
+}
+
 /// A response with its memory. One that is tiny, and is sent at once, has no charge.
 pub type Outgoing = (Response, Option<Charge>);
 
@@ -128,8 +132,10 @@ pub enum ReplyChannel {
 pub struct Reply {
     calls: Arc<Calls>,
     timer: RequestTimer,
-    table_name: String,
-    cost: usize,
+    /// The name by which the caller knows the table, or nothing.
+    pub table_name: String,
+    /// A little more than a write takes in a log entry.
+    pub cost: usize,
     charges: (Charge, Option<Charge>),
     /// Whether a write has an id, by which a retry can ask for its result again.
     pub is_repeatable: bool,
@@ -147,10 +153,10 @@ impl Reply {
         channel: impl FnOnce() -> ReplyChannel,
     ) -> Result<Self> {
         let is_write = timer.kind == WRITE;
-        let charges = request_charge.pay(if is_write { 0 } else { TASK_BYTES }, &calls.budget)?;
-        let free = calls.budget.small_room();
+        let charges = request_charge.pay(if is_write { 0 } else { TASK_BYTES }, &calls.pools)?;
+        let free = calls.pools.small_room();
         if !timer.quotas(calls).admit(timer.table_id, total(&charges, Charge::small_bytes), free) {
-            let (subject, limit) = (if is_write { "writes" } else { "reads" }, calls.budget.limit());
+            let (subject, limit) = (if is_write { "writes" } else { "reads" }, calls.pools.limit());
             return Err(overloaded(format!(
                 "the table's waiting {subject} are at their share of the server's limit of {limit} bytes"
             )));
@@ -171,16 +177,6 @@ impl Reply {
         self.timer.table_id
     }
 
-    /// The name by which the caller knows the table, or nothing.
-    pub fn table_name(&self) -> &str {
-        &self.table_name
-    }
-
-    /// A little more than a write takes in a log entry.
-    pub fn cost(&self) -> usize {
-        self.cost
-    }
-
     pub fn age(&self, now: Instant) -> Duration {
         now.saturating_duration_since(self.timer.started)
     }
@@ -198,9 +194,9 @@ impl Reply {
     pub fn send_charged(&mut self, mut answer: response::Kind, mut charge: Option<Charge>) {
         let Some(channel) = self.channel.take() else { return };
         if charge.is_none() {
-            let (budget, bytes) = (&self.calls.budget, memory_of(&answer));
+            let (pools, bytes) = (&self.calls.pools, memory_of(&answer));
             let is_small = bytes <= TINY_BYTES || !matches!(answer, response::Kind::Write(_));
-            charge = if is_small { Some(budget.outgoing(bytes)) } else { budget.overdraw(bytes, self.large_bytes()) };
+            charge = if is_small { Some(pools.outgoing(bytes)) } else { pools.overdraw(bytes, self.large_bytes()) };
             if charge.is_none() {
                 let code = if self.is_repeatable { Code::Unavailable } else { Code::OutcomeUnknown };
                 let message =

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+/// A stream may hold the limit divided by this.
+const STREAM_SHARE: usize = 8;
+
 /// What the results of one stream's reads may hold, from when they outgrow tiny until HTTP/2 has them.
 pub struct StreamQuota {
     /// A larger result counts as this much, and so is alone on its stream.
@@ -17,11 +20,11 @@ pub struct QuotaPermit([OwnedSemaphorePermit; 2]);
 impl StreamQuota {
     /// Enough for two streams, so that one which is not read leaves room for the rest.
     pub fn for_connection(limit: usize) -> Arc<Semaphore> {
-        Arc::new(Semaphore::new(2 * stream_bytes(limit)))
+        Arc::new(Semaphore::new(2 * (limit / STREAM_SHARE)))
     }
 
     pub fn new(limit: usize, connection: Arc<Semaphore>) -> Arc<Self> {
-        let stream_bytes = stream_bytes(limit);
+        let stream_bytes = limit / STREAM_SHARE;
         Arc::new(Self { stream_bytes, rooms: [Arc::new(Semaphore::new(stream_bytes)), connection] })
     }
 
@@ -52,8 +55,4 @@ impl StreamQuota {
         let [stream, connection] = self.rooms.clone().map(|room| room.acquire_many_owned(bytes));
         QuotaPermit([stream.await, connection.await].map(|permit| permit.expect("a share is never closed")))
     }
-}
-
-fn stream_bytes(limit: usize) -> usize {
-    limit / 8
 }

@@ -19,8 +19,8 @@ pub struct FairQueue<J> {
     /// The tables with waiting jobs.
     turns: VecDeque<u64>,
     last_number: u64,
-    waiting: usize,
-    running: usize,
+    pub waiting: usize,
+    pub running: usize,
 }
 
 struct Table<J> {
@@ -31,14 +31,6 @@ struct Table<J> {
 impl<J> FairQueue<J> {
     pub fn new(per_table: usize) -> Self {
         Self { per_table, tables: HashMap::new(), turns: VecDeque::new(), last_number: 0, waiting: 0, running: 0 }
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.waiting
-    }
-
-    pub fn running(&self) -> usize {
-        self.running
     }
 
     /// Returns the job's key, and whether its table may have one more thread for it.
@@ -115,6 +107,6 @@ mod tests {
         queue.start();
         assert_eq!([queue.withdraw(1, first), queue.withdraw(1, second)], [None, Some("b")]);
         queue.finish(1);
-        assert!(queue.start().is_none() && queue.tables.is_empty() && queue.waiting() + queue.running() == 0);
+        assert!(queue.start().is_none() && queue.tables.is_empty() && queue.waiting + queue.running == 0);
     }
 }

@@ -26,12 +26,7 @@ pub enum Kind {
 }
 
 /// Async code queues a read here, and waits for it without blocking.
-pub struct Lanes {
-    gets: Lane,
-    scans: Lane,
-    heavy: Lane,
-    costly: Lane,
-}
+pub struct Lanes([Lane; 4]);
 
 impl Lanes {
     pub fn new() -> Self {
@@ -40,32 +35,28 @@ impl Lanes {
         let (gets, scans) = ((8 * cores).clamp(16, 128), (4 * cores).clamp(8, 64));
         // These only compute, so one table gets half of the cores.
         let costly = (cores / 2).max(1);
-        Self {
-            gets: Lane::new("gets", gets, gets / 4 * 3, Priority::Usual),
-            scans: Lane::new("scans", scans, scans / 2, Priority::Lower),
-            heavy: Lane::new("heavy", scans, scans / 4, Priority::Background),
-            costly: Lane::new("costly", (2 * costly).max(4), costly, Priority::Lowest),
-        }
+        // In the order of `Kind`.
+        Self([
+            Lane::new("gets", gets, gets / 4 * 3, Priority::Usual),
+            Lane::new("scans", scans, scans / 2, Priority::Lower),
+            Lane::new("heavy", scans, scans / 4, Priority::Background),
+            Lane::new("costly", (2 * costly).max(4), costly, Priority::Lowest),
+        ])
     }
 
     pub fn of(&self, kind: Kind) -> &Lane {
-        match kind {
-            Kind::Gets => &self.gets,
-            Kind::Scans => &self.scans,
-            Kind::Heavy => &self.heavy,
-            Kind::Costly => &self.costly,
-        }
+        &self.0[kind as usize]
     }
 
     fn all(&self) -> [&Shared; 4] {
-        [&self.gets.0, &self.scans.0, &self.heavy.0, &self.costly.0]
+        self.0.each_ref().map(|lane| &*lane.0)
     }
 
     pub fn publish(&self) {
         for lane in self.all() {
             let state = lane.state.lock();
-            lane.waiting.set(state.queue.waiting() as f64);
-            lane.running.set(state.queue.running() as f64);
+            lane.waiting.set(state.queue.waiting as f64);
+            lane.running.set(state.queue.running as f64);
         }
     }
 

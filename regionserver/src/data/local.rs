@@ -1,12 +1,13 @@
 //! Calls from within the process, as the gateways make them.
 
 use super::{Admission, DataService, Serving};
-use crate::calls::{REQUEST_MEMORY_TIMEOUT, REQUEST_OVERHEAD_BYTES, ReplyChannel, RequestCharge};
+use crate::calls::{REQUEST_MEMORY_TIMEOUT, REQUEST_OVERHEAD_BYTES, ReplyChannel, RequestCharge, refusal};
 use crate::node::stopping;
+use crate::region::mutation_of;
 use futures::future::BoxFuture;
 use prost::Message;
 use rangebase_proto::net::{LocalServer, Rights};
-use rangebase_proto::{Code, Edit, Error, Request, Response, Write, request, response, write};
+use rangebase_proto::{Code, Edit, Error, Request, Response, request};
 use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -21,15 +22,15 @@ impl LocalServer for DataService {
             }
         };
         let bytes = memory_of(&request) + table_name.len();
-        if !serving.calls.budget.is_large(bytes) {
+        if !serving.calls.pools.is_large(bytes) {
             return Box::pin(start(serving, request, table_name, rights, RequestCharge::Due(bytes)));
         }
         let serving = serving.clone();
         Box::pin(async move {
-            let budget = &serving.calls.budget;
-            match budget.charge_later(bytes, 0, REQUEST_MEMORY_TIMEOUT).await {
+            let pools = &serving.calls.pools;
+            match pools.charge_later(bytes, 0, REQUEST_MEMORY_TIMEOUT).await {
                 Some(charge) => start(&serving, request, table_name, rights, RequestCharge::Paid(charge, None)).await,
-                None => refusal(id, budget.refusal()),
+                None => refusal(id, pools.refusal()),
             }
         })
     }
@@ -65,14 +66,11 @@ fn start(
     }
 }
 
-fn refusal(id: u64, error: Error) -> Response {
-    Response { id, kind: Some(response::Kind::Error(error)) }
-}
-
-/// The gateway that has decoded the request counts it too, for as long as it waits. A write may outlast that.
+/// The gateway charges the request too, but only while its caller waits. A write may live longer, so it is charged here
+/// as well.
 fn memory_of(request: &Request) -> usize {
     let edits = match &request.kind {
-        Some(request::Kind::Write(Write { kind: Some(write::Kind::Mutation(mutation)), .. })) => mutation.edits.len(),
+        Some(request::Kind::Write(write)) => mutation_of(write).map_or(0, |mutation| mutation.edits.len()),
         _ => 0,
     };
     request.encoded_len() + edits * size_of::<Edit>() + REQUEST_OVERHEAD_BYTES

@@ -11,9 +11,9 @@ use crate::calls::{
     Calls, Charge, Outgoing, PendingWrite, Reply, ReplyChannel, RequestCharge, RequestTimer, StreamQuota,
 };
 use crate::directory::ReadView;
-use crate::driver::{Command, DriverHandle};
+use crate::driver::{DriverHandle, DriverMessage};
 use crate::node::Node;
-use crate::region::name;
+use crate::region::{mutation_of, name};
 use crate::slot::Slot;
 use fair_queue::Rank;
 use grpc::Streams;
@@ -47,16 +47,16 @@ impl Serving {
     pub fn new(node: Arc<Node>, driver: DriverHandle) -> Self {
         let calls = Arc::new(Calls::new(&node.config, node.directory.clone()));
         let (paused_scans, streams) =
-            (PausedScans::new(node.config.tuning.scan_lease), Streams::new(calls.budget.limit()));
+            (PausedScans::new(node.config.tuning.scan_lease), Streams::new(calls.pools.limit()));
         Self { node, driver, calls, paused_scans, streams, lanes: Lanes::new() }
     }
 
     /// Cuts off stalled callers, drops the snapshots of abandoned scans, and keeps the gauges current.
     pub async fn watch(self: &Arc<Self>) -> ! {
         loop {
-            let (budget, serving) = (&self.calls.budget, self.clone());
-            self.streams.cut_off_stalled(budget.has_been_short());
-            rangebase_system::memory::publish("calls", budget.used(), budget.limit());
+            let (pools, serving) = (&self.calls.pools, self.clone());
+            self.streams.cut_off_stalled(pools.has_been_short());
+            rangebase_system::memory::publish("calls", pools.used(), pools.limit());
             self.lanes.publish();
             // Releasing a store snapshot takes RocksDB's lock.
             if !self.paused_scans.is_empty() {
@@ -84,13 +84,13 @@ enum Work {
 struct Admission<'a> {
     serving: &'a Arc<Serving>,
     rights: Rights,
-    share: Option<&'a Arc<StreamQuota>>,
+    quota: Option<&'a Arc<StreamQuota>>,
     writes: Vec<PendingWrite>,
 }
 
 impl<'a> Admission<'a> {
-    fn new(serving: &'a Arc<Serving>, rights: Rights, share: Option<&'a Arc<StreamQuota>>) -> Self {
-        Self { serving, rights, share, writes: Vec::new() }
+    fn new(serving: &'a Arc<Serving>, rights: Rights, quota: Option<&'a Arc<StreamQuota>>) -> Self {
+        Self { serving, rights, quota, writes: Vec::new() }
     }
 
     /// Returns the response, unless it will come through the reply channel. `gone` gives a token that calls off a read.
@@ -115,22 +115,20 @@ impl<'a> Admission<'a> {
                 reply(table_name, bytes).map(|reply| self.submit(&view, write, reply))
             }
             Ok(Work::Read(read)) => reply(table_name, 0)
-                .map(|reply| drop(tokio::spawn(read.serve(serving.clone(), reply, self.share.cloned(), gone())))),
+                .map(|reply| drop(tokio::spawn(read.serve(serving.clone(), reply, self.quota.cloned(), gone())))),
         };
         started.err().map(|error| (timer.close(calls, response::Kind::Error(error)), None))
     }
 
     fn submit(&mut self, view: &ReadView, write: Write, mut reply: Reply) {
         reply.is_repeatable = write.id.is_some();
-        let costly = match &write.kind {
-            Some(write::Kind::Mutation(mutation)) => mutation.condition.as_ref().filter(|it| is_costly_to_prepare(it)),
-            _ => None,
-        };
+        let condition = mutation_of(&write).and_then(|mutation| mutation.condition.as_ref());
+        let costly = condition.filter(|condition| is_costly_to_prepare(condition));
         let (region_id, range_epoch, costly) = (view.region.id, view.region.range_epoch, costly.cloned());
-        let submission = PendingWrite { region_id, range_epoch, write, reply };
+        let pending = PendingWrite { region_id, range_epoch, write, reply, is_prechecked: false };
         match costly {
-            Some(condition) => drop(tokio::spawn(submit_if_sound(self.serving.clone(), condition, submission))),
-            None => self.writes.push(submission),
+            Some(condition) => drop(tokio::spawn(submit_if_sound(self.serving.clone(), condition, pending))),
+            None => self.writes.push(pending),
         }
     }
 
@@ -144,7 +142,7 @@ impl<'a> Admission<'a> {
             None => return Err(Error::invalid("the request is of no known kind")),
         };
         read.validate()?;
-        let quick = read.serve_if_quick(self.serving, request.table_id, table_name, self.share)?;
+        let quick = read.serve_if_quick(self.serving, request.table_id, table_name, self.quota)?;
         Ok(quick.map_or(Work::Read(read), |(answer, charge)| Work::Done(answer, charge)))
     }
 
@@ -176,18 +174,18 @@ impl<'a> Admission<'a> {
 impl Drop for Admission<'_> {
     fn drop(&mut self) {
         if !self.writes.is_empty() {
-            self.serving.driver.send(Command::Writes(std::mem::take(&mut self.writes)));
+            self.serving.driver.send(DriverMessage::Writes(std::mem::take(&mut self.writes)));
         }
     }
 }
 
 /// Compiles a condition before its write is logged, so that a bad one costs one thread here and no replica anything.
-async fn submit_if_sound(serving: Arc<Serving>, condition: Box<Condition>, mut submission: PendingWrite) {
-    let (table_id, never) = (submission.reply.table_id(), CancellationToken::new());
+async fn submit_if_sound(serving: Arc<Serving>, condition: Box<Condition>, mut pending: PendingWrite) {
+    let (table_id, never) = (pending.reply.table_id(), CancellationToken::new());
     let check =
         serving.lanes.of(lanes::Kind::Scans).run(table_id, Rank::Usual, &never, move || check_condition(&condition));
     match check.await.flatten() {
-        Ok(()) => serving.driver.send(Command::Writes(vec![submission])),
-        Err(refusal) => submission.reply.refuse(refusal),
+        Ok(()) => serving.driver.send(DriverMessage::Writes(vec![pending])),
+        Err(refusal) => pending.reply.refuse(refusal),
     }
 }

@@ -16,7 +16,7 @@ struct PausedScan {
     paused_at: Instant,
 }
 
-/// By the id in the scan's cursor, whose field is called `scan`. Any thread may use it.
+/// By the id in `ScanCursor::lease`, which is unrelated to the leader's lease. Any thread may use it.
 pub struct PausedScans {
     timeout: Duration,
     by_id: Mutex<HashMap<u64, PausedScan>>,

@@ -6,7 +6,7 @@
 
 use super::Driver;
 use super::records::Records;
-use super::replica::{Families, Replica};
+use super::replica::{Families, LocalReplica};
 use crate::apply::{Applier, Waiter};
 use crate::node::Node;
 use crate::region::{Record, RegionStateMachine};
@@ -58,7 +58,7 @@ impl Driver {
     /// Begins the change that is the region's next entry. If that must wait, what it waits for wakes the region again.
     pub(super) fn apply_change(&mut self, id: u64) -> Result<()> {
         let Some(replica) = self.replicas.get_mut(&id) else { return Ok(()) };
-        replica.awaits_change = false;
+        replica.has_queued_change = false;
         let replica = &self.replicas[&id];
         let applier = replica.applier.as_ref().filter(|_| replica.applies());
         let Some((change, next)) = applier.and_then(|applier| applier.next_change()) else {
@@ -69,20 +69,21 @@ impl Driver {
         match (&change.kind, &replica.families, &replica.summary.state.absorbing) {
             (Some(Kind::Schema(_)), Families::Coming(version), _) if *version == next.schema.version => {}
             (Some(Kind::Schema(_)), Families::Ready(table, _), _) if table.schema().version == next.schema.version => {
-                self.change(id, change, next);
+                self.store_change(id, change, next);
             }
             (Some(Kind::Schema(_)), ..) => self.prepare_families(id, next),
             (Some(Kind::CommitMerge(_)), _, Some(right)) => match self.replicas.get(&right.id) {
+                // Wait: the right replica is installing a snapshot.
                 Some(local) if local.summary.is_installing => {}
                 // A snapshot of the merged region takes the place of both.
                 Some(local) if local.summary.is_emptied => self.empty_now(id),
-                Some(local) if local.summary.state.is_frozen_as(right) => self.change(id, change, next),
+                Some(local) if local.summary.state.is_frozen_as(right) => self.store_change(id, change, next),
                 _ => {
-                    tracing::warn!(region = id, "a replica lacks the neighbour that it must absorb, and is rebuilt");
+                    tracing::warn!(region = id, "a replica lacks the neighbour that it must absorb, and is destroyed");
                     self.destroy(id, "it lacks the neighbour that it must absorb");
                 }
             },
-            _ => self.change(id, change, next),
+            _ => self.store_change(id, change, next),
         }
         Ok(())
     }
@@ -94,8 +95,7 @@ impl Driver {
             let guard = node.families.clone().read_owned().await;
             let table = node.blocking(|node| node.store.table(next.schema, next.retention)).await?;
             let deliver = move |driver: &mut Self| {
-                let waits =
-                    |replica: &&mut Replica| matches!(replica.families, Families::Coming(wanted) if wanted == version);
+                let waits = |replica: &&mut LocalReplica| matches!(replica.families, Families::Coming(wanted) if wanted == version);
                 if let Some(replica) = driver.replicas.get_mut(&id).filter(waits) {
                     replica.families = Families::Ready(table?, guard);
                     driver.wake(id);
@@ -107,7 +107,7 @@ impl Driver {
     }
 
     /// The driver goes on with the region as it was, until the change is stored.
-    fn change(&mut self, id: u64, change: Change, next: RegionState) {
+    fn store_change(&mut self, id: u64, change: Change, next: RegionState) {
         let mut records = Records::synced();
         let replica = self.replicas.get_mut(&id).expect("it has a change");
         let (applier, families) = (replica.take_applier(), std::mem::take(&mut replica.families));
@@ -163,7 +163,7 @@ impl Driver {
             queue.extend(replica.take_queue());
         }
         // The right half comes first, so that no row is without a region for a moment.
-        if let Some((child, log)) = right_half.map(|(machine, log)| (Replica::new(machine), log)) {
+        if let Some((child, log)) = right_half.map(|(machine, log)| (LocalReplica::new(machine), log)) {
             let child_id = child.summary.id();
             child.shared.lease.inherit_staleness(&replica.shared.lease);
             replica.shared.lease.invalidate_reads();
@@ -172,10 +172,10 @@ impl Driver {
         }
         let replica = self.replicas.get_mut(&id).expect("its applier has just returned");
         replica.publish(directory);
-        self.host.applied(id, replica.summary.progress.index);
+        self.host.applied(id, replica.summary.applied.index);
         self.announce_health(id);
         self.requeue(queue);
-        self.coordinate_merge(id);
+        self.resume_merge(id);
         let _ = waiter.map(|waiter| waiter.send(Ok(())));
         self.node.wake.garbage.notify_one();
         Ok(())
@@ -228,7 +228,7 @@ impl PendingChange {
                 let mut right = machine.split_off(replica_id.unwrap_or(0), *state)?;
                 if let Some(replica_id) = replica_id {
                     right.save(&mut batch);
-                    let log = log.load(replica_id, right.progress.index)?;
+                    let log = log.load(replica_id, right.applied.index)?;
                     right_half = Some((right, log));
                 }
             }

@@ -1,13 +1,12 @@
 //! Decides which regions get a turn of apply, sends their appliers to the pool, and takes them back.
 
 use super::operations::Operation;
-use super::{Driver, Halt, Replica};
+use super::{Driver, Halt, LocalReplica};
 use crate::apply::{Applier, Capture, Entry};
 use crate::region::ReplicaSummary;
 use rangebase_replication::Group;
-use rangebase_system::Fault;
-use rangebase_system::failpoint;
 use rangebase_system::fault::Result;
+use rangebase_system::{Fault, failpoint};
 use std::time::{Duration, Instant};
 
 /// A turn takes no further entry past this size, or this number.
@@ -88,7 +87,7 @@ impl Driver {
         applier.defers_writes = defers_writes;
         let has_side_work = applier.has_side_work() && applier.machine.is_between_entries();
 
-        let next = group.committed_after(applier.machine.progress.index).next();
+        let next = group.committed_after(applier.machine.applied.index).next();
         let mut has_turn = applier.machine.unfinished.is_some() || next.is_some();
         // The throttle lets two kinds of entry pass, as they write no cell: a new leader's first, and a change.
         let own_change = replica.proposed.front().map(|proposed| &proposed.entry).filter(|entry| entry.is_change());
@@ -104,7 +103,7 @@ impl Driver {
             return None;
         } else if applier.next_change().is_some() {
             has_turn = false;
-            if !std::mem::replace(&mut replica.awaits_change, true) {
+            if !std::mem::replace(&mut replica.has_queued_change, true) {
                 let needs = move |driver: &Self| driver.regions_of_change(id);
                 self.operations.push(Operation::new(needs, Box::new(move |driver| driver.apply_change(id))));
             }
@@ -140,14 +139,14 @@ impl Driver {
         replica.summary.retry_cache_bytes = applier.machine.retry_cache.bytes();
         // Readers see none of what went into the store with an unfinished mutation.
         if applier.machine.unfinished.is_none() {
-            assert!(applier.machine.progress.index >= replica.summary.progress.index, "the applied index never falls");
-            replica.summary.progress = applier.machine.progress;
-            self.host.applied(id, replica.summary.progress.index);
+            assert!(applier.machine.applied.index >= replica.summary.applied.index, "the applied index never falls");
+            replica.summary.applied = applier.machine.applied;
+            self.host.applied(id, replica.summary.applied.index);
         }
         // After a failed step the next turn defers the rest.
         let has_deferred = applier.defers_writes && !applier.has_failed_step;
         replica.applier = Some(applier);
-        replica.requeue_prechecked(report.prechecked);
+        report.prechecked.into_iter().rev().for_each(|pending| replica.queue.push_front(pending));
         replica.note_queue(&mut self.to_propose);
         if report.has_written {
             replica.written_at = Instant::now();
@@ -156,7 +155,7 @@ impl Driver {
             self.node.wake.heartbeat.notify_one();
         }
         if let Some(((checksum_id, snapshot), view)) = report.checksum.zip(replica.view().ok()) {
-            let now = replica.summary.progress.time_ms;
+            let now = replica.summary.applied.time_ms;
             tokio::spawn(crate::checksum::compute(self.node.clone(), view, checksum_id, snapshot, now));
         }
         report.waiters.into_iter().for_each(|(waiter, outcome)| drop(waiter.send(outcome)));
@@ -198,14 +197,14 @@ impl Driver {
     }
 }
 
-impl Replica {
+impl LocalReplica {
     /// Gives the applier its next committed entries. Without room in memory it gets few, and a large one comes without
     /// its payload, which is read from the log in its turn.
     fn take_entries(&mut self, group: &Group, has_room: bool) {
         let applier = self.applier.as_mut().expect("the applier is here");
         assert!(applier.entries.is_empty(), "no entry is given to an applier twice");
         let mut bytes = 0;
-        for committed in group.committed_after(applier.machine.progress.index).take(TURN_ENTRIES) {
+        for committed in group.committed_after(applier.machine.applied.index).take(TURN_ENTRIES) {
             bytes += committed.payload_bytes;
             if bytes > (if has_room { TURN_BYTES } else { SMALL_TURN_BYTES }) && !applier.entries.is_empty() {
                 break;
@@ -232,8 +231,7 @@ impl Replica {
             applier.captures.clear();
             self.own_entries_applying = 0;
         }
-        let waiting = self.take_queue();
-        self.queue.extend(waiting.into_iter().map(Into::into));
+        self.queue = self.take_queue().into();
         self.note_queue(to_propose);
     }
 }

@@ -1,10 +1,10 @@
 //! How tasks reach the driver.
 
 use super::operations::Operation;
-use super::{Command, Driver};
+use super::{Driver, DriverMessage};
 use crate::apply::Applier;
 use crate::node::stopping;
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use rangebase_proto::{Error, Result};
 use rangebase_replication::Handle;
 use rangebase_system::Fault;
@@ -13,10 +13,10 @@ use tokio::sync::oneshot;
 /// Any thread may use it, and none of it blocks. The closures that it takes run on the driver's thread, between two
 /// rounds, and must not block either. Once the driver has ended, every answer is that the server is stopping.
 #[derive(Clone)]
-pub struct DriverHandle(pub(super) Handle<Command>);
+pub struct DriverHandle(pub(super) Handle<DriverMessage>);
 
 impl std::ops::Deref for DriverHandle {
-    type Target = Handle<Command>;
+    type Target = Handle<DriverMessage>;
 
     fn deref(&self) -> &Self::Target {
         &self.0
@@ -63,7 +63,7 @@ impl DriverHandle {
         let (reply, answer) = oneshot::channel();
         let run =
             |driver: &mut Driver| action(driver).map(|answer| driver.once_persisted(move || drop(reply.send(answer))));
-        self.send(Command::Run(Operation::new(regions, Box::new(run))));
+        self.send(DriverMessage::Run(Operation::new(regions, Box::new(run))));
         answer
     }
 
@@ -80,14 +80,15 @@ impl DriverHandle {
         answer.await.map_err(|_| Error::unavailable(format!("region {region_id} has stopped on this server")))?
     }
 
-    /// Has the region's leader, which must be here, log the task that `plan` gives. Returns once it is applied.
+    /// Has the region's leader, which must be here, log the admin command that `plan` gives. Returns once it is
+    /// applied.
     pub async fn propose(
         &self,
         region_id: u64,
-        plan: impl FnOnce(&mut Driver) -> Result<Task> + Send + 'static,
+        plan: impl FnOnce(&mut Driver) -> Result<Admin> + Send + 'static,
     ) -> Result<()> {
         let applied =
-            self.ask(move |driver| plan(driver).and_then(|task| driver.propose_task(region_id, task))).await?;
+            self.ask(move |driver| plan(driver).and_then(|admin| driver.propose_admin(region_id, admin))).await?;
         applied.await.map_err(|_| Error::unavailable(format!("region {region_id} lost its leader or its majority")))?
     }
 }

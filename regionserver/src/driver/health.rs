@@ -2,14 +2,14 @@
 
 use super::records::Records;
 use super::replica::Families;
-use super::{Driver, Halt, Replica};
+use super::{Driver, Halt, LocalReplica};
 use crate::apply::Applier;
 use crate::node::Node;
 use rangebase_proto::{Error, Result, level};
 use rangebase_replication::Health;
 use rangebase_system::Fault;
 
-impl Replica {
+impl LocalReplica {
     pub fn health(&self) -> Health {
         match (self.summary.is_emptied, &self.halt, &self.damage) {
             (true, ..) => Health::Emptied,

@@ -2,12 +2,12 @@
 
 use super::Driver;
 use super::records::Records;
-use super::replica::Replica;
+use super::replica::LocalReplica;
 use crate::apply::Applier;
 use crate::node::Node;
 use crate::region::{ANY_REGION, Record, RegionStateMachine, ReplicaSummary};
 use crate::wire::snapshot_answer::Verdict;
-use crate::wire::{Manifest, OrphanRange};
+use crate::wire::{OrphanRange, SnapshotHeader};
 use rangebase_proto::{Error, KeyRange, Result, TableSchema};
 use rangebase_storage::{SsTable, Store};
 use rangebase_system::Fault;
@@ -15,8 +15,8 @@ use rangebase_system::Fault;
 impl Driver {
     /// Decides on a snapshot. Returns the regions whose replicas here it would replace, its own included, or why it is
     /// not taken.
-    pub fn check_snapshot(&self, manifest: &Manifest) -> Result<Vec<u64>, Verdict> {
-        let (region, replica_id) = (&manifest.state.region, manifest.replica_id);
+    pub fn check_snapshot(&self, header: &SnapshotHeader) -> Result<Vec<u64>, Verdict> {
+        let (region, replica_id) = (&header.state.region, header.replica_id);
         let own = self.replicas.get(&region.id).map(|replica| &replica.summary);
         if self.is_tombstoned(region.id, replica_id) || own.is_some_and(|own| own.replica_id > replica_id) {
             return Err(Verdict::Destroyed);
@@ -27,8 +27,8 @@ impl Driver {
         let group = self.host.group(region.id).filter(|group| group.replica() == replica_id);
         match own.filter(|own| own.is_emptied && own.replica_id == replica_id) {
             // Its log may have been truncated up to there, and must not be emptied for an older snapshot.
-            Some(emptied) if manifest.progress.index < emptied.progress.index => return Err(Verdict::Busy),
-            None if group.is_some_and(|group| !group.needs_snapshot(manifest.progress.position())) => {
+            Some(emptied) if header.applied.index < emptied.applied.index => return Err(Verdict::Busy),
+            None if group.is_some_and(|group| !group.needs_snapshot(header.applied.position())) => {
                 return Err(Verdict::NotNeeded);
             }
             _ => {}
@@ -63,8 +63,8 @@ impl Driver {
 
     /// Puts the new replica in place, marked as installing, so that a restart would finish the job. The caller then
     /// replaces the cells. It needs the appliers of the regions that [`Self::check_snapshot`] names.
-    pub fn begin_install(&mut self, manifest: &Manifest, machine: RegionStateMachine) -> Verdict {
-        let displaced = match self.check_snapshot(manifest) {
+    pub fn begin_install(&mut self, header: &SnapshotHeader, machine: RegionStateMachine) -> Verdict {
+        let displaced = match self.check_snapshot(header) {
             Ok(displaced) => displaced,
             Err(verdict) => return verdict,
         };
@@ -86,7 +86,7 @@ impl Driver {
             }
             queue.extend(old.take_queue());
         }
-        let mut replica = Replica::new(machine);
+        let mut replica = LocalReplica::new(machine);
         records.saved.push(replica.take_applier());
         records.syncs = !displaced.is_empty();
         self.replicas.insert(replica.summary.id(), replica);
@@ -101,13 +101,13 @@ impl Driver {
     /// `installed` is what came of replacing the cells. The files may go after the next WAL sync.
     pub fn end_install(&mut self, id: u64, installed: Result<(), Fault>, preferred: bool) -> Result<()> {
         // The applier of a replica that is being installed never leaves the driver for a turn.
-        let Some(mut applier) = self.replicas.get_mut(&id).map(Replica::take_applier) else { return Ok(()) };
+        let Some(mut applier) = self.replicas.get_mut(&id).map(LocalReplica::take_applier) else { return Ok(()) };
         self.host.suspend_group(id);
         let log = (!self.host.runs(id, applier.machine.replica_id)).then(|| self.host.log_reader());
         let store = move |node: &Node| {
             let machine = &mut applier.machine;
             let damage = store_outcome(machine, installed, &node.store)?;
-            let log = log.map(|log| log.load(machine.replica_id, machine.progress.index)).transpose()?;
+            let log = log.map(|log| log.load(machine.replica_id, machine.applied.index)).transpose()?;
             Ok((applier, damage, log))
         };
         self.persist(store, move |driver, (applier, damage, log): (Box<Applier>, Option<Fault>, _)| {
@@ -197,7 +197,7 @@ impl Driver {
     }
 
     /// Takes a replica from its readers and deletes its records. Its group and its cells stay.
-    fn remove(&mut self, id: u64, records: &mut Records) -> Option<Replica> {
+    fn remove(&mut self, id: u64, records: &mut Records) -> Option<LocalReplica> {
         let mut replica = self.replicas.remove(&id)?;
         replica.withdraw(&self.node.directory);
         records.erased.push(replica.take_applier());
@@ -205,7 +205,7 @@ impl Driver {
     }
 
     /// Removes a replica for good. Its tombstone keeps it from being made again, with its votes forgotten.
-    fn tombstone(&mut self, id: u64, records: &mut Records, reason: &str) -> Option<Replica> {
+    fn tombstone(&mut self, id: u64, records: &mut Records, reason: &str) -> Option<LocalReplica> {
         let replica = self.remove(id, records)?;
         tracing::info!(region = id, replica = replica.summary.replica_id, reason, "replica destroyed");
         self.tombstones.insert(id, replica.summary.replica_id);

@@ -3,42 +3,42 @@
 use super::Driver;
 use super::records::Records;
 use crate::wire::change::Kind;
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use crate::wire::{Change, Members};
 use rangebase_proto::{Error, Replica, Result};
 
 /// One change of members. Raft is safe only if they are made one at a time.
-pub enum MemberStep {
+pub enum MemberChange {
     AddLearner(Replica),
     Promote(u64),
     Remove(u64),
 }
 
 impl Driver {
-    pub fn plan_members(&self, id: u64, epoch: u64, step: MemberStep) -> Result<Task> {
+    pub fn plan_members(&self, id: u64, epoch: u64, change: MemberChange) -> Result<Admin> {
         let summary = &self.leader(id)?.summary;
         let mut replicas = summary.state.region.replicas.clone();
         let refuse = |cause: String| Err(Error::precondition(format!("region {id} {cause}")));
-        match step {
-            MemberStep::AddLearner(new) if summary.state.region.replica_on(new.server_id).is_some() => {
+        match change {
+            MemberChange::AddLearner(new) if summary.state.region.replica_on(new.server_id).is_some() => {
                 return refuse(format!("has a replica on server {} already", new.server_id));
             }
-            MemberStep::AddLearner(new) => {
+            MemberChange::AddLearner(new) => {
                 self.leader(id)?.require_sound()?;
                 replicas.push(Replica { learner: true, ..new });
             }
-            MemberStep::Promote(learner) if !self.host.is_caught_up(id, learner) => {
+            MemberChange::Promote(learner) if !self.host.is_caught_up(id, learner) => {
                 return Err(Error::unavailable(format!("the new replica of region {id} has not caught up")));
             }
-            MemberStep::Promote(learner) => {
+            MemberChange::Promote(learner) => {
                 replicas.iter_mut().filter(|member| member.id == learner).for_each(|member| member.learner = false)
             }
-            MemberStep::Remove(member) if member == summary.replica_id => {
+            MemberChange::Remove(member) if member == summary.replica_id => {
                 return refuse("cannot remove its leader".to_owned());
             }
-            MemberStep::Remove(removed) => replicas.retain(|member| member.id != removed),
+            MemberChange::Remove(removed) => replicas.retain(|member| member.id != removed),
         }
-        Ok(Task::Change(Change { epoch, kind: Some(Kind::Members(Members { replicas })) }))
+        Ok(Admin::Change(Change { epoch, kind: Some(Kind::Members(Members { replicas })) }))
     }
 
     pub fn transfer_leadership(&mut self, id: u64, epoch: u64, transferee: u64) -> Result<()> {

@@ -1,4 +1,5 @@
-//! Carries a merge from its beginning to its end, on whichever server leads the left region.
+//! Carries a merge from its beginning to its end, on whichever server leads the left region. It runs on Tokio, and
+//! polls the replicas of both regions.
 //!
 //! `docs/design/split-and-merge.md` has the steps and why they are safe.
 //!
@@ -8,7 +9,7 @@
 use super::DriverHandle;
 use crate::node::Node;
 use crate::wire::change::Kind;
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use crate::wire::region_peer_client::RegionPeerClient;
 use crate::wire::{Change, MergeStep, RegionState};
 use futures::future::join_all;
@@ -28,25 +29,26 @@ const BACKOFF: std::ops::Range<Duration> = Duration::from_millis(2)..Duration::f
 
 /// What to log next, and in which region.
 #[derive(Debug, PartialEq)]
-enum Step {
+enum MergeAction {
     Wait,
     InRight(Kind),
     InLeft(Kind),
 }
 
 /// A Tokio task. It ends with the merge, or when this server no longer leads the left region.
-pub async fn coordinate(node: Arc<Node>, driver: DriverHandle, left_id: u64) {
+pub async fn run(node: Arc<Node>, driver: DriverHandle, left_id: u64) {
     let (started, mut is_abandoning) = (Instant::now(), false);
     while let Ok(left) = driver.ask(move |driver| Ok(driver.leader(left_id)?.summary.state.clone())).await
         && let Some(right) = &left.absorbing
     {
         let (lefts, rights) = tokio::join!(inspect_all(&node, &left.region), inspect_all(&node, right));
         let is_overdue = started.elapsed() > MERGE_TIMEOUT;
-        match next_step(&left, right, &lefts, &rights, is_overdue) {
-            Step::Wait => {}
-            Step::InRight(kind) => tell_right(&node, right, kind).await,
-            Step::InLeft(Kind::CommitMerge(_)) if failpoint::visit("merge_frozen").await => {}
-            Step::InLeft(kind) => {
+        match next_action(&left, right, &lefts, &rights, is_overdue) {
+            MergeAction::Wait => {}
+            MergeAction::InRight(kind) => tell_right(&node, right, kind).await,
+            // Tests hold the merge here, with every right replica frozen.
+            MergeAction::InLeft(Kind::CommitMerge(_)) if failpoint::visit("merge_frozen").await => {}
+            MergeAction::InLeft(kind) => {
                 if matches!(kind, Kind::AbandonMerge(_)) && !std::mem::replace(&mut is_abandoning, true) {
                     let reason =
                         if is_overdue { "not every replica was ready in time" } else { "the right region has changed" };
@@ -54,7 +56,7 @@ pub async fn coordinate(node: Arc<Node>, driver: DriverHandle, left_id: u64) {
                     tracing::info!(region = left_id, right = right.id, unanswered, reason, "abandoning a merge");
                 }
                 let change = Change { epoch: left.region.epoch, kind: Some(kind) };
-                let _ = driver.propose(left_id, move |_| Ok(Task::Change(change))).await;
+                let _ = driver.propose(left_id, move |_| Ok(Admin::Change(change))).await;
             }
         }
         sleep((started.elapsed() / 4).clamp(BACKOFF.start, BACKOFF.end)).await;
@@ -62,31 +64,37 @@ pub async fn coordinate(node: Arc<Node>, driver: DriverHandle, left_id: u64) {
 }
 
 /// Decides from the left region's state and from what each replica of both regions has just reported. No I/O.
-fn next_step(
+fn next_action(
     left: &RegionState,
     right: &Region,
     lefts: &[Result<ReplicaState>],
     rights: &[Result<ReplicaState>],
     is_overdue: bool,
-) -> Step {
+) -> MergeAction {
     let epoch = |state: &ReplicaState| state.region.as_ref().map_or(0, |region| region.epoch);
+    // Frozen for this merge, and not for a later one.
     let is_frozen = |state: &ReplicaState| state.frozen && epoch(state) == right.epoch + 1;
     let is_absorbing = |state: &ReplicaState| state.absorbing == right.id && epoch(state) == left.region.epoch;
     let absent = rights.iter().filter(|answer| answer.as_ref().is_err_and(|error| error.code() == Code::WrongServer));
     // The right region can never be frozen for this merge once it is past that epoch, or a majority of it is gone.
     let cannot_freeze = rights.iter().flatten().any(|state| epoch(state) > right.epoch && !is_frozen(state))
         || absent.count() * 2 > rights.len();
-    let all_absorb = lefts.iter().all(|answer| answer.as_ref().is_ok_and(is_absorbing));
+    // A left replica that has begun keeps its server from destroying the right one.
+    let all_left_have_begun = lefts.iter().all(|answer| answer.as_ref().is_ok_and(is_absorbing));
     if left.abandoned {
-        if cannot_freeze { Step::InLeft(Kind::EndMerge(Empty {})) } else { Step::InRight(Kind::Thaw(Empty {})) }
-    } else if all_absorb && rights.iter().all(|answer| answer.as_ref().is_ok_and(is_frozen)) {
-        Step::InLeft(Kind::CommitMerge(Empty {}))
+        if cannot_freeze {
+            MergeAction::InLeft(Kind::EndMerge(Empty {}))
+        } else {
+            MergeAction::InRight(Kind::Thaw(Empty {}))
+        }
+    } else if all_left_have_begun && rights.iter().all(|answer| answer.as_ref().is_ok_and(is_frozen)) {
+        MergeAction::InLeft(Kind::CommitMerge(Empty {}))
     } else if is_overdue || cannot_freeze {
-        Step::InLeft(Kind::AbandonMerge(Empty {}))
-    } else if all_absorb && rights.iter().all(Result::is_ok) && !rights.iter().flatten().any(is_frozen) {
-        Step::InRight(Kind::Freeze(left.schema.version))
+        MergeAction::InLeft(Kind::AbandonMerge(Empty {}))
+    } else if all_left_have_begun && rights.iter().all(Result::is_ok) && !rights.iter().flatten().any(is_frozen) {
+        MergeAction::InRight(Kind::Freeze(left.schema.version))
     } else {
-        Step::Wait
+        MergeAction::Wait
     }
 }
 
@@ -127,15 +135,18 @@ mod tests {
         let right = Region { id: 2, epoch: 7, ..Region::default() };
         let step = |abandoned, rights: &[_], is_overdue| {
             let left = RegionState { abandoned, ..RegionState::default() };
-            next_step(&left, &right, &[replica(0, 2, false), replica(0, 2, false)], rights, is_overdue)
+            next_action(&left, &right, &[replica(0, 2, false), replica(0, 2, false)], rights, is_overdue)
         };
         let (open, frozen, thawed) = (replica(7, 0, false), replica(8, 0, true), replica(9, 0, false));
         let half = [frozen.clone(), Err(Error::unavailable("silent"))];
-        assert_eq!(step(false, &[open.clone(), open.clone()], false), Step::InRight(Kind::Freeze(0)));
-        assert_eq!(step(false, &half, false), Step::Wait);
-        assert_eq!(step(false, &half, true), Step::InLeft(Kind::AbandonMerge(Empty {})));
-        assert_eq!(step(false, &[frozen.clone(), frozen.clone()], true), Step::InLeft(Kind::CommitMerge(Empty {})));
-        assert_eq!(step(true, &[open.clone(), open], true), Step::InRight(Kind::Thaw(Empty {})));
-        assert_eq!(step(true, &[frozen, thawed], true), Step::InLeft(Kind::EndMerge(Empty {})));
+        assert_eq!(step(false, &[open.clone(), open.clone()], false), MergeAction::InRight(Kind::Freeze(0)));
+        assert_eq!(step(false, &half, false), MergeAction::Wait);
+        assert_eq!(step(false, &half, true), MergeAction::InLeft(Kind::AbandonMerge(Empty {})));
+        assert_eq!(
+            step(false, &[frozen.clone(), frozen.clone()], true),
+            MergeAction::InLeft(Kind::CommitMerge(Empty {}))
+        );
+        assert_eq!(step(true, &[open.clone(), open], true), MergeAction::InRight(Kind::Thaw(Empty {})));
+        assert_eq!(step(true, &[frozen, thawed], true), MergeAction::InLeft(Kind::EndMerge(Empty {})));
     }
 }

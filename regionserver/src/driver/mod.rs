@@ -21,8 +21,8 @@ mod rewrite;
 mod throttle;
 
 pub use handle::DriverHandle;
-pub use members::MemberStep;
-pub use replica::{Halt, Replica, SizeSurvey};
+pub use members::MemberChange;
+pub use replica::{Halt, LocalReplica, SizeSurvey};
 pub use rewrite::{KeptReplica, Rewrite};
 
 use crate::apply::{Applier, Pool};
@@ -45,7 +45,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 const TICKS_PER_RATE: u64 = 5;
 
-/// A fault stops the server.
+/// Code that runs on the driver's thread, and must not block. A fault stops the server.
 type Action = Box<dyn FnOnce(&mut Driver) -> Result<(), Fault> + Send>;
 
 /// A member that needs a snapshot of a region from this server.
@@ -55,7 +55,8 @@ pub struct SnapshotRequest {
     pub reason: &'static str,
 }
 
-pub enum Command {
+/// What other threads send to the driver.
+pub enum DriverMessage {
     Writes(Vec<PendingWrite>),
     /// Appliers that come back from their turns.
     Applied(Vec<Box<Applier>>),
@@ -76,9 +77,9 @@ pub struct Driver {
     snapshot_requests: UnboundedSender<SnapshotRequest>,
     /// Declared before the host, so dropped before it: the pool's threads read the host's log until they end.
     pool: Pool,
-    pub host: Host<Command>,
+    pub host: Host<DriverMessage>,
     /// By region id. No two of a table overlap.
-    pub replicas: HashMap<u64, Replica>,
+    pub replicas: HashMap<u64, LocalReplica>,
     /// By region id: the highest id of a replica that was destroyed here.
     tombstones: HashMap<u64, u64>,
     /// Ranges that no replica owns any more, until their cells are removed.
@@ -113,22 +114,22 @@ impl Driver {
     }
 
     fn serve(&mut self) -> Result<(), Fault> {
-        let (mut commands, mut events, mut dispatched) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut messages, mut events, mut dispatched) = (Vec::new(), Vec::new(), Vec::new());
         let round_seconds = metrics::histogram!("rangebase_raft_round_seconds");
         loop {
             let is_busy = !self.to_propose.is_empty() || !self.to_apply.is_empty() || self.operations.are_due();
-            self.host.wait(is_busy, &mut commands);
+            self.host.wait(is_busy, &mut messages);
             if self.node.fault().is_some() {
                 return Ok(());
             }
-            for command in commands.drain(..) {
-                match command {
-                    Command::Writes(submissions) => submissions.into_iter().for_each(|write| self.enqueue(write)),
-                    Command::Applied(appliers) => appliers.into_iter().for_each(|applier| self.end_turn(applier)),
-                    Command::WriteLimits(limits) => self.throttle.set_limits(&limits),
-                    Command::Run(operation) => self.operations.push(operation),
-                    Command::Persisted(then) => self.end_persisting(then)?,
-                    Command::Stop => return Ok(()),
+            for message in messages.drain(..) {
+                match message {
+                    DriverMessage::Writes(writes) => writes.into_iter().for_each(|write| self.enqueue(write)),
+                    DriverMessage::Applied(appliers) => appliers.into_iter().for_each(|applier| self.end_turn(applier)),
+                    DriverMessage::WriteLimits(limits) => self.throttle.set_limits(&limits),
+                    DriverMessage::Run(operation) => self.operations.push(operation),
+                    DriverMessage::Persisted(then) => self.end_persisting(then)?,
+                    DriverMessage::Stop => return Ok(()),
                 }
             }
             self.run_operations()?;
@@ -182,7 +183,7 @@ impl Driver {
 
     fn on_tick(&mut self) {
         let now = Instant::now();
-        self.node.note_clock(self.host.clock().is_some());
+        self.node.clock_is_sound.store(self.host.clock().is_some(), Relaxed);
         self.host.announce_disk(self.node.disk.is_full());
         self.node.disk.note_full_peers(self.host.full_peers());
         let period = self.tick.is_multiple_of(TICKS_PER_RATE).then(|| now - std::mem::replace(&mut self.rated_at, now));
@@ -201,7 +202,7 @@ impl Driver {
         }
         damaged.into_iter().for_each(|id| self.collect_damage(id));
         for id in changing {
-            self.coordinate_merge(id);
+            self.resume_merge(id);
             self.watch_learners(id);
             self.wake(id);
         }
@@ -214,14 +215,14 @@ impl Driver {
     }
 
     /// Whichever replica leads the left region of a merge carries the merge on.
-    fn coordinate_merge(&mut self, id: u64) {
+    fn resume_merge(&mut self, id: u64) {
         let driver = self.handle();
         if let Some(replica) = self.replicas.get_mut(&id)
             && replica.summary.state.absorbing.is_some()
-            && replica.coordinator.as_ref().is_none_or(|task| task.is_finished())
+            && replica.merge_task.as_ref().is_none_or(|task| task.is_finished())
             && self.host.group(id).is_some_and(Group::is_ready_leader)
         {
-            replica.coordinator = Some(tokio::spawn(merge::coordinate(self.node.clone(), driver, id)));
+            replica.merge_task = Some(tokio::spawn(merge::run(self.node.clone(), driver, id)));
         }
     }
 
@@ -234,7 +235,7 @@ impl Driver {
             replica: summary.replica_id,
             members: summary.members(),
             epoch: summary.state.region.epoch,
-            applied: summary.progress.position(),
+            applied: summary.applied.position(),
             lease: replica.shared.lease.clone(),
             preferred,
             span: tracing::error_span!("raft", region = id, replica = summary.replica_id),
@@ -247,7 +248,7 @@ impl Driver {
         Ok(())
     }
 
-    pub fn replica(&self, id: u64) -> Result<&Replica> {
+    pub fn replica(&self, id: u64) -> Result<&LocalReplica> {
         match self.replicas.get(&id) {
             None => Err(Error::new(Code::WrongServer, format!("this server has no replica of region {id}"))),
             Some(replica) if replica.summary.is_installing => {
@@ -258,19 +259,17 @@ impl Driver {
     }
 
     /// The replica, if it leads and has applied every entry of earlier terms.
-    pub fn leader(&self, id: u64) -> Result<&Replica> {
+    pub fn leader(&self, id: u64) -> Result<&LocalReplica> {
         let replica = self.replica(id)?;
-        if self.host.group(id).is_some_and(Group::is_ready_leader) {
-            Ok(replica)
-        } else {
-            Err(replica.refusal(&self.node))
-        }
+        if self.is_ready_leader(id) { Ok(replica) } else { Err(replica.not_leader(&self.node)) }
     }
 
-    pub fn leaders(&self) -> impl Iterator<Item = &Replica> {
-        self.replicas
-            .values()
-            .filter(|replica| self.host.group(replica.summary.id()).is_some_and(Group::is_ready_leader))
+    pub fn leaders(&self) -> impl Iterator<Item = &LocalReplica> {
+        self.replicas.values().filter(|replica| self.is_ready_leader(replica.summary.id()))
+    }
+
+    fn is_ready_leader(&self, id: u64) -> bool {
+        self.host.group(id).is_some_and(Group::is_ready_leader)
     }
 
     /// Whether this server leads a region that another could take over.

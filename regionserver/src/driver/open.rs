@@ -2,7 +2,7 @@
 
 use super::operations::OperationQueue;
 use super::throttle::Throttle;
-use super::{Command, Driver, Replica, SnapshotRequest, install, rewrite};
+use super::{Driver, DriverMessage, LocalReplica, SnapshotRequest, install, rewrite};
 use crate::apply::Pool;
 use crate::node::Node;
 use crate::region::{Record, RegionStateMachine};
@@ -18,25 +18,20 @@ impl Driver {
     /// Finishes what a crash interrupted, and starts every replica.
     pub fn open(
         node: Arc<Node>,
-        host: Host<Command>,
+        host: Host<DriverMessage>,
         snapshot_requests: UnboundedSender<SnapshotRequest>,
     ) -> Result<Self> {
         rewrite::finish_discard(&node)?;
         let machines = RegionStateMachine::load_all(&node.store)?;
         let (failing, commands) = (node.clone(), host.handle());
         let report = move |applied| match applied {
-            Ok(appliers) => commands.send(Command::Applied(appliers)),
+            Ok(appliers) => commands.send(DriverMessage::Applied(appliers)),
             Err(fault) => drop(failing.fail(fault)),
         };
+        let (store, level) = (node.store.clone(), node.level.clone());
         let mut driver = Self {
             snapshot_requests,
-            pool: Pool::start(
-                node.store.clone(),
-                node.level.clone(),
-                host.log_reader(),
-                node.config.memory(),
-                Box::new(report),
-            ),
+            pool: Pool::start(store, level, host.log_reader(), node.config.memory(), Box::new(report)),
             host,
             replicas: HashMap::new(),
             tombstones: Record::Tombstone.load(&node.store)?.into_iter().collect(),
@@ -67,8 +62,8 @@ impl Driver {
             let installed = machine.installing.as_ref().map(install);
             let damage = installed.map(|installed| install::store_outcome(&mut machine, installed, &node.store));
             let (id, damage) = (machine.id(), damage.transpose()?.flatten());
-            let log = driver.host.log_reader().load(machine.replica_id, machine.progress.index)?;
-            driver.replicas.insert(id, Replica::new(machine));
+            let log = driver.host.log_reader().load(machine.replica_id, machine.applied.index)?;
+            driver.replicas.insert(id, LocalReplica::new(machine));
             damage.into_iter().for_each(|damage| driver.note_damage(id, damage));
             driver.start(id, false, Some(log))?;
         }

@@ -4,7 +4,7 @@
 //! An operation that changes replicas has another thread persist the change. Raft and apply go on meanwhile, but no
 //! other operation runs, so none sees a change that is half made or not yet stored.
 
-use super::{Action, Command, Driver};
+use super::{Action, Driver, DriverMessage};
 use crate::node::Node;
 use rangebase_system::failpoint;
 use rangebase_system::fault::{Fault, Kind, Result};
@@ -92,7 +92,7 @@ impl Driver {
         tokio::spawn(async move {
             failpoint::visit("store_change").await;
             let stored = node.blocking(job).await.unwrap_or_else(|died| Err(Fault::new(Kind::Other, died.message)));
-            driver.send(Command::Persisted(Box::new(move |driver| then(driver, stored?))));
+            driver.send(DriverMessage::Persisted(Box::new(move |driver| then(driver, stored?))));
         });
     }
 

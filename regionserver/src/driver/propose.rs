@@ -1,13 +1,13 @@
-//! Turns queued writes, and tasks, into log entries.
+//! Turns queued writes, and admin commands, into log entries.
 
 use super::Driver;
-use super::replica::{Proposed, Queued, Replica};
+use super::replica::{LocalReplica, Proposed};
 use crate::apply::{Entry, Waiter};
 use crate::calls::{PendingWrite, Reply};
 use crate::region::name;
 use crate::wire::Command;
 use crate::wire::change::Kind;
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use prost::Message;
 use rangebase_proto::{Code, Durability, Error, Result, Write, level};
 use rangebase_replication::Proposal;
@@ -20,26 +20,26 @@ const ENTRIES_IN_FLIGHT: usize = 2;
 const ENTRY_BYTES: usize = 1 << 20;
 /// How long writes wait for an election, a transfer of leadership, a split or a merge to end.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long they wait for their turn at a leader.
+/// How long they wait in a leader's queue.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Driver {
     /// Queues a write at its region. If that has split or merged since the data service chose it, the write is located
     /// again.
-    pub(super) fn enqueue(&mut self, mut submission: PendingWrite) {
-        let range_epoch = submission.range_epoch;
-        let is_placed = |replica: &&mut Replica| {
+    pub(super) fn enqueue(&mut self, mut pending: PendingWrite) {
+        let range_epoch = pending.range_epoch;
+        let is_placed = |replica: &&mut LocalReplica| {
             !replica.summary.is_installing && replica.summary.state.region.range_epoch == range_epoch
         };
-        let replica = match self.replicas.get_mut(&submission.region_id).filter(is_placed) {
-            None => match self.node.locate_write(submission.reply.table_id(), &submission.write) {
+        let replica = match self.replicas.get_mut(&pending.region_id).filter(is_placed) {
+            None => match self.node.locate_write(pending.reply.table_id(), &pending.write) {
                 Ok((view, _)) => self.replicas.get_mut(&view.region.id),
-                Err(error) => return submission.reply.refuse(error),
+                Err(error) => return pending.reply.refuse(error),
             },
             placed => placed,
         };
         if let Some(replica) = replica {
-            replica.queue.push_back(submission.into());
+            replica.queue.push_back(pending);
             // Without room, the queue is looked at when the region's turn ends.
             if replica.has_room_for_entry() {
                 replica.note_queue(&mut self.to_propose);
@@ -57,7 +57,7 @@ impl Driver {
         }
     }
 
-    /// An empty command. It names the feature level, which decides the rules by which they are applied.
+    /// An empty command. Its feature level decides the rules by which its writes are applied.
     fn command(&self, time_ms: i64) -> Command {
         Command {
             time_ms,
@@ -69,10 +69,11 @@ impl Driver {
     fn propose_queue(&mut self, id: u64, clock: Option<i64>, now: Instant) {
         let blank = self.command(clock.unwrap_or(0));
         let Some(replica) = self.replicas.get_mut(&id) else { return };
-        replica.awaits_proposal = false;
+        replica.is_in_to_propose = false;
         let Some(group) = self.host.group(id) else { return };
-        let age = |queued: &Queued| queued.submission.reply.age(now);
-        // A new leader has a pending change until it has applied the log that it inherited, which may hold a rename.
+        let age = |pending: &PendingWrite| pending.reply.age(now);
+        // A new leader also waits until it has applied its inherited log: that may rename the table, and names are
+        // checked here.
         let takes_writes = group.accepts_proposals()
             && !group.has_pending_change()
             && !replica.summary.state.frozen
@@ -85,15 +86,15 @@ impl Driver {
             {
                 let refusal = refusal.get_or_insert_with(|| match takes_writes {
                     true => Error::new(Code::NotLeader, "the server's clock is far from the rest of the cluster's"),
-                    false => replica.refusal(&self.node),
+                    false => replica.not_leader(&self.node),
                 });
-                late.submission.reply.refuse(refusal.clone());
+                late.reply.refuse(refusal.clone());
             }
             return;
         }
         while let Some(mut late) = replica.queue.pop_front_if(|write| age(write) > QUEUE_TIMEOUT) {
             let busy = Error::new(Code::Overloaded, format!("region {id} has more writes than it can take"));
-            late.submission.reply.refuse(busy);
+            late.reply.refuse(busy);
         }
         while replica.has_room_for_entry() && !replica.queue.is_empty() {
             let (writes, replies) = replica.take_entry();
@@ -116,37 +117,37 @@ impl Driver {
         }
     }
 
-    /// Logs an entry that is no write. The answer comes when it is applied.
-    pub fn propose_task(&mut self, id: u64, task: Task) -> Result<oneshot::Receiver<Result<()>>> {
+    /// Logs an admin command. The answer comes when it is applied.
+    pub fn propose_admin(&mut self, id: u64, admin: Admin) -> Result<oneshot::Receiver<Result<()>>> {
         let (replica, clock) = (self.leader(id)?, self.host.clock());
-        let kind = match &task {
-            Task::Change(change) => {
+        let kind = match &admin {
+            Admin::Change(change) => {
                 if self.host.group(id).is_some_and(|group| group.has_pending_change()) {
                     return Err(Error::unavailable(format!("region {id} is in the middle of another change")));
                 }
-                replica.summary.state.after(change, replica.summary.progress.time_ms)?;
+                replica.summary.state.after(change, replica.summary.applied.time_ms)?;
                 match change.kind {
                     Some(Kind::Members(_)) => Proposal::Membership,
                     // A new TTL counts from the entry's time.
-                    Some(Kind::Schema(_)) if clock.is_none() => return Err(replica.refusal(&self.node)),
+                    Some(Kind::Schema(_)) if clock.is_none() => return Err(replica.not_leader(&self.node)),
                     _ => Proposal::Fence,
                 }
             }
             _ => Proposal::Synced,
         };
-        self.propose_command(id, Command { task: Some(task), ..self.command(clock.unwrap_or(0)) }, kind)
+        self.propose_command(id, Command { admin: Some(admin), ..self.command(clock.unwrap_or(0)) }, kind)
     }
 
     /// Logs nothing but the leader's clock. `None` if the region's time has reached `goal_ms`, or the clock cannot
     /// move it on.
     pub fn propose_time(&mut self, id: u64, goal_ms: i64) -> Result<Option<oneshot::Receiver<Result<()>>>> {
-        let logged_ms = self.replica(id)?.summary.progress.time_ms;
+        let logged_ms = self.replica(id)?.summary.applied.time_ms;
         let Some(time_ms) = self.host.clock().filter(|&clock| logged_ms < clock.min(goal_ms)) else { return Ok(None) };
         self.propose_command(id, self.command(time_ms), Proposal::Synced).map(Some)
     }
 
     fn propose_command(&mut self, id: u64, command: Command, kind: Proposal) -> Result<oneshot::Receiver<Result<()>>> {
-        let refusal = self.replica(id)?.refusal(&self.node);
+        let refusal = self.replica(id)?.not_leader(&self.node);
         let payload = command.encode_to_vec();
         let payload_bytes = payload.len();
         let position = self.host.propose(id, payload.into(), kind).ok_or(refusal)?;
@@ -161,18 +162,19 @@ impl Driver {
 
     /// Finds a region for each of these writes, whose own has changed its range or is gone.
     pub(super) fn requeue(&mut self, queue: impl IntoIterator<Item = PendingWrite>) {
-        queue.into_iter().for_each(|submission| self.enqueue(PendingWrite { region_id: 0, ..submission }));
+        // No region has the id 0, so `enqueue` locates each again.
+        queue.into_iter().for_each(|pending| self.enqueue(PendingWrite { region_id: 0, ..pending }));
     }
 }
 
-impl Replica {
+impl LocalReplica {
     fn has_room_for_entry(&self) -> bool {
         self.proposed.len() + self.own_entries_applying < ENTRIES_IN_FLIGHT
     }
 
     /// Has its queue looked at in this round, or the next.
     pub(super) fn note_queue(&mut self, to_propose: &mut Vec<u64>) {
-        if !self.queue.is_empty() && !std::mem::replace(&mut self.awaits_proposal, true) {
+        if !self.queue.is_empty() && !std::mem::replace(&mut self.is_in_to_propose, true) {
             to_propose.push(self.summary.id());
         }
     }
@@ -180,17 +182,8 @@ impl Replica {
     /// All the writes that wait for an entry, but for those that are away with the applier.
     pub(super) fn take_queue(&mut self) -> Vec<PendingWrite> {
         let with_applier = self.applier.iter_mut().flat_map(|applier| applier.to_precheck.drain(..));
-        with_applier
-            .chain(self.to_precheck.drain(..))
-            .chain(self.queue.drain(..).map(|queued| queued.submission))
-            .collect()
-    }
-
-    pub(super) fn requeue_prechecked(&mut self, prechecked: Vec<PendingWrite>) {
-        prechecked
-            .into_iter()
-            .rev()
-            .for_each(|submission| self.queue.push_front(Queued { submission, is_prechecked: true }));
+        let waiting = with_applier.chain(self.to_precheck.drain(..)).chain(self.queue.drain(..));
+        waiting.map(|pending| PendingWrite { is_prechecked: false, ..pending }).collect()
     }
 
     /// Takes the writes of the next entry from the queue.
@@ -200,19 +193,19 @@ impl Replica {
     fn take_entry(&mut self) -> (Vec<Write>, Vec<Reply>) {
         let (mut bytes, mut count) = (0, 0);
         for queued in &self.queue {
-            (bytes, count) = (bytes + queued.submission.reply.cost(), count + 1);
+            (bytes, count) = (bytes + queued.reply.cost, count + 1);
             if bytes >= ENTRY_BYTES {
                 break;
             }
         }
         let (mut writes, mut replies) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        for Queued { submission, is_prechecked } in self.queue.drain(..count) {
-            let may_meet_damage = self.damage.is_some() && !is_prechecked;
-            if may_meet_damage || name::check(&self.summary.state.schema, submission.reply.table_name()).is_err() {
-                self.to_precheck.push(submission);
+        for pending in self.queue.drain(..count) {
+            let may_meet_damage = self.damage.is_some() && !pending.is_prechecked;
+            if may_meet_damage || name::check(&self.summary.state.schema, &pending.reply.table_name).is_err() {
+                self.to_precheck.push(pending);
             } else {
-                writes.push(submission.write);
-                replies.push(submission.reply);
+                writes.push(pending.write);
+                replies.push(pending.reply);
             }
         }
         (writes, replies)

@@ -20,7 +20,7 @@ use tokio::task::JoinHandle;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One region's replica on this server. The driver owns it, and no method blocks.
-pub struct Replica {
+pub struct LocalReplica {
     pub summary: ReplicaSummary,
     /// The state machine. `None` while another thread has it.
     pub(super) applier: Option<Box<Applier>>,
@@ -28,7 +28,7 @@ pub struct Replica {
     /// `None` until the replica is started.
     view: Option<Arc<ReadView>>,
     /// Writes that wait for an entry.
-    pub(super) queue: VecDeque<Queued>,
+    pub(super) queue: VecDeque<PendingWrite>,
     pub(super) proposed: VecDeque<Proposed>,
     /// How many of its own proposals are with the applier.
     pub(super) own_entries_applying: usize,
@@ -36,15 +36,16 @@ pub struct Replica {
     /// Captures, and writes to precheck, that wait for the applier's next turn.
     pub(super) captures: Vec<Capture>,
     pub(super) to_precheck: Vec<PendingWrite>,
-    /// Whether it is in the driver's lists: `to_propose`; `to_apply`, `postponed` or `gathered`; the operations.
-    pub(super) awaits_proposal: bool,
+    pub(super) is_in_to_propose: bool,
+    /// It is in one of the driver's lists `to_apply`, `postponed` and `gathered`.
     pub(super) is_woken: bool,
-    pub(super) awaits_change: bool,
+    /// An operation waits to apply its next entry, which is a change.
+    pub(super) has_queued_change: bool,
     pub(super) families: Families,
     pub(super) rates: Rates,
     pub(super) learners_caught_up: usize,
     /// The task that carries on a merge of which this is the left region.
-    pub(super) coordinator: Option<JoinHandle<()>>,
+    pub(super) merge_task: Option<JoinHandle<()>>,
     /// Members whose servers say that they were destroyed.
     pub lost: Vec<u64>,
     pub survey: Option<SizeSurvey>,
@@ -65,19 +66,6 @@ pub enum Halt {
     UnknownEntry(String),
     /// Its cells are being written anew.
     Rewrite,
-}
-
-/// A write that waits for an entry.
-pub(super) struct Queued {
-    pub submission: PendingWrite,
-    /// The applier has found its row readable.
-    pub is_prechecked: bool,
-}
-
-impl From<PendingWrite> for Queued {
-    fn from(submission: PendingWrite) -> Self {
-        Self { submission, is_prechecked: false }
-    }
 }
 
 /// An entry that this replica has proposed as leader, and that is not yet with the applier.
@@ -104,13 +92,11 @@ pub struct SizeSurvey {
     pub took: Duration,
 }
 
-impl Replica {
+impl LocalReplica {
     pub(super) fn new(machine: RegionStateMachine) -> Self {
         let damage = machine.deferred_rows().next().map(|row| waits_for_a_write(&machine.state.schema.row_key(&row)));
-        let (summary, shared) = (
-            ReplicaSummary::of(&machine),
-            Arc::new(SharedState { next_expiry: NEVER.into(), ..SharedState::default() }),
-        );
+        let summary = ReplicaSummary::of(&machine);
+        let shared = Arc::new(SharedState { next_expiry: NEVER.into(), ..SharedState::default() });
         let mut applier = Applier::new(machine, shared.clone());
         applier.publish();
         Self {
@@ -127,13 +113,13 @@ impl Replica {
             applying_bytes: 0,
             captures: Vec::new(),
             to_precheck: Vec::new(),
-            awaits_proposal: false,
+            is_in_to_propose: false,
             is_woken: false,
-            awaits_change: false,
+            has_queued_change: false,
             families: Families::Missing,
             rates: Rates::default(),
             learners_caught_up: 0,
-            coordinator: None,
+            merge_task: None,
             lost: Vec::new(),
             survey: None,
             written_at: Instant::now(),
@@ -164,7 +150,7 @@ impl Replica {
         }
     }
 
-    pub(super) fn refusal(&self, node: &Node) -> Error {
+    pub(super) fn not_leader(&self, node: &Node) -> Error {
         node.addresses.not_leader(&self.summary.state.region, *self.shared.leadership.borrow())
     }
 

@@ -1,6 +1,6 @@
 //! What the driver tells the master.
 
-use super::{Driver, Replica};
+use super::{Driver, LocalReplica};
 use crate::traffic::{KeyPattern, Rates};
 use rangebase_proto::cluster::{DamagedReplica, HeartbeatRequest, HeldReplica, RegionReport, ReplicaState};
 use rangebase_proto::{RegionLoad, Result};
@@ -32,7 +32,7 @@ impl Driver {
         beat
     }
 
-    fn report_led(&self, replica: &Replica, term: u64) -> RegionReport {
+    fn report_led(&self, replica: &LocalReplica, term: u64) -> RegionReport {
         let (summary, Rates { reads, writes, bytes }) = (&replica.summary, replica.rates);
         let others =
             || summary.state.region.replicas.iter().map(|member| member.id).filter(|&id| id != summary.replica_id);
@@ -74,10 +74,10 @@ impl Driver {
         let giving_up = is_giving_up.then(|| "its server may give it up to get rid of a bad file".to_owned());
         Ok(ReplicaState {
             region: Some(summary.state.region.clone()),
-            applied_index: summary.progress.index,
+            applied_index: summary.applied.index,
             last_index: last.index,
             last_term: last.term,
-            time_ms: summary.progress.time_ms,
+            time_ms: summary.applied.time_ms,
             checksum,
             absorbing: summary.state.absorbing.as_ref().map_or(0, |right| right.id),
             frozen: summary.state.frozen,

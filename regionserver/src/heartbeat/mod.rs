@@ -7,8 +7,10 @@ use crate::masters::Masters;
 use crate::node::Node;
 use crate::{Config, Exit};
 use baseline::Baseline;
+use rangebase_proto::cluster::coordinator_client::CoordinatorClient;
 use rangebase_proto::cluster::{HeartbeatRequest, HeartbeatResponse, RegisterRequest};
-use rangebase_proto::{Error, PROTOCOL_VERSION, Result, Server, ServerCounters, level};
+use rangebase_proto::net::Connection;
+use rangebase_proto::{Error, PROTOCOL_VERSION, Result, Server, ServerCounters, level, limits};
 use rangebase_replication::{FeatureLevel, Identity};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -19,11 +21,15 @@ const PERIOD: Duration = Duration::from_secs(1);
 const LEAST_PAUSE: Duration = Duration::from_millis(5);
 const PAUSE_PER_REGION: Duration = Duration::from_micros(100);
 
+fn coordinator(master: Connection) -> CoordinatorClient<Connection> {
+    CoordinatorClient::new(master).max_decoding_message_size(limits::MESSAGE_BYTES)
+}
+
 pub async fn register(config: &Config, level: &FeatureLevel, masters: &mut Masters, replaces: u64) -> Result<Identity> {
     loop {
         let request =
             RegisterRequest { protocol_version: PROTOCOL_VERSION, server: Some(config.server.clone()), replaces };
-        if let Some(given) = masters.call(async |mut master| master.register(request).await).await? {
+        if let Some(given) = masters.call(async |link| coordinator(link).register(request).await).await? {
             level.adopt(given.feature_level).await?;
             return Ok(Identity { cluster_id: given.cluster_id, node_id: given.server_id });
         }
@@ -39,7 +45,7 @@ async fn send(
     let server = Some(Server { id: identity.node_id, ..config.server.clone() });
     let beat =
         HeartbeatRequest { protocol_version: PROTOCOL_VERSION, cluster_id: identity.cluster_id, server, ..report };
-    let answer = masters.call(async |mut master| master.heartbeat(beat).await).await?;
+    let answer = masters.call(async |link| coordinator(link).heartbeat(beat).await).await?;
     if let Some(answer) = &answer {
         masters.contact.note_generation(identity.cluster_id, answer.generation);
     }
@@ -102,7 +108,7 @@ fn counters(node: &Node) -> ServerCounters {
         snapshot_bytes_received: node.counters.snapshot_bytes_received.load(Relaxed),
         data_blocks_read: node.store.data_blocks_read(),
         disk_free_bytes: node.disk.free_bytes(),
-        disk_reserve_bytes: node.disk.reserve_bytes(),
+        disk_reserve_bytes: node.disk.reserve_bytes,
         disk_full: node.disk.is_full(),
         started_ms: node.started_ms,
     }

@@ -29,18 +29,18 @@ pub async fn fetch(config: &Config, cluster_id: u64) -> Result<RegionMap> {
 
 async fn try_fetch(masters: &mut Masters, cluster_id: u64) -> Result<Option<RegionMap>> {
     let admin = |connection| AdminClient::new(connection).max_decoding_message_size(MESSAGE_BYTES);
-    let Some(status) = masters.call_on(async |link| admin(link).status(Empty {}).await).await? else { return Ok(None) };
+    let Some(status) = masters.call(async |link| admin(link).status(Empty {}).await).await? else { return Ok(None) };
     if status.cluster_id != cluster_id {
         return Err(Error::precondition("the masters are of another cluster than this data folder"));
     }
-    let listed = masters.call_on(async |link| admin(link).list_tables(Empty {}).await).await?;
+    let listed = masters.call(async |link| admin(link).list_tables(Empty {}).await).await?;
     let Some(list) = listed else { return Ok(None) };
     let mut map = RegionMap::new();
     for schema in list.tables {
         let mut listing = Listing::default();
         while let Some(start) = listing.next_start() {
             let request = ListRegionsRequest { table: schema.name.clone(), start, limit: PAGE_REGIONS };
-            let listed = masters.call_on(async |link| admin(link).list_regions(request).await).await?;
+            let listed = masters.call(async |link| admin(link).list_regions(request).await).await?;
             let Some(page) = listed else { return Ok(None) };
             listing.add(page.regions)?;
         }

@@ -8,15 +8,14 @@ pub use map::RegionMap;
 use crate::Config;
 use crate::folder::FolderLayout;
 use crate::region::{ANY_REGION, FIRST_POSITION, Record, RegionStateMachine, RetryCache};
-use crate::wire::{OrphanRange, Progress, RegionState};
+use crate::wire::{ApplyState, OrphanRange, RegionState};
 use plan::{Plan, overlap, plan};
 use prost::Message;
 use rangebase_proto::{Error, KeyRange, Region, Result, TableSchema};
 use rangebase_replication::{DataFolder, LogPosition, check_log, give_up_damaged_log, logged_replicas};
 use rangebase_storage::{Batch, Options, Store};
-use rangebase_system::Fault;
-use rangebase_system::files;
 use rangebase_system::files::write_durably;
+use rangebase_system::{Fault, files};
 use std::collections::HashMap;
 
 /// A recovery skips this many epochs, past any that the forgotten entries reached.
@@ -118,12 +117,8 @@ fn keep_sole_voters(
     let Plan { outdated, adopted, shared } = plan(server_id, &recorded, &mapped);
     let adopt = |region: &Region| {
         let schema = map.iter().map(|(schema, _)| schema).find(|schema| schema.id == region.table_id);
-        adopt(
-            store,
-            region,
-            schema.ok_or_else(|| Error::unavailable("a table was renamed: run this again"))?,
-            &machines,
-        )
+        let schema = schema.ok_or_else(|| Error::unavailable("a table was renamed: run this again"))?;
+        adopt(store, region, schema, &machines)
     };
     let adopted: Vec<RegionStateMachine> = adopted.into_iter().map(adopt).collect::<Result<_>>()?;
 
@@ -174,12 +169,12 @@ fn adopt(
     let state = RegionState { region: region.clone(), schema, retention, ..RegionState::default() };
     let replica_id = region.voters().next().expect("a region has a voter").id;
     let same = earlier().find(|machine| machine.replica_id == replica_id);
-    let LogPosition { index, term } = same.map_or(FIRST_POSITION, RegionStateMachine::applied);
-    let time_ms = earlier().map(|machine| machine.progress.time_ms).max().unwrap_or_default();
+    let LogPosition { index, term } = same.map_or(FIRST_POSITION, |machine| machine.applied.position());
+    let time_ms = earlier().map(|machine| machine.applied.time_ms).max().unwrap_or_default();
     let table = store.table(state.schema.clone(), state.retention.clone())?;
-    let progress = Progress { index, term, time_ms, may_expire: true, ..Progress::default() };
-    let retry_cache = RetryCache::received(store, region.id, progress.retry_clock, Vec::new())?;
-    let mut machine = RegionStateMachine::new(replica_id, state, table, progress, retry_cache);
+    let applied = ApplyState { index, term, time_ms, may_expire: true, ..ApplyState::default() };
+    let retry_cache = RetryCache::received(store, region.id, applied.retry_clock, Vec::new())?;
+    let mut machine = RegionStateMachine::new(replica_id, state, table, applied, retry_cache);
     machine.mark_size_unknown();
     Ok(machine)
 }
@@ -194,7 +189,7 @@ fn go_on_alone(machine: &mut RegionStateMachine, layout: &FolderLayout, map: &Re
     // A forgotten change counts from the last entry applied, or an old TTL would go on killing cells until now.
     let RegionState { schema, retention, .. } = &mut machine.state;
     if let Some((newer, _)) = map.iter().find(|(mapped, _)| mapped.id == schema.id && mapped.version > schema.version) {
-        *retention = retention.after_change(schema, newer, machine.progress.time_ms);
+        *retention = retention.after_change(schema, newer, machine.applied.time_ms);
         let old = std::mem::replace(schema, newer.clone());
         machine.note_new_schema(&old);
     }
@@ -213,12 +208,10 @@ fn tombstone_unrecorded(layout: &FolderLayout, store: &Store, batch: &mut Batch<
 }
 
 fn add_orphan_range(batch: &mut Batch<'_>, schema: &TableSchema, range: KeyRange) {
-    batch.put_meta(
-        &Record::OrphanRange.key(rand::random()),
-        &OrphanRange { schema: schema.clone(), range }.encode_to_vec(),
-    );
+    let orphan = OrphanRange { schema: schema.clone(), range };
+    batch.put_meta(&Record::OrphanRange.key(rand::random()), &orphan.encode_to_vec());
 }
 
 fn applied(machines: &[RegionStateMachine]) -> Vec<(u64, LogPosition)> {
-    machines.iter().map(|machine| (machine.replica_id, machine.applied())).collect()
+    machines.iter().map(|machine| (machine.replica_id, machine.applied.position())).collect()
 }

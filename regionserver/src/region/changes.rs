@@ -1,6 +1,6 @@
 //! The rules for changing a region's range, members and schema.
 //!
-//! A region's start never changes, and of two regions that have held a key the later has the higher epoch.
+//! A region's start never changes, and of two regions whose ranges overlap, the newer has the higher epoch.
 //! `docs/design/split-and-merge.md` has the argument. No I/O.
 
 use crate::wire::change::Kind;
@@ -14,14 +14,15 @@ impl RegionState {
         self.frozen || self.absorbing.is_some()
     }
 
-    /// The state after `change`, or why it is refused. A split gives its left half. A committed merge has yet to
-    /// take in its neighbour's retention.
+    /// The state after `change`, or why it is refused. A split gives its left half. After `CommitMerge`,
+    /// `RegionStateMachine::absorb` must still take in the right region's retention.
     pub fn after(&self, change: &Change, now: i64) -> Result<Self> {
         let Region { id, epoch, .. } = self.region;
         let refuse = |cause: &str| Err(Error::precondition(format!("region {id} {cause}")));
         let Some(kind) = &change.kind else { return refuse("does not know this change") };
         let expected_epoch = match kind {
             Kind::Schema(_) => epoch,
+            // `Thaw` names the epoch from before the freeze.
             Kind::Thaw(_) if self.frozen => change.epoch + 1,
             _ => change.epoch,
         };
@@ -70,7 +71,7 @@ impl RegionState {
             (Kind::BeginMerge(right), _) => next.absorbing = Some(right.clone()),
             (Kind::Freeze(version), _) if *version != self.schema.version => return refuse("has another schema"),
             (Kind::Freeze(_), _) => next.frozen = true,
-            (Kind::Thaw(_), Some(_)) => return refuse("is not frozen"),
+            (Kind::Thaw(_), Some(_)) => unreachable!("a region that absorbs another is merging"),
         }
         Ok(next)
     }
@@ -149,9 +150,9 @@ mod tests {
         let abandoned = step(&absorbing, 3, Kind::AbandonMerge(Empty {})).unwrap();
         assert!(step(&abandoned, 3, Kind::CommitMerge(Empty {})).is_err());
 
-        let fenced = step(&right, 2, Kind::Thaw(Empty {})).unwrap();
-        assert!(step(&fenced, 2, Kind::Freeze(0)).is_err());
-        let frozen_anew = step(&fenced, 3, Kind::Freeze(0)).unwrap();
+        let thawed_early = step(&right, 2, Kind::Thaw(Empty {})).unwrap();
+        assert!(step(&thawed_early, 2, Kind::Freeze(0)).is_err());
+        let frozen_anew = step(&thawed_early, 3, Kind::Freeze(0)).unwrap();
         assert!(step(&frozen_anew, 2, Kind::Thaw(Empty {})).is_err());
         assert!(!step(&frozen_anew, 3, Kind::Thaw(Empty {})).unwrap().frozen);
     }

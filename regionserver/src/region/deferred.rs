@@ -10,8 +10,7 @@ use super::{RegionStateMachine, WriteOutcome};
 use crate::wire::{DeferredWrite, Remainder};
 use bytes::Bytes;
 use rangebase_proto::write::Kind;
-use rangebase_proto::{Code, Error};
-use rangebase_proto::{Write, level, text};
+use rangebase_proto::{Code, Error, Write, level, text};
 use rangebase_storage::{Batch, Store};
 use rangebase_system::fault::{Fault, Result};
 
@@ -38,7 +37,7 @@ impl RegionStateMachine {
         if level >= level::BOUNDED_APPLY {
             batch.allow_steps(STEP_BYTES);
         }
-        match batch.mutate(&self.table, mutation, self.progress.time_ms).and_then(|_| batch.rehearse()) {
+        match batch.mutate(&self.table, mutation, self.applied.time_ms).and_then(|_| batch.rehearse()) {
             Err(error) if error.is_corruption() => Ok(Some((row, error))),
             rehearsed => rehearsed.map(|()| None),
         }
@@ -54,7 +53,7 @@ impl RegionStateMachine {
         if let Some((row, cause)) = self.find_damage(store, write, level)? {
             if !self.damage.deferred.iter().any(|deferred| is_same(&deferred.write, write)) {
                 let (time_ms, write, level) =
-                    (self.progress.time_ms, write.clone(), (level > level::FIRST).then_some(level));
+                    (self.applied.time_ms, write.clone(), (level > level::FIRST).then_some(level));
                 self.damage.deferred.push(DeferredWrite { time_ms, row, write, level, place: None });
                 self.save(batch);
             }
@@ -95,10 +94,8 @@ impl RegionStateMachine {
             }
             match (place, write.kind.clone()) {
                 (Some(place), Some(Kind::Mutation(mutation))) => {
-                    self.begin_steps(
-                        &mut batch,
-                        Unfinished { mutation, remainder: Remainder { time_ms, level, place } },
-                    );
+                    let remainder = Remainder { time_ms, level, place };
+                    self.begin_steps(&mut batch, Unfinished { mutation, remainder });
                     self.step(&mut batch)?;
                 }
                 _ => {

@@ -16,7 +16,7 @@ pub use retry_cache::RetryCache;
 pub use summary::ReplicaSummary;
 pub use writes::{WriteOutcome, mutation_of};
 
-use crate::wire::{Damage, Manifest, Measurement, PartialEntry, Progress, RegionState, StoredReplica};
+use crate::wire::{ApplyState, Damage, Measurement, PartialEntry, RegionState, SnapshotHeader, StoredReplica};
 use prost::Message;
 use rangebase_proto::{FamilySchema, KeyRange, TableSchema};
 use rangebase_replication::LogPosition;
@@ -41,46 +41,52 @@ pub struct RegionStateMachine {
     pub replica_id: u64,
     pub state: RegionState,
     pub table: Table,
-    pub progress: Progress,
+    pub applied: ApplyState,
     pub retry_cache: RetryCache,
     /// See [`StoredReplica::installing`].
     pub installing: Option<String>,
     pub damage: Damage,
     /// The earliest expiry among the cells written since this was last published.
     pub next_expiry: i64,
-    /// The entry after `progress`, if some of it is applied.
+    /// The entry after `applied`, if some of it is applied.
     partial: Option<PartialEntry>,
     pub unfinished: Option<Unfinished>,
 }
 
 impl RegionStateMachine {
-    pub fn new(replica_id: u64, state: RegionState, table: Table, progress: Progress, retry_cache: RetryCache) -> Self {
-        let next_expiry = if progress.may_expire { 0 } else { NEVER };
+    pub fn new(
+        replica_id: u64,
+        state: RegionState,
+        table: Table,
+        applied: ApplyState,
+        retry_cache: RetryCache,
+    ) -> Self {
+        let next_expiry = if applied.may_expire { 0 } else { NEVER };
         let (installing, damage, partial, unfinished) = Default::default();
-        Self { replica_id, state, table, progress, retry_cache, installing, damage, next_expiry, partial, unfinished }
+        Self { replica_id, state, table, applied, retry_cache, installing, damage, next_expiry, partial, unfinished }
     }
 
     pub fn load_all(store: &Store) -> Result<Vec<Self>> {
-        let mut progress: HashMap<u64, Progress> = Record::Progress.load(store)?.into_iter().collect();
+        let mut applied: HashMap<u64, ApplyState> = Record::ApplyState.load(store)?.into_iter().collect();
         let load = |(id, StoredReplica { state, replica_id, installing, damage })| {
-            let progress = progress.remove(&id).ok_or_else(|| damaged("region, without its log position"))?;
-            let retry_cache = RetryCache::load(store, id, progress.retry_clock)?;
+            let applied = applied.remove(&id).ok_or_else(|| damaged("region, without its log position"))?;
+            let retry_cache = RetryCache::load(store, id, applied.retry_clock)?;
             let table = store.table(state.schema.clone(), state.retention.clone())?;
             let (installing, damage) = (installing.filter(|folder| folder != NO_FOLDER), damage.unwrap_or_default());
-            let mut machine = Self { installing, damage, ..Self::new(replica_id, state, table, progress, retry_cache) };
+            let mut machine = Self { installing, damage, ..Self::new(replica_id, state, table, applied, retry_cache) };
             machine.load_steps(store).map(|()| machine)
         };
         Record::Replica.load(store)?.into_iter().map(load).collect()
     }
 
-    /// Returns to what the store holds, after a batch that was not committed. `state` stays, as no such batch changes
+    /// Returns to what the store holds, after a batch that was not written. `state` stays, as no such batch changes
     /// it.
     pub fn reload(&mut self, store: &Store) -> Result<()> {
         let stored = Record::Replica.get::<StoredReplica>(self.id(), store)?;
-        let progress = Record::Progress.get::<Progress>(self.id(), store)?;
-        let (stored, progress) = stored.zip(progress).ok_or_else(|| damaged("region, without its records"))?;
-        self.retry_cache = RetryCache::load(store, self.id(), progress.retry_clock)?;
-        (self.progress, self.damage) = (progress, stored.damage.unwrap_or_default());
+        let applied = Record::ApplyState.get::<ApplyState>(self.id(), store)?;
+        let (stored, applied) = stored.zip(applied).ok_or_else(|| damaged("region, without its records"))?;
+        self.retry_cache = RetryCache::load(store, self.id(), applied.retry_clock)?;
+        (self.applied, self.damage) = (applied, stored.damage.unwrap_or_default());
         self.load_steps(store)
     }
 
@@ -96,53 +102,49 @@ impl RegionStateMachine {
         self.state.region.range()
     }
 
-    pub fn applied(&self) -> LogPosition {
-        self.progress.position()
-    }
-
-    pub fn manifest(&self, cluster_id: u64, replica_id: u64) -> Manifest {
-        let progress = Progress { retry_clock: self.retry_cache.clock, ..self.progress };
-        Manifest { cluster_id, replica_id, state: self.state.clone(), progress }
+    pub fn snapshot_header(&self, cluster_id: u64, replica_id: u64) -> SnapshotHeader {
+        let applied = ApplyState { retry_clock: self.retry_cache.clock, ..self.applied };
+        SnapshotHeader { cluster_id, replica_id, state: self.state.clone(), applied }
     }
 
     pub fn time_at(&self, entry_time_ms: i64) -> i64 {
-        self.state.time_at(&self.progress, entry_time_ms)
+        self.state.time_at(&self.applied, entry_time_ms)
     }
 
     /// Moves the region's time on to an entry's. Call it before the entry's writes; repeating it changes nothing.
     pub fn advance_time(&mut self, entry_time_ms: i64) -> Result<()> {
         let now = self.time_at(entry_time_ms);
-        self.retry_cache.advance(now - std::mem::replace(&mut self.progress.time_ms, now))
+        self.retry_cache.advance(now - std::mem::replace(&mut self.applied.time_ms, now))
     }
 
-    /// Moves the applied index on. Call it after the entry's writes, and before its task.
+    /// Moves the applied index on. Call it after the entry's writes, and before its admin command.
     pub fn finish_entry(&mut self, batch: &mut Batch<'_>, position: LogPosition) {
-        assert_eq!(position.index, self.progress.index + 1, "entries are applied in order");
-        assert!(position.term >= self.progress.term, "the terms in a log never fall");
+        assert_eq!(position.index, self.applied.index + 1, "entries are applied in order");
+        assert!(position.term >= self.applied.term, "the terms in a log never fall");
         assert!(self.unfinished.is_none(), "an entry ends after its last step");
         self.set_partial(batch, None);
-        (self.progress.index, self.progress.term) = (position.index, position.term);
+        (self.applied.index, self.applied.term) = (position.index, position.term);
     }
 
     pub fn sweep(&mut self, batch: &mut Batch<'_>, places: &[u8]) -> Result<()> {
-        self.progress.bytes += batch.sweep(&self.table, self.range(), places, self.progress.time_ms)?;
+        self.applied.bytes += batch.sweep(&self.table, self.range(), places, self.applied.time_ms)?;
         Ok(())
     }
 
     pub fn correct_size(&mut self, measurement: Measurement) {
-        if measurement.index >= self.progress.measurable_from {
-            self.progress.bytes += measurement.correction;
-            (self.progress.needs_measuring, self.progress.measurable_from) = (false, self.progress.index);
+        if measurement.index >= self.applied.measurable_from {
+            self.applied.bytes += measurement.correction;
+            (self.applied.needs_measuring, self.applied.measurable_from) = (false, self.applied.index);
         }
     }
 
     /// The size is a guess from here on, until the leader has measured it again.
     pub fn mark_size_unknown(&mut self) {
-        (self.progress.needs_measuring, self.progress.measurable_from) = (true, self.progress.index);
+        (self.applied.needs_measuring, self.applied.measurable_from) = (true, self.applied.index);
     }
 
     pub fn expect_expiry(&mut self, at: i64) {
-        self.progress.may_expire = true;
+        self.applied.may_expire = true;
         self.next_expiry = self.next_expiry.min(at);
     }
 
@@ -161,12 +163,12 @@ impl RegionStateMachine {
     pub fn split_off(&mut self, replica_id: u64, state: RegionState) -> Result<Self> {
         assert_eq!(self.range().end, state.region.range().start, "the halves of a split meet");
         assert_eq!(self.state.region.epoch, state.region.epoch, "the halves of a split start at one epoch");
-        self.progress.bytes /= 2;
+        self.applied.bytes /= 2;
         self.mark_size_unknown();
         let LogPosition { index, term } = FIRST_POSITION;
-        let progress = Progress { index, term, measurable_from: index, ..self.progress };
+        let applied = ApplyState { index, term, measurable_from: index, ..self.applied };
         let retry_cache = self.retry_cache.copy_for(state.region.id)?;
-        let mut right = Self::new(replica_id, state, self.table.clone(), progress, retry_cache);
+        let mut right = Self::new(replica_id, state, self.table.clone(), applied, retry_cache);
         let is_right = |deferred: &mut crate::wire::DeferredWrite| right.range().contains(&deferred.row);
         right.damage.deferred = self.damage.deferred.extract_if(.., is_right).collect();
         Ok(right)
@@ -179,10 +181,10 @@ impl RegionStateMachine {
         assert!(self.state.region.epoch > right.state.region.epoch, "a merged region is newer than both halves");
         self.state.retention = self.state.retention.merge(&right.state.retention, &right.range().start);
         self.table = self.table.reshaped(self.state.retention.clone());
-        self.progress.time_ms = self.progress.time_ms.max(right.progress.time_ms);
-        self.progress.bytes += right.progress.bytes;
+        self.applied.time_ms = self.applied.time_ms.max(right.applied.time_ms);
+        self.applied.bytes += right.applied.bytes;
         self.mark_size_unknown();
-        if right.progress.may_expire {
+        if right.applied.may_expire {
             self.expect_expiry(0);
         }
         self.retry_cache.unite(&right.retry_cache)?;
@@ -200,10 +202,10 @@ impl RegionStateMachine {
         (self.installing, self.damage) = (None, Damage { emptied: true, deferred: Vec::new() });
     }
 
-    pub fn save_progress(&mut self, batch: &mut Batch<'_>) {
+    pub fn save_apply_state(&mut self, batch: &mut Batch<'_>) {
         let id = self.id();
-        self.progress.retry_clock = self.retry_cache.clock;
-        batch.put_meta(&Record::Progress.key(id), &self.progress.encode_to_vec());
+        self.applied.retry_clock = self.retry_cache.clock;
+        batch.put_meta(&Record::ApplyState.key(id), &self.applied.encode_to_vec());
         self.retry_cache.save(batch);
     }
 
@@ -215,19 +217,19 @@ impl RegionStateMachine {
         let installing = self.installing.clone().or_else(|| damage.as_ref().map(|_| NO_FOLDER.to_owned()));
         let stored = StoredReplica { state: self.state.clone(), replica_id: self.replica_id, installing, damage };
         batch.put_meta(&Record::Replica.key(self.id()), &stored.encode_to_vec());
-        self.save_progress(batch);
+        self.save_apply_state(batch);
     }
 
     /// Deletes its records, and leaves its cells.
     pub fn erase(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         self.forget_steps(batch);
         batch.delete_meta(&Record::Replica.key(self.id()));
-        batch.delete_meta(&Record::Progress.key(self.id()));
+        batch.delete_meta(&Record::ApplyState.key(self.id()));
         self.retry_cache.erase(batch)
     }
 }
 
-impl Progress {
+impl ApplyState {
     pub fn position(&self) -> LogPosition {
         LogPosition { index: self.index, term: self.term }
     }

@@ -12,8 +12,8 @@ pub const ANY_REGION: u64 = 0;
 pub enum Record {
     /// `StoredReplica`, by region.
     Replica = b's',
-    /// `Progress`, by region.
-    Progress = b'p',
+    /// `ApplyState`, by region.
+    ApplyState = b'p',
     /// `RetryChunk`, by region, client and chunk number.
     RetryChunk = b'r',
     /// The highest id of a destroyed replica, by region. It stays for ever, so that no replica votes twice.

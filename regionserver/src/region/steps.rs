@@ -83,7 +83,7 @@ impl RegionStateMachine {
         let Unfinished { mutation, remainder } = self.unfinished.as_mut().expect("a mutation is unfinished");
         batch.begin_entry(remainder.level, self.partial.map_or(0, |partial| partial.work));
         let stepped = batch.step(&self.table, mutation, remainder.time_ms, &remainder.place)?;
-        self.progress.bytes += stepped.bytes_added;
+        self.applied.bytes += stepped.bytes_added;
         match stepped.remainder {
             Some(place) => {
                 remainder.place = place;
@@ -93,7 +93,7 @@ impl RegionStateMachine {
         }
         let (_, work) = batch.entry();
         self.set_partial(batch, self.partial.map(|partial| PartialEntry { work, ..partial }));
-        self.save_progress(batch);
+        self.save_apply_state(batch);
         Ok(())
     }
 }

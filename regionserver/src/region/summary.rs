@@ -1,18 +1,18 @@
 //! The driver's copy of a state machine's state, which it can read while another thread has the machine.
 
 use super::RegionStateMachine;
-use crate::wire::{Manifest, Progress, RegionState};
+use crate::wire::{ApplyState, RegionState, SnapshotHeader};
 use rangebase_proto::KeyRange;
 use rangebase_replication::Member;
 use rangebase_storage::Table;
 
-/// The driver owns it. Apply changes only `progress` and `retry_cache_bytes` in the original, so only those may be
+/// The driver owns it. Apply changes only `applied` and `retry_cache_bytes` in the original, so only those may be
 /// behind.
 pub struct ReplicaSummary {
     pub replica_id: u64,
     pub state: RegionState,
     pub table: Table,
-    pub progress: Progress,
+    pub applied: ApplyState,
     pub retry_cache_bytes: usize,
     pub is_installing: bool,
     pub is_emptied: bool,
@@ -24,7 +24,7 @@ impl ReplicaSummary {
             replica_id: machine.replica_id,
             state: machine.state.clone(),
             table: machine.table.clone(),
-            progress: machine.progress,
+            applied: machine.applied,
             retry_cache_bytes: machine.retry_cache.bytes(),
             is_installing: machine.installing.is_some(),
             is_emptied: machine.damage.emptied,
@@ -44,7 +44,7 @@ impl ReplicaSummary {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.progress.bytes.max(0) as u64
+        self.applied.bytes.max(0) as u64
     }
 
     pub fn is_sole_voter(&self) -> bool {
@@ -52,7 +52,7 @@ impl ReplicaSummary {
     }
 
     pub fn time_at(&self, entry_time_ms: i64) -> i64 {
-        self.state.time_at(&self.progress, entry_time_ms)
+        self.state.time_at(&self.applied, entry_time_ms)
     }
 
     pub fn members(&self) -> Vec<Member> {
@@ -61,8 +61,8 @@ impl ReplicaSummary {
     }
 
     /// For an offer of a snapshot.
-    pub fn manifest(&self, cluster_id: u64, replica_id: u64) -> Manifest {
-        Manifest { cluster_id, replica_id, state: self.state.clone(), progress: self.progress }
+    pub fn snapshot_header(&self, cluster_id: u64, replica_id: u64) -> SnapshotHeader {
+        SnapshotHeader { cluster_id, replica_id, state: self.state.clone(), applied: self.applied }
     }
 }
 
@@ -74,7 +74,7 @@ impl RegionState {
 
     /// The region's time at an entry that carries this time. A frozen region's stands still: its replicas are absorbed
     /// at different places in its log, and must hand over the same state.
-    pub fn time_at(&self, progress: &Progress, entry_time_ms: i64) -> i64 {
-        if self.frozen { progress.time_ms } else { progress.time_ms.max(entry_time_ms) }
+    pub fn time_at(&self, applied: &ApplyState, entry_time_ms: i64) -> i64 {
+        if self.frozen { applied.time_ms } else { applied.time_ms.max(entry_time_ms) }
     }
 }

@@ -14,10 +14,6 @@ use rangebase_system::fault::Result;
 /// What the caller is told. It is the same on every replica.
 pub type WriteOutcome = Result<WriteResult, Error>;
 
-fn is_frozen(region_id: u64) -> Error {
-    Error::new(Code::NotLeader, format!("region {region_id} is being merged into its neighbour"))
-}
-
 impl RegionStateMachine {
     /// What this write gave, if it has been applied and its result is kept.
     pub fn first_result(&mut self, id: &WriteId) -> Result<Option<WriteResult>> {
@@ -34,7 +30,7 @@ impl RegionStateMachine {
             None => false,
         };
         if self.state.frozen {
-            Err(is_frozen(self.id()))
+            Err(Error::new(Code::NotLeader, format!("region {} is being merged into its neighbour", self.id())))
         } else if !is_inside {
             Err(Error::new(Code::WrongServer, format!("region {} no longer holds the row", self.id())))
         } else if schema.disabled {
@@ -71,7 +67,7 @@ impl RegionStateMachine {
         if let Err(refusal) = self.check_rules(batch, write) {
             return Ok(Err(refusal));
         }
-        let outcome = self.apply_write(batch, write, self.progress.time_ms)?;
+        let outcome = self.apply_write(batch, write, self.applied.time_ms)?;
         if let (Some(id), Ok(result)) = (id, &outcome) {
             self.retry_cache.record(&id, result)?;
         }
@@ -82,7 +78,7 @@ impl RegionStateMachine {
         match &write.kind {
             Some(Kind::Mutation(mutation)) => {
                 let mutated = batch.mutate(&self.table, mutation, now)?;
-                self.progress.bytes += mutated.bytes_added;
+                self.applied.bytes += mutated.bytes_added;
                 if let Some(expiry) = first_expiry(&self.state.schema, mutation, now) {
                     self.expect_expiry(expiry);
                 }
@@ -105,10 +101,7 @@ impl RegionStateMachine {
 }
 
 pub fn mutation_of(write: &Write) -> Option<&Mutation> {
-    match &write.kind {
-        Some(Kind::Mutation(mutation)) => Some(mutation),
-        _ => None,
-    }
+    if let Some(Kind::Mutation(mutation)) = &write.kind { Some(mutation) } else { None }
 }
 
 /// No cell that `mutation` writes dies of age before this time.

@@ -18,10 +18,8 @@ mod scrub;
 pub use peers::read_rows_for_peer;
 
 use crate::directory::ReadView;
-use crate::driver::DriverHandle;
-use crate::driver::{Driver, Halt, Replica, Rewrite};
-use crate::node::Node;
-use crate::node::log_failure;
+use crate::driver::{Driver, DriverHandle, Halt, LocalReplica, Rewrite};
+use crate::node::{Node, log_failure};
 use rangebase_proto::{Code, Error, KeyRange, Region, Result};
 use rangebase_storage::SsTable;
 use std::collections::BTreeSet;
@@ -49,10 +47,10 @@ struct ReplicaInfo {
 }
 
 impl ReplicaInfo {
-    fn of(replica: &Replica) -> Self {
+    fn of(replica: &LocalReplica) -> Self {
         Self {
             region: replica.summary.state.region.clone(),
-            applied_index: replica.summary.progress.index,
+            applied_index: replica.summary.applied.index,
             bytes: replica.summary.bytes(),
             is_damaged: replica.damage.is_some(),
             may_lose_rows: replica.may_lose_rows,
@@ -86,7 +84,7 @@ pub async fn run(node: &Arc<Node>, driver: &DriverHandle) {
     tokio::join!(rounds, scrub::run(node, driver));
 }
 
-async fn replicas(driver: &DriverHandle, is_wanted: fn(&Replica) -> bool) -> Result<Vec<ReplicaInfo>> {
+async fn replicas(driver: &DriverHandle, is_wanted: fn(&LocalReplica) -> bool) -> Result<Vec<ReplicaInfo>> {
     let info = move |driver: &mut Driver| {
         let settled = driver.replicas.values().filter(|replica| !replica.summary.is_installing);
         Ok(settled.filter(|replica| is_wanted(replica)).map(ReplicaInfo::of).collect())
@@ -207,7 +205,7 @@ async fn examine(node: &Arc<Node>, driver: &DriverHandle) -> Result<Vec<SsTable>
 
     let bad_files: Vec<SsTable> = bad_files.into_iter().map(|(file, _)| file).collect();
     let touching: Vec<_> = doubtful.iter().chain(&bad_files).map(|file| (file.table_id, file.rows())).collect();
-    let is_wanted: fn(&Replica) -> bool =
+    let is_wanted: fn(&LocalReplica) -> bool =
         if touching.is_empty() { |replica| replica.damage.is_some() } else { |_| true };
     for info in replicas(driver, is_wanted).await? {
         let is_touched = info.is_damaged || touching.iter().any(|(table_id, rows)| info.holds(*table_id, rows));

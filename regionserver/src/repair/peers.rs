@@ -1,8 +1,7 @@
 //! Asks the other replicas of a region whether they can stand in for this server's, and answers that question.
 
 use super::ReplicaInfo;
-use crate::driver::Driver;
-use crate::driver::DriverHandle;
+use crate::driver::{Driver, DriverHandle};
 use crate::node::Node;
 use rangebase_proto::cluster::region_control_client::RegionControlClient;
 use rangebase_proto::cluster::{InspectRequest, ReplicaState};

@@ -3,14 +3,11 @@
 //! One file holds rows of several regions, and cannot be deleted in part. So each sound replica among them is exported
 //! as for a snapshot, and installed again once the file is gone. It votes meanwhile, and another replica leads.
 
-use crate::driver::DriverHandle;
-use crate::driver::{Driver, Halt, KeptReplica, Rewrite};
+use crate::driver::{Driver, DriverHandle, Halt, KeptReplica, Rewrite};
 use crate::node::Node;
 use rangebase_proto::{Error, Result, text};
 use rangebase_storage::StoreSnapshot;
-use rangebase_system::Fault;
-use rangebase_system::failpoint;
-use rangebase_system::files;
+use rangebase_system::{Fault, failpoint, files};
 use std::fs;
 use std::sync::Arc;
 use tempfile::TempDir;
@@ -64,10 +61,8 @@ fn export(node: &Node, kept: KeptReplica, snapshot: &StoreSnapshot) -> Result<Ex
             tracing::warn!(table = view.table.schema().name, from, until, "unreadable rows are given up");
         }
     } else {
-        view.table
-            .export(snapshot, view.range(), files.path())
-            .map_err(Error::from)
-            .inspect_err(|error| view.note_failure(error))?;
+        let exported = view.table.export(snapshot, view.range(), files.path());
+        exported.map_err(Error::from).inspect_err(|error| view.note_failure(error))?;
     }
     files::sync(files.path())?;
     Ok(Exported { kept, files })

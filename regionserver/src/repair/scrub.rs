@@ -1,10 +1,8 @@
 //! Reads all that the server stores, slowly and again and again, so that rot is found while other copies are whole.
 
 use super::replicas;
-use crate::driver::Driver;
-use crate::driver::DriverHandle;
-use crate::node::Node;
-use crate::node::log_failure;
+use crate::driver::{Driver, DriverHandle};
+use crate::node::{Node, log_failure};
 use rangebase_proto::Result;
 use std::sync::Arc;
 use std::time::{Duration, Instant};

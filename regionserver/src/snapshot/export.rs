@@ -7,8 +7,7 @@ use rangebase_storage::{Parts, StoreSnapshot};
 use rangebase_system::fault::{Fault, Kind};
 use rangebase_system::memory::{ByteBudget, Reservation};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -70,7 +69,7 @@ impl Exporter<'_> {
 impl Parts for Exporter<'_> {
     fn begin(&mut self, first_entry_bytes: u64) -> Result<u64, Fault> {
         // With room to spare it runs ahead of the sending, and so lets go of the store's snapshot early.
-        let (most, reserve) = (PART_BYTES.end().max(&first_entry_bytes), self.node.disk.reserve_bytes());
+        let (most, reserve) = (PART_BYTES.end().max(&first_entry_bytes), self.node.disk.reserve_bytes);
         if let Some(bytes) = self.reserve(|free| (free / 2 > reserve.saturating_add(*most)).then_some(*most))? {
             return Ok(bytes);
         }

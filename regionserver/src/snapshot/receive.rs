@@ -1,18 +1,15 @@
 //! The receiver's side: store the files durably, record the intent, and replace the range.
 
-use crate::driver::Driver;
-use crate::driver::DriverHandle;
+use crate::driver::{Driver, DriverHandle};
 use crate::node::{Node, stopping};
 use crate::region::{RegionStateMachine, RetryCache};
 use crate::wire::snapshot_answer::Verdict;
 use crate::wire::snapshot_chunk::Kind;
-use crate::wire::{Manifest, SnapshotChunk};
+use crate::wire::{SnapshotChunk, SnapshotHeader};
 use bytes::Bytes;
 use rangebase_proto::{Error, Result};
-use rangebase_system::Fault;
-use rangebase_system::failpoint;
-use rangebase_system::files;
 use rangebase_system::memory::Reservation;
+use rangebase_system::{Fault, failpoint, files};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,23 +33,22 @@ async fn next(chunks: &mut Streaming<SnapshotChunk>) -> Result<Kind> {
 }
 
 pub async fn receive(node: &Arc<Node>, driver: &DriverHandle, mut chunks: Streaming<SnapshotChunk>) -> Result<Verdict> {
-    let (Kind::Manifest(manifest), Kind::RetryChunks(retry_cache)) =
-        (next(&mut chunks).await?, next(&mut chunks).await?)
+    let (Kind::Header(header), Kind::RetryChunks(retry_cache)) = (next(&mut chunks).await?, next(&mut chunks).await?)
     else {
         return Err(malformed());
     };
-    node.check_cluster(manifest.cluster_id)?;
-    check_addressee(&manifest, node.id())?;
+    node.check_cluster(header.cluster_id)?;
+    check_addressee(&header, node.id())?;
     let files = node.blocking(|node| node.disk.layout.new_transit_folder()).await??;
     let room = store_files(node, &mut chunks, files.path()).await?;
     failpoint::visit("snapshot_received").await;
-    install(node, driver, manifest, retry_cache.chunks, Some((files, room)), false).await
+    install(node, driver, header, retry_cache.chunks, Some((files, room)), false).await
 }
 
 /// A server that was wiped has the address of its earlier self, and must not take that one's replicas.
-pub fn check_addressee(manifest: &Manifest, server_id: u64) -> Result<()> {
-    match manifest.state.region.replica_on(server_id) {
-        Some(replica) if replica.id == manifest.replica_id => Ok(()),
+pub fn check_addressee(header: &SnapshotHeader, server_id: u64) -> Result<()> {
+    match header.state.region.replica_on(server_id) {
+        Some(replica) if replica.id == header.replica_id => Ok(()),
         _ => Err(Error::precondition("the replica belongs to another server, or has been removed")),
     }
 }
@@ -96,7 +92,7 @@ async fn store_files(node: &Arc<Node>, chunks: &mut Streaming<SnapshotChunk>, fo
 pub async fn install(
     node: &Arc<Node>,
     driver: &DriverHandle,
-    manifest: Manifest,
+    header: SnapshotHeader,
     retry_cache: Vec<Bytes>,
     files: Option<(TempDir, Reservation)>,
     preferred: bool,
@@ -107,7 +103,7 @@ pub async fn install(
         // From here on a restart may need the files, so a failure leaves them for it.
         let files = files.map(TempDir::keep);
         let name = files.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy().into_owned();
-        let verdict = replace(&node, &driver, manifest, retry_cache, name, preferred).await?;
+        let verdict = replace(&node, &driver, header, retry_cache, name, preferred).await?;
         drop(room);
         if let Some(files) = files {
             node.blocking(|node| node.store.sync_wal()).await??;
@@ -121,32 +117,32 @@ pub async fn install(
 async fn replace(
     node: &Arc<Node>,
     driver: &DriverHandle,
-    manifest: Manifest,
+    header: SnapshotHeader,
     retry_cache: Vec<Bytes>,
     installing: String,
     preferred: bool,
 ) -> Result<Verdict> {
-    let Manifest { replica_id, state, progress, .. } = manifest.clone();
+    let SnapshotHeader { replica_id, state, applied, .. } = header.clone();
     let (id, range, files) = (state.region.id, state.region.range().clone(), node.disk.layout.files(&installing));
     let decode = move |node: &Node| {
-        RetryCache::received(&node.store, id, progress.retry_clock, retry_cache).map_err(|_| malformed())
+        RetryCache::received(&node.store, id, applied.retry_clock, retry_cache).map_err(|_| malformed())
     };
     let retry_cache = node.blocking(decode).await??;
     let families = node.families.read().await;
     let (schema, retention) = (state.schema.clone(), state.retention.clone());
     let table = node.blocking(|node| node.store.table(schema, retention)).await?.map_err(|fault| node.fail(fault))?;
-    let mut machine = RegionStateMachine::new(replica_id, state, table.clone(), progress, retry_cache);
+    let mut machine = RegionStateMachine::new(replica_id, state, table.clone(), applied, retry_cache);
     machine.installing = Some(installing);
-    let offered = manifest.clone();
+    let offered = header.clone();
     let displaced = move |driver: &Driver| driver.check_snapshot(&offered).unwrap_or_default();
-    let verdict = driver.ask_about(displaced, move |driver| Ok(driver.begin_install(&manifest, machine))).await?;
+    let verdict = driver.ask_about(displaced, move |driver| Ok(driver.begin_install(&header, machine))).await?;
     drop(families);
     if verdict == Verdict::Accepted {
         failpoint::visit("snapshot_intent_stored").await;
         let is_snapshot = files.is_some();
         let installed = node.blocking(move |_| table.replace_range(&range, files.as_deref())).await?;
         if is_snapshot && installed.is_ok() {
-            tracing::info!(region = id, replica = replica_id, index = progress.index, "snapshot installed");
+            tracing::info!(region = id, replica = replica_id, index = applied.index, "snapshot installed");
         }
         driver.ask(move |driver| driver.end_install(id, installed, preferred)).await?;
     }

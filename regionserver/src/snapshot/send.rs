@@ -89,8 +89,8 @@ impl SnapshotSender {
         let (node, driver, cluster_id) = (&self.node, &self.driver, self.node.identity.cluster_id);
         let mut peer = RegionPeerClient::new(node.addresses.connect(to.node)?);
         let offer =
-            driver.ask(move |driver| Ok(driver.replica(region_id)?.summary.manifest(cluster_id, to.id))).await?;
-        let offered_index = offer.progress.index;
+            driver.ask(move |driver| Ok(driver.replica(region_id)?.summary.snapshot_header(cluster_id, to.id))).await?;
+        let offered_index = offer.applied.index;
         match within(OFFER_TIMEOUT, peer.offer(offer)).await?.verdict() {
             Verdict::Accepted => {}
             verdict => return Ok((verdict, offered_index)),
@@ -105,12 +105,12 @@ impl SnapshotSender {
                 return Err(Error::unavailable(format!("this replica of region {region_id} is damaged")));
             }
             let retry_cache = RetryChunks { chunks: machine.retry_cache.encode_all()? };
-            Ok((machine.manifest(cluster_id, to.id), retry_cache, view, store.snapshot()))
+            Ok((machine.snapshot_header(cluster_id, to.id), retry_cache, view, store.snapshot()))
         };
-        let (manifest, retry_cache, view, snapshot) = driver.between_entries(region_id, is_sound, capture).await?;
+        let (header, retry_cache, view, snapshot) = driver.between_entries(region_id, is_sound, capture).await?;
         let folder = Arc::new(node.blocking(|node| node.disk.layout.new_transit_folder()).await??);
-        let ((finished, parts), target, index) = (mpsc::unbounded_channel(), folder.clone(), manifest.progress.index);
-        let (space, started, bytes) = (self.export_space.clone(), Instant::now(), manifest.progress.bytes);
+        let ((finished, parts), target, index) = (mpsc::unbounded_channel(), folder.clone(), header.applied.index);
+        let (space, started, bytes) = (self.export_space.clone(), Instant::now(), header.applied.bytes);
         let (region, replica, should_log) = (region_id, to.id, self.should_log(to.id));
         if should_log {
             tracing::info!(region, replica, server = to.node, index, bytes, reason, "sending a snapshot");
@@ -121,7 +121,7 @@ impl SnapshotSender {
         let mut feed = Feed { shared: self, sender, hash: Xxh3::new() };
         let feeding = async move {
             let unsent = |error| Error::unavailable(format!("cannot send the files: {error}"));
-            feed.put(Kind::Manifest(manifest)).await.map_err(unsent)?;
+            feed.put(Kind::Header(header)).await.map_err(unsent)?;
             feed.put(Kind::RetryChunks(retry_cache)).await.map_err(unsent)?;
             // The hash tells the receiver that it has the whole region, so it waits for the export to succeed.
             match tokio::join!(exporting, feed.put_files(parts)) {

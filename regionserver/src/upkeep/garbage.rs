@@ -1,9 +1,7 @@
 //! Removes the cells and the column families that no replica owns any more.
 
-use crate::driver::Driver;
-use crate::driver::DriverHandle;
-use crate::node::Node;
-use crate::node::log_failure;
+use crate::driver::{Driver, DriverHandle};
+use crate::node::{Node, log_failure};
 use rangebase_proto::{Result, TableSchema};
 use rangebase_storage::Retention;
 use rangebase_system::failpoint;

@@ -1,12 +1,10 @@
 //! Surveys a region whose size is a guess, or that needs a key to split at.
 
 use crate::apply::Applier;
-use crate::driver::DriverHandle;
-use crate::driver::{Driver, Replica, SizeSurvey};
-use crate::node::Node;
-use crate::node::log_failure;
+use crate::driver::{Driver, DriverHandle, LocalReplica, SizeSurvey};
+use crate::node::{Node, log_failure};
 use crate::wire::Measurement;
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use bytes::Bytes;
 use rangebase_proto::Result;
 use std::sync::Arc;
@@ -37,14 +35,14 @@ pub async fn run(node: &Arc<Node>, driver: &DriverHandle) {
     }
 }
 
-fn is_due(replica: &Replica) -> bool {
+fn is_due(replica: &LocalReplica) -> bool {
     let has_waited = |survey: &SizeSurvey, backoff| survey.at.elapsed() > backoff + survey.took * BACKOFF_FACTOR;
     let lacks_key = replica.recent_survey().is_none_or(|survey| {
         survey.middle.is_none() && replica.written_at > survey.at && has_waited(survey, SINGLE_ROW_BACKOFF)
     });
     !replica.summary.state.is_merging()
         && replica.damage.is_none()
-        && (replica.summary.progress.needs_measuring || (replica.is_oversized() && lacks_key))
+        && (replica.summary.applied.needs_measuring || (replica.is_oversized() && lacks_key))
         && replica.survey.as_ref().is_none_or(|survey| has_waited(survey, SURVEY_BACKOFF))
 }
 
@@ -53,12 +51,11 @@ pub async fn measure(node: &Arc<Node>, driver: &DriverHandle, id: u64) -> Result
     let started = Instant::now();
     let (directory, store) = (node.directory.clone(), node.store.clone());
     let capture =
-        move |applier: &mut Applier| Ok((applier.view(&directory)?, applier.machine.progress, store.snapshot()));
-    let (view, progress, snapshot) =
+        move |applier: &mut Applier| Ok((applier.view(&directory)?, applier.machine.applied, store.snapshot()));
+    let (view, applied, snapshot) =
         driver.between_entries(id, move |driver| driver.leader(id).map(drop), capture).await?;
     let surveyed = view.clone();
-    let survey =
-        move |_: &Node| surveyed.validate(surveyed.table.survey(&snapshot, surveyed.range(), progress.time_ms));
+    let survey = move |_: &Node| surveyed.validate(surveyed.table.survey(&snapshot, surveyed.range(), applied.time_ms));
     let survey = node.in_background(survey).await??;
     let size =
         SizeSurvey { bytes: survey.bytes, middle: survey.middle.clone(), at: Instant::now(), took: started.elapsed() };
@@ -66,7 +63,7 @@ pub async fn measure(node: &Arc<Node>, driver: &DriverHandle, id: u64) -> Result
         if let Some(replica) = driver.replicas.get_mut(&id) {
             replica.survey = Some(view.validate(Result::<_>::Ok(size))?);
         }
-        Ok(Task::Measurement(Measurement { index: progress.index, correction: survey.bytes as i64 - progress.bytes }))
+        Ok(Admin::Measurement(Measurement { index: applied.index, correction: survey.bytes as i64 - applied.bytes }))
     };
     driver.propose(id, correct).await?;
     node.wake.heartbeat.notify_one();

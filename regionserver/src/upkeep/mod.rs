@@ -8,10 +8,9 @@ pub use garbage::drop_unwanted_families;
 pub use measure::measure;
 pub use sweep::sweep_table;
 
-use crate::driver::DriverHandle;
-use crate::driver::{Command, Driver};
+use crate::driver::{Driver, DriverHandle, DriverMessage};
 use crate::node::{Node, log_failure};
-use rangebase_proto::Result;
+use rangebase_proto::{Error, Result};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
@@ -49,11 +48,8 @@ async fn sync_and_truncate_logs(node: &Arc<Node>, driver: &DriverHandle) -> Resu
         }
         Result::<()>::Ok(())
     };
-    tokio::try_join!(
-        async { node.in_background(sync).await? },
-        truncate_logs(driver, node.config.tuning.retained_log_entries, syncs)
-    )
-    .map(drop)
+    let truncating = truncate_logs(driver, node.config.tuning.retained_log_entries, syncs);
+    tokio::try_join!(async { node.in_background(sync).await? }, truncating).map(drop)
 }
 
 /// A Raft log is truncated only up to an index that a sync of the store's WAL covers, as a restart applies the rest
@@ -65,8 +61,7 @@ async fn truncate_logs(
 ) -> Result<()> {
     loop {
         sleep(WAL_SYNC_PERIOD).await;
-        let positions =
-            |driver: &mut Driver| Ok(driver.summaries().map(|one| (one.id(), one.progress.index)).collect());
+        let positions = |driver: &mut Driver| Ok(driver.summaries().map(|one| (one.id(), one.applied.index)).collect());
         let applied: Vec<(u64, u64)> = driver.ask(positions).await?;
         let (done, synced) = oneshot::channel();
         if syncs.send(done).is_err() || synced.await.is_err() {
@@ -78,9 +73,13 @@ async fn truncate_logs(
     }
 }
 
+async fn attempt<E: Into<Error> + Send + 'static>(node: &Arc<Node>, job: &str, work: fn(&Node) -> Result<(), E>) {
+    log_failure(job, node.blocking(work).await.and_then(|done| done.map_err(Into::into)));
+}
+
 async fn watch_disk(node: &Arc<Node>) {
     loop {
-        log_failure("watch the disk", node.blocking(|node| node.disk.look()).await.and_then(|done| Ok(done?)));
+        attempt(node, "watch the disk", |node| node.disk.look()).await;
         metrics::gauge!("rangebase_disk_free_bytes").set(node.disk.free_bytes() as f64);
         metrics::gauge!("rangebase_disk_full").set(u8::from(node.disk.is_full()));
         sleep(if node.disk.may_run_out_soon() { NEARLY_FULL_PERIOD } else { DISK_PERIOD }).await;
@@ -89,10 +88,7 @@ async fn watch_disk(node: &Arc<Node>) {
 
 async fn pace_compactions(node: &Arc<Node>) {
     loop {
-        log_failure(
-            "fit compactions to the disk",
-            node.blocking(|node| node.store.pace_compactions()).await.and_then(|done| Ok(done?)),
-        );
+        attempt(node, "fit compactions to the disk", |node| node.store.pace_compactions()).await;
         sleep(DISK_PERIOD).await;
     }
 }
@@ -112,7 +108,7 @@ async fn pace_writes(node: &Arc<Node>, driver: &DriverHandle) {
         if let Ok(Ok(limits)) = node.blocking(look).await
             && (std::mem::replace(&mut had_limits, !limits.is_empty()) || had_limits)
         {
-            driver.send(Command::WriteLimits(limits));
+            driver.send(DriverMessage::WriteLimits(limits));
         }
         sleep(THROTTLE_PERIOD).await;
     }
@@ -127,6 +123,6 @@ fn postpone_compactions_for_a_test(node: &Node) -> Result<()> {
 async fn reclaim(node: &Arc<Node>) {
     loop {
         sleep(RECLAIM_PERIOD).await;
-        log_failure("reclaim disk space", node.blocking(|node| node.store.reclaim()).await.and_then(|done| Ok(done?)));
+        attempt(node, "reclaim disk space", |node| node.store.reclaim()).await;
     }
 }

@@ -1,12 +1,10 @@
 //! Finds what has expired in the regions that this server leads, and has their logs remove it.
 
 use crate::directory::ReadView;
-use crate::driver::DriverHandle;
-use crate::driver::{Driver, Replica};
-use crate::node::Node;
-use crate::node::log_failure;
+use crate::driver::{Driver, DriverHandle, LocalReplica};
+use crate::node::{Node, log_failure};
 use crate::region::NEVER;
-use crate::wire::command::Task;
+use crate::wire::command::Admin;
 use rangebase_proto::{Empty, Error, Result, limits};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -60,10 +58,10 @@ pub async fn sweep_table(node: &Arc<Node>, driver: &DriverHandle, table_id: u64)
 async fn with_expired_cells(driver: &DriverHandle) -> Result<Vec<Arc<ReadView>>> {
     let due = |driver: &mut Driver| {
         let Some(now) = driver.host.clock() else { return Ok(Vec::new()) };
-        let is_due = |replica: &&Replica| {
+        let is_due = |replica: &&LocalReplica| {
             replica.damage.is_none() && replica.shared.next_expiry.load(SeqCst) <= replica.summary.time_at(now)
         };
-        driver.leaders().filter(is_due).map(Replica::view).collect()
+        driver.leaders().filter(is_due).map(LocalReplica::view).collect()
     };
     driver.ask(due).await
 }
@@ -92,17 +90,15 @@ async fn sweep_range(
     loop {
         let (searched, started) = (view.clone(), Instant::now());
         let find = move |node: &Node| {
-            let found = searched
-                .shared
-                .pin
-                .unless_set(|| searched.table.find_expired(searched.range(), resume, node.now(&searched)));
+            let search = || searched.table.find_expired(searched.range(), resume, node.now(&searched));
+            let found = searched.shared.pin.unless_set(search);
             let found = found.ok_or_else(|| Error::unavailable("the region is in the middle of a long write"))?;
             searched.validate(found)
         };
         let found = node.in_background(find).await??;
         *on_live_cells += started.elapsed().mul_f64(1.0 - found.dead_share);
         if let Some(places) = found.sweep {
-            driver.propose(view.region.id, move |_| Ok(Task::Sweep(places))).await?;
+            driver.propose(view.region.id, move |_| Ok(Admin::Sweep(places))).await?;
         }
         (resume, next_expiry) = (found.resume, next_expiry.min(found.next_expiry.unwrap_or(NEVER)));
         if resume.is_none() {
@@ -115,11 +111,11 @@ async fn sweep_range(
 async fn expire_retries(driver: &DriverHandle) -> Result<()> {
     let window = Duration::from_millis(2 * limits::RETRY_WINDOW_MS);
     let propose = move |driver: &mut Driver| {
-        let is_due = |replica: &&Replica| {
+        let is_due = |replica: &&LocalReplica| {
             replica.summary.retry_cache_bytes > IDLE_RETRY_CACHE_BYTES && replica.is_idle_for(window)
         };
         let due = driver.leaders().find(is_due).map(|replica| replica.summary.id());
-        due.map(|id| driver.propose_task(id, Task::ExpireRetries(Empty {}))).transpose()
+        due.map(|id| driver.propose_admin(id, Admin::ExpireRetries(Empty {}))).transpose()
     };
     if let Some(applied) = driver.ask(propose).await? {
         let _ = applied.await;

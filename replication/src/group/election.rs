@@ -1,7 +1,11 @@
 //! Who leads: when a replica campaigns, which candidates it considers, and when a leader steps down.
 //!
-//! The lease needs one rule from here. A replica that answers a leader's read round *withholds its votes*, also for
-//! itself, until the lease that its answer may grant has run out. The rest decides only how soon a leader is found.
+//! The lease's safety (`docs/design/lease.md`) rests on these rules. The rest decides only how soon a leader is found.
+//!
+//! - A replica that answers a read round *withholds its votes*, also for itself, until the lease that its answer may
+//!   grant has run out. So does one that has restarted.
+//! - A leader ignores candidates, except the one that it transfers to.
+//! - A leader ends its lease before it transfers or steps down, and steps down if a transfer times out.
 
 use super::{Group, GroupEvent, GroupSpec, Member, Output};
 use crate::lease::WITHHOLD_VOTES;
@@ -20,10 +24,11 @@ const PREFERRED_REPLICA_DELAY: Duration = Duration::from_secs(1);
 /// An unfit node waits this long before it campaigns, so that it leads only if no other can.
 const UNFIT_CAMPAIGN_DELAY: Duration = Duration::from_secs(3);
 const TRANSFER_TIMEOUT: Duration = Duration::from_millis(1500);
-/// A follower sends its leader a read round every few seconds. After so many ticks with no message from that replica,
+/// A follower sends its leader a read round at least every 10 s. After so many ticks with no message from that replica,
 /// it is taken to lead no more, although its node is reachable.
 const UNANSWERED_TICKS: u32 = 300;
 
+/// One replica's election timers. Its group owns it.
 pub(super) struct Election {
     /// Until then a lease may rest on this replica's answer, so it helps no other replica to be elected.
     withhold_votes_until: Instant,
@@ -67,7 +72,7 @@ impl Election {
         }
     }
 
-    pub(super) fn keep_withholding_as(&mut self, earlier: &Self) {
+    pub(super) fn inherit_withheld_votes(&mut self, earlier: &Self) {
         (self.withhold_votes_until, self.withheld_for) = (earlier.withhold_votes_until, earlier.withheld_for);
         // A damaged replica is started anew again and again, and must still get to campaign.
         self.campaign_at = self.campaign_at.or(earlier.campaign_at);
@@ -79,10 +84,10 @@ impl Group {
         if self.is_suspended || !self.knows_sender(&envelope, from_node) {
             return;
         }
-        let (kind, from, leader) = (envelope.kind(), envelope.from, self.node.raft.leader_id);
+        let (kind, from, leader) = (envelope.kind(), envelope.from, self.raw.raft.leader_id);
         self.note_health(&envelope);
         match kind {
-            Kind::Missing => {
+            Kind::ReplicaStatus => {
                 if from == leader {
                     self.forget_leader("the leader's replica is gone or damaged");
                 }
@@ -107,7 +112,7 @@ impl Group {
             }
             Kind::Append | Kind::Heartbeat | Kind::ReadIndexResponse if envelope.term >= self.term() => {
                 self.election.ticks_since_leader = 0;
-                self.log_floor = envelope.log_floor;
+                self.min_matched = envelope.min_matched;
                 self.report_divergence(&envelope);
                 // A heartbeat with a context belongs to a read round, and our answer may grant a lease.
                 if kind == Kind::Heartbeat && !envelope.context.is_empty() {
@@ -128,7 +133,7 @@ impl Group {
     /// Raft rules this out unless a disk has lost writes that it reported as synced. The replica then rejects every
     /// append, and nothing else would say why.
     fn report_divergence(&mut self, append: &Envelope) {
-        let log = &self.node.raft.raft_log;
+        let log = &self.raw.raft.raft_log;
         let differs = append.kind() == Kind::Append
             && append.index == log.committed
             && !log.match_term(append.index, append.log_term);
@@ -144,14 +149,14 @@ impl Group {
 
     /// Lets this replica campaign, and consider candidates, once it no longer withholds its votes.
     pub(super) fn forget_leader(&mut self, reason: &'static str) {
-        if std::mem::take(&mut self.node.raft.leader_id) != 0 {
+        if std::mem::take(&mut self.raw.raft.leader_id) != 0 {
             self.election.reason = reason;
         }
     }
 
     /// For each change of the term or the leader.
     pub(super) fn log_leadership(&mut self) {
-        let (term, leader) = (self.term(), self.node.raft.leader_id);
+        let (term, leader) = (self.term(), self.raw.raft.leader_id);
         self.election.has_logged_campaign &= leader == 0;
         if self.leads() {
             let reason =
@@ -166,7 +171,7 @@ impl Group {
     fn step(&mut self, message: Message) {
         let before = (self.term(), self.leads());
         // The errors are for messages that Raft may drop.
-        let _ = self.node.step(message);
+        let _ = self.raw.step(message);
         if before.1 && !self.leads() {
             let was_asked = self.election.transfer_until.is_some();
             self.log_step_down(if was_asked {
@@ -183,7 +188,8 @@ impl Group {
     fn leave_role(&mut self) {
         self.end_lease();
         self.restart_reads();
-        // The next leader may drop the fence, and a new leader applies all of earlier terms before it holds a lease.
+        // Another leader may overwrite the fence. If this replica leads again, it applies its whole log before it gets
+        // a lease.
         (self.fence_index, self.announced_fence) = (0, 0);
     }
 
@@ -192,7 +198,7 @@ impl Group {
         if self.members.iter().any(|member| member.id == envelope.from) {
             return true;
         }
-        if envelope.epoch < self.epoch || envelope.kind() == Kind::Missing {
+        if envelope.epoch < self.epoch || envelope.kind() == Kind::ReplicaStatus {
             return false;
         }
         if self.member(envelope.from).is_none() {
@@ -207,14 +213,14 @@ impl Group {
             return true;
         }
         if self.leads() {
-            self.node.ping();
+            self.raw.ping();
             return false;
         }
-        if request.from == self.node.raft.leader_id && request.term > self.term() {
+        if request.from == self.raw.raft.leader_id && request.term > self.term() {
             self.forget_leader("the leader is campaigning again");
         }
         let is_released = request.from == self.election.withheld_for || now >= self.election.withhold_votes_until;
-        is_released && self.node.raft.leader_id == 0
+        is_released && self.raw.raft.leader_id == 0
     }
 
     pub(crate) fn tick(&mut self, peers: &Peers, now: Instant) {
@@ -250,10 +256,10 @@ impl Group {
         if !self.leads() {
             return;
         }
-        let (last, committed) = (self.node.raft.raft_log.last_index(), self.node.raft.raft_log.committed);
-        let mut needs_heartbeat = self.node.raft.pending_read_count() > 0;
+        let (last, committed) = (self.raw.raft.raft_log.last_index(), self.raw.raft.raft_log.committed);
+        let mut needs_heartbeat = self.raw.raft.pending_read_count() > 0;
         for member in self.members.iter().filter(|member| member.node != peers.local_node) {
-            let Some(progress) = self.node.raft.mut_prs().get_mut(member.id) else { continue };
+            let Some(progress) = self.raw.raft.mut_prs().get_mut(member.id) else { continue };
             if peers.is_reachable(member.node) {
                 needs_heartbeat |= progress.matched < last || progress.committed_index < committed;
             } else if progress.state == ProgressState::Replicate && progress.matched < last {
@@ -261,7 +267,7 @@ impl Group {
             }
         }
         if needs_heartbeat {
-            self.node.ping();
+            self.raw.ping();
         }
     }
 
@@ -274,7 +280,7 @@ impl Group {
 
     /// Campaigns if the leader has asked for it, or if there is no leader and this replica's turn has come.
     pub(super) fn campaign_if_due(&mut self, peers: &Peers, now: Instant) {
-        let log = &self.node.raft.raft_log;
+        let log = &self.raw.raft.raft_log;
         if log.applied >= log.committed
             && self.applies()
             && let Some(timeout_now) = self.election.timeout_now.take()
@@ -283,30 +289,30 @@ impl Group {
             self.step(timeout_now);
             self.election.campaign_at = Some(now + CAMPAIGN_TIMEOUT);
         }
-        if self.node.raft.state != StateRole::Leader {
+        if self.raw.raft.state != StateRole::Leader {
             self.election.transfer_until = None;
         }
-        if self.node.raft.leader_id != 0 || !self.may_campaign() {
+        if self.raw.raft.leader_id != 0 || !self.may_campaign() {
             self.election.campaign_at = None;
             return;
         }
         let campaign_at = self.election.campaign_at.unwrap_or_else(|| self.next_campaign(peers, now));
         self.election.campaign_at = Some(campaign_at);
         // A sole voter wins on the spot, and `raft` lets nobody lead with entries unwritten.
-        let is_written = self.unwritten.is_empty() && self.node.raft.raft_log.unstable_entries().is_empty();
+        let is_written = self.unwritten.is_empty() && self.raw.raft.raft_log.unstable_entries().is_empty();
         if now >= campaign_at.max(self.election.withhold_votes_until) && is_written {
             self.election.campaign_at = Some(now + CAMPAIGN_TIMEOUT.mul_f64(1.0 + rand::random::<f64>()));
             // A replica that is cut off campaigns again and again.
             if !std::mem::replace(&mut self.election.has_logged_campaign, true) && self.members.len() > 1 {
                 tracing::info!(parent: &self.span, term = self.term(), reason = self.election.reason, "campaigning");
             }
-            let _ = self.node.campaign();
+            let _ = self.raw.campaign();
             self.restart_reads();
         }
     }
 
     fn may_campaign(&self) -> bool {
-        self.node.raft.promotable() && (self.applies() || self.voters().count() > 1)
+        self.raw.raft.promotable() && (self.applies() || self.voters().count() > 1)
     }
 
     fn next_campaign(&self, peers: &Peers, now: Instant) -> Instant {
@@ -327,9 +333,9 @@ impl Group {
 
     /// Whether the group has work in this tick, although no message has come.
     pub(crate) fn is_due(&self, now: Instant) -> bool {
-        let is_leaderless = self.node.raft.leader_id == 0 && self.may_campaign();
+        let is_leaderless = self.raw.raft.leader_id == 0 && self.may_campaign();
         !self.is_suspended
-            && (self.node.has_ready()
+            && (self.raw.has_ready()
                 || self.reads.are_waiting()
                 || self.must_announce_health(now)
                 || (is_leaderless && self.election.campaign_at.is_none_or(|at| now >= at)))
@@ -342,7 +348,7 @@ impl Group {
 
     /// Passes leadership to the voter that is furthest along, if one is fit for it.
     pub(crate) fn transfer_to_best(&mut self, peers: &Peers, now: Instant, reason: &str) -> bool {
-        let matched = |id| self.node.raft.prs().get(id).map_or(0, |progress| progress.matched);
+        let matched = |id| self.raw.raft.prs().get(id).map_or(0, |progress| progress.matched);
         let transferees = self.voters().filter(|voter| voter.id != self.replica() && peers.may_lead(voter.node));
         let transferees = transferees.filter(|voter| self.is_caught_up(voter.id, peers));
         let transferee = transferees.max_by_key(|voter| (matched(voter.id), rand::random::<u32>()));
@@ -360,8 +366,8 @@ impl Group {
             self.end_lease();
             self.election.transfer_until = Some(now + TRANSFER_TIMEOUT);
             // The transferee must know what is committed, above all its own promotion.
-            self.node.ping();
-            self.node.transfer_leader(to);
+            self.raw.ping();
+            self.raw.transfer_leader(to);
         }
         self.leads() && !self.accepts_proposals()
     }
@@ -375,7 +381,7 @@ impl Group {
         self.log_step_down(reason);
         self.election.transfer_until = None;
         let term = self.term();
-        self.node.raft.become_follower(term, 0);
+        self.raw.raft.become_follower(term, 0);
         self.leave_role();
     }
 }

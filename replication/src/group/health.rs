@@ -8,7 +8,7 @@ use crate::peers::Peers;
 use crate::wire::{Envelope, Health, Kind};
 use std::time::{Duration, Instant};
 
-/// An idle group sends nothing else, so an unsound follower speaks up this often.
+/// An idle group is silent for seconds, so an unsound follower speaks up this often.
 const ANNOUNCE_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Group {
         if std::mem::replace(&mut self.health_state.own, health) != health {
             self.health_state.announced_at = None;
             // A read round carries the new health to the leader, as every message does.
-            self.confirm(None);
+            self.request_read_round(None);
             self.resign_if_damaged(peers, now);
         }
     }
@@ -54,7 +54,7 @@ impl Group {
             .extend((envelope.health() != Health::Sound).then_some((envelope.from, envelope.health())));
     }
 
-    /// Whether to answer this `Missing` with a snapshot. Without a leader, any replica's is better than none.
+    /// Whether to answer this `ReplicaStatus` with a snapshot. Without a leader, any replica's is better than none.
     pub(super) fn owes_snapshot(&self, missing: &Envelope) -> bool {
         match missing.health() {
             Health::Sound => true,
@@ -79,7 +79,7 @@ impl Group {
 
     fn has_passed_log_on(&self, peers: &Peers) -> bool {
         let others = || self.voters().filter(|voter| voter.id != self.replica() && peers.is_reachable(voter.node));
-        let has_it = |id| self.node.raft.prs().get(id).is_some_and(|progress| progress.matched >= self.last().index);
+        let has_it = |id| self.raw.raft.prs().get(id).is_some_and(|progress| progress.matched >= self.last().index);
         others().any(|voter| has_it(voter.id) && self.health_of(voter.id) < Health::Halted)
             || others().all(|voter| has_it(voter.id))
     }
@@ -89,8 +89,8 @@ impl Group {
         self.health() != Health::Sound && !self.leads() && is_time
     }
 
-    /// Sends each member a `Missing` with this replica's health. That also tells the followers of a former leader to
-    /// look for another.
+    /// Sends each member a `ReplicaStatus` with this replica's health. That also tells the followers of a former leader
+    /// to look for another.
     pub(super) fn announce_health(&mut self, now: Instant, output: &mut Output) {
         if !self.must_announce_health(now) {
             return;
@@ -98,7 +98,7 @@ impl Group {
         self.health_state.announced_at = Some(now);
         let (group, epoch, from, health) = (self.id, self.epoch, self.replica(), self.health().into());
         for to in self.members.iter().chain(&self.later_members).filter(|member| member.id != from) {
-            let kind = Kind::Missing.into();
+            let kind = Kind::ReplicaStatus.into();
             output
                 .envelopes
                 .push((to.node, Envelope { group, epoch, from, to: to.id, kind, health, ..Envelope::default() }));

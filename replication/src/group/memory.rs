@@ -22,13 +22,13 @@ pub(crate) struct Fetch {
 impl Group {
     /// The committed entries after `index`, which must not be below the one last marked as applied.
     pub fn committed_after(&self, index: u64) -> impl Iterator<Item = CommittedEntry> {
-        self.node.store().committed(index + 1, self.committed + 1)
+        self.raw.store().committed(index + 1, self.reported_for_apply + 1)
     }
 
     /// The number and the weight in bytes of the committed entries that are not applied.
     pub fn backlog(&self) -> (u64, usize) {
-        let (low, high) = (self.applied() + 1, self.committed + 1);
-        (high.saturating_sub(low), self.node.store().weight(low, high))
+        let (low, high) = (self.applied() + 1, self.reported_for_apply + 1);
+        (high.saturating_sub(low), self.raw.store().weight(low, high))
     }
 
     /// Entries that are not committed do not count: they may need a later one before they can be.
@@ -37,21 +37,21 @@ impl Group {
     }
 
     pub(crate) fn memory(&self) -> usize {
-        self.node.store().memory()
+        self.raw.store().memory()
     }
 
     /// Frees the payloads of written entries: with `all` every one, or else those that it had at the call before.
     pub(crate) fn spill(&mut self, all: bool, also_unapplied: bool) {
-        let (applied, log) = (self.applied(), &self.node.raft.raft_log);
+        let (applied, log) = (self.applied(), &self.raw.raft.raft_log);
         let old = std::mem::replace(&mut self.last_at_spill, log.last_index());
         // Until that sync, a restarted group takes its predecessor's unwritten entries for written.
         let written = if also_unapplied && !self.awaits_vote_sync() { log.persisted } else { applied };
-        self.node.mut_store().spill(if all { written } else { written.min(old) }, applied);
+        self.raw.mut_store().spill(if all { written } else { written.min(old) }, applied);
     }
 
     /// Reports the followers for which `raft` has asked in vain for entries.
     pub(super) fn report_followers_behind(&self, peers: &Peers, output: &mut Output) {
-        if self.node.store().lacked_entries.take() {
+        if self.raw.store().lacked_entries.take() {
             let waits =
                 |member: &&super::Member| peers.is_reachable(member.node) && self.plan_fetch(member.id).is_some();
             output.behind.extend(self.members.iter().filter(waits).map(|member| (self.id, *member)));
@@ -60,7 +60,7 @@ impl Group {
 
     /// `None` unless the follower can be sent entries now, and the first of them is on disk alone.
     pub(crate) fn plan_fetch(&self, to: u64) -> Option<Fetch> {
-        let (log, progress) = (self.node.store(), self.node.raft.prs().get(to)?);
+        let (log, progress) = (self.raw.store(), self.raw.raft.prs().get(to)?);
         let indexes = progress.next_idx..log.first_resident();
         let is_due = self.leads() && to != self.replica() && !progress.is_paused() && !self.is_suspended;
         let fetch = Fetch { group: self.id, replica: self.replica(), term: self.term(), to, indexes };
@@ -71,16 +71,16 @@ impl Group {
     pub(crate) fn send_fetched(&mut self, fetch: &Fetch, entries: Result<Vec<LogEntry>>) -> Result<()> {
         // Within its term a leader changes its log only by truncating its start, so the entries read are still right.
         let is_same_leader = self.leads() && (self.replica(), self.term()) == (fetch.replica, fetch.term);
-        if !is_same_leader || self.node.raft.prs().get(fetch.to).is_none() {
+        if !is_same_leader || self.raw.raft.prs().get(fetch.to).is_none() {
             return Ok(());
         }
-        if fetch.indexes.start > self.node.store().truncated_index() {
-            self.node.store().fetched.replace(entries?);
+        if fetch.indexes.start > self.raw.store().truncated_index() {
+            self.raw.store().fetched.replace(entries?);
         }
-        self.node.raft.send_append(fetch.to);
-        self.node.store().fetched.take();
+        self.raw.raft.send_append(fetch.to);
+        self.raw.store().fetched.take();
         // The next read need not wait for the follower's answer.
-        self.node.store().lacked_entries.set(true);
+        self.raw.store().lacked_entries.set(true);
         Ok(())
     }
 }

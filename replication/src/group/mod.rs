@@ -1,7 +1,7 @@
 //! One replica of one Raft group. It does no I/O: its host carries what it stages and sends.
 //!
 //! `raft` is never ticked. When to campaign and when to send a heartbeat are decided in [`election`], from
-//! what the node knows of its peers, so an idle group costs nothing but a look on each tick.
+//! what the node knows of its peers, so an idle replica sends only a read round every 10 s.
 
 mod election;
 mod health;
@@ -91,7 +91,7 @@ pub struct Group {
     pub(crate) is_dirty: bool,
     /// Its state machine is being replaced, so it takes no part.
     pub(crate) is_suspended: bool,
-    node: RawNode<ReplicaLog>,
+    raw: RawNode<ReplicaLog>,
     members: Vec<Member>,
     /// Members that have written to us and that we do not know yet, as we have not applied their addition.
     later_members: Vec<Member>,
@@ -103,7 +103,7 @@ pub struct Group {
     unwritten: VecDeque<output::Unwritten>,
     wants_sync: bool,
     /// The last entry that the owner was told to apply.
-    committed: u64,
+    reported_for_apply: u64,
     /// The last index when payloads were last spilled from memory.
     last_at_spill: u64,
     /// The last [`Proposal::Fence`] that this replica has proposed in its present term as leader.
@@ -111,7 +111,7 @@ pub struct Group {
     /// The last fence that the followers were told is committed.
     announced_fence: u64,
     /// From the leader: every replica holds the log up to here.
-    log_floor: u64,
+    min_matched: u64,
     /// The term and leader that the owner was last told.
     reported: (u64, u64),
     snapshot_transfers: Vec<SnapshotTransfer>,
@@ -131,7 +131,7 @@ impl Group {
             max_committed_size_per_ready: 4 << 20,
             ..raft::Config::default()
         };
-        let node = RawNode::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))
+        let raw = RawNode::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))
             .map_err(|error| Fault::new(Kind::Other, format!("group {} cannot start: {error}", spec.id)))?;
         Ok(Self {
             span: spec.span,
@@ -139,7 +139,7 @@ impl Group {
             epoch: spec.epoch,
             is_dirty: false,
             is_suspended: false,
-            node,
+            raw,
             members: spec.members,
             later_members: Vec::new(),
             lease: spec.lease,
@@ -148,59 +148,60 @@ impl Group {
             reads: reads::Reads::default(),
             unwritten: VecDeque::new(),
             wants_sync: false,
-            committed: spec.applied.index,
+            reported_for_apply: spec.applied.index,
             last_at_spill: 0,
             fence_index: 0,
             announced_fence: 0,
-            log_floor: 0,
+            min_matched: 0,
             reported: (0, 0),
             snapshot_transfers: Vec::new(),
         })
     }
 
     pub fn replica(&self) -> u64 {
-        self.node.raft.id
+        self.raw.raft.id
     }
 
     pub fn term(&self) -> u64 {
-        self.node.raft.term
+        self.raw.raft.term
     }
 
     pub fn leads(&self) -> bool {
-        self.node.raft.state == StateRole::Leader
+        self.raw.raft.state == StateRole::Leader
     }
 
     pub fn leader(&self) -> Option<Member> {
-        self.member(self.node.raft.leader_id)
+        self.member(self.raw.raft.leader_id)
     }
 
     /// This replica leads, and is not transferring its leadership.
     pub fn accepts_proposals(&self) -> bool {
-        self.leads() && self.node.raft.lead_transferee.is_none()
+        self.leads() && self.raw.raft.lead_transferee.is_none()
     }
 
     /// This replica leads and has applied every entry of earlier terms, so it holds all acknowledged writes.
     pub fn is_ready_leader(&self) -> bool {
-        self.leads() && self.node.raft.apply_to_current_term()
+        self.leads() && self.raw.raft.apply_to_current_term()
     }
 
-    /// A fence or a change of members is proposed and not yet applied.
+    /// A fence or a change of members is proposed and not yet applied. It also holds for a new leader, until that has
+    /// applied the log that it inherited.
     pub fn has_pending_change(&self) -> bool {
-        self.applied() < self.fence_index || self.node.raft.has_pending_conf()
+        self.applied() < self.fence_index || self.raw.raft.has_pending_conf()
     }
 
     pub fn last(&self) -> LogPosition {
-        LogPosition { index: self.node.raft.raft_log.last_index(), term: self.node.raft.raft_log.last_term() }
+        LogPosition { index: self.raw.raft.raft_log.last_index(), term: self.raw.raft.raft_log.last_term() }
     }
 
     /// A snapshot is taken only in place of entries that the log lacks, so no acknowledged entry is dropped for it.
     pub fn needs_snapshot(&self, at: LogPosition) -> bool {
-        let log = &self.node.raft.raft_log;
+        let log = &self.raw.raft.raft_log;
         at.index > log.committed && !log.match_term(at.index, at.term)
     }
 
     fn applied(&self) -> u64 {
-        self.node.raft.raft_log.applied
+        self.raw.raft.raft_log.applied
     }
 
     pub(crate) fn member(&self, id: u64) -> Option<Member> {
@@ -212,13 +213,13 @@ impl Group {
     }
 
     pub(crate) fn is_caught_up(&self, replica: u64, peers: &Peers) -> bool {
-        let progress = self.node.raft.prs().get(replica).zip(self.member(replica));
+        let progress = self.raw.raft.prs().get(replica).zip(self.member(replica));
         progress.is_some_and(|(progress, member)| {
             peers.is_reachable(member.node)
                 && self.is_sound(replica)
                 && progress.state == ProgressState::Replicate
-                && progress.matched >= self.node.store().truncated_index()
-                && progress.matched + CAUGHT_UP_ENTRIES >= self.node.raft.raft_log.committed
+                && progress.matched >= self.raw.store().truncated_index()
+                && progress.matched + CAUGHT_UP_ENTRIES >= self.raw.raft.raft_log.committed
         })
     }
 
@@ -232,19 +233,19 @@ impl Group {
         let entries = vec![Entry { entry_type, context: payload, ..Entry::default() }].into();
         let message =
             Message { msg_type: MessageType::MsgPropose, from: self.replica(), entries, ..Message::default() };
-        self.node.raft.step(message).ok()?;
+        self.raw.raft.step(message).ok()?;
         self.wants_sync |= kind != Proposal::Unsynced;
         if matches!(kind, Proposal::Fence | Proposal::Membership) {
             self.fence_index = self.last().index;
             self.end_lease();
         }
-        Some(LogPosition { index: self.node.raft.raft_log.last_index(), term: self.term() })
+        Some(LogPosition { index: self.raw.raft.raft_log.last_index(), term: self.term() })
     }
 
     pub(crate) fn mark_applied(&mut self, index: u64) {
-        self.node.advance_apply_to(index);
+        self.raw.advance_apply_to(index);
         let wanted_after = if self.leads() { self.least_matched() } else { index };
-        self.node.mut_store().evict(index, wanted_after);
+        self.raw.mut_store().evict(index, wanted_after);
         self.finish_read_round();
     }
 
@@ -253,7 +254,7 @@ impl Group {
         assert!(members.iter().any(|member| !member.learner), "a group always has a voter");
         let stays = |id| members.iter().any(|member| member.id == id);
         if self.leads() && !stays(self.replica()) {
-            self.node.ping();
+            self.raw.ping();
             self.step_down("it was removed from the group");
         }
         let added = members.iter().filter(|member| !self.members.contains(member)).map(|member| {
@@ -261,11 +262,11 @@ impl Group {
         });
         let removed = self.members.iter().filter(|old| !stays(old.id)).map(|old| (old.id, ConfChangeType::RemoveNode));
         for (node_id, change_type) in added.chain(removed).collect::<Vec<_>>() {
-            self.node.apply_conf_change(&ConfChange { node_id, change_type, ..ConfChange::default() }).map_err(
+            self.raw.apply_conf_change(&ConfChange { node_id, change_type, ..ConfChange::default() }).map_err(
                 |error| Fault::new(Kind::Other, format!("group {} cannot change its members: {error}", self.id)),
             )?;
         }
-        if self.members.iter().any(|old| old.id == self.node.raft.leader_id && !stays(old.id)) {
+        if self.members.iter().any(|old| old.id == self.raw.raft.leader_id && !stays(old.id)) {
             self.forget_leader("the leader was removed from the group");
         }
         self.snapshot_transfers.retain(|transfer| stays(transfer.to));
@@ -276,24 +277,24 @@ impl Group {
 
     /// On a leader: the index up to which every replica holds the log.
     fn least_matched(&self) -> u64 {
-        self.node.raft.prs().iter().map(|(_, progress)| progress.matched).min().unwrap_or(0)
+        self.raw.raft.prs().iter().map(|(_, progress)| progress.matched).min().unwrap_or(0)
     }
 
     /// Deletes entries up to `durable` that every replica holds, and more if the log is past its limits.
     pub(crate) fn truncate_log(&mut self, durable: u64, retained_entries: u64, now: Instant, batch: &mut LogBatch) {
         // `raft` still reads the entries that it has not been told are applied.
         let durable = durable.min(self.applied());
-        let floor = if self.leads() { self.least_matched() } else { self.log_floor };
-        let log = self.node.store();
+        let floor = if self.leads() { self.least_matched() } else { self.min_matched };
+        let log = self.raw.store();
         let mut cut = floor.max(durable.saturating_sub(retained_entries));
         if log.bytes > RETAINED_BYTES {
             cut = cut.max(log.truncated_index().midpoint(durable));
         }
         self.snapshot_transfers.retain(|transfer| transfer.ended.is_none_or(|ended| now < ended + CATCH_UP_PERIOD));
-        let matched = |replica| self.node.raft.prs().get(replica).map_or(0, |progress| progress.matched);
+        let matched = |replica| self.raw.raft.prs().get(replica).map_or(0, |progress| progress.matched);
         let pinned = self.snapshot_transfers.iter().map(|transfer| transfer.index.max(matched(transfer.to)));
         let cut = pinned.fold(cut.min(durable), u64::min);
-        self.node.mut_store().truncate_through(cut, batch);
+        self.raw.mut_store().truncate_through(cut, batch);
     }
 
     /// Whether to send this replica a snapshot now. If so, the owner must report its end.
@@ -313,12 +314,12 @@ impl Group {
             *transfer = SnapshotTransfer { to, index: reached.unwrap_or(u64::MAX), ended: Some(now) };
         }
         if let Some(index) = reached.filter(|_| self.leads())
-            && let Some(progress) = self.node.raft.mut_prs().get_mut(to)
+            && let Some(progress) = self.raw.raft.mut_prs().get_mut(to)
             && progress.matched < index
         {
             progress.become_probe();
             progress.next_idx = index + 1;
-            self.node.raft.send_append(to);
+            self.raw.raft.send_append(to);
         }
     }
 
@@ -333,10 +334,10 @@ impl Group {
     /// The same replica, with its term, its vote and the votes that it withholds, on a state machine that a snapshot
     /// may have replaced.
     pub(crate) fn restarted(&self, spec: GroupSpec, now: Instant, output: &mut Output) -> Result<Self> {
-        let mut log = self.node.store().clone();
+        let mut log = self.raw.store().clone();
         log.continue_from(spec.applied, &mut output.batch);
         let mut group = Self::new(spec, log, now)?;
-        group.election.keep_withholding_as(&self.election);
+        group.election.inherit_withheld_votes(&self.election);
         group.hold_messages_until_synced(output);
         Ok(group)
     }

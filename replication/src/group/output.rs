@@ -37,7 +37,7 @@ pub(crate) struct Output {
     /// The number that `batch` is written under.
     pub(crate) batch_number: u64,
     /// The groups that wait for `batch`.
-    pub(crate) writers: Vec<u64>,
+    pub(crate) waiting_groups: Vec<u64>,
     /// By destination node.
     pub(crate) envelopes: Vec<(u64, Envelope)>,
     pub(crate) events: Vec<GroupEvent>,
@@ -49,7 +49,7 @@ pub(crate) struct Output {
 pub(super) struct Unwritten {
     batch_number: u64,
     ready_number: u64,
-    holds_vote: bool,
+    has_new_term_or_vote: bool,
     messages: Vec<Message>,
 }
 
@@ -63,19 +63,19 @@ impl Group {
         self.announce_health(now, output);
         // Followers learn of a commit with the next entry. A fence's is sent at once, as a split's new group waits for
         // it.
-        if self.announced_fence < self.fence_index && self.fence_index <= self.node.raft.raft_log.committed {
+        if self.announced_fence < self.fence_index && self.fence_index <= self.raw.raft.raft_log.committed {
             self.announced_fence = self.fence_index;
-            self.node.ping();
+            self.raw.ping();
         }
-        if self.node.has_ready() {
+        if self.raw.has_ready() {
             self.take_ready(output);
         }
-        let role = (self.term(), self.node.raft.leader_id);
+        let role = (self.term(), self.raw.raft.leader_id);
         if std::mem::replace(&mut self.reported, role) != role {
             self.log_leadership();
             output.events.push(GroupEvent::Leadership { group: self.id });
         }
-        for replica in self.node.store().left_behind.take() {
+        for replica in self.raw.store().left_behind.take() {
             if self.member(replica).is_some_and(|member| peers.is_reachable(member.node)) {
                 self.request_snapshot_for(replica, "the entries that it lacks are truncated from the log", now, output);
             }
@@ -84,23 +84,28 @@ impl Group {
     }
 
     fn take_ready(&mut self, output: &mut Output) {
-        let mut ready = self.node.ready();
+        let mut ready = self.raw.ready();
         assert!(ready.snapshot().is_empty(), "snapshots travel outside Raft");
         let (ready_number, entries) = (ready.number(), ready.take_entries());
         let (mut prompt, mut held) = (ready.take_messages(), ready.take_persisted_messages());
         let (committed, answers) = (ready.take_committed_entries(), ready.take_read_states());
 
         let has_entries = !entries.is_empty();
-        let hard_state = self.node.raft.hard_state();
-        let holds_vote = self.node.mut_store().stage(&hard_state, entries, &mut output.batch);
-        self.node.advance_append_async(ready);
+        let hard_state = self.raw.raft.hard_state();
+        let has_new_term_or_vote = self.raw.mut_store().stage(&hard_state, entries, &mut output.batch);
+        self.raw.advance_append_async(ready);
         let wants_sync = std::mem::take(&mut self.wants_sync) || self.members.len() > 1;
-        output.batch.needs_sync |= holds_vote || (has_entries && wants_sync);
+        output.batch.needs_sync |= has_new_term_or_vote || (has_entries && wants_sync);
 
-        if has_entries || holds_vote {
+        if has_entries || has_new_term_or_vote {
             let batch_number = output.batch_number;
-            self.unwritten.push_back(Unwritten { batch_number, ready_number, holds_vote, messages: Vec::new() });
-            output.writers.push(self.id);
+            self.unwritten.push_back(Unwritten {
+                batch_number,
+                ready_number,
+                has_new_term_or_vote,
+                messages: Vec::new(),
+            });
+            output.waiting_groups.push(self.id);
         }
         if self.awaits_vote_sync() {
             held.append(&mut prompt);
@@ -111,13 +116,17 @@ impl Group {
                 last.messages.append(&mut held);
                 last.messages.truncate(WAITING_MESSAGES);
             }
-            None => self.node.on_persist_ready(ready_number),
+            None => self.raw.on_persist_ready(ready_number),
         }
         self.send(prompt.into_iter().chain(held), output);
 
         if let Some(last) = committed.last() {
-            assert_eq!(committed[0].index, self.committed + 1, "each committed entry is reported once, in order");
-            self.committed = last.index;
+            assert_eq!(
+                committed[0].index,
+                self.reported_for_apply + 1,
+                "each committed entry is reported once, in order"
+            );
+            self.reported_for_apply = last.index;
             let entries = committed.into_iter().map(LogEntry::from).collect();
             output.events.push(GroupEvent::Committed { group: self.id, replica: self.replica(), entries });
         }
@@ -125,21 +134,26 @@ impl Group {
     }
 
     pub(super) fn awaits_vote_sync(&self) -> bool {
-        self.unwritten.iter().any(|unwritten| unwritten.holds_vote)
+        self.unwritten.iter().any(|unwritten| unwritten.has_new_term_or_vote)
     }
 
     /// A restarted group inherits a term and vote that may not be written yet.
     pub(super) fn hold_messages_until_synced(&mut self, output: &mut Output) {
         let batch_number = output.batch_number;
-        self.unwritten.push_back(Unwritten { batch_number, ready_number: 0, holds_vote: true, messages: Vec::new() });
+        self.unwritten.push_back(Unwritten {
+            batch_number,
+            ready_number: 0,
+            has_new_term_or_vote: true,
+            messages: Vec::new(),
+        });
         output.batch.needs_sync = true;
-        output.writers.push(self.id);
+        output.waiting_groups.push(self.id);
     }
 
     /// Every batch up to this number is written.
     pub(crate) fn written(&mut self, batch_number: u64, output: &mut Output) {
         while let Some(unwritten) = self.unwritten.pop_front_if(|unwritten| unwritten.batch_number <= batch_number) {
-            self.node.on_persist_ready(unwritten.ready_number);
+            self.raw.on_persist_ready(unwritten.ready_number);
             self.send(unwritten.messages, output);
         }
     }
@@ -147,9 +161,9 @@ impl Group {
     fn send(&self, messages: impl IntoIterator<Item = Message>, output: &mut Output) {
         for message in messages {
             if let Some((to, envelope)) = self.member(message.to).zip(Envelope::wrap(message)) {
-                let log_floor = if self.leads() { self.least_matched() } else { 0 };
+                let min_matched = if self.leads() { self.least_matched() } else { 0 };
                 let (group, epoch, health) = (self.id, self.epoch, self.health().into());
-                output.envelopes.push((to.node, Envelope { group, epoch, log_floor, health, ..envelope }));
+                output.envelopes.push((to.node, Envelope { group, epoch, min_matched, health, ..envelope }));
             }
         }
     }

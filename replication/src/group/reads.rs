@@ -21,12 +21,14 @@ pub(crate) struct ReadWaiter {
     pub(crate) reply: oneshot::Sender<()>,
 }
 
+/// One ReadIndex request in flight.
 struct ReadRound {
     id: u64,
     asked_at: Instant,
-    readers: Vec<ReadWaiter>,
+    waiters: Vec<ReadWaiter>,
     /// From the answer: the leader's commit index when it was asked.
     index: Option<u64>,
+    /// Set if it began on a leader with no transfer or fence pending. [`Group::end_lease`] clears it.
     grants_lease: bool,
 }
 
@@ -45,27 +47,27 @@ impl Reads {
 
 impl Group {
     /// Asks for a read round. Without a waiter, that only renews the lease.
-    pub(crate) fn confirm(&mut self, reader: Option<ReadWaiter>) {
-        match reader {
+    pub(crate) fn request_read_round(&mut self, waiter: Option<ReadWaiter>) {
+        match waiter {
             None => self.reads.wants_round = true,
-            Some(reader) if self.is_suspended || (reader.leader_only && !self.leads()) => {}
-            Some(reader) => self.reads.waiting.push(reader),
+            Some(waiter) if self.is_suspended || (waiter.leader_only && !self.leads()) => {}
+            Some(waiter) => self.reads.waiting.push(waiter),
         }
     }
 
     pub(super) fn start_read_round(&mut self, now: Instant) {
-        if self.node.raft.leader_id == 0 || !self.applies() {
+        if self.raw.raft.leader_id == 0 || !self.applies() {
             return self.refuse_reads();
         }
         // `raft` drops the request of a leader that has committed nothing in its term.
-        if !self.reads.are_waiting() || (self.leads() && !self.node.raft.commit_to_current_term()) {
+        if !self.reads.are_waiting() || (self.leads() && !self.raw.raft.commit_to_current_term()) {
             return;
         }
-        let (id, readers) = (rand::random(), std::mem::take(&mut self.reads.waiting));
+        let (id, waiters) = (rand::random(), std::mem::take(&mut self.reads.waiting));
         let grants_lease = self.accepts_proposals() && self.applied() >= self.fence_index;
         self.reads.wants_round = false;
-        self.reads.round = Some(ReadRound { id, asked_at: now, readers, index: None, grants_lease });
-        self.node.read_index(id.to_be_bytes().into());
+        self.reads.round = Some(ReadRound { id, asked_at: now, waiters, index: None, grants_lease });
+        self.raw.read_index(id.to_be_bytes().into());
     }
 
     pub(super) fn note_read_answers(&mut self, answers: Vec<ReadState>) {
@@ -91,19 +93,19 @@ impl Group {
             self.lease.grant((self.voters().count() > 1).then(|| round.asked_at + LEASE));
         }
         self.lease.mark_current(round.asked_at);
-        for reader in round.readers {
-            let _ = reader.reply.send(());
+        for waiter in round.waiters {
+            let _ = waiter.reply.send(());
         }
     }
 
     pub(super) fn tick_reads(&mut self, now: Instant) {
-        self.reads.waiting.retain(|reader| !reader.reply.is_closed());
+        self.reads.waiting.retain(|waiter| !waiter.reply.is_closed());
         match &self.reads.round {
             Some(round) if round.index.is_none() && now >= round.asked_at + ROUND_TIMEOUT => self.restart_reads(),
             Some(_) => {}
             None => {
                 let is_stale = self.lease.staleness_at(now).is_none_or(|staleness| staleness >= REFRESH_INTERVAL);
-                self.reads.wants_round |= is_stale && self.node.raft.leader_id != 0;
+                self.reads.wants_round |= is_stale && self.raw.raft.leader_id != 0;
             }
         }
     }
@@ -118,11 +120,11 @@ impl Group {
 
     pub(super) fn restart_reads(&mut self) {
         if let Some(round) = self.reads.round.take() {
-            self.reads.waiting.extend(round.readers);
+            self.reads.waiting.extend(round.waiters);
             self.reads.wants_round = true;
         }
         let leads = self.leads();
-        self.reads.waiting.retain(|reader| leads || !reader.leader_only);
+        self.reads.waiting.retain(|waiter| leads || !waiter.leader_only);
     }
 
     pub(super) fn refuse_reads(&mut self) {

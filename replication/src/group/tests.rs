@@ -70,7 +70,7 @@ impl Trio {
 
     /// Whether the leader holds a lease after asking these replicas.
     fn renew(&mut self, leader: u64, connected: &[u64]) -> bool {
-        self.replica(leader).confirm(None);
+        self.replica(leader).request_read_round(None);
         self.settle(connected);
         self.replica(leader).lease.remaining().is_some()
     }

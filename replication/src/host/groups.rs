@@ -65,8 +65,8 @@ impl<C: Send + 'static> Host<C> {
         Ok(())
     }
 
-    /// `None` unless the group [accepts proposals](Group::is_open), and for a change of members while another is under
-    /// way.
+    /// `None` unless the group [accepts proposals](Group::accepts_proposals), and for a change of members while another
+    /// is under way.
     pub fn propose(&mut self, id: u64, payload: Bytes, kind: Proposal) -> Option<LogPosition> {
         self.mark_dirty(id)?.propose(payload, kind)
     }

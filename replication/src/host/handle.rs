@@ -13,7 +13,7 @@ pub(super) enum Input<C> {
     Arrival(Arrival),
     Written(Result<u64>),
     Fetched(Box<(Fetch, Result<Vec<LogEntry>>)>),
-    Confirm { group: u64, reader: Option<ReadWaiter> },
+    ReadIndex { group: u64, waiter: Option<ReadWaiter> },
 }
 
 /// Any thread may use it, and none of it blocks. The host's queue has no limit of its own: each sender admits only so
@@ -37,15 +37,15 @@ impl<C> Handle<C> {
     pub fn holds_lease(&self, group: u64, lease: &Lease) -> bool {
         let Some(remaining) = lease.remaining() else { return false };
         if remaining < LEASE / 2 && lease.claim_renewal() {
-            let _ = self.0.send(Input::Confirm { group, reader: None });
+            let _ = self.0.send(Input::ReadIndex { group, waiter: None });
         }
         true
     }
 
     /// True once the replica here has applied every write acknowledged before the call; false if it cannot tell.
-    pub async fn confirm(&self, group: u64, leader_only: bool) -> bool {
+    pub async fn read_index(&self, group: u64, leader_only: bool) -> bool {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(Input::Confirm { group, reader: Some(ReadWaiter { leader_only, reply }) });
+        let _ = self.0.send(Input::ReadIndex { group, waiter: Some(ReadWaiter { leader_only, reply }) });
         answer.await.is_ok()
     }
 }

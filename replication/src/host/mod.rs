@@ -52,7 +52,7 @@ pub struct HostConfig {
 struct InFlight {
     number: u64,
     /// The groups that wait for it.
-    writers: Vec<u64>,
+    waiting_groups: Vec<u64>,
     /// The frames that brought its entries. Holding their memory keeps peers from sending faster than we write.
     _frame_memory: Vec<Reservation>,
 }
@@ -164,7 +164,9 @@ impl<C: Send + 'static> Host<C> {
                 Input::Arrival(Arrival::Disconnected { node }) => self.peers.disconnected(node),
                 Input::Written(Ok(number)) => self.written(number),
                 Input::Written(Err(error)) => self.output.events.push(GroupEvent::Fault(error)),
-                Input::Confirm { group, reader } => drop(self.mark_dirty(group).map(|group| group.confirm(reader))),
+                Input::ReadIndex { group, waiter } => {
+                    _ = self.mark_dirty(group).map(|group| group.request_read_round(waiter))
+                }
             }
             room -= 1;
             next = if room > 0 { self.inputs.try_recv().ok() } else { None };
@@ -215,22 +217,22 @@ impl<C: Send + 'static> Host<C> {
                 group.advance(&self.peers, now, &mut self.output);
             }
         }
-        if self.output.batch.is_empty() && self.output.writers.is_empty() {
+        if self.output.batch.is_empty() && self.output.waiting_groups.is_empty() {
             return self.frame_memory.clear();
         }
         let (batch, number) = (std::mem::take(&mut self.output.batch), self.output.batch_number);
         self.output.batch_number += 1;
         self.tail_bytes += batch.payload_bytes;
-        let (writers, _frame_memory) =
-            (std::mem::take(&mut self.output.writers), std::mem::take(&mut self.frame_memory));
-        self.in_flight.push_back(InFlight { number, writers, _frame_memory });
+        let (waiting_groups, _frame_memory) =
+            (std::mem::take(&mut self.output.waiting_groups), std::mem::take(&mut self.frame_memory));
+        self.in_flight.push_back(InFlight { number, waiting_groups, _frame_memory });
         self.writer.submit(number, batch);
     }
 
     fn written(&mut self, number: u64) {
         self.ticks_since_written = 0;
         while let Some(written) = self.in_flight.pop_front_if(|oldest| oldest.number <= number) {
-            for id in written.writers {
+            for id in written.waiting_groups {
                 if let Some(group) = self.groups.get_mut(&id) {
                     group.written(number, &mut self.output);
                     self.mark_dirty(id);
@@ -283,10 +285,10 @@ impl<C: Send + 'static> Host<C> {
                 }
                 self.early_vote_requests.push_back((node, envelope));
             }
-            (Kind::Missing, None) => {}
+            (Kind::ReplicaStatus, None) => {}
             (_, None) => {
                 let missing =
-                    Envelope { group: id, from: to, to: from, kind: Kind::Missing.into(), ..Envelope::default() };
+                    Envelope { group: id, from: to, to: from, kind: Kind::ReplicaStatus.into(), ..Envelope::default() };
                 self.output.envelopes.push((node, missing));
             }
         }

@@ -14,6 +14,7 @@ const COMPACTION_DELAY: Duration = Duration::from_secs(2);
 
 type Numbered = (u64, LogBatch);
 
+/// The host's handle on the `raft-log` thread. Submitting never blocks, and dropping it waits for a last sync.
 pub(crate) struct LogWriter {
     running: Option<(Sender<Numbered>, JoinHandle<()>)>,
 }

@@ -151,8 +151,8 @@ impl<D: StateMachine> Replicated<D> {
     }
 
     /// After this, [`Self::read`] shows every change that was acknowledged before it.
-    pub async fn confirm(&self) -> Result<()> {
-        match tokio::time::timeout(ANSWER_TIMEOUT, self.0.handle.confirm(GROUP, true)).await {
+    pub async fn read_index(&self) -> Result<()> {
+        match tokio::time::timeout(ANSWER_TIMEOUT, self.0.handle.read_index(GROUP, true)).await {
             Ok(true) => Ok(()),
             _ => Err(self.0.status.borrow().not_leader()),
         }

@@ -77,7 +77,7 @@ async fn a_state_machine_outlives_its_leader_a_truncated_log_and_the_loss_of_its
 
     drop(first);
     let successor = leader(&[&second, &third]).await;
-    successor.confirm().await.unwrap();
+    successor.read_index().await.unwrap();
     assert_eq!(successor.propose("b".into()).await.unwrap(), "ab");
     for _ in 0..30 {
         futures::future::try_join_all((0..100).map(|_| successor.propose("c".into()))).await.unwrap();

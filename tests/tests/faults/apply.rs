@@ -121,7 +121,7 @@ async fn an_entry_that_a_power_cut_interrupts_is_applied_once() {
     // From now on it stores each write by itself, and stops in the middle of an entry.
     follower.failpoint("hold_apply", "return").await;
     follower.failpoint("end_turn", "40*return->pause").await;
-    // Without ids, no receipt hides a write that is applied twice.
+    // Without ids, no retry cache hides a write that is applied twice.
     let add = async |_| total(&rig.write_at(leader, increment("count", 1), None).await.unwrap());
     leader.delay_syncs(std::time::Duration::from_millis(50));
     assert_eq!(stream::iter(0..400).map(add).buffer_unordered(400).collect::<Vec<_>>().await.iter().max(), Some(&400));
@@ -139,7 +139,7 @@ async fn an_entry_that_a_power_cut_interrupts_is_applied_once() {
 }
 
 #[tokio::test]
-async fn receipts_beyond_their_memory_still_answer_retries() {
+async fn retry_caches_beyond_their_memory_still_answer_retries() {
     const WRITES: u64 = 6000;
     let rig = with_regions(crate::rig::builder(3), 20).await;
     // As with HBase's nonces, each write has a chunk of its own, and the client never says what it has heard.

@@ -1,6 +1,10 @@
-//! Merges that one replica misses the end of.
+//! Merges that one replica misses the end of, or whose leader dies.
 
 use crate::rig::{Rig, assert_current, builder, catch_up, get, inspect, reached, visits};
+use rangebase_proto::cluster::Order;
+use rangebase_proto::cluster::order::Kind;
+use rangebase_proto::cluster::region_control_client::RegionControlClient;
+use rangebase_proto::net::Dialer;
 use rangebase_tests::{Node, cut_power, wait_until};
 
 /// Merges the table's two regions, which divide at "m". `midway` runs once the right one is frozen on every server.
@@ -34,6 +38,30 @@ async fn a_leader_that_stalls_while_its_region_is_merged_away_serves_no_stale_re
     assert_current(rig.value_at(stalled, get("z")).await, Some("new".into()));
     rig.cluster.heal_network();
     assert_eq!(rig.rows_on(stalled).await["z"], "new");
+}
+
+#[tokio::test]
+async fn a_merge_whose_leader_dies_is_abandoned_and_the_frozen_region_serves_again() {
+    let rig = Rig::under_shim(builder(3), &["--split-at", "m"]).await;
+    let [leader, second, _] = rig.cast("").await;
+    rig.put("z", "before").await;
+    let (left, right) = (rig.region("a").await, rig.region("z").await);
+    leader.failpoint("merge_frozen", "pause").await;
+    // The order bypasses the master, which would give it again once the merge has failed.
+    let order = Order { region_id: left.id, epoch: left.epoch, kind: Some(Kind::MergeRight(right.clone())) };
+    RegionControlClient::new(Dialer::default().dial(&leader.address()).unwrap()).execute(order).await.unwrap();
+    reached(leader, "merge_frozen", 1).await;
+    assert!(inspect(second, right.id).await.unwrap().frozen);
+    leader.kill();
+
+    wait_until("the merge to end", async || inspect(second, left.id).await.is_ok_and(|state| state.absorbing == 0))
+        .await;
+    rig.put("z", "after").await;
+    leader.start().await;
+    rig.cluster.wait_healthy().await;
+    assert_eq!(rig.rows_on(leader).await["z"], "after");
+    let thawed = rig.region("z").await;
+    assert!(thawed.id == right.id && thawed.epoch >= right.epoch + 2, "{thawed:?}");
 }
 
 #[tokio::test]

@@ -7,8 +7,9 @@ use rangebase_tests::Node;
 
 fn java(node: &Node, version: &str) -> Rpc {
     let named =
-        wire::GreetingVersion { version: Some(wire::ClientVersion { text: version.into(), ..Default::default() }) };
-    let greeting = wire::Greeting { service: "ClientService".into(), codec: Some(CODEC.into()), compressor: None };
+        wire::HeaderVersion { version: Some(wire::ClientVersion { text: version.into(), ..Default::default() }) };
+    let greeting =
+        wire::ConnectionHeader { service: "ClientService".into(), codec: Some(CODEC.into()), compressor: None };
     let header = [greeting.encode_to_vec(), named.encode_to_vec()].concat();
     Rpc::opening_with(node, &[&b"HBas\0\x50"[..], &counted(&header)].concat())
 }

@@ -51,7 +51,8 @@ pub fn read_counted(socket: &mut TcpStream) -> Option<Bytes> {
 }
 
 pub fn greeting(codec: Option<&str>) -> Vec<u8> {
-    let greeting = wire::Greeting { service: "ClientService".into(), codec: codec.map(Into::into), compressor: None };
+    let greeting =
+        wire::ConnectionHeader { service: "ClientService".into(), codec: codec.map(Into::into), compressor: None };
     [&b"HBas\0\x50"[..], &counted(&greeting.encode_to_vec())].concat()
 }
 

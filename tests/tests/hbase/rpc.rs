@@ -142,7 +142,7 @@ async fn a_region_splits_and_merges_as_java_before_2_0_asks() {
     let (cluster, node) = standalone("").await;
     cluster.cli(&["create", "t", "f"]).await.ok();
     let mut rpc = Rpc::to(&node);
-    let greeting = wire::Greeting { service: "AdminService".into(), ..Default::default() };
+    let greeting = wire::ConnectionHeader { service: "AdminService".into(), ..Default::default() };
     let opening = [&b"HBas\0\x50"[..], &counted(&prost::Message::encode_to_vec(&greeting))].concat();
     let split = wire::SplitOwnRegion { region: rpc.first_region("t"), at: "m".into() };
     Rpc::opening_with(&node, &opening).call::<wire::Nothing>("SplitRegion", &split).unwrap();

@@ -5,7 +5,7 @@
 //! table that has got the name since, which would not know its id.
 
 use super::RawTable;
-use super::pin::replaced;
+use super::same_table::replaced;
 use crate::raw::backoff::Backoff;
 use crate::raw::link::Attempt;
 use crate::raw::locator::Lookup;
@@ -36,11 +36,11 @@ pub(super) async fn dispatch(table: &RawTable, request: Kind) -> Result<response
         failures: 0,
         backoff: Backoff::default(),
         lookup: None,
-        may_have_changed: None,
+        maybe_applied_in: None,
         earlier: None,
     };
     match call.run().await {
-        Err(error) if call.may_have_changed.is_some() && error.code() != Code::OutcomeUnknown => {
+        Err(error) if call.maybe_applied_in.is_some() && error.code() != Code::OutcomeUnknown => {
             let unknown =
                 || Error::new(Code::OutcomeUnknown, format!("the write may or may not have taken effect: {error}"));
             Box::pin(call.ask_former_table(&error)).await.ok_or_else(unknown)
@@ -60,7 +60,7 @@ struct DataCall<'a> {
     /// A look-up that is under way. The call never waits for it while it has a route to try.
     lookup: Option<Lookup>,
     /// The id of the table in which an attempt of this write may have taken effect, and its last known region there.
-    may_have_changed: Option<(u64, Arc<RegionRoute>)>,
+    maybe_applied_in: Option<(u64, Arc<RegionRoute>)>,
     /// A server's last answer, or else the last failure before the deadline. Either explains a timeout better than
     /// an attempt that was cut short.
     earlier: Option<Box<AttemptError>>,
@@ -138,7 +138,7 @@ impl DataCall<'_> {
 
     /// A name can come to stand for another table, which knows neither the old one's write ids nor its placement.
     fn check_same_table(&self, target: &AttemptTarget) -> Result<()> {
-        if self.may_have_changed.as_ref().is_some_and(|(table_id, _)| *table_id != target.schema.id) {
+        if self.maybe_applied_in.as_ref().is_some_and(|(table_id, _)| *table_id != target.schema.id) {
             return Err(replaced(self.table.name()));
         }
         self.table.pinned.as_ref().map_or(Ok(()), |pin| pin.check(&target.schema))
@@ -156,7 +156,7 @@ impl DataCall<'_> {
     /// table gives that, and applies nothing. Not finding it proves nothing: an attempt may still be on its way, and
     /// the name may return.
     async fn ask_former_table(&self, error: &Error) -> Option<response::Kind> {
-        let (table_id, region) = self.may_have_changed.as_ref()?;
+        let (table_id, region) = self.maybe_applied_in.as_ref()?;
         let mut may_answer =
             error.code() == Code::TableNotFound || self.table.locator.view(|view| view.schema.id != *table_id);
         let mut backoff = Backoff::default();
@@ -214,8 +214,8 @@ impl DataCall<'_> {
             let session = &self.table.session;
             // A scan keeps to one replica, which holds the store snapshot of a row that spans pages.
             let spread = matches!(self.request, Kind::Get(_)) && self.failures == 0;
-            let turn = if spread { region.next_turn() } else { session.salt ^ region.id as usize };
-            let order = region.by_nearness(session.settings.zone.as_deref(), turn);
+            let rotation = if spread { region.next_turn() } else { session.salt ^ region.id as usize };
+            let order = region.by_nearness(session.settings.zone.as_deref(), rotation);
             order[self.failures % order.len()]
         } else {
             region.leader()
@@ -294,9 +294,9 @@ impl DataCall<'_> {
     /// Learns from a failed attempt and pauses before the next. Fails if there is to be none.
     async fn recover(&mut self, failure: AttemptError, target: &AttemptTarget) -> Result<()> {
         if matches!(self.request, Kind::Write(_))
-            && (failure.may_have_taken_effect() || self.may_have_changed.is_some())
+            && (failure.may_have_taken_effect() || self.maybe_applied_in.is_some())
         {
-            self.may_have_changed = Some((target.schema.id, target.region.clone()));
+            self.maybe_applied_in = Some((target.schema.id, target.region.clone()));
         }
         self.failures += 1;
         let AttemptError { mut error, source } = failure;

@@ -2,16 +2,16 @@
 
 mod dispatch;
 mod parts;
-mod pin;
+mod same_table;
 
 use super::Session;
 use super::locator::{Locator, ROUTES_PER_MISS};
 use dispatch::dispatch;
-use pin::TablePin;
 use rangebase_proto::{
     BuildKeyFilter, Code, Durability, Error, Get, GetResult, KeyFilterPart, KeyRange, Mutation, Position, Result, Scan,
     ScanPage, TableSchema, Write, WriteId, WriteResult, request, response, text, validate, write,
 };
+use same_table::SameTable;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub struct RawTable {
     session: Arc<Session>,
     locator: Arc<Locator>,
     timeout: Duration,
-    pinned: Option<Arc<TablePin>>,
+    pinned: Option<Arc<SameTable>>,
 }
 
 impl RawTable {
@@ -56,7 +56,7 @@ impl RawTable {
     /// A clone for one operation of several calls. They fail once the name stands for another table than the one that
     /// answered first, or for one that is partitioned otherwise than `schema`.
     pub fn pinned_to(&self, schema: Arc<TableSchema>) -> Self {
-        Self { pinned: Some(Arc::new(TablePin::new(schema))), ..self.clone() }
+        Self { pinned: Some(Arc::new(SameTable::new(schema))), ..self.clone() }
     }
 
     /// Fetches the schema from the master.

@@ -2,8 +2,7 @@
 
 use super::Method;
 use super::inbox::Message;
-use crate::calls::Charge;
-use crate::calls::REQUEST_OVERHEAD_BYTES;
+use crate::calls::{Charge, REQUEST_OVERHEAD_BYTES};
 use bytes::Bytes;
 use prost::Message as _;
 use rangebase_proto::fields::{Value, malformed, next_field, take_field, take_varint};

@@ -3,8 +3,7 @@
 use super::skim::Skimmer;
 use super::stream_state::{StreamState, WindowPermit};
 use super::{HEADER_BYTES, Method};
-use crate::calls::REQUEST_MEMORY_TIMEOUT;
-use crate::calls::{Charge, PendingCharge, TINY_BYTES};
+use crate::calls::{Charge, PendingCharge, REQUEST_MEMORY_TIMEOUT, TINY_BYTES};
 use crate::data::Serving;
 use bytes::{Buf, Bytes};
 use http_body::Body as _;
@@ -135,11 +134,11 @@ impl Inbox {
         }
         // Its caller may never send the rest, so it stays out of the room that is kept for tiny requests.
         let bytes = length.max(TINY_BYTES + 1);
-        let charge = serving.calls.budget.try_charge(bytes);
+        let charge = serving.calls.pools.try_charge(bytes);
         if charge.is_none()
             && let Some(window) = serving.streams.spare_window(state, self.method, bytes)
         {
-            let charge = serving.calls.budget.charge_later(bytes, 0, REQUEST_MEMORY_TIMEOUT);
+            let charge = serving.calls.pools.charge_later(bytes, 0, REQUEST_MEMORY_TIMEOUT);
             self.phase = Phase::Waiting { length, charge, _window: window };
             return Arrival::Nothing;
         }

@@ -6,8 +6,7 @@
 use super::Method;
 use super::rope::Rope;
 use super::stream_state::StreamState;
-use crate::calls::Outgoing;
-use crate::calls::{CallPools, Charge, TINY_BYTES};
+use crate::calls::{CallPools, Charge, Outgoing, TINY_BYTES};
 use bytes::Bytes;
 use prost::Message;
 use rangebase_proto::{Response, ResponseBatch};
@@ -27,8 +26,8 @@ pub struct ResponseBuffer {
 }
 
 impl ResponseBuffer {
-    pub fn new(budget: &CallPools) -> Self {
-        let byte_limit = if budget.is_backed_up() { TINY_BYTES } else { BATCH_BYTES };
+    pub fn new(pools: &CallPools) -> Self {
+        let byte_limit = if pools.is_backed_up() { TINY_BYTES } else { BATCH_BYTES };
         Self { responses: Vec::new(), charges: Vec::new(), bytes: 0, byte_limit }
     }
 
@@ -68,14 +67,14 @@ pub struct Unsent {
 
 impl Unsent {
     /// The next piece, and the message if there is more of it.
-    pub fn next_piece(mut self, budget: &Arc<CallPools>, state: &Arc<StreamState>) -> (Bytes, Option<Self>) {
-        let is_jammed = budget.is_backed_up() || state.is_connection_crowded();
+    pub fn next_piece(mut self, pools: &Arc<CallPools>, state: &Arc<StreamState>) -> (Bytes, Option<Self>) {
+        let is_jammed = pools.is_backed_up() || state.is_connection_crowded();
         let (length, most) = (self.rest.len(), if is_jammed { TINY_BYTES } else { PIECE_BYTES });
         if !self.has_begun {
             if length <= most {
                 return (state.give_to_http2(self.rest.into_vec()), None);
             }
-            self.charge.get_or_insert_with(|| budget.outgoing(0)).set(length);
+            self.charge.get_or_insert_with(|| pools.outgoing(0)).set(length);
         }
         let piece = state.give_to_http2(self.rest.take(most.min(BATCH_BYTES)));
         (piece, (self.rest.len() > 0).then_some(Self { has_begun: true, ..self }))

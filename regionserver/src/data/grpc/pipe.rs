@@ -8,14 +8,13 @@ use super::connection::ConnectionState;
 use super::inbox::{Arrival, Inbox};
 use super::outbox::{ResponseBuffer, Unsent};
 use super::stream_state::{StreamState, WindowPermit};
-use crate::calls::StreamQuota;
-use crate::calls::{Outgoing, REQUEST_MEMORY_TIMEOUT, ReplyChannel, RequestCharge};
-use crate::calls::{PendingCharge, TINY_BYTES};
-use crate::data::Admission;
-use crate::data::Serving;
+use crate::calls::{
+    Outgoing, PendingCharge, REQUEST_MEMORY_TIMEOUT, ReplyChannel, RequestCharge, StreamQuota, TINY_BYTES, refusal,
+};
+use crate::data::{Admission, Serving};
 use bytes::Bytes;
+use rangebase_proto::Error;
 use rangebase_proto::net::Rights;
-use rangebase_proto::{Error, Response, response};
 use std::collections::HashMap;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -29,18 +28,19 @@ use tonic::body::Body;
 /// A busy stream lets the other tasks of its thread run after this long.
 const TIME_SLICE: Duration = Duration::from_millis(1);
 
+/// The server's end of one stream. A Tokio task polls it, and it never blocks. Other threads reply through `answers`.
 pub struct Pipe {
     serving: Arc<Serving>,
     rights: Rights,
     method: Method,
     state: Arc<StreamState>,
-    share: Arc<StreamQuota>,
+    quota: Arc<StreamQuota>,
     /// `None` once the caller has sent its last request.
     incoming: Option<Incoming>,
     reads: Reads,
     answers: mpsc::UnboundedReceiver<Outgoing>,
     unsent: Option<Unsent>,
-    turn_ends: Option<Instant>,
+    slice_ends: Option<Instant>,
 }
 
 struct Incoming {
@@ -76,9 +76,9 @@ impl Pipe {
         let (sender, answers) = mpsc::unbounded_channel();
         let inbox = Inbox::new(method, body);
         let incoming = Some(Incoming { inbox, batch: None, room: None, sender, has_had_request: false });
-        let share = StreamQuota::new(serving.calls.budget.limit(), connection.results.clone());
-        let (state, reads) = (StreamState::new(&serving.calls.budget, connection), Reads::default());
-        Self { serving, rights, method, state, share, incoming, reads, answers, unsent: None, turn_ends: None }
+        let quota = StreamQuota::new(serving.calls.pools.limit(), connection.results.clone());
+        let (state, reads) = (StreamState::new(&serving.calls.pools, connection), Reads::default());
+        Self { serving, rights, method, state, quota, incoming, reads, answers, unsent: None, slice_ends: None }
     }
 
     pub fn state(&self) -> &Arc<StreamState> {
@@ -88,42 +88,42 @@ impl Pipe {
     /// The next bytes for the caller, or `None` once all is answered.
     pub fn poll_piece(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Status>> {
         let now = Instant::now();
-        let turn_ends = *self.turn_ends.get_or_insert(now + TIME_SLICE);
-        let piece = if now < turn_ends { self.poll_in_turn(context, turn_ends) } else { yield_thread(context) };
+        let slice_ends = *self.slice_ends.get_or_insert(now + TIME_SLICE);
+        let piece = if now < slice_ends { self.poll_in_slice(context, slice_ends) } else { yield_thread(context) };
         if piece.is_pending() {
-            self.turn_ends = None;
+            self.slice_ends = None;
         }
         piece
     }
 
-    fn poll_in_turn(&mut self, context: &mut Context<'_>, turn_ends: Instant) -> Poll<Result<Option<Bytes>, Status>> {
-        if self.serving.calls.budget.is_backed_up() && !self.state.is_all_taken(context.waker()) {
+    fn poll_in_slice(&mut self, context: &mut Context<'_>, slice_ends: Instant) -> Poll<Result<Option<Bytes>, Status>> {
+        if self.serving.calls.pools.is_backed_up() && !self.state.is_all_taken(context.waker()) {
             return Poll::Pending;
         }
         let unsent = match self.unsent.take() {
             Some(unsent) => unsent,
-            None => match ready!(self.poll_responses(context, turn_ends))? {
+            None => match ready!(self.poll_responses(context, slice_ends))? {
                 Some(gathered) => gathered.encode(self.method),
                 None => return Poll::Ready(Ok(None)),
             },
         };
         let piece;
-        (piece, self.unsent) = unsent.next_piece(&self.serving.calls.budget, &self.state);
+        (piece, self.unsent) = unsent.next_piece(&self.serving.calls.pools, &self.state);
         Poll::Ready(Ok(Some(piece)))
     }
 
     fn poll_responses(
         &mut self,
         context: &mut Context<'_>,
-        turn_ends: Instant,
+        slice_ends: Instant,
     ) -> Poll<Result<Option<ResponseBuffer>, Status>> {
-        let mut gathered = ResponseBuffer::new(&self.serving.calls.budget);
+        let mut gathered = ResponseBuffer::new(&self.serving.calls.pools);
         while gathered.has_room()
             && let Ok(answer) = self.answers.try_recv()
         {
             gathered.add(self.reads.end(answer));
         }
-        let has_more_to_do = self.take_requests(context, &mut gathered, turn_ends)?;
+        let has_more_to_do = self.take_requests(context, &mut gathered, slice_ends)?;
         if gathered.is_empty() {
             if has_more_to_do {
                 return yield_thread(context);
@@ -139,9 +139,9 @@ impl Pipe {
         &mut self,
         context: &mut Context<'_>,
         gathered: &mut ResponseBuffer,
-        turn_ends: Instant,
+        slice_ends: Instant,
     ) -> Result<bool, Status> {
-        let (serving, mut admission) = (&*self.serving, Admission::new(&self.serving, self.rights, Some(&self.share)));
+        let (serving, mut admission) = (&*self.serving, Admission::new(&self.serving, self.rights, Some(&self.quota)));
         while let Some(incoming) = &mut self.incoming {
             if !gathered.has_room() {
                 return Ok(true);
@@ -164,11 +164,11 @@ impl Pipe {
                     Arrival::Message(message) => {
                         incoming.batch = RequestCursor::open(self.method, message, |id| self.reads.abandon(id))?;
                     }
-                    Arrival::Refused(id) => gathered.add(refusal(id, serving.calls.budget.refusal())),
+                    Arrival::Refused(id) => gathered.add((refusal(id, serving.calls.pools.refusal()), None)),
                     Arrival::Nothing => {}
                 }
             }
-            if Instant::now() >= turn_ends {
+            if Instant::now() >= slice_ends {
                 return Ok(true);
             }
         }
@@ -189,11 +189,11 @@ impl Incoming {
         let mut batch = self.batch.take().expect("there is a request to start");
         let started = request_charge.and_then(|request_charge| {
             let (request, inherited) = batch.decode()?;
-            let request_charge = request_charge.with(inherited, &admission.serving.calls.budget)?;
+            let request_charge = request_charge.with(inherited, &admission.serving.calls.pools)?;
             let (id, channel) = (request.id, || ReplyChannel::Pipe(self.sender.clone()));
             Ok(admission.take(request, batch.table_name()?.into(), request_charge, channel, || reads.begin(id)))
         });
-        let answer = started.unwrap_or_else(|error| Some(refusal(batch.id(), error)));
+        let answer = started.unwrap_or_else(|error| Some((refusal(batch.id(), error), None)));
         self.batch = batch.advance();
         Poll::Ready(answer)
     }
@@ -205,9 +205,9 @@ impl Incoming {
         serving: &Serving,
         state: &StreamState,
     ) -> Poll<Result<RequestCharge, Error>> {
-        let (budget, batch) = (&serving.calls.budget, self.batch.as_ref().expect("there is a request to start"));
+        let (pools, batch) = (&serving.calls.pools, self.batch.as_ref().expect("there is a request to start"));
         let paid =
-            |charge: Option<_>| charge.map(|charge| RequestCharge::Paid(charge, None)).ok_or_else(|| budget.refusal());
+            |charge: Option<_>| charge.map(|charge| RequestCharge::Paid(charge, None)).ok_or_else(|| pools.refusal());
         let (room, _) = match &mut self.room {
             Some(room) => room,
             None => {
@@ -216,11 +216,11 @@ impl Incoming {
                     return Poll::Ready(Ok(RequestCharge::Due(bytes)));
                 }
                 // Only a large request is worth holding up the rest of the stream.
-                let charge = budget.try_charge(bytes);
-                let must_wait = charge.is_none() && budget.is_large(bytes);
+                let charge = pools.try_charge(bytes);
+                let must_wait = charge.is_none() && pools.is_large(bytes);
                 let window = must_wait.then(|| serving.streams.spare_window(state, Method::Pipe, bytes)).flatten();
                 let Some(window) = window else { return Poll::Ready(paid(charge)) };
-                self.room.insert((budget.charge_later(bytes, batch.large_bytes(), REQUEST_MEMORY_TIMEOUT), window))
+                self.room.insert((pools.charge_later(bytes, batch.large_bytes(), REQUEST_MEMORY_TIMEOUT), window))
             }
         };
         let charge = ready!(Pin::new(room).poll(context));
@@ -256,10 +256,6 @@ fn yield_thread<T>(context: &mut Context<'_>) -> Poll<T> {
         context.waker().wake_by_ref();
     }
     Poll::Pending
-}
-
-fn refusal(id: u64, error: Error) -> Outgoing {
-    (Response { id, kind: Some(response::Kind::Error(error)) }, None)
 }
 
 fn not_one_request() -> Status {

@@ -43,9 +43,9 @@ impl Outstanding {
 }
 
 impl StreamState {
-    pub fn new(budget: &Arc<CallPools>, connection: Arc<ConnectionState>) -> Arc<Self> {
+    pub fn new(pools: &Arc<CallPools>, connection: Arc<ConnectionState>) -> Arc<Self> {
         let outstanding =
-            Outstanding { untaken: Some(budget.outgoing(0)), is_inside_request: false, rate: TransferRate::default() };
+            Outstanding { untaken: Some(pools.outgoing(0)), is_inside_request: false, rate: TransferRate::default() };
         Arc::new(Self { outstanding: outstanding.into(), waker: AtomicWaker::new(), connection })
     }
 

@@ -1,6 +1,5 @@
 //! Reads. Under a lease and from memory they are answered on the spot; the rest get a task, and then a thread.
 
-use rangebase_system::failpoint;
 mod damage;
 mod expiry;
 mod key_filter;
@@ -17,6 +16,7 @@ use expiry::ReadClock;
 use rangebase_proto::response::Kind as Answer;
 use rangebase_proto::{BuildKeyFilter, Cell, Code, Error, Get, Position, Result, Scan, ScanPage, validate};
 use rangebase_storage::{Allowance, ReadCaller, ReadEffort, Scanned, StoreSnapshot, is_simple};
+use rangebase_system::failpoint;
 use result_memory::ResultMemory;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 /// How long a read waits for an election to end, and for its replica to prove that it is current.
 const ELECTION_WAIT: Duration = Duration::from_millis(300);
-const CONFIRM_WAIT: Duration = Duration::from_secs(3);
+const READ_ROUND_WAIT: Duration = Duration::from_secs(3);
 /// A read starts again when its region changes under it, and once when its time must be logged, so many times in all.
 const ATTEMPTS: usize = 4;
 
@@ -103,7 +103,8 @@ impl Read {
         let (mut leadership, leader_only) = (view.shared.leadership.subscribe(), self.allowed_staleness().is_none());
         let _ = timeout(ELECTION_WAIT, leadership.wait_for(|known| known.server_id != 0)).await.is_ok();
         let may_ask = !view.frozen && (!leader_only || leadership.borrow().server_id == serving.node.id());
-        if may_ask && timeout(CONFIRM_WAIT, serving.driver.confirm(view.region.id, leader_only)).await == Ok(true) {
+        if may_ask && timeout(READ_ROUND_WAIT, serving.driver.read_index(view.region.id, leader_only)).await == Ok(true)
+        {
             return Ok(ReadAuthority::Linearizable);
         }
         Err(serving.node.addresses.not_leader(&view.region, *view.shared.leadership.borrow()))
@@ -115,23 +116,23 @@ impl Read {
         serving: &Serving,
         table_id: u64,
         table_name: &str,
-        share: Option<&Arc<StreamQuota>>,
+        quota: Option<&Arc<StreamQuota>>,
     ) -> Result<Option<Charged>> {
         let (view, key) = self.locate(serving, table_id)?;
         let Some(authority) = self.authority(serving, &view).filter(|_| !failpoint::is_armed("read_admitted")) else {
             return Ok(None);
         };
         let clock = ReadClock::wall(&serving.node, &view, self.allowed_staleness().is_none());
-        let room = ResultMemory::new(share);
+        let memory = ResultMemory::new(quota);
         let read = match check_table(&view, table_name) {
             Err(refusal) => Some(Err(refusal)),
             Ok(()) => {
-                let caller = room.as_caller(&serving.calls.budget, None);
+                let caller = memory.as_caller(&serving.calls.pools, None);
                 self.read(serving, &view, &clock, Allowance { effort: ReadEffort::Quick, caller: &caller })
             }
         };
         read.filter(|_| view.is_current() && clock.time_to_log().is_none())
-            .map(|read| Ok((conclude(self, serving, &view, &key, authority, read)?, room.into_charge())))
+            .map(|read| Ok((conclude(self, serving, &view, &key, authority, read)?, memory.into_charge())))
             .transpose()
     }
 
@@ -140,10 +141,10 @@ impl Read {
         self,
         serving: Arc<Serving>,
         mut reply: Reply,
-        share: Option<Arc<StreamQuota>>,
+        quota: Option<Arc<StreamQuota>>,
         gone: CancellationToken,
     ) {
-        let attempts = Arc::new(self).attempt_all(&serving, &reply, share.as_ref(), &gone);
+        let attempts = Arc::new(self).attempt_all(&serving, &reply, quota.as_ref(), &gone);
         match gone.run_until_cancelled(attempts).await.unwrap_or_else(|| Err(called_off())) {
             Ok((answer, charge)) => reply.send_charged(answer, charge),
             Err(error) => reply.refuse(error),
@@ -154,7 +155,7 @@ impl Read {
         self: Arc<Self>,
         serving: &Arc<Serving>,
         reply: &Reply,
-        share: Option<&Arc<StreamQuota>>,
+        quota: Option<&Arc<StreamQuota>>,
         gone: &CancellationToken,
     ) -> Result<Charged> {
         let mut time_to_log = None;
@@ -162,7 +163,7 @@ impl Read {
             let (view, key) = self.locate(serving, reply.table_id())?;
             let authority = self.obtain_authority(serving, &view).await?;
             failpoint::visit("read_admitted").await;
-            if let Err(refusal) = check_table(&view, reply.table_name()) {
+            if let Err(refusal) = check_table(&view, &reply.table_name) {
                 if view.is_current() {
                     return Err(refusal);
                 }
@@ -174,11 +175,11 @@ impl Read {
                     expiry::log_time(&serving.driver, &view, goal_ms).await.map(|()| ReadClock::logged(&view))?
                 }
             };
-            let (read, clock, room) = self.read_in_lanes(serving, &view, clock, reply, share, gone).await?;
+            let (read, clock, memory) = self.read_in_lanes(serving, &view, clock, reply, quota, gone).await?;
             if let Some(goal_ms) = clock.time_to_log() {
                 time_to_log = Some(goal_ms);
             } else if view.is_current() {
-                return Ok((conclude(&self, serving, &view, &key, authority, read)?, room.into_charge()));
+                return Ok((conclude(&self, serving, &view, &key, authority, read)?, memory.into_charge()));
             }
         }
         Err(Error::new(Code::NotLeader, "the region keeps changing"))
@@ -203,11 +204,11 @@ impl Read {
     }
 
     /// Notes how large or costly a brief attempt was, which chooses the lane of the region's next read.
-    fn note_weight(&self, view: &ReadView, room: &ResultMemory, has_ended: bool) {
+    fn note_weight(&self, view: &ReadView, memory: &ResultMemory, has_ended: bool) {
         if let Self::Get(_) = self {
-            view.shared.has_large_gets.store(room.needed_bytes() >= LARGE_GET_BYTES, Relaxed);
+            view.shared.has_large_gets.store(memory.needed_bytes() >= LARGE_GET_BYTES, Relaxed);
         }
-        if self.is_filtered() && !room.is_too_small() {
+        if self.is_filtered() && !memory.is_too_small() {
             view.shared.has_costly_filters.store(!has_ended, Relaxed);
         }
     }
@@ -219,39 +220,41 @@ impl Read {
         view: &Arc<ReadView>,
         mut clock: ReadClock,
         reply: &Reply,
-        share: Option<&Arc<StreamQuota>>,
+        quota: Option<&Arc<StreamQuota>>,
         gone: &CancellationToken,
     ) -> Result<(Result<Answer>, ReadClock, ResultMemory)> {
-        let (lanes, mut room, mut effort) = (&serving.lanes, ResultMemory::new(share), ReadEffort::Brief);
+        let (lanes, mut memory, mut effort) = (&serving.lanes, ResultMemory::new(quota), ReadEffort::Brief);
         let mut is_misplaced = false;
         loop {
             let lane = if is_misplaced { Kind::Heavy } else { self.lane(view, effort) };
             let (this, own_serving, view, own_gone) = (self.clone(), serving.clone(), view.clone(), gone.clone());
-            let rank = if room.is_set_aside() { Rank::Urgent } else { Rank::Usual };
+            let rank = if memory.is_set_aside() { Rank::Urgent } else { Rank::Usual };
             let work = move || {
                 // Those ahead of it in the queue may have shown that it belongs elsewhere.
                 let is_misplaced = lane != Kind::Heavy && this.lane(&view, effort) == Kind::Heavy;
-                let caller = room.as_caller(&own_serving.calls.budget, Some(&own_gone));
+                let caller = memory.as_caller(&own_serving.calls.pools, Some(&own_gone));
                 let allowance = Allowance { effort, caller: &caller };
-                let begins = !is_misplaced && caller.is_waiting() && room.may_begin();
+                let begins = !is_misplaced && caller.is_waiting() && memory.may_begin();
                 let read = begins.then(|| this.read(&own_serving, &view, &clock, allowance)).flatten();
                 if begins && caller.is_waiting() && effort == ReadEffort::Brief {
-                    this.note_weight(&view, &room, read.is_some());
+                    this.note_weight(&view, &memory, read.is_some());
                 }
                 drop(caller);
-                (read, clock, room, is_misplaced)
+                (read, clock, memory, is_misplaced)
             };
             let read;
-            (read, clock, room, is_misplaced) = lanes.of(lane).run(reply.table_id(), rank, gone, work).await?;
+            (read, clock, memory, is_misplaced) = lanes.of(lane).run(reply.table_id(), rank, gone, work).await?;
             match read {
-                Some(read) => return Ok((read, clock, room)),
+                Some(read) => return Ok((read, clock, memory)),
                 None if is_misplaced => {}
                 None if gone.is_cancelled() => return Err(called_off()),
-                None if room.is_too_small() => room = room.enlarge(&serving.calls.budget, reply.large_bytes()).await?,
+                None if memory.is_too_small() => {
+                    memory = memory.enlarge(&serving.calls.pools, reply.large_bytes()).await?
+                }
                 None => {
                     assert!(effort == ReadEffort::Brief, "a long read gives up only for its caller");
                     // It may wait long for its turn, and must not keep memory from others meanwhile.
-                    (effort, room) = (ReadEffort::LONG, ResultMemory::new(share));
+                    (effort, memory) = (ReadEffort::LONG, ResultMemory::new(quota));
                 }
             }
         }

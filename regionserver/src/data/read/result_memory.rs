@@ -15,25 +15,25 @@ const MEMORY_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct ResultMemory {
     charge: RefCell<Option<Charge>>,
     /// Absent for a caller in this process, which takes a result as soon as it is there.
-    share: Option<Arc<StreamQuota>>,
+    quota: Option<Arc<StreamQuota>>,
     permit: RefCell<Option<QuotaPermit>>,
     /// What was asked for and refused, or zero.
     lacking: Cell<usize>,
 }
 
 impl ResultMemory {
-    pub fn new(share: Option<&Arc<StreamQuota>>) -> Self {
-        Self { charge: None.into(), share: share.cloned(), permit: None.into(), lacking: 0.into() }
+    pub fn new(quota: Option<&Arc<StreamQuota>>) -> Self {
+        Self { charge: None.into(), quota: quota.cloned(), permit: None.into(), lacking: 0.into() }
     }
 
     /// What storage asks for memory as the result grows. `gone` tells when the caller has left, and is absent where a
     /// read is too short for that to matter.
     pub fn as_caller<'a>(
         &'a self,
-        budget: &'a Arc<CallPools>,
+        pools: &'a Arc<CallPools>,
         gone: Option<&'a CancellationToken>,
     ) -> impl ReadCaller + 'a {
-        Reader { room: self, budget, gone }
+        Reader { memory: self, pools, gone }
     }
 
     pub fn is_set_aside(&self) -> bool {
@@ -43,7 +43,7 @@ impl ResultMemory {
     /// A value's size is known only once it is read. So while the caller is behind with its results, a read from the
     /// disk waits its turn first, or each of many would read a large value only to drop it.
     pub fn may_begin(&self) -> bool {
-        let is_behind = !self.is_set_aside() && self.share.as_ref().is_some_and(|share| share.is_full());
+        let is_behind = !self.is_set_aside() && self.quota.as_ref().is_some_and(|quota| quota.is_full());
         self.lacking.set(is_behind.into());
         !is_behind
     }
@@ -57,16 +57,16 @@ impl ResultMemory {
     }
 
     /// Waits for enough to get at least twice as far as the last attempt. `held` is as for [`CallPools::charge_later`].
-    pub async fn enlarge(self, budget: &Arc<CallPools>, held: usize) -> Result<Self> {
+    pub async fn enlarge(self, pools: &Arc<CallPools>, held: usize) -> Result<Self> {
         let had = self.charge.into_inner().map_or(TINY_BYTES, |charge| charge.bytes());
         let bytes = with_headroom(self.lacking.get()).max(2 * had);
         drop(self.permit);
-        let permit = match &self.share {
-            Some(share) => Some(share.wait_for(bytes).await),
+        let permit = match &self.quota {
+            Some(quota) => Some(quota.wait_for(bytes).await),
             None => None,
         };
-        let charge = budget.charge_later(bytes, held, MEMORY_TIMEOUT).await.ok_or_else(|| budget.refusal())?;
-        Ok(Self { charge: Some(charge).into(), share: self.share, permit: permit.into(), lacking: 0.into() })
+        let charge = pools.charge_later(bytes, held, MEMORY_TIMEOUT).await.ok_or_else(|| pools.refusal())?;
+        Ok(Self { charge: Some(charge).into(), quota: self.quota, permit: permit.into(), lacking: 0.into() })
     }
 
     /// `None` for a tiny result.
@@ -74,8 +74,8 @@ impl ResultMemory {
         Some(self.charge.into_inner()?.with(self.permit.into_inner()))
     }
 
-    fn is_within_share(&self, bytes: usize) -> bool {
-        self.share.as_ref().is_none_or(|share| share.try_cover(&mut self.permit.borrow_mut(), bytes))
+    fn is_within_quota(&self, bytes: usize) -> bool {
+        self.quota.as_ref().is_none_or(|quota| quota.try_cover(&mut self.permit.borrow_mut(), bytes))
     }
 }
 
@@ -85,8 +85,8 @@ fn with_headroom(bytes: usize) -> usize {
 }
 
 struct Reader<'a> {
-    room: &'a ResultMemory,
-    budget: &'a Arc<CallPools>,
+    memory: &'a ResultMemory,
+    pools: &'a Arc<CallPools>,
     gone: Option<&'a CancellationToken>,
 }
 
@@ -97,15 +97,15 @@ impl ReadCaller for Reader<'_> {
 
     fn make_room(&self, bytes: usize) -> usize {
         let granted = |charge: &Option<Charge>| charge.as_ref().map_or(TINY_BYTES, Charge::bytes);
-        let mut charge = self.room.charge.borrow_mut();
-        if bytes > granted(&charge) && self.room.is_within_share(with_headroom(bytes)) {
+        let mut charge = self.memory.charge.borrow_mut();
+        if bytes > granted(&charge) && self.memory.is_within_quota(with_headroom(bytes)) {
             match &mut *charge {
-                Some(charge) => _ = self.budget.try_grow(charge, with_headroom(bytes)),
-                None => *charge = self.budget.try_charge(with_headroom(bytes)),
+                Some(charge) => _ = self.pools.try_grow(charge, with_headroom(bytes)),
+                None => *charge = self.pools.try_charge(with_headroom(bytes)),
             }
         }
         if bytes > granted(&charge) {
-            self.room.lacking.set(bytes);
+            self.memory.lacking.set(bytes);
         }
         granted(&charge)
     }

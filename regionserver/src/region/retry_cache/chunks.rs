@@ -37,7 +37,7 @@ pub fn id_of(chunk: &RetryChunk) -> ChunkId {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<RetryChunk> {
-    RetryChunk::decode(bytes).map_err(|_| damaged("chunk of receipts"))
+    RetryChunk::decode(bytes).map_err(|_| damaged("chunk of the retry cache"))
 }
 
 fn memory(chunk: &Option<RetryChunk>) -> usize {

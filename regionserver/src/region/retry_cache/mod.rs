@@ -163,6 +163,7 @@ impl RetryCache {
                 Some(result) => WriteResult::decode(result).map_or(RetryStatus::ResultDropped, RetryStatus::Applied),
             });
         }
+        // An age of 0 is a first attempt, or a retry with an HBase nonce. Both count as new.
         let first_attempt = (self.clock.now - SLACK_MS).saturating_sub_unsigned(id.age_ms);
         Ok(match self.clock.forgotten_until {
             Some(until) if id.age_ms > 0 && first_attempt <= until => RetryStatus::Forgotten,

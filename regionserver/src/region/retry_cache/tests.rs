@@ -58,7 +58,7 @@ fn a_retry_gets_the_first_result_and_a_straggler_is_not_applied() {
 }
 
 #[test]
-fn receipts_outlive_a_clock_jump_but_not_the_window() {
+fn write_ids_outlive_a_clock_jump_but_not_the_window() {
     let disk = Disk::new();
     let mut retry_cache = disk.fresh(1);
     retry_cache.record(&id(5, 0, 0), &result(8)).unwrap();
@@ -71,7 +71,7 @@ fn receipts_outlive_a_clock_jump_but_not_the_window() {
 }
 
 #[test]
-fn no_retry_is_taken_for_new_when_receipts_go_early() {
+fn no_retry_is_taken_for_new_when_write_ids_go_early() {
     let disk = Disk::new();
     let (mut retry_cache, count) = (disk.fresh(1), 2 * (MOST_BYTES / HEAVY_CHUNK_BYTES) as u64);
     let small = result(HEAVY_CHUNK_BYTES - 2 * CHUNK_BYTES);
@@ -87,7 +87,7 @@ fn no_retry_is_taken_for_new_when_receipts_go_early() {
 }
 
 #[test]
-fn large_results_go_before_any_receipt() {
+fn large_results_go_before_any_write_id() {
     let disk = Disk::new();
     let mut retry_cache = disk.fresh(1);
     retry_cache.record(&id(1000 * CHUNK, 0, 0), &result(8)).unwrap();
@@ -108,7 +108,7 @@ fn large_results_go_before_any_receipt() {
 }
 
 #[test]
-fn a_merge_keeps_the_receipts_of_both_sides() {
+fn a_merge_keeps_the_write_ids_of_both_sides() {
     let disk = Disk::new();
     let (mut left, mut right) = (disk.fresh(1), disk.fresh(2));
     left.pass_window().unwrap();

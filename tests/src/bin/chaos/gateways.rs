@@ -31,7 +31,7 @@ struct Rpc {
 impl Rpc {
     async fn connect(address: &str) -> Result<Self> {
         let mut socket = TcpStream::connect(address).await?;
-        let greeting = wire::Greeting { service: "ClientService".into(), codec: None, compressor: None };
+        let greeting = wire::ConnectionHeader { service: "ClientService".into(), codec: None, compressor: None };
         socket.write_all(&[&b"HBas\0\x50"[..], &counted(&greeting.encode_to_vec())].concat()).await?;
         Ok(Self { socket, calls: 0 })
     }

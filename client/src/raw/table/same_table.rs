@@ -6,13 +6,13 @@
 use rangebase_proto::{Error, Result, TableSchema};
 use std::sync::{Arc, OnceLock};
 
-pub(super) struct TablePin {
+pub(super) struct SameTable {
     /// The schema by which the caller turned row keys into placement keys.
     pub schema: Arc<TableSchema>,
     table_id: OnceLock<u64>,
 }
 
-impl TablePin {
+impl SameTable {
     pub fn new(schema: Arc<TableSchema>) -> Self {
         Self { schema, table_id: OnceLock::new() }
     }
@@ -41,7 +41,7 @@ mod tests {
     #[test]
     fn the_first_answer_chooses_among_tables_of_one_partitioning() {
         let table = |id| TableSchema { id, ..TableSchema::default() };
-        let pin = TablePin::new(table(1).into());
+        let pin = SameTable::new(table(1).into());
         assert!(pin.check(&TableSchema { hash: Some(HashPartitioning::default()), ..table(2) }).is_err());
         assert!(pin.check(&table(1)).is_ok() && pin.check(&table(2)).is_ok());
         assert!(pin.accept(2).is_ok());
