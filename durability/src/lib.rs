@@ -16,6 +16,7 @@ mod files;
 mod manifest;
 mod records;
 mod recovery;
+mod scrub;
 mod sync_mark;
 mod syncer;
 #[cfg(test)]
@@ -24,5 +25,6 @@ mod tests;
 pub use error::{is_write_failure, kind_of};
 pub use ffi::{Db, set_db_options, take_message, verify_sstables};
 pub use files::open_tidily;
-pub use recovery::{Tolerance, check_can_give_up, recover, scrub_logs};
+pub use recovery::{Tolerance, check_can_give_up, recover};
+pub use scrub::scrub_logs;
 pub use syncer::Syncer;

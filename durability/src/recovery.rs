@@ -1,8 +1,6 @@
-//! Checks a closed RocksDB's MANIFEST and WALs against the sync mark, and truncates what a crash has torn. A
-//! scrub makes the same check of an open one.
+//! Checks a closed RocksDB's MANIFEST and WALs against the sync mark, and truncates what a crash has torn.
 
 use crate::error::{damaged, reading};
-use crate::ffi::{self, Db};
 use crate::files::{self, manifest_path, wal_path};
 use crate::manifest::ManifestState;
 use crate::records::{self, BadRecord, LogReader};
@@ -14,10 +12,6 @@ use std::path::{Path, PathBuf};
 
 const SECTOR_BYTES: usize = 512;
 const ORIGINALS: &str = "before-cut";
-
-/// RocksDB's defaults for when it replaces its MANIFEST, and values with which it does so at its next edit.
-const USUALLY: [(&str, &str); 2] = [("max_manifest_file_size", "1073741824"), ("max_manifest_space_amp_pct", "500")];
-const AT_ONCE: [(&str, &str); 2] = [("max_manifest_file_size", "1"), ("max_manifest_space_amp_pct", "0")];
 
 /// What [`recover`] may truncate.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,7 +36,7 @@ struct Wal {
 }
 
 #[derive(Default)]
-struct RecoveryPlan {
+pub(crate) struct RecoveryPlan {
     /// The files to truncate, each with its new length.
     lengths: Vec<(PathBuf, u64)>,
     /// No sync mark proves that all that is truncated was unsynced.
@@ -71,23 +65,7 @@ pub fn check_can_give_up(dir: &Path) -> Result<()> {
     plan(dir, Tolerance::GiveUpDamaged).map(drop)
 }
 
-/// Finds corruption in the logs of an open RocksDB, which nothing reads until the next start, and writes them anew.
-/// Returns whether it found damage. `flush` must write something and flush every family; a sync must follow.
-///
-/// All that the WALs and the MANIFEST hold is also in memory, so nothing is lost.
-pub fn scrub_logs(dir: &Path, db: &Db, flush: impl FnOnce() -> Result<()>) -> Result<bool> {
-    // Files come and go meanwhile, which can look like damage once.
-    let check = || plan(dir, Tolerance::LenientIfUnmarked).map(drop);
-    let damage = match check().or_else(|_| check()).or_else(|_| check()) {
-        Err(error) if error.is_corruption() => error,
-        checked => return checked.map(|()| false),
-    };
-    tracing::warn!(%damage, "a log is written anew from memory");
-    ffi::set_db_options(db, &AT_ONCE)?;
-    flush().and(ffi::set_db_options(db, &USUALLY)).map(|()| true)
-}
-
-fn plan(dir: &Path, tolerance: Tolerance) -> Result<RecoveryPlan> {
+pub(crate) fn plan(dir: &Path, tolerance: Tolerance) -> Result<RecoveryPlan> {
     let gives_up = tolerance == Tolerance::GiveUpDamaged;
     let mark = if gives_up { None } else { SyncMark::read(dir)? };
     if mark.is_none() && !dir.join("CURRENT").exists() && !files::holds_data(dir)? {

@@ -29,6 +29,7 @@ mod coordinator;
 mod duplicates;
 mod events;
 mod executor;
+mod gauges;
 mod group;
 mod leader;
 mod master;

@@ -5,7 +5,7 @@ use crate::events::Events;
 use crate::leader::{LeaderState, Leadership};
 use crate::rpc::RpcClient;
 use crate::wire::masters_server::MastersServer;
-use crate::{Config, executor, group};
+use crate::{Config, executor, gauges, group};
 use parking_lot::Mutex;
 use rangebase_proto::admin_server::AdminServer;
 use rangebase_proto::cluster::coordinator_server::CoordinatorServer;
@@ -105,7 +105,7 @@ impl Master {
     fn step_down(&self) {
         metrics::gauge!("rangebase_master_leading").set(0);
         metrics::gauge!("rangebase_feature_level_holders").set(0);
-        executor::publish_gauges(None);
+        gauges::publish(None);
         if let Some(master) = self.0.current.send_replace(None) {
             master.end();
         }

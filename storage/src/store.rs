@@ -3,6 +3,7 @@
 mod blob_files;
 mod compact;
 mod families;
+mod footprint;
 mod meta;
 mod pressure;
 mod reclaim;

@@ -1,7 +1,6 @@
 //! Tables and their families.
 
-use super::BYTES_PER_PATTERN_BYTE;
-use super::namespaces;
+use super::{BYTES_PER_PATTERN_BYTE, namespaces};
 use crate::directory::RegionCache;
 use crate::exception::{Class, Exception, Result};
 use crate::memory::compute;

@@ -7,6 +7,7 @@ mod recover;
 mod regions;
 mod servers;
 mod status;
+mod switches;
 mod tables;
 
 use crate::catalog::{Catalog, Table};
@@ -150,7 +151,7 @@ async fn change(
         Kind::MergeRegions(merge) => regions::merge(master, merge).await?,
         Kind::MoveRegion(order) => regions::relocate(master, order).await?,
         Kind::PauseBalancer(paused) => servers::pause_balancer(master, request_id, paused).await?,
-        Kind::SetSwitch(wish) => servers::set_switch(master, request_id, wish).await?,
+        Kind::SetSwitch(wish) => switches::set(master, request_id, wish).await?,
         Kind::DrainServer(address) => servers::drain(master, request_id, &address).await?,
         Kind::UndrainServer(address) => servers::undrain(master, request_id, &address).await?,
         Kind::DecommissionServer(address) => servers::decommission(master, request_id, &address).await?,

@@ -1,4 +1,4 @@
-//! Pausing the balancer, setting switches, draining and decommissioning servers, and removing masters.
+//! Pausing the balancer, draining and decommissioning servers, and removing masters.
 //!
 //! The catalog records a server's mode, the scheduler does the work, and the call waits.
 
@@ -9,7 +9,7 @@ use crate::view::ClusterView;
 use crate::wire::command::Kind as Command;
 use crate::wire::server_record::Mode;
 use crate::wire::{ServerRecord, SetMode};
-use rangebase_proto::{Error, Region, Result, SetSwitch, Switch, level, text};
+use rangebase_proto::{Error, Region, Result, text};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -27,40 +27,7 @@ pub async fn pause_balancer(master: &LeaderState, request_id: u64, paused: bool)
     Ok(())
 }
 
-pub async fn set_switch(master: &LeaderState, request_id: u64, wish: SetSwitch) -> Result<()> {
-    let switch =
-        Switch::try_from(wish.switch).map_err(|_| Error::invalid(format!("there is no switch {}", wish.switch)))?;
-    let name = switch.as_str_name();
-    if master.catalog().level() < level::SWITCHES {
-        let message = format!("the switch {name} needs feature level {}: finish the upgrade", level::SWITCHES);
-        return if wish.on { Ok(()) } else { Err(Error::precondition(message)) };
-    }
-    master.propose(request_id, Command::SetSwitch(wish)).await?;
-    let state = if wish.on { "on" } else { "off" };
-    let effect = if effect_when_off(switch).is_none() { ", which has no effect" } else { "" };
-    master.context.events.of_cluster("switch", format!("{name} is {state}{effect}"), BY_OPERATOR);
-    if !wish.on && effect_when_off(switch).is_some() {
-        wait_for_running_steps(master).await;
-    }
-    Ok(())
-}
-
-pub fn switch_notes(view: &ClusterView) -> Vec<String> {
-    let note =
-        |&switch: &Switch| Some(format!("the switch {} is off: {}", switch.as_str_name(), effect_when_off(switch)?));
-    view.catalog.switched_off.iter().filter_map(note).collect()
-}
-
-fn effect_when_off(switch: Switch) -> Option<&'static str> {
-    match switch {
-        Switch::Split => Some("no region is split, however large or hot"),
-        Switch::Merge => Some("no regions are merged"),
-        Switch::Normalizer => Some("small regions are merged only when asked"),
-        Switch::CatalogJanitor | Switch::Cleaner => None,
-    }
-}
-
-async fn wait_for_running_steps(master: &LeaderState) {
+pub async fn wait_for_running_steps(master: &LeaderState) {
     master.wait_until(RUNNING_STEPS_TIMEOUT, |view| view.observed.locks().is_empty()).await;
 }
 

@@ -19,7 +19,7 @@ pub async fn status(master: &LeaderState) -> ClusterStatus {
         let ready = notes.is_empty();
         notes.extend(server_notes(view));
         notes.extend(region_notes(view));
-        notes.extend(super::servers::switch_notes(view));
+        notes.extend(super::switches::notes(view));
         (ready, servers(view), notes, view.catalog.balancer_paused, view.observed.listing_count)
     };
     // Wait for the reports that follow a region's or the masters' change of leader, or regions would seem leaderless.

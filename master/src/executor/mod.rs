@@ -15,7 +15,6 @@ mod step;
 
 pub use creation::{replace, replicas_on};
 pub use merge::merge;
-pub use reconcile::publish_gauges;
 pub use region::{RegionLock, StableRegion};
 pub use relocate::relocate;
 pub use split::{SplitPoint, split};

@@ -1,6 +1,7 @@
 //! Brings the servers into line with the catalog, and notes what becomes of them.
 
 use super::creation;
+use crate::gauges;
 use crate::leader::{LeaderState, ReconcileJob};
 use crate::observed::RegionFlag;
 use crate::scheduler::ServerHealth;
@@ -88,7 +89,7 @@ pub async fn watch_clock(master: &LeaderState) {
         let publish = |view: &mut ClusterView| {
             if view.is_informed() {
                 note_health(master, view, &mut known);
-                publish_gauges(Some(view));
+                gauges::publish(Some(view));
             }
         };
         master.with_stats(publish).await;
@@ -114,21 +115,4 @@ fn note_health(master: &LeaderState, view: &ClusterView, known: &mut HashMap<u64
         };
         master.context.events.of_server(server.id, format!("{} {state}", server.address), reason);
     }
-}
-
-/// Publishes the cluster's health as metrics. A master that does not lead has no view, and publishes zeros, so that
-/// sums over the masters are right.
-pub fn publish_gauges(view: Option<&ClusterView>) {
-    use ServerHealth::{Dead, Live, Suspect};
-    for (label, health) in [("live", Live), ("suspect", Suspect), ("dead", Dead)] {
-        let count = |view: &ClusterView| view.catalog.present_servers().filter(|s| view.health(s.id) == health).count();
-        metrics::gauge!("rangebase_servers", "state" => label).set(view.map_or(0, count) as f64);
-    }
-    let set =
-        |name: &'static str, count: fn(&ClusterView) -> usize| metrics::gauge!(name).set(view.map_or(0, count) as f64);
-    set("rangebase_master_regions", |view| view.observed.stats.open_regions as usize);
-    set("rangebase_regions_without_leader", |view| view.observed.stats.flagged(RegionFlag::Leaderless).len());
-    set("rangebase_regions_under_replicated", |view| view.observed.stats.flagged(RegionFlag::UnderReplicated).len());
-    set("rangebase_master_running_steps", |view| view.observed.locks().len());
-    set("rangebase_master_gone_regions", |view| view.catalog.gone_region_count());
 }
