@@ -17,9 +17,11 @@ const PRESSURE_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct ScannerRegistry<S> {
     pub idle_timeout: Duration,
     account: Account,
-    /// Each with the time of its last call.
-    open: Mutex<HashMap<u64, (Arc<OpenScanner<S>>, Instant)>>,
+    open: Mutex<HashMap<u64, Registered<S>>>,
 }
+
+/// A scanner, with the time of its last call.
+type Registered<S> = (Arc<OpenScanner<S>>, Instant);
 
 /// A registered scanner. It does not expire while a call holds it.
 pub struct OpenScanner<S> {

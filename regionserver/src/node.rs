@@ -128,7 +128,7 @@ impl Node {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T> {
-        Ok(self.blocking(|node| rangebase_storage::priority::in_background(|| Ok(work(node)))).await??)
+        self.blocking(|node| rangebase_storage::priority::in_background(|| Ok(work(node)))).await?
     }
 
     /// Stops the server, after a failure of what all its replicas share. Returns what to tell a caller.

@@ -84,7 +84,7 @@ pub struct PlanState<'a> {
     pub servers: BTreeMap<u64, PlannedServer>,
     pub steps: Vec<RegionStep>,
     pub leaders_in_motion: usize,
-    /// See [`Schedule::further_rounds`](super::Plan::further_rounds).
+    /// See [`Schedule::further_rounds`](super::Schedule::further_rounds).
     pub further_rounds: usize,
     /// For each region, whether it can take no further step in this plan.
     taken: Vec<bool>,

@@ -17,14 +17,14 @@ const WAITING_MESSAGES: usize = 256;
 
 /// What the owner of the state machines must attend to.
 pub enum GroupEvent {
-    /// Apply these in order, then call [`Host::applied`]. After [`Host::open_within`] their payloads may be missing,
+    /// Apply these in order, then call `Host::applied`. After `Host::open_within` their payloads may be missing,
     /// and the owner takes them from [`Group::committed_after`].
     Committed { group: u64, replica: u64, entries: Vec<LogEntry> },
     /// The group's term or leader has changed.
     Leadership { group: u64 },
-    /// Bring the state machine to this member, then call [`Host::snapshot_ended`].
+    /// Bring the state machine to this member, then call `Host::snapshot_ended`.
     NeedsSnapshot { group: u64, to: Member, reason: &'static str },
-    /// A peer has called [`Host::send_state`].
+    /// A peer has called `Host::send_state`.
     State { replica: u64, state: Bytes },
     /// The log is corrupt or cannot be written. The host must not be used further.
     Fault(Fault),
