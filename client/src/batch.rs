@@ -40,9 +40,12 @@ impl Table {
     pub async fn mutate_many(&self, mutations: impl IntoIterator<Item = Mutation>) -> Result<Vec<Result<Outcome>>> {
         let mutations = bounded(mutations)?;
         let mut results = Vec::with_capacity(mutations.len());
-        let mut rows = stream::iter(by_row(mutations))
-            .map(|(places, mutations)| async move { places.into_iter().zip(self.mutate_in_order(&mutations).await) })
-            .buffer_unordered(IN_FLIGHT);
+        let mut rows =
+            stream::iter(by_row(mutations))
+                .map(|(places, mutations)| async move {
+                    places.into_iter().zip(self.mutate_in_order(&mutations, false).await)
+                })
+                .buffer_unordered(IN_FLIGHT);
         while let Some(row) = rows.next().await {
             results.extend(row);
         }
@@ -51,12 +54,13 @@ impl Table {
     }
 
     /// Applies mutations of one row. Neighbouring puts travel together, so that a wide row does not cost a round trip
-    /// per cell.
-    pub(crate) async fn mutate_in_order(&self, mutations: &[Mutation]) -> Vec<Result<Outcome>> {
+    /// per cell. With `gives_up`, none is sent after one has failed.
+    pub(crate) async fn mutate_in_order(&self, mutations: &[Mutation], gives_up: bool) -> Vec<Result<Outcome>> {
         let (mut writes, mut results) = (OrderedWrites::new(mutations), Vec::with_capacity(mutations.len()));
         while let Some(sent) = writes.next(joinable_puts) {
             let result = self.mutate(join(sent)).await;
-            let ended = writes.answer(sent.len(), result.as_ref().map_or_else(answer_of, |_| WriteAnswer::Final)).len();
+            let of_failure = |error| if gives_up { WriteAnswer::Unsettled } else { answer_of(error) };
+            let ended = writes.answer(sent.len(), result.as_ref().err().map_or(WriteAnswer::Final, of_failure)).len();
             let unsent = |cause| {
                 let message = format!("not sent, as an earlier write to the row got no answer: {cause}");
                 Error::new(ErrorKind::Unavailable, message)

@@ -2,11 +2,13 @@
 
 use crate::{Error, ErrorKind, Mutation, Table};
 use bytes::Bytes;
+use futures::future::select;
 use parking_lot::Mutex;
 use prost::Message;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -82,7 +84,10 @@ impl Writer {
                 slot.insert(Vec::new());
                 let sending = buffer.clone().send_row(mutation);
                 match buffer.stop.clone() {
-                    Some(stop) => drop(tokio::spawn(stop.run_until_cancelled_owned(sending))),
+                    // The token is polled first, so that no write leaves after it is cancelled.
+                    Some(stop) => drop(tokio::spawn(async move {
+                        select(pin!(stop.cancelled()), pin!(sending)).await;
+                    })),
                     None => drop(tokio::spawn(sending)),
                 }
             }
@@ -111,7 +116,7 @@ impl Buffer {
         let row = first.wire.row.clone();
         let mut mutations = vec![first];
         while !mutations.is_empty() {
-            let results = self.table.mutate_in_order(&mutations).await;
+            let results = self.table.mutate_in_order(&mutations, self.stop.is_some()).await;
             let cost: u32 = mutations.iter().map(|mutation| self.cost(mutation)).sum();
             for (mutation, result) in mutations.into_iter().zip(results) {
                 let error = match result {

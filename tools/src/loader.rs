@@ -1,7 +1,7 @@
 //! Feeds rows of any size to the client's [`Writer`], which keeps each row's writes in order. So the last line of a
 //! file wins.
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, bail};
 use bytes::Bytes;
 use rangebase_client::internal::{self, RawTable};
 use rangebase_client::{FailedWrites, Writer};
@@ -48,8 +48,11 @@ impl Loader {
 
     /// Waits for `work`, such as the next input, but only until a write fails.
     pub async fn unless_failed<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        let failure = || internal::take_failures(&self.writer).expect_err("only a failure stops a live loader");
-        self.stop.token().run_until_cancelled(work).await.ok_or_else(|| first_failure(failure()))
+        let Some(done) = self.stop.token().run_until_cancelled(work).await else {
+            internal::take_failures(&self.writer).map_err(first_failure)?;
+            bail!("an earlier write has failed");
+        };
+        Ok(done)
     }
 
     /// Returns once every write is acknowledged.
