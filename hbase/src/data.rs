@@ -37,7 +37,7 @@ pub async fn get(gateway: &GatewayState, frame: RpcFrame, call: RpcCall<'_>) -> 
     let outcome = if regions::is_meta(&region) {
         Box::pin(read_meta(gateway, get, call)).await?
     } else {
-        read_row(&gateway.directory.serve(&region).await?.table, get, weight, call).await?
+        read_row(&gateway.cache.serve(&region).await?.table, get, weight, call).await?
     };
     Ok(call.compute(|| {
         let mut cells = ReplyCells::new(call.in_block);
@@ -58,7 +58,7 @@ pub async fn mutate(gateway: &GatewayState, frame: RpcFrame, call: RpcCall<'_>) 
     call.reserve(weight + weight::result(&mutation, call.in_block)).await?;
     let write = compute(weight, || Write::new(mutation, claimed, nonce_group)?.only_if(condition))?;
     let has_result = write.returns_cells || !write.unreturned.is_empty();
-    let outcome = write_row(&gateway.directory.serve(&region).await?.table, write, call).await?;
+    let outcome = write_row(&gateway.cache.serve(&region).await?.table, write, call).await?;
     let mut cells = ReplyCells::new(call.in_block);
     let applied = !outcome.condition_failed;
     let response =
@@ -90,7 +90,7 @@ pub async fn read_row(table: &RawTable, mut get: wire::Get, weight: usize, call:
 
 pub async fn read_meta(gateway: &GatewayState, get: wire::Get, call: RpcCall<'_>) -> Result<ActionResult> {
     let get = read::get(get)?;
-    let row = meta::get(&gateway.directory, get.row, get.selection.unwrap_or_default()).await?;
+    let row = meta::get(&gateway.cache, get.row, get.selection.unwrap_or_default()).await?;
     call.reserve(row.as_ref().map_or(0, |row| cells::reply_memory(&row.key, &row.cells, call.in_block))).await?;
     Ok(if get.existence_only {
         ActionResult { exists: Some(row.is_some()), ..ActionResult::default() }

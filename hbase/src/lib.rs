@@ -8,7 +8,7 @@
 //! 1. The client finds a gateway (`zookeeper`, or the registry calls in `admin`), and its region in `meta`.
 //! 2. `listener` gives the connection a task. `rpc` reads a frame, charges it to `memory`, and picks the handler:
 //!    `data` (Get, Mutate), `multi`, `scan` or `admin`. `call` holds the types that handlers take and return.
-//! 3. The handler decodes the message (`wire`, `cells`), resolves the region's name (`directory`), turns the request
+//! 3. The handler decodes the message (`wire`, `cells`), resolves the region's name (`region_cache`), turns the request
 //!    into Rangebase's (`translate`, `descriptor`), and calls the client's `RawTable` or `RawAdmin`.
 //! 4. `rpc` queues the reply, or an `exception` under its Java class. The memory is released when it has been sent.
 //!
@@ -22,13 +22,13 @@ mod call;
 mod cells;
 mod data;
 mod descriptor;
-mod directory;
 mod exception;
 mod listener;
 mod memory;
 mod meta;
 mod multi;
 mod paging;
+mod region_cache;
 mod regions;
 mod rpc;
 mod scan;
@@ -63,7 +63,7 @@ pub struct Gateway(Arc<GatewayState>);
 
 /// What the tasks of all connections share. Its locks are never held across a wait.
 struct GatewayState {
-    directory: directory::RegionCache,
+    cache: region_cache::RegionCache,
     scanners: scan::RpcScanners,
     jobs: admin::Jobs,
     memory: GatewayMemory,
@@ -74,7 +74,7 @@ impl Gateway {
     pub fn new(config: GatewayConfig, memory: GatewayMemory) -> Self {
         Self(Arc::new(GatewayState {
             scanners: scan::RpcScanners::new(config.scanner_lease, &memory.scanners),
-            directory: directory::RegionCache::new(config),
+            cache: region_cache::RegionCache::new(config),
             jobs: admin::Jobs::default(),
             memory,
             calls: rpc::CallCounters::default(),
@@ -83,7 +83,7 @@ impl Gateway {
 
     /// While it is not [`Availability::Full`], clients are made to look for another gateway.
     pub fn set_availability(&self, availability: Availability) {
-        self.0.directory.availability.set(availability);
+        self.0.cache.availability.set(availability);
     }
 
     /// Serves HBase's native RPC, until the future is dropped.
@@ -91,7 +91,7 @@ impl Gateway {
         let gateway = &self.0;
         tokio::select! {
             () = listener::accept(listener, "hbase", |socket| rpc::serve(gateway.clone(), socket)) => {}
-            () = gateway.directory.watch_regions() => {}
+            () = gateway.cache.watch_regions() => {}
             () = gateway.scanners.registry.expire_idle() => {}
         }
     }

@@ -3,8 +3,8 @@
 //! Each table has a row with its state, and then a row for each region. A hashed table shows as one region, so
 //! that clients get as far as the call that tells them why it is refused.
 
-use crate::directory::{LocatedRegion, RegionCache};
 use crate::exception::{Class, Exception, Result};
+use crate::region_cache::{LocatedRegion, RegionCache};
 use crate::regions::{MetaKey, START_CODE};
 use crate::{availability, wire};
 use bytes::Bytes;
@@ -22,9 +22,9 @@ pub fn read_only() -> Exception {
     Exception::refusal("hbase:meta is computed from the region map, and cannot be written")
 }
 
-pub async fn get(directory: &RegionCache, row: Bytes, selection: Selection) -> Result<Option<Row>> {
+pub async fn get(cache: &RegionCache, row: Bytes, selection: Selection) -> Result<Option<Row>> {
     let bounds = wire::Bounds { low: row.clone(), low_inclusive: true, high: row, high_inclusive: true };
-    Ok(MetaScan::new(bounds, false, selection).next_page(directory, 1).await?.and_then(|mut rows| rows.pop()))
+    Ok(MetaScan::new(bounds, false, selection).next_page(cache, 1).await?.and_then(|mut rows| rows.pop()))
 }
 
 /// A scan of `hbase:meta`. Each page is one look-up at the master.
@@ -69,16 +69,16 @@ impl MetaScan {
     }
 
     /// About `wanted` rows, maybe none, or `None` at the end.
-    pub async fn next_page(&mut self, directory: &RegionCache, wanted: usize) -> Result<Option<Vec<Row>>> {
-        let page = directory.availability.while_available(self.read_page(directory, wanted)).await;
+    pub async fn next_page(&mut self, cache: &RegionCache, wanted: usize) -> Result<Option<Vec<Row>>> {
+        let page = cache.availability.while_available(self.read_page(cache, wanted)).await;
         // This class makes clients ask anew where `hbase:meta` is.
         page.ok_or_else(|| Exception::new(Class::NotServingRegion, availability::UNAVAILABLE))?
     }
 
-    async fn read_page(&mut self, directory: &RegionCache, wanted: usize) -> Result<Option<Vec<Row>>> {
+    async fn read_page(&mut self, cache: &RegionCache, wanted: usize) -> Result<Option<Vec<Row>>> {
         let (table, key) = match self.position.take() {
             Some(position) => position,
-            None => match self.next_table(directory).await? {
+            None => match self.next_table(cache).await? {
                 Some(table) => (table, Bytes::new()),
                 None => return Ok(None),
             },
@@ -86,7 +86,7 @@ impl MetaScan {
         // The first route may be the one that the near bound just misses.
         let limit = wanted.saturating_add(1).min(ROUTES_PER_PAGE) as u32;
         let request = LocateRequest { table: table.clone(), key: key.clone(), before: self.reverse, limit };
-        let mut answer = match directory.admin.locate(request).await {
+        let mut answer = match cache.admin.locate(request).await {
             Err(error) if matches!(error.code(), Code::TableNotFound | Code::InvalidArgument | Code::LimitExceeded) => {
                 return Ok(Some(Vec::new()));
             }
@@ -98,7 +98,7 @@ impl MetaScan {
         let (schema, mut regions) = LocatedRegion::all_in(answer);
         regions.sort_by(|left, right| left.name.range.start.cmp(&right.name.range.start));
 
-        let mut rows: Vec<_> = regions.iter().map(|region| region_row(directory, region)).collect();
+        let mut rows: Vec<_> = regions.iter().map(|region| region_row(cache, region)).collect();
         let (Some(lowest), Some(highest)) = (regions.first(), regions.last()) else {
             return Err(Exception::new(Class::PleaseHold, format!("table {table} has no regions yet")));
         };
@@ -118,12 +118,12 @@ impl MetaScan {
         rows.into_iter().filter_map(|row| self.select(row).transpose()).collect::<Result<_>>().map(Some)
     }
 
-    async fn next_table(&mut self, directory: &RegionCache) -> Result<Option<String>> {
+    async fn next_table(&mut self, cache: &RegionCache) -> Result<Option<String>> {
         if self.further_tables.is_none() {
             let (near, far) = self.ends();
             let mut tables = Vec::new();
             if near.zip(far).is_none_or(|(near, far)| self.precedes(&near.table, &far.table)) {
-                tables.extend(directory.admin.list_tables().await?.into_iter().map(|schema| schema.name));
+                tables.extend(cache.admin.list_tables().await?.into_iter().map(|schema| schema.name));
             }
             tables.retain(|table| {
                 near.is_none_or(|near| self.precedes(&near.table[..], table.as_bytes()))
@@ -190,13 +190,13 @@ fn state_row(schema: &TableSchema) -> Row {
     Row { key: schema.name.clone().into(), cells: vec![cell("table", "state", state)], partial: false }
 }
 
-fn region_row(directory: &RegionCache, LocatedRegion { schema, route, name, .. }: &LocatedRegion) -> Row {
+fn region_row(cache: &RegionCache, LocatedRegion { schema, route, name, .. }: &LocatedRegion) -> Row {
     // Java keeps the location with the higher number, and each move raises the term or the epoch.
     let sequence = route.term + route.region.as_ref().map_or(0, |region| region.epoch);
     let cells = vec![
         cell("info", "regioninfo", wire::with_magic(&name.info(&schema.name))),
         cell("info", "seqnumDuringOpen", sequence.to_be_bytes().to_vec()),
-        cell("info", "server", directory.host_of(route).to_owned()),
+        cell("info", "server", cache.host_of(route).to_owned()),
         cell("info", "serverstartcode", START_CODE.to_be_bytes().to_vec()),
         cell("info", "state", if schema.disabled { "CLOSED" } else { "OPEN" }),
     ];

@@ -26,7 +26,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Waiters also poll, as time alone changes the view: servers fall silent and rates settle.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a call waits for an election, which spares its caller a pause before the retry.
-const ELECTION_TIMEOUT: Duration = Duration::from_millis(500);
+const ELECTION_WAIT: Duration = Duration::from_millis(500);
 
 type Control = RegionControlClient<Connection>;
 
@@ -40,7 +40,7 @@ impl Leadership {
     /// Fails with NOT_LEADER unless this master leads.
     pub async fn state(&self) -> Result<Arc<LeaderState>> {
         if self.context.other_leader().is_none() {
-            _ = timeout(ELECTION_TIMEOUT, self.current.subscribe().wait_for(Option::is_some)).await;
+            _ = timeout(ELECTION_WAIT, self.current.subscribe().wait_for(Option::is_some)).await;
         }
         let current = self.current.borrow().clone();
         current.ok_or_else(|| self.context.not_leader())

@@ -1,4 +1,4 @@
-//! Starts the HBase, ZooKeeper and Thrift ports. They serve through a hand-over, until the process ends.
+//! Starts the HBase, ZooKeeper and Thrift ports. They go on serving while a stopping server transfers its leaderships.
 
 use crate::config::{self, Grant};
 use crate::connections::{Acceptor, ConnectionLimit};

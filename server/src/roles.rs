@@ -24,7 +24,7 @@ impl Roles {
     }
 
     pub async fn run(&self) -> Result<Exit> {
-        // In `standalone` the master outlasts the region server, which needs it while it hands over.
+        // In `standalone` the master outlasts the region server, which needs it to transfer its leaderships.
         let regions_ended = CancellationToken::new();
         let regions = async {
             let exit = match &self.regions {

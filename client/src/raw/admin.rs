@@ -15,7 +15,7 @@ use std::time::Duration;
 use tonic::{Response, Status};
 
 /// What a new table's timeout grows by for each of its regions.
-const NEW_REGION_TIMEOUT: Duration = Duration::from_millis(100);
+const EXTRA_TIME_PER_REGION: Duration = Duration::from_millis(100);
 
 /// The masters' `Admin` service. Each call finds the leading master and retries until the timeout.
 #[derive(Clone)]
@@ -100,7 +100,7 @@ impl RawAdmin {
             | Kind::DrainServer(_)
             | Kind::DecommissionServer(_)
             | Kind::Recover(_) => options.long = true,
-            Kind::CreateTable(create) => options.extra_time = NEW_REGION_TIMEOUT * create.split_at.len() as u32,
+            Kind::CreateTable(create) => options.extra_time = EXTRA_TIME_PER_REGION * create.split_at.len() as u32,
             Kind::DropTable(table) => stale_names.push(table.clone()),
             Kind::RenameTable(rename) => stale_names.extend([rename.table.clone(), rename.new_name.clone()]),
             _ => {}

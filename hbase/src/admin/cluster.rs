@@ -2,8 +2,8 @@
 
 use super::regions;
 use crate::call::ClientInfo;
-use crate::directory::RegionCache;
 use crate::exception::Result;
+use crate::region_cache::RegionCache;
 use crate::regions::{META_TABLE, meta_info, server_name};
 use crate::wire::{self, status_parts::Part};
 use prost::Message;
@@ -16,50 +16,50 @@ const VERSION: &str = "2.6.4-rangebase";
 const GATEWAY_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Every live gateway, starting with this one.
-pub async fn gateways(directory: &RegionCache) -> Vec<wire::ServerName> {
-    let mut gateways = vec![directory.own_name()];
-    if let Ok(Ok(status)) = tokio::time::timeout(GATEWAY_LIST_TIMEOUT, directory.admin.status()).await {
+pub async fn gateways(cache: &RegionCache) -> Vec<wire::ServerName> {
+    let mut gateways = vec![cache.own_name()];
+    if let Ok(Ok(status)) = tokio::time::timeout(GATEWAY_LIST_TIMEOUT, cache.admin.status()).await {
         let servers = status.servers.iter().filter(|status| status.state() != State::Dead);
-        let addresses = servers.filter_map(|status| directory.gateway_of(status.server.as_ref()?));
-        gateways.extend(addresses.filter(|address| *address != directory.own_address).map(server_name));
+        let addresses = servers.filter_map(|status| cache.gateway_of(status.server.as_ref()?));
+        gateways.extend(addresses.filter(|address| *address != cache.own_address).map(server_name));
     }
     gateways
 }
 
-pub async fn masters(directory: &RegionCache) -> wire::Masters {
-    let gateways = gateways(directory).await.into_iter().enumerate();
+pub async fn masters(cache: &RegionCache) -> wire::Masters {
+    let gateways = gateways(cache).await.into_iter().enumerate();
     wire::Masters {
         masters: gateways.map(|(index, server)| wire::MasterEntry { server, active: index == 0 }).collect(),
     }
 }
 
-pub fn meta_locations(directory: &RegionCache) -> wire::RegionLocations {
-    let location = wire::RegionLocation { region: meta_info(), server: directory.own_name(), sequence: 0 };
+pub fn meta_locations(cache: &RegionCache) -> wire::RegionLocations {
+    let location = wire::RegionLocation { region: meta_info(), server: cache.own_name(), sequence: 0 };
     wire::RegionLocations { locations: vec![location] }
 }
 
 /// The cluster's status, encoded in the form that `client` reads.
-pub async fn status_for(directory: &RegionCache, mut asked: wire::StatusParts, client: ClientInfo) -> Result<Vec<u8>> {
+pub async fn status_for(cache: &RegionCache, mut asked: wire::StatusParts, client: ClientInfo) -> Result<Vec<u8>> {
     if !client.reads_early_region_counts() {
-        return Ok(status(directory, asked).await?.encode_to_vec());
+        return Ok(status(cache, asked).await?.encode_to_vec());
     }
     if asked.parts.contains(&Part::ServerNames.into()) {
         asked.parts.push(Part::RegionCounts.into());
     }
-    let mut status = wire::ClusterStatus { server_names: Vec::new(), ..status(directory, asked).await? };
+    let mut status = wire::ClusterStatus { server_names: Vec::new(), ..status(cache, asked).await? };
     let counts = wire::EarlyRegionCounts { region_counts: std::mem::take(&mut status.region_counts) };
     Ok([status.encode_to_vec(), counts.encode_to_vec()].concat())
 }
 
-async fn status(directory: &RegionCache, asked: wire::StatusParts) -> Result<wire::ClusterStatus> {
-    let cluster = directory.admin.status().await?;
+async fn status(cache: &RegionCache, asked: wire::StatusParts) -> Result<wire::ClusterStatus> {
+    let cluster = cache.admin.status().await?;
     let is_asked = |part: Part| asked.parts.is_empty() || asked.parts.contains(&part.into());
     let with_regions = is_asked(Part::LiveServers) || is_asked(Part::RegionCounts);
-    let all_regions = if with_regions { directory.all_regions().await? } else { Vec::new() };
+    let all_regions = if with_regions { cache.all_regions().await? } else { Vec::new() };
     let mut status = wire::ClusterStatus {
         version: wire::Text { value: VERSION.to_owned() },
-        cluster_id: wire::Text { value: directory.cluster_id().await? },
-        master: directory.own_name(),
+        cluster_id: wire::Text { value: cache.cluster_id().await? },
+        master: cache.own_name(),
         balancer_on: !cluster.balancer_paused,
         ..Default::default()
     };
@@ -71,13 +71,13 @@ async fn status(directory: &RegionCache, asked: wire::StatusParts) -> Result<wir
     }
     let all_regions = if is_asked(Part::LiveServers) { all_regions } else { Vec::new() };
     for server in &cluster.servers {
-        let Some(address) = server.server.as_ref().and_then(|server| directory.gateway_of(server)) else { continue };
+        let Some(address) = server.server.as_ref().and_then(|server| cache.gateway_of(server)) else { continue };
         let name = server_name(address);
         if matches!(server.state(), State::Suspect | State::Dead) {
             status.dead_servers.push(name);
             continue;
         }
-        let hosted = all_regions.iter().filter(|own| !own.schema.disabled && directory.host_of(&own.route) == address);
+        let hosted = all_regions.iter().filter(|own| !own.schema.disabled && cache.host_of(&own.route) == address);
         let load = wire::ServerLoad {
             requests_per_sec: server.requests_per_sec as u64,
             requests: server.counters.as_ref().map_or(0, |counters| counters.requests),
@@ -98,8 +98,8 @@ fn region_counts(table: &str, open: usize) -> wire::TableRegionCounts {
 }
 
 /// When the table was last compacted, by the master's recent events. Without one it is 0, HBase's "never".
-pub async fn last_compaction_ms(directory: &RegionCache, table: &str) -> Result<u64> {
-    let events = directory.admin.status().await?.events;
+pub async fn last_compaction_ms(cache: &RegionCache, table: &str) -> Result<u64> {
+    let events = cache.admin.status().await?.events;
     let mut own = events.iter().filter(|event| event.table == table);
     let newest = own.find(|event| event.kind == "compaction" || event.kind == "table" && event.detail != "altered");
     Ok(newest.filter(|event| event.kind == "compaction").map_or(0, |event| event.time_ms as u64))

@@ -39,7 +39,7 @@ pub async fn answer(
     RpcFrame { header, message, .. }: RpcFrame,
     call: RpcCall<'_>,
 ) -> Result<Vec<u8>> {
-    if !gateway.directory.availability.is_available().await {
+    if !gateway.cache.availability.is_available().await {
         return Err(Exception::try_another_server());
     }
     let method = match text::excerpt(&header.method) {
@@ -81,105 +81,105 @@ fn nonce_of_change(method: &str, message: Bytes) -> Result<Option<(u64, u64)>> {
 }
 
 async fn change(gateway: &GatewayState, method: &str, message: Bytes) -> Result<()> {
-    let directory = &gateway.directory;
+    let cache = &gateway.cache;
     match method {
-        "CreateTable" => tables::create(directory, decode(message)?).await,
-        "DeleteTable" => tables::delete(directory, &table(message)?).await,
-        "EnableTable" => tables::set_disabled(directory, &table(message)?, false).await,
-        "DisableTable" => tables::set_disabled(directory, &table(message)?, true).await,
-        "truncateTable" => tables::truncate(directory, decode(message)?).await,
-        "ModifyTable" => tables::modify(directory, decode(message)?).await,
-        "AddColumn" => tables::add_family(directory, decode(message)?).await,
-        "ModifyColumn" => tables::modify_family(directory, decode(message)?).await,
-        "DeleteColumn" => tables::delete_family(directory, decode(message)?).await,
-        "FlushTable" => tables::flush(directory, &table(message)?).await,
-        "CreateNamespace" => namespaces::create(directory, decode(message)?).await,
-        "ModifyNamespace" => namespaces::modify(directory, decode(message)?).await,
-        "DeleteNamespace" => namespaces::delete(directory, name(message)?).await,
-        "SplitRegion" => regions::split(directory, decode(message)?).await,
-        "MergeTableRegions" => regions::merge(directory, decode(message)?).await,
-        "TruncateRegion" => regions::truncate(directory, decode::<wire::OfRegionInfo>(message)?.region).await,
+        "CreateTable" => tables::create(cache, decode(message)?).await,
+        "DeleteTable" => tables::delete(cache, &table(message)?).await,
+        "EnableTable" => tables::set_disabled(cache, &table(message)?, false).await,
+        "DisableTable" => tables::set_disabled(cache, &table(message)?, true).await,
+        "truncateTable" => tables::truncate(cache, decode(message)?).await,
+        "ModifyTable" => tables::modify(cache, decode(message)?).await,
+        "AddColumn" => tables::add_family(cache, decode(message)?).await,
+        "ModifyColumn" => tables::modify_family(cache, decode(message)?).await,
+        "DeleteColumn" => tables::delete_family(cache, decode(message)?).await,
+        "FlushTable" => tables::flush(cache, &table(message)?).await,
+        "CreateNamespace" => namespaces::create(cache, decode(message)?).await,
+        "ModifyNamespace" => namespaces::modify(cache, decode(message)?).await,
+        "DeleteNamespace" => namespaces::delete(cache, name(message)?).await,
+        "SplitRegion" => regions::split(cache, decode(message)?).await,
+        "MergeTableRegions" => regions::merge(cache, decode(message)?).await,
+        "TruncateRegion" => regions::truncate(cache, decode::<wire::OfRegionInfo>(message)?.region).await,
         _ => Err(refusal(method)),
     }
 }
 
 async fn query(gateway: &GatewayState, method: &str, message: Bytes, client: ClientInfo) -> Result<Vec<u8>> {
-    let directory = &gateway.directory;
+    let cache = &gateway.cache;
     match method {
-        "GetClusterId" | "GetConnectionRegistry" => encoded(wire::Text { value: directory.cluster_id().await? }),
-        "GetActiveMaster" => encoded(wire::OfServer { server: directory.own_name() }),
-        "GetMasters" => encoded(cluster::masters(directory).await),
-        "GetBootstrapNodes" => encoded(wire::ServerNames { servers: cluster::gateways(directory).await }),
-        "GetMetaRegionLocations" => encoded(cluster::meta_locations(directory)),
+        "GetClusterId" | "GetConnectionRegistry" => encoded(wire::Text { value: cache.cluster_id().await? }),
+        "GetActiveMaster" => encoded(wire::OfServer { server: cache.own_name() }),
+        "GetMasters" => encoded(cluster::masters(cache).await),
+        "GetBootstrapNodes" => encoded(wire::ServerNames { servers: cluster::gateways(cache).await }),
+        "GetMetaRegionLocations" => encoded(cluster::meta_locations(cache)),
 
         "getProcedureResult" => {
             let finished = decode::<wire::Number>(message)?.value == FINISHED_PROCEDURE;
             encoded(wire::ProcedureState { state: if finished { State::Finished } else { State::Unknown }.into() })
         }
         "ExecProcedure" => {
-            tables::flush(directory, &flushed_table(message)?).await?;
+            tables::flush(cache, &flushed_table(message)?).await?;
             // How long the client may poll, in milliseconds.
             encoded(wire::Number { value: 1000 })
         }
         "IsProcedureDone" => flushed_table(message).and_then(|_| encoded(wire::Flag { value: true })),
         "GetClusterStatus" => {
-            encoded(wire::Blob { value: cluster::status_for(directory, decode(message)?, client).await?.into() })
+            encoded(wire::Blob { value: cluster::status_for(cache, decode(message)?, client).await?.into() })
         }
-        "GetServerInfo" => encoded(wire::ServerInfo { info: wire::OfServer { server: directory.own_name() } }),
+        "GetServerInfo" => encoded(wire::ServerInfo { info: wire::OfServer { server: cache.own_name() } }),
 
         "GetTableNames" | "ListTableNamesByNamespace" | "ListTableNamesByState" => {
-            let listed = tables::list(directory, table_filter(method, message)?).await?;
+            let listed = tables::list(cache, table_filter(method, message)?).await?;
             encoded(wire::TableNames { tables: listed.into_iter().map(|table| table.name).collect() })
         }
         "GetTableDescriptors" | "ListTableDescriptorsByNamespace" | "ListTableDescriptorsByState" => {
-            encoded(wire::TableDescriptors { tables: tables::list(directory, table_filter(method, message)?).await? })
+            encoded(wire::TableDescriptors { tables: tables::list(cache, table_filter(method, message)?).await? })
         }
-        "GetTableState" => encoded(wire::OfTableState { state: tables::state(directory, &table(message)?).await? }),
+        "GetTableState" => encoded(wire::OfTableState { state: tables::state(cache, &table(message)?).await? }),
         "GetSchemaAlterStatus" => {
-            let regions = directory.admin.list_regions(&table(message)?).await?.len() as u32;
+            let regions = cache.admin.list_regions(&table(message)?).await?.len() as u32;
             encoded(wire::AlterProgress { regions_left: 0, regions })
         }
         "GetNamespaceDescriptor" => {
-            encoded(wire::OfNamespace { namespace: namespaces::find(directory, &name(message)?).await? })
+            encoded(wire::OfNamespace { namespace: namespaces::find(cache, &name(message)?).await? })
         }
         "ListNamespaceDescriptors" => {
-            encoded(wire::NamespaceDescriptors { namespaces: namespaces::list(directory).await? })
+            encoded(wire::NamespaceDescriptors { namespaces: namespaces::list(cache).await? })
         }
         "ListNamespaces" => {
-            let names = namespaces::list(directory).await?.into_iter().map(|namespace| namespace.name.into());
+            let names = namespaces::list(cache).await?.into_iter().map(|namespace| namespace.name.into());
             encoded(wire::Blobs { values: names.collect() })
         }
 
-        "MoveRegion" => regions::move_to(directory, decode(message)?).await.map(|()| Vec::new()),
+        "MoveRegion" => regions::move_to(cache, decode(message)?).await.map(|()| Vec::new()),
         SPLIT_OWN_REGION => {
             let wire::SplitOwnRegion { region, at } = decode(message)?;
-            regions::split_at(directory, regions::find(directory, &region).await?, at).await.map(|()| Vec::new())
+            regions::split_at(cache, regions::find(cache, &region).await?, at).await.map(|()| Vec::new())
         }
         "DispatchMergingRegions" => {
             let wire::MergeTwoRegions { first, second } = decode(message)?;
-            regions::merge(directory, wire::MergeRegions { regions: vec![first, second] }).await.map(|()| Vec::new())
+            regions::merge(cache, wire::MergeRegions { regions: vec![first, second] }).await.map(|()| Vec::new())
         }
         // Every region is always assigned.
-        "AssignRegion" => regions::find(directory, &region(message)?).await.map(|_| Vec::new()),
+        "AssignRegion" => regions::find(cache, &region(message)?).await.map(|_| Vec::new()),
         "GetRegionInfo" => encoded(regions::details(gateway, &region(message)?).await?),
         "GetOnlineRegion" => {
-            let here = regions::hosted_here(directory, "").await?;
+            let here = regions::hosted_here(cache, "").await?;
             encoded(wire::RegionInfos { regions: here.iter().map(|own| own.name.info(&own.schema.name)).collect() })
         }
         "GetRegionLoad" => {
-            let here = regions::hosted_here(directory, &table(message)?).await?;
+            let here = regions::hosted_here(cache, &table(message)?).await?;
             encoded(wire::RegionLoads { regions: here.iter().map(regions::load).collect() })
         }
-        "FlushRegion" => encoded(regions::flush(directory, &region(message)?).await?),
+        "FlushRegion" => encoded(regions::flush(cache, &region(message)?).await?),
         "CompactRegion" => regions::compact(gateway, &region(message)?).await.map(|()| Vec::new()),
         "getLastMajorCompactionTimestamp" => {
-            encoded(wire::Number { value: cluster::last_compaction_ms(directory, &table(message)?).await? })
+            encoded(wire::Number { value: cluster::last_compaction_ms(cache, &table(message)?).await? })
         }
         "getLastMajorCompactionTimestampForRegion" => {
-            let table = regions::find(directory, &region(message)?).await?.schema;
-            encoded(wire::Number { value: cluster::last_compaction_ms(directory, &table.name).await? })
+            let table = regions::find(cache, &region(message)?).await?.schema;
+            encoded(wire::Number { value: cluster::last_compaction_ms(cache, &table.name).await? })
         }
-        "SetSplitOrMergeEnabled" => encoded(switches::set_split_or_merge(directory, decode(message)?).await?),
+        "SetSplitOrMergeEnabled" => encoded(switches::set_split_or_merge(cache, decode(message)?).await?),
         _ => match fixed::answer(method, message.clone())? {
             Some(answer) => Ok(answer),
             None => encoded(wire::Flag { value: use_switch(gateway, method, message).await? }),
@@ -188,20 +188,20 @@ async fn query(gateway: &GatewayState, method: &str, message: Bytes, client: Cli
 }
 
 async fn use_switch(gateway: &GatewayState, method: &str, message: Bytes) -> Result<bool> {
-    let directory = &gateway.directory;
+    let cache = &gateway.cache;
     match method {
         // The balancer and the normalizer run whenever they are on, so a request to run one only reads its switch.
-        "IsBalancerEnabled" | "Balance" => switches::balancer_is_on(directory).await,
-        "IsNormalizerEnabled" | "Normalize" => switches::is_on(directory, Switch::Normalizer).await,
-        "IsCatalogJanitorEnabled" => switches::is_on(directory, Switch::CatalogJanitor).await,
-        "IsCleanerChoreEnabled" => switches::is_on(directory, Switch::Cleaner).await,
+        "IsBalancerEnabled" | "Balance" => switches::balancer_is_on(cache).await,
+        "IsNormalizerEnabled" | "Normalize" => switches::is_on(cache, Switch::Normalizer).await,
+        "IsCatalogJanitorEnabled" => switches::is_on(cache, Switch::CatalogJanitor).await,
+        "IsCleanerChoreEnabled" => switches::is_on(cache, Switch::Cleaner).await,
         "IsSplitOrMergeEnabled" => {
-            switches::is_on(directory, switches::split_or_merge(decode::<wire::OfResizing>(message)?.switch)?).await
+            switches::is_on(cache, switches::split_or_merge(decode::<wire::OfResizing>(message)?.switch)?).await
         }
-        "SetBalancerRunning" => switches::set_balancer(directory, flag(message)?).await,
-        "SetNormalizerRunning" => switches::set(directory, Switch::Normalizer, flag(message)?).await,
-        "EnableCatalogJanitor" => switches::set(directory, Switch::CatalogJanitor, flag(message)?).await,
-        "SetCleanerChoreRunning" => switches::set(directory, Switch::Cleaner, flag(message)?).await,
+        "SetBalancerRunning" => switches::set_balancer(cache, flag(message)?).await,
+        "SetNormalizerRunning" => switches::set(cache, Switch::Normalizer, flag(message)?).await,
+        "EnableCatalogJanitor" => switches::set(cache, Switch::CatalogJanitor, flag(message)?).await,
+        "SetCleanerChoreRunning" => switches::set(cache, Switch::Cleaner, flag(message)?).await,
         _ => Err(refusal(method)),
     }
 }

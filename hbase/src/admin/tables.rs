@@ -1,9 +1,9 @@
 //! Tables and their families.
 
 use super::{BYTES_PER_PATTERN_BYTE, namespaces};
-use crate::directory::RegionCache;
 use crate::exception::{Class, Exception, Result};
 use crate::memory::compute;
+use crate::region_cache::RegionCache;
 use crate::regions::{META_TABLE, check_boundary, refuse_hashed};
 use crate::{descriptor, wire};
 use rangebase_proto::change_request::Kind;
@@ -25,13 +25,13 @@ pub struct TableFilter {
     pub with_system_tables: bool,
 }
 
-pub async fn list(directory: &RegionCache, table_filter: TableFilter) -> Result<Vec<wire::TableDescriptor>> {
+pub async fn list(cache: &RegionCache, table_filter: TableFilter) -> Result<Vec<wire::TableDescriptor>> {
     let TableFilter { names, pattern, namespace, enabled, with_system_tables } = table_filter;
     let pattern = pattern.as_deref().map(whole_name_pattern).transpose()?;
     if !namespace.is_empty() {
-        namespaces::find(directory, &namespace).await?;
+        namespaces::find(cache, &namespace).await?;
     }
-    let mut tables = directory.admin.list_tables().await?;
+    let mut tables = cache.admin.list_tables().await?;
     tables.push(meta_schema());
     tables.retain(|table| {
         let matches = |pattern: &Regex| {
@@ -65,74 +65,70 @@ fn meta_schema() -> TableSchema {
     }
 }
 
-pub async fn state(directory: &RegionCache, table: &str) -> Result<wire::TableState> {
-    Ok(wire::TableState { disabled: table != META_TABLE && directory.schema(table).await?.disabled })
+pub async fn state(cache: &RegionCache, table: &str) -> Result<wire::TableState> {
+    Ok(wire::TableState { disabled: table != META_TABLE && cache.schema(table).await?.disabled })
 }
 
-pub async fn create(
-    directory: &RegionCache,
-    wire::CreateTable { table, mut split_at }: wire::CreateTable,
-) -> Result<()> {
+pub async fn create(cache: &RegionCache, wire::CreateTable { table, mut split_at }: wire::CreateTable) -> Result<()> {
     let schema = descriptor::table_from(table)?;
     if schema.name == META_TABLE {
         return Err(Exception::new(Class::TableExists, META_TABLE));
     }
     split_at.iter().try_for_each(|key| check_boundary(&schema.name, key))?;
-    check_level(directory, &schema).await?;
+    check_level(cache, &schema).await?;
     if schema.namespace() == namespaces::SYSTEM {
-        namespaces::create_system(directory).await?;
+        namespaces::create_system(cache).await?;
     }
     split_at.sort();
     let name = schema.name.clone();
-    directory.change(Kind::CreateTable(CreateTable { schema: Some(schema), split_at })).await?;
-    directory.forget(&name);
+    cache.change(Kind::CreateTable(CreateTable { schema: Some(schema), split_at })).await?;
+    cache.forget(&name);
     Ok(())
 }
 
 /// Refuses `READONLY` below its feature level, where servers would store the attribute and go on taking writes.
-async fn check_level(directory: &RegionCache, schema: &TableSchema) -> Result<()> {
-    if schema.write_rules().read_only && directory.admin.status().await?.feature_level < level::WRITE_RULES {
+async fn check_level(cache: &RegionCache, schema: &TableSchema) -> Result<()> {
+    if schema.write_rules().read_only && cache.admin.status().await?.feature_level < level::WRITE_RULES {
         let text = format!("the attribute READONLY needs feature level {}: finish the upgrade", level::WRITE_RULES);
         return Err(Exception::refusal(text));
     }
     Ok(())
 }
 
-pub async fn delete(directory: &RegionCache, table: &str) -> Result<()> {
-    require_state(&changeable(directory, table).await?, true)?;
-    directory.change(Kind::DropTable(table.to_owned())).await?;
-    directory.forget(table);
+pub async fn delete(cache: &RegionCache, table: &str) -> Result<()> {
+    require_state(&changeable(cache, table).await?, true)?;
+    cache.change(Kind::DropTable(table.to_owned())).await?;
+    cache.forget(table);
     Ok(())
 }
 
 /// As in HBase, a truncation takes a disabled table and leaves an enabled one.
-pub async fn truncate(directory: &RegionCache, request: wire::TruncateTable) -> Result<()> {
+pub async fn truncate(cache: &RegionCache, request: wire::TruncateTable) -> Result<()> {
     let table = request.table.spelled();
-    require_state(&changeable(directory, &table).await?, true)?;
+    require_state(&changeable(cache, &table).await?, true)?;
     let truncate = TruncateTable { table: table.clone(), keep_splits: request.keep_splits };
-    directory.change(Kind::TruncateTable(truncate)).await?;
-    directory.forget(&table);
-    alter(directory, &table, |schema| Ok(TableSchema { disabled: false, ..schema })).await
+    cache.change(Kind::TruncateTable(truncate)).await?;
+    cache.forget(&table);
+    alter(cache, &table, |schema| Ok(TableSchema { disabled: false, ..schema })).await
 }
 
-pub async fn set_disabled(directory: &RegionCache, table: &str, disabled: bool) -> Result<()> {
-    alter(directory, table, |schema| require_state(&schema, !disabled).map(|()| TableSchema { disabled, ..schema }))
-        .await
+pub async fn set_disabled(cache: &RegionCache, table: &str, disabled: bool) -> Result<()> {
+    alter(cache, table, |schema| require_state(&schema, !disabled).map(|()| TableSchema { disabled, ..schema })).await
 }
 
-pub async fn flush(directory: &RegionCache, table: &str) -> Result<()> {
-    require_state(&changeable(directory, table).await?, false)?;
-    directory.change(Kind::FlushTable(table.to_owned())).await
+pub async fn flush(cache: &RegionCache, table: &str) -> Result<()> {
+    require_state(&changeable(cache, table).await?, false)?;
+    cache.change(Kind::FlushTable(table.to_owned())).await
 }
 
-pub async fn modify(directory: &RegionCache, request: wire::ModifyTable) -> Result<()> {
+pub async fn modify(cache: &RegionCache, request: wire::ModifyTable) -> Result<()> {
     let wanted = descriptor::table_from(request.descriptor)?;
     let table = request.table.spelled();
     if wanted.name != table {
         return Err(Exception::refusal(format!("the descriptor for table {table} names {}", wanted.name)));
     }
-    check_level(directory, &wanted).await?;
-    alter(directory, &table, |old| {
+    check_level(cache, &wanted).await?;
+    alter(cache, &table, |old| {
         let TableSchema { mut families, split_bytes, durability, attributes, .. } = wanted.clone();
         for family in &mut families {
             if let Ok(kept) = old.family(family.name.as_bytes()) {
@@ -144,9 +140,9 @@ pub async fn modify(directory: &RegionCache, request: wire::ModifyTable) -> Resu
     .await
 }
 
-pub async fn add_family(directory: &RegionCache, request: wire::SetFamily) -> Result<()> {
+pub async fn add_family(cache: &RegionCache, request: wire::SetFamily) -> Result<()> {
     let family = descriptor::family_from(request.family)?;
-    alter(directory, &request.table.spelled(), |mut schema| {
+    alter(cache, &request.table.spelled(), |mut schema| {
         if schema.family(family.name.as_bytes()).is_ok() {
             let text = format!("table {} already has a family '{}'", schema.name, family.name);
             return Err(Exception::new(Class::InvalidFamilyOperation, text));
@@ -157,9 +153,9 @@ pub async fn add_family(directory: &RegionCache, request: wire::SetFamily) -> Re
     .await
 }
 
-pub async fn modify_family(directory: &RegionCache, request: wire::SetFamily) -> Result<()> {
+pub async fn modify_family(cache: &RegionCache, request: wire::SetFamily) -> Result<()> {
     let family = descriptor::family_from(request.family)?;
-    alter(directory, &request.table.spelled(), |mut schema| {
+    alter(cache, &request.table.spelled(), |mut schema| {
         let at = position(&schema, family.name.as_bytes())?;
         schema.families[at] = with_descriptor_settings(&schema.families[at], &family);
         Ok(schema)
@@ -167,8 +163,8 @@ pub async fn modify_family(directory: &RegionCache, request: wire::SetFamily) ->
     .await
 }
 
-pub async fn delete_family(directory: &RegionCache, request: wire::DeleteFamily) -> Result<()> {
-    alter(directory, &request.table.spelled(), |mut schema| {
+pub async fn delete_family(cache: &RegionCache, request: wire::DeleteFamily) -> Result<()> {
+    alter(cache, &request.table.spelled(), |mut schema| {
         schema.families.remove(position(&schema, &request.family)?);
         if schema.families.is_empty() {
             let text = format!("table {} needs at least one family", schema.name);
@@ -193,15 +189,15 @@ fn position(schema: &TableSchema, family: &[u8]) -> Result<usize> {
     })
 }
 
-async fn alter(directory: &RegionCache, table: &str, edit: impl Fn(TableSchema) -> Result<TableSchema>) -> Result<()> {
-    let mut schema = changeable(directory, table).await?;
+async fn alter(cache: &RegionCache, table: &str, edit: impl Fn(TableSchema) -> Result<TableSchema>) -> Result<()> {
+    let mut schema = changeable(cache, table).await?;
     for _ in 0..ALTER_ATTEMPTS {
         let base = (schema.id, schema.version);
-        let error = match directory.admin.change(Kind::AlterTable(AlterTable { schema: Some(edit(schema)?) })).await {
+        let error = match cache.admin.change(Kind::AlterTable(AlterTable { schema: Some(edit(schema)?) })).await {
             Err(error) if error.code() == Code::FailedPrecondition => error,
             outcome => return Ok(outcome.map(drop)?),
         };
-        schema = changeable(directory, table).await?;
+        schema = changeable(cache, table).await?;
         if (schema.id, schema.version) == base {
             return Err(error.into());
         }
@@ -209,11 +205,11 @@ async fn alter(directory: &RegionCache, table: &str, edit: impl Fn(TableSchema) 
     Err(Exception::new(Class::PleaseHold, format!("table {table} keeps being changed by others")))
 }
 
-pub async fn changeable(directory: &RegionCache, table: &str) -> Result<TableSchema> {
+pub async fn changeable(cache: &RegionCache, table: &str) -> Result<TableSchema> {
     if table == META_TABLE {
         return Err(Exception::new(Class::Constraint, "hbase:meta is computed, and cannot be changed"));
     }
-    let schema = directory.schema(table).await?;
+    let schema = cache.schema(table).await?;
     refuse_hashed(&schema)?;
     Ok(schema)
 }

@@ -4,9 +4,9 @@ use super::request::{MultiRequest, Operation, Span, actions_of};
 use super::{MOST_FAILURES, too_many_failures};
 use crate::call::RpcCall;
 use crate::cells::BlockReader;
-use crate::directory::ServedRegion;
 use crate::exception::{Exception, Result};
 use crate::memory::compute;
+use crate::region_cache::ServedRegion;
 use crate::translate::{weight, write};
 use crate::wire::layout::REGION_NAME_BYTES;
 use crate::wire::mutation::Kind as Verb;
@@ -109,7 +109,7 @@ pub async fn plan(gateway: &GatewayState, request: &MultiRequest, call: RpcCall<
         let region = match planner.plan.groups.last() {
             Some(previous) if previous_name.as_ref() == Some(&head.region.name) => previous.region.clone(),
             _ if regions::is_meta(&head.region) => Ok(None),
-            _ => gateway.directory.serve(&head.region).await.map(Some).map_err(Arc::new),
+            _ => gateway.cache.serve(&head.region).await.map(Some).map_err(Arc::new),
         };
         let atomicity = match head {
             wire::GroupHead { condition: Some(_), .. } => Atomicity::Conditional,

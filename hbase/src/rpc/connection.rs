@@ -72,7 +72,7 @@ async fn greet(
             return Ok(decode_header(header.into()).map_err(|_| fatal("the connection header is garbled")));
         }
         ASKS_FOR_CLUSTER_ID => {
-            let id = gateway.directory.cluster_id().await;
+            let id = gateway.cache.cluster_id().await;
             about_connection(id.map(|value| RpcReply::new(&wire::Text { value }, Vec::new())))
         }
         ASKS_FOR_PRINCIPAL => fatal(no_sasl),
@@ -216,7 +216,7 @@ async fn run_call(
         outcome = dispatch(gateway, frame, RpcCall { charge: &charge, in_block, client }) => outcome,
         // A write may yet take effect, so no exception would be true. Clients take a broken connection for a crash:
         // they look the region up again, and retry what is safe to.
-        () = gateway.directory.availability.isolation_timeout() => {
+        () = gateway.cache.availability.isolation_timeout() => {
             return Err(io::Error::other("this server is cut off from its cluster"));
         }
     };

@@ -60,7 +60,7 @@ pub async fn scan(gateway: &GatewayState, frame: RpcFrame, call: RpcCall<'_>) ->
         heartbeat_at: (takes_partial_rows && request.takes_heartbeats).then(|| Instant::now() + timeout / 2),
     };
     let advanced: Result<ScanBatch> = async {
-        let batch = scanner.advance(&gateway.directory, &fetch, call).await?;
+        let batch = scanner.advance(&gateway.cache, &fetch, call).await?;
         if request.close || !batch.more_in_region || !batch.more_in_scan {
             scanners.close(id);
         } else if !hold_memory(&charge, call.compute(|| scanner.detach())).await {

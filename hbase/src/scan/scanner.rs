@@ -2,11 +2,11 @@
 
 use super::results::{CELL_HEAP_BYTES, PartialPolicy, ResultBuffer};
 use crate::call::RpcCall;
-use crate::directory::RegionCache;
 use crate::exception::{Exception, Result};
 use crate::memory::compute;
 use crate::meta::MetaScan;
 use crate::paging::PageReader;
+use crate::region_cache::RegionCache;
 use crate::translate::{filter, read, spark, weight};
 use crate::wire::layout::REGION_NAME_BYTES;
 use crate::{GatewayState, cells, data, regions, wire};
@@ -85,7 +85,7 @@ impl RegionScanner {
         frame_bytes: usize,
         call: RpcCall<'_>,
     ) -> Result<Box<Self>> {
-        let served = if regions::is_meta(region) { None } else { Some(gateway.directory.serve(region).await?) };
+        let served = if regions::is_meta(region) { None } else { Some(gateway.cache.serve(region).await?) };
         if let Some(served) = &served {
             if served.table.schema().hash.is_some() {
                 regions::refuse_hashed(&*served.table.refresh().await.map_err(Exception::in_region)?)?;
@@ -148,12 +148,7 @@ impl RegionScanner {
     }
 
     /// Reads one call's results. It charges the pages, and the encoding of the results, to `call`.
-    pub async fn advance(
-        &mut self,
-        directory: &RegionCache,
-        fetch: &CallLimits,
-        call: RpcCall<'_>,
-    ) -> Result<ScanBatch> {
+    pub async fn advance(&mut self, cache: &RegionCache, fetch: &CallLimits, call: RpcCall<'_>) -> Result<ScanBatch> {
         call.reserve(self.request_weight).await?;
         let mut batch = ScanBatch::default();
         let (mut rows, mut cells, mut bytes, mut pages) = (0, 0, 0, 0);
@@ -182,7 +177,7 @@ impl RegionScanner {
             let page_bytes = (self.bytes_left(cells, bytes) as f64 * self.density) as usize;
             // Pages grow within a call, or a long row would take thousands of them.
             let page_bytes = page_bytes.clamp(LEAST_PAGE_BYTES << pages.min(10), limits::PAGE_BYTES);
-            self.read_page(directory, page_rows, page_bytes, &mut batch, call).await?;
+            self.read_page(cache, page_rows, page_bytes, &mut batch, call).await?;
             pages += 1;
         }
         if let PageSource::Table(_) = self.source
@@ -235,7 +230,7 @@ impl RegionScanner {
 
     async fn read_page(
         &mut self,
-        directory: &RegionCache,
+        cache: &RegionCache,
         rows: usize,
         bytes: usize,
         batch: &mut ScanBatch,
@@ -260,7 +255,7 @@ impl RegionScanner {
                     self.source = PageSource::Ended { by_filter: page.ended_by_filter };
                 }
             }
-            PageSource::Meta(scan) => match Box::pin(scan.next_page(directory, rows)).await? {
+            PageSource::Meta(scan) => match Box::pin(scan.next_page(cache, rows)).await? {
                 Some(mut rows) => {
                     if call.client.is_java() {
                         // Java cannot read a longer key, and works a region's name out from the row's cells.

@@ -46,7 +46,7 @@ enum ErrorCode {
 
 /// Like ZooKeeper without a quorum, a gateway without a master hangs up, and the client goes on to the next server.
 pub async fn serve(gateway: Arc<GatewayState>, socket: TcpStream) -> io::Result<()> {
-    let ended = gateway.directory.availability.while_available(session(&gateway, socket)).await;
+    let ended = gateway.cache.availability.while_available(session(&gateway, socket)).await;
     ended.ok_or_else(|| io::Error::other(availability::UNAVAILABLE))?
 }
 
@@ -118,7 +118,7 @@ async fn answer(gateway: &GatewayState, operation: i32, mut arguments: &[u8]) ->
     let length = arguments.try_get_u32().map_err(|_| ErrorCode::Garbled)?;
     let path = arguments.get(..length as usize).and_then(|path| str::from_utf8(path).ok()).ok_or(ErrorCode::Garbled)?;
     let (parent, name) = path.rsplit_once('/').ok_or(ErrorCode::Garbled)?;
-    let found = znodes::find(&gateway.directory, parent, name).await.map_err(|_| ErrorCode::ConnectionLoss)?;
+    let found = znodes::find(&gateway.cache, parent, name).await.map_err(|_| ErrorCode::ConnectionLoss)?;
     let znodes::Znode { data, children } = found.ok_or(ErrorCode::NoNode)?;
     let stat = stat(data.len(), children.len());
     let mut names = (children.len() as u32).to_be_bytes().to_vec();

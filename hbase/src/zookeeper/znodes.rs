@@ -1,8 +1,8 @@
 //! The znodes that HBase's clients read. They stand under any parent, whatever `zookeeper.znode.parent` says.
 
 use super::counted;
-use crate::directory::RegionCache;
 use crate::exception::{Class, Result};
+use crate::region_cache::RegionCache;
 use crate::{admin, wire};
 
 const CHILDREN_OF_PARENT: [&str; 5] = ["hbaseid", "master", "meta-region-server", "rs", "table"];
@@ -27,26 +27,26 @@ pub struct Znode {
 }
 
 /// The znode called `name` under the path `parent`.
-pub async fn find(directory: &RegionCache, parent: &str, name: &str) -> Result<Option<Znode>> {
-    let server = directory.own_name();
+pub async fn find(cache: &RegionCache, parent: &str, name: &str) -> Result<Option<Znode>> {
+    let server = cache.own_name();
     let is_under = |folder: &str| parent.strip_suffix(folder).is_some_and(|base| !base.is_empty());
     let with_children = |children| Some(Znode { data: Vec::new(), children });
     Ok(match name {
         // Here Java before 2.0 learns whether a table is enabled.
-        _ if is_under("/table") => match admin::table_state(directory, name).await {
+        _ if is_under("/table") => match admin::table_state(cache, name).await {
             Err(failure) if matches!(failure.class, Class::TableNotFound | Class::DoNotRetry) => None,
             state => Some(holding(&state?)),
         },
-        _ if is_under("/rs") => servers(directory).await.contains(&name.to_owned()).then(Znode::default),
+        _ if is_under("/rs") => servers(cache).await.contains(&name.to_owned()).then(Znode::default),
         _ if parent.is_empty() && !CHILDREN_OF_PARENT[..3].contains(&name) => Some(base()),
-        "hbaseid" => Some(holding(&wire::Text { value: directory.cluster_id().await? })),
+        "hbaseid" => Some(holding(&wire::Text { value: cache.cluster_id().await? })),
         "master" => Some(holding(&wire::OfServer { server })),
         "meta-region-server" => {
             let state = wire::meta_location::State::Open.into();
             Some(holding(&wire::MetaLocation { server, rpc_version: 0, state }))
         }
-        "rs" => with_children(servers(directory).await),
-        "table" => with_children(directory.admin.list_tables().await?.into_iter().map(|table| table.name).collect()),
+        "rs" => with_children(servers(cache).await),
+        "table" => with_children(cache.admin.list_tables().await?.into_iter().map(|table| table.name).collect()),
         _ => (!ABSENT.iter().any(|absent| name.starts_with(absent))).then(base),
     })
 }
@@ -55,9 +55,9 @@ fn base() -> Znode {
     Znode { data: Vec::new(), children: CHILDREN_OF_PARENT.map(str::to_owned).into() }
 }
 
-async fn servers(directory: &RegionCache) -> Vec<String> {
+async fn servers(cache: &RegionCache) -> Vec<String> {
     let spelled = |wire::ServerName { host, port, start_code }| format!("{host},{port},{start_code}");
-    admin::gateways(directory).await.into_iter().map(spelled).collect()
+    admin::gateways(cache).await.into_iter().map(spelled).collect()
 }
 
 /// HBase's form: a mark, the name of the process that wrote it, and a message.

@@ -48,12 +48,12 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_level_task_or_edit_is_refused() {
+    fn an_unknown_level_admin_command_or_edit_is_refused() {
         let known = with_edit(edit::Kind::Append.into());
         assert_eq!(Command::decode_known(known.encode_to_vec().into()), Ok(known.clone()));
         let later_level = Command { level: Some(level::SUPPORTED + 1), ..known.clone() }.encode_to_vec();
-        let later_task = [known.encode_to_vec(), b"\xa2\x06\x00".to_vec()].concat();
-        for payload in [later_level, later_task, with_edit(99).encode_to_vec()] {
+        let later_admin = [known.encode_to_vec(), b"\xa2\x06\x00".to_vec()].concat();
+        for payload in [later_level, later_admin, with_edit(99).encode_to_vec()] {
             assert!(Command::decode_known(payload.into()).is_err());
         }
     }

@@ -4,7 +4,7 @@
 //!
 //! - A replica that answers a read round *withholds its votes*, also for itself, until the lease that its answer may
 //!   grant has run out. So does one that has restarted.
-//! - A leader ignores candidates, except the one that it transfers to.
+//! - A leader ignores candidates, except one that campaigns for a transfer.
 //! - A leader ends its lease before it transfers or steps down, and steps down if a transfer times out.
 
 use super::{Group, GroupEvent, GroupSpec, Member, Output};

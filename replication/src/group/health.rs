@@ -55,8 +55,9 @@ impl Group {
     }
 
     /// Whether to answer this `ReplicaStatus` with a snapshot. Without a leader, any replica's is better than none.
-    pub(super) fn owes_snapshot(&self, missing: &Envelope) -> bool {
-        match missing.health() {
+    pub(super) fn owes_snapshot(&self, status: &Envelope) -> bool {
+        match status.health() {
+            // A sound replica sends no status, so this one is from a server that lacks the replica.
             Health::Sound => true,
             Health::Emptied => self.leads() || self.leader().is_none(),
             Health::Damaged | Health::Halted => false,

@@ -386,7 +386,7 @@ impl<C: Send + 'static> Host<C> {
         }
     }
 
-    /// Sends a member a state machine that is small enough for one message. It may be lost.
+    /// Sends a member one message of a state transfer: the whole state, a piece or an acknowledgement. It may be lost.
     pub fn send_state(&mut self, group: u64, to: Member, state: Bytes) {
         let envelope = Envelope { group, to: to.id, kind: Kind::State.into(), context: state, ..Envelope::default() };
         self.output.envelopes.push((to.node, envelope));

@@ -42,9 +42,9 @@ pub trait StateMachine: Default + Send + Sync + 'static {
 }
 
 /// The members' ids and the state as last saved in `dir`, if it ever was.
-pub fn peek<D: StateMachine>(dir: &Path) -> Result<Option<(Vec<u64>, D)>> {
+pub fn peek<S: StateMachine>(dir: &Path) -> Result<Option<(Vec<u64>, S)>> {
     let Some(saved) = checkpoint::Checkpoint::read(dir)? else { return Ok(None) };
-    Ok(Some((saved.membership.members.iter().map(|member| member.node_id).collect(), D::load(saved.state)?)))
+    Ok(Some((saved.membership.members.iter().map(|member| member.node_id).collect(), S::load(saved.state)?)))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,15 +107,15 @@ enum Command {
     Stop,
 }
 
-struct Shared<D> {
-    state: Arc<RwLock<D>>,
+struct Shared<S> {
+    state: Arc<RwLock<S>>,
     status: watch::Receiver<Status>,
     handle: Handle<Command>,
     room: Semaphore,
     thread: Option<JoinHandle<()>>,
 }
 
-impl<D> Drop for Shared<D> {
+impl<S> Drop for Shared<S> {
     fn drop(&mut self) {
         self.handle.send(Command::Stop);
         self.thread.take().map(JoinHandle::join);
@@ -123,15 +123,15 @@ impl<D> Drop for Shared<D> {
 }
 
 /// A handle on this node's replica, for any thread. The replica's own thread ends with the last clone.
-pub struct Replicated<D>(Arc<Shared<D>>);
+pub struct Replicated<S>(Arc<Shared<S>>);
 
-impl<D> Clone for Replicated<D> {
+impl<S> Clone for Replicated<S> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<D: StateMachine> Replicated<D> {
+impl<S: StateMachine> Replicated<S> {
     /// Needs a Tokio runtime.
     pub fn open(config: Config) -> Result<Self> {
         let runner = runner::Runner::open(config)?;
@@ -142,7 +142,7 @@ impl<D: StateMachine> Replicated<D> {
     }
 
     /// The state as applied here. Apply waits while the guard is held.
-    pub fn read(&self) -> RwLockReadGuard<'_, D> {
+    pub fn read(&self) -> RwLockReadGuard<'_, S> {
         self.0.state.read()
     }
 

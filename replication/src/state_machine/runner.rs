@@ -26,12 +26,12 @@ const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 const RECOVERY_EPOCHS: u64 = 1 << 32;
 
 /// Unlike a region server's Raft thread, this one applies entries and saves checkpoints itself, and so blocks.
-pub(super) struct Runner<D> {
+pub(super) struct Runner<S> {
     host: Host<Command>,
     dir: PathBuf,
     node_id: u64,
     address: String,
-    state: Arc<RwLock<D>>,
+    state: Arc<RwLock<S>>,
     level: FeatureLevel,
     membership: Membership,
     applied: LogPosition,
@@ -49,7 +49,7 @@ pub(super) struct Runner<D> {
     has_unsent: bool,
 }
 
-impl<D: StateMachine> Runner<D> {
+impl<S: StateMachine> Runner<S> {
     pub(super) fn open(config: Config) -> Result<Self> {
         let Config { dir, identity, address, dialer, receiver, start } = config;
         std::fs::create_dir_all(&dir).map_err(|error| Fault::of_file(&dir, error))?;
@@ -77,7 +77,7 @@ impl<D: StateMachine> Runner<D> {
                 index: 1,
                 term: 1,
                 membership: Membership { epoch: 1, members },
-                state: D::default().save(),
+                state: S::default().save(),
             }),
             (Some(stored), Start::Recover) => Some(Checkpoint {
                 membership: Membership { epoch: stored.membership.epoch + RECOVERY_EPOCHS, members },
@@ -111,7 +111,7 @@ impl<D: StateMachine> Runner<D> {
         Ok(runner)
     }
 
-    pub(super) fn handles(&self) -> (Arc<RwLock<D>>, watch::Receiver<Status>, Handle<Command>) {
+    pub(super) fn handles(&self) -> (Arc<RwLock<S>>, watch::Receiver<Status>, Handle<Command>) {
         (self.state.clone(), self.status.subscribe(), self.host.handle())
     }
 
@@ -318,7 +318,7 @@ impl<D: StateMachine> Runner<D> {
                 self.publish();
             }
         } else if !entry.payload.is_empty() {
-            if D::is_urgent(&entry.payload) {
+            if S::is_urgent(&entry.payload) {
                 self.schedule.note_urgent();
             }
             let mut state = self.state.write();
@@ -347,7 +347,7 @@ impl<D: StateMachine> Runner<D> {
     }
 
     fn install(&mut self, checkpoint: Checkpoint) -> Result<(), Fault> {
-        let state = D::load(checkpoint.state.clone())?;
+        let state = S::load(checkpoint.state.clone())?;
         self.level.raise(state.level())?;
         checkpoint.write(&self.dir)?;
         self.schedule.note_save(checkpoint.state.len(), Instant::now());

@@ -62,7 +62,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_small_document_is_saved_after_any_change_and_a_large_one_after_many_or_late() {
+    fn a_small_state_is_saved_after_any_change_and_a_large_one_after_many_or_late() {
         let now = Instant::now();
         let after = |bytes, entries| {
             let mut schedule = SaveSchedule::new(now);
@@ -75,7 +75,7 @@ mod tests {
     }
 
     #[test]
-    fn an_urgent_change_to_a_large_document_waits_only_for_the_pause() {
+    fn an_urgent_change_to_a_large_state_waits_only_for_the_pause() {
         let (now, took) = (Instant::now(), Duration::from_millis(50));
         let rested = now + took * (1 + PAUSE_FACTOR);
         let mut schedule = SaveSchedule::new(now);

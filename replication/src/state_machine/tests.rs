@@ -22,8 +22,8 @@ impl StateMachine for Journal {
     }
 }
 
-struct Node<D = Journal> {
-    journal: Replicated<D>,
+struct Node<S = Journal> {
+    journal: Replicated<S>,
     address: String,
     _server: AbortOnDropHandle<()>,
 }
@@ -33,7 +33,7 @@ async fn start(dir: &tempfile::TempDir, node_id: u64, start: Start) -> Node {
 }
 
 /// Each start is at a new address.
-async fn open<D: StateMachine>(dir: &tempfile::TempDir, node_id: u64, start: Start) -> Node<D> {
+async fn open<S: StateMachine>(dir: &tempfile::TempDir, node_id: u64, start: Start) -> Node<S> {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, receiver) = (listener.local_addr().unwrap().to_string(), RaftReceiver::default());
     let server =

@@ -43,8 +43,10 @@ type Charged = (Answer, Option<Charge>);
 /// By what right a replica answers a read.
 #[derive(Clone, Copy, PartialEq)]
 enum ReadAuthority {
-    /// It holds the lease, or a read round has just confirmed it.
-    Linearizable,
+    /// By the lease or a read round, it has every write that was acknowledged before the read began. On the leader that
+    /// is linearizable. A follower may also show a write that the leader has yet to apply, so only a read that allows
+    /// staleness goes there.
+    Current,
     /// It is within the staleness that the read allows.
     Stale,
 }
@@ -89,7 +91,7 @@ impl Read {
         } else if serving.driver.holds_lease(view.region.id, lease)
             || (failpoint::hit("bug_stale_leader_read") && view.shared.has_led.load(Relaxed))
         {
-            Some(ReadAuthority::Linearizable)
+            Some(ReadAuthority::Current)
         } else {
             (lease.staleness()? <= self.allowed_staleness()?).then_some(ReadAuthority::Stale)
         }
@@ -105,7 +107,7 @@ impl Read {
         let may_ask = !view.frozen && (!leader_only || leadership.borrow().server_id == serving.node.id());
         if may_ask && timeout(READ_ROUND_WAIT, serving.driver.read_index(view.region.id, leader_only)).await == Ok(true)
         {
-            return Ok(ReadAuthority::Linearizable);
+            return Ok(ReadAuthority::Current);
         }
         Err(serving.node.addresses.not_leader(&view.region, *view.shared.leadership.borrow()))
     }
