@@ -140,7 +140,7 @@ async fn round(node: &Arc<Node>, driver: &DriverHandle, kept_files: &mut BTreeSe
             let (file, emptied) =
                 (rewrite.bad_file.as_ref().map(|file| &file.name), rewrite.replaceable.iter().map(|(id, _)| id));
             tracing::info!(
-                table = rewrite.table_id,
+                table_id = rewrite.table_id,
                 file,
                 replaceable = ?emptied.collect::<Vec<_>>(),
                 "a repair has got rid of the damaged cells"
