@@ -1,5 +1,6 @@
 //! Packed rows as they are stored, and as they travel to a caller that takes them so. `data.proto` gives the layout.
 
+use crate::fields::take_varint;
 use crate::{Cell, Code, Error, GetResult, Result, Row, ScanPage};
 use bytes::Bytes;
 
@@ -40,19 +41,11 @@ pub fn take_number(bytes: &mut &[u8]) -> Result<u64, CutShort> {
 /// Not inlined, which keeps [`take_number`] small: the usual number has one byte.
 #[inline(never)]
 fn take_long_number(bytes: &mut &[u8]) -> Result<u64, CutShort> {
-    let mut number = 0_u64;
-    for index in 0..10 {
-        let byte = *bytes.get(index).ok_or(CutShort)?;
-        number += u64::from(byte) << (7 * index);
-        // Only one bit of a tenth byte fits.
-        if byte < if index == 9 { 2 } else { 0x80 } {
-            *bytes = &bytes[index + 1..];
-            return Ok(number);
-        }
-        // Taking the top bit out afterwards is faster than masking each byte.
-        number -= 0x80 << (7 * index);
-    }
-    Err(CutShort)
+    let before = *bytes;
+    let number = take_varint(bytes).ok_or(CutShort)?;
+    // Only one bit of a tenth byte fits, and `take_varint` drops the others.
+    let overflows = before.len() - bytes.len() == 10 && before[9] > 1;
+    if overflows { Err(CutShort) } else { Ok(number) }
 }
 
 /// Appends a varint: seven bits a byte, lowest first, with the top bit set in all bytes but the last.
