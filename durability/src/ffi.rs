@@ -3,7 +3,7 @@
 use crate::kind_of;
 use librocksdb_sys as ffi;
 use rangebase_system::fault::{Fault, Result};
-use rocksdb::{AsRawPtr, DBWithThreadMode, MultiThreaded};
+use rocksdb::{AsRawPtr, DBWithThreadMode, MultiThreaded, Options};
 use std::ffi::{CStr, CString, c_char};
 
 pub type Db = DBWithThreadMode<MultiThreaded>;
@@ -25,6 +25,14 @@ pub unsafe fn take_message(message: *mut c_char) -> Option<String> {
 unsafe fn check(message: *mut c_char) -> Result<()> {
     // SAFETY: as the caller promises.
     unsafe { take_message(message) }.map_or(Ok(()), |message| Err(Fault::new(kind_of(&message), message)))
+}
+
+/// Gives the simulator, if there is one, the background work of a database that is opened with these options.
+pub fn adapt_to_simulation(options: &mut Options) {
+    if let Some(simulator) = rangebase_system::simulation::current() {
+        // SAFETY: the options are borrowed for the call.
+        unsafe { simulator.adapt_rocksdb(options.as_raw_ptr().cast()) }
+    }
 }
 
 /// Changes options of the whole database.

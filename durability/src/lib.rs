@@ -23,7 +23,7 @@ mod syncer;
 mod tests;
 
 pub use error::{is_write_failure, kind_of};
-pub use ffi::{Db, set_db_options, take_message, verify_sstables};
+pub use ffi::{Db, adapt_to_simulation, set_db_options, take_message, verify_sstables};
 pub use files::open_tidily;
 pub use recovery::{Tolerance, check_can_give_up, recover};
 pub use scrub::scrub_logs;

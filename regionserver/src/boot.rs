@@ -12,13 +12,13 @@ use rangebase_proto::{Error, Result};
 use rangebase_replication::{DataFolder, Host, HostConfig, Identity, RaftReceiver};
 use rangebase_storage::Store;
 use rangebase_system::Fault;
+use rangebase_system::threads::{self, Thread};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 
 pub struct Running {
     pub serving: Arc<Serving>,
     pub driver: DriverHandle,
-    pub thread: JoinHandle<()>,
+    pub thread: Thread,
 }
 
 /// Blocks, and needs a Tokio runtime. A folder that does not have this identity yet is given it.
@@ -63,13 +63,12 @@ pub fn boot(
     let (driver, runtime) = (Driver::open(node.clone(), host, snapshot_requests)?, tokio::runtime::Handle::current());
     let handle = driver.handle();
     runtime.spawn(SnapshotSender::run(node.clone(), handle.clone(), requested));
-    let run = move || {
+    let mut driving = Box::pin(driver.run());
+    // The driver starts Tokio tasks.
+    let run = std::future::poll_fn(move |context| {
         let _runtime = runtime.enter();
-        driver.run();
-    };
-    let thread = thread::Builder::new()
-        .name("driver".into())
-        .spawn(run)
-        .map_err(|error| Fault::of_file(&config.data_dir, error))?;
+        driving.as_mut().poll(context)
+    });
+    let thread = threads::spawn("driver", run).map_err(|error| Fault::of_file(&config.data_dir, error))?;
     Ok(Running { serving: Serving::new(node, handle.clone()).into(), driver: handle, thread })
 }

@@ -124,6 +124,10 @@ impl Directory {
         view.range().holds(position).then(|| view.clone())
     }
 
+    pub fn visit(&self, visit: impl FnMut(&Arc<ReadView>)) {
+        self.0.read().values().flat_map(BTreeMap::values).for_each(visit);
+    }
+
     pub fn table_name(&self, table_id: u64) -> Option<String> {
         Some(self.0.read().get(&table_id)?.values().next()?.table.schema().name.clone())
     }

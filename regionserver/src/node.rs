@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rangebase_proto::{Code, Error, Position, Result, Write, write};
 use rangebase_replication::{FeatureLevel, Identity};
 use rangebase_storage::{SsTable, Store};
-use rangebase_system::{Fault, wall_clock_ms};
+use rangebase_system::{Fault, threads, wall_clock_ms};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use tokio::sync::{Notify, RwLock, watch};
@@ -120,7 +120,7 @@ impl Node {
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T> {
         let node = self.clone();
-        tokio::task::spawn_blocking(move || work(&node)).await.map_err(|_| stopping())
+        threads::spawn_blocking(move || work(&node)).await.map_err(|_| stopping())
     }
 
     /// The same for work that computes for long, and so must not delay calls.

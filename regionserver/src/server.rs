@@ -16,13 +16,13 @@ use parking_lot::Mutex;
 use rangebase_proto::cluster::region_control_server::RegionControlServer;
 use rangebase_proto::limits::MESSAGE_BYTES;
 use rangebase_proto::net::LocalServer;
-use rangebase_proto::{Code, Result};
+use rangebase_proto::{Code, Region, Result};
 use rangebase_replication::{DataFolder, FeatureLevel, Identity, RaftReceiver};
 use rangebase_system::fault::{Fault, Kind};
+use rangebase_system::threads::spawn_blocking;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tonic::service::RoutesBuilder;
@@ -94,6 +94,13 @@ impl RegionServer {
 
     pub fn level(&self) -> &FeatureLevel {
         &self.0.level
+    }
+
+    /// Visits the region of each replica that readers may use, with whether it would now answer under a lease.
+    pub fn visit_replicas(&self, mut visit: impl FnMut(&Region, bool)) {
+        if let Ok((node, _)) = self.0.control.get() {
+            node.directory.visit(|view| visit(&view.region, !view.frozen && view.shared.lease.remaining().is_some()));
+        }
     }
 
     pub fn is_ready(&self) -> bool {

@@ -49,7 +49,7 @@ impl Lease {
     }
 
     /// The time left, if this replica leads and has applied every acknowledged write.
-    pub(crate) fn remaining(&self) -> Option<Duration> {
+    pub fn remaining(&self) -> Option<Duration> {
         self.until.load(SeqCst).checked_sub(micros(Instant::now())).map(Duration::from_micros)
     }
 

@@ -66,7 +66,7 @@ impl FeatureLevel {
             return Ok(());
         }
         let this = self.clone();
-        let stored = tokio::task::spawn_blocking(move || this.store(level)).await;
+        let stored = rangebase_system::threads::spawn_blocking(move || this.store(level)).await;
         match stored.map_err(|_| Error::unavailable("this node is stopping"))? {
             Err(error) if is_news => Err(Error::unavailable(format!("cannot store feature level {level}: {error}"))),
             // The checksum can wait for room on the disk.

@@ -8,8 +8,8 @@ use prost::Message;
 use rangebase_proto::caller::Caller;
 use rangebase_proto::net::Dialer;
 use rangebase_proto::{Error, Result, level, limits};
-use rangebase_system::failpoint;
 use rangebase_system::memory::{ByteBudget, Reservation};
+use rangebase_system::{failpoint, simulation};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -143,9 +143,25 @@ impl Link {
             frame.envelopes.retain(|envelope| !is_bulky(envelope));
             self.backlog.take_room(cost(&frame), false)
         });
-        if let Some(room) = room {
-            let _ = self.queue.send((frame, room));
+        match (room, simulation::current()) {
+            (None, _) => {}
+            (Some(room), None) => drop(self.queue.send((frame, room))),
+            (Some(_), Some(simulator)) => {
+                simulator.frame_delays().into_iter().for_each(|delay| self.send_late(&frame, delay))
+            }
         }
+    }
+
+    fn send_late(&self, frame: &Frame, delay: Duration) {
+        let Some(room) = self.backlog.take_room(cost(frame), frame.envelopes.iter().any(is_bulky)) else { return };
+        let (queue, queued) = (self.queue.clone(), (frame.clone(), room));
+        if delay.is_zero() {
+            return drop(queue.send(queued));
+        }
+        tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            drop(queue.send(queued));
+        });
     }
 }
 

@@ -11,6 +11,7 @@ mod calls;
 mod config;
 mod connections;
 mod console;
+mod embedded;
 mod folder;
 mod gateways;
 mod grpc;
@@ -24,7 +25,9 @@ mod tls;
 mod versions;
 mod web;
 
+pub use embedded::run_embedded;
 pub use ports::Address;
+pub use roles::Roles;
 pub use startup::recover;
 
 use anyhow::Result;

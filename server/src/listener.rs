@@ -39,8 +39,7 @@ pub enum Protocol {
     Http,
 }
 
-/// Serves `router` for as long as the process lives.
-pub fn spawn(mut port: Acceptor, protocol: Protocol, tls: Option<TlsAcceptor>, router: Router, memory: CallMemory) {
+pub fn http_server(protocol: Protocol) -> Server {
     let server = match protocol {
         Protocol::Grpc => Server::builder()
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -54,9 +53,14 @@ pub fn spawn(mut port: Acceptor, protocol: Protocol, tls: Option<TlsAcceptor>, r
             .max_frame_size(HTTP_FRAME_BYTES)
             .max_concurrent_streams(HTTP_CALLS_PER_CONNECTION),
     };
+    server.http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_INTERVAL))
+}
+
+/// Serves `router` for as long as the process lives.
+pub fn spawn(mut port: Acceptor, protocol: Protocol, tls: Option<TlsAcceptor>, router: Router, memory: CallMemory) {
     let unanswered_bytes = if protocol == Protocol::Http { HTTP_REQUEST_BYTES as usize } else { usize::MAX };
     let rules = PortRules { memory, unanswered_bytes };
-    let server = server.http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_INTERVAL));
+    let server = http_server(protocol);
     let routes = Routes::from(router).prepare();
     let (plain, plain_connections) = queue();
     let Some(tls) = tls else {

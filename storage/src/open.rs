@@ -3,7 +3,7 @@
 pub mod options_file;
 
 use crate::error;
-use rangebase_durability::{Db, Syncer, Tolerance, open_tidily, recover, set_db_options};
+use rangebase_durability::{Db, Syncer, Tolerance, adapt_to_simulation, open_tidily, recover, set_db_options};
 use rangebase_system::fault::{Fault, Result};
 use rocksdb::{ColumnFamilyDescriptor, DEFAULT_COLUMN_FAMILY_NAME, Options};
 use std::fs::{self, File};
@@ -36,6 +36,7 @@ pub fn open(
     families: impl Fn() -> Vec<ColumnFamilyDescriptor>,
 ) -> Result<(Db, Syncer)> {
     options_file::set_file_system(&mut options)?;
+    adapt_to_simulation(&mut options);
     // Under a limit, RocksDB reads the figures of only a few files as it opens. So the limit comes later if it can.
     let files = fs::read_dir(dir).map_err(error::io)?.count();
     if let Some(limit) = open_files.filter(|&limit| files > limit as usize / 2) {

@@ -6,6 +6,7 @@
 
 use crate::{error, tuning};
 use rangebase_proto::Result;
+use rangebase_system::simulation;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Priority {
@@ -26,6 +27,7 @@ impl Priority {
         {
             let niceness = match self {
                 Self::Usual => return,
+                _ if simulation::current().is_some() => return,
                 Self::Lower | Self::Background => 4,
                 Self::Lowest => 10,
             };
@@ -51,6 +53,9 @@ fn keep_to_upper_cores() -> nix::Result<()> {
 
 /// Does `work` on a new thread in the background, and waits for it.
 pub fn in_background<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    if simulation::current().is_some() {
+        return work();
+    }
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("upkeep".into()).spawn_scoped(scope, || {
             Priority::Background.adopt();

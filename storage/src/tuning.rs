@@ -37,7 +37,7 @@ pub const LEVEL0_TRIGGER: u64 = 4;
 
 /// Flushes and compactions that may run at once.
 pub fn background_jobs() -> i32 {
-    std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8) as i32
+    rangebase_system::threads::cores().clamp(2, 8) as i32
 }
 
 /// Bytes in use. The two do not overlap.

@@ -1,10 +1,12 @@
 //! What a process needs of its machine, and how the machine fails it: memory budgets, durable files, the wall clock,
-//! faults, and the failpoints by which tests cause them.
+//! threads, faults, and the hooks by which tests and the simulator cause them.
 
 pub mod failpoint;
 pub mod fault;
 pub mod files;
 pub mod memory;
+pub mod simulation;
+pub mod threads;
 
 pub use fault::Fault;
 

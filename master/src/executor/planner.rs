@@ -9,10 +9,11 @@ use crate::observed::{REGIONS_PER_BATCH, Urgency};
 use crate::scheduler::{self, PlanInput, RegionView, ServerView};
 use crate::view::ClusterView;
 use bytes::Bytes;
+use rangebase_system::threads::spawn_blocking;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::task::{spawn_blocking, yield_now};
+use tokio::task::yield_now;
 use tokio::time::sleep;
 
 const MIN_PLAN_INTERVAL: Duration = Duration::from_millis(50);

@@ -38,11 +38,18 @@ pub type Connection = InterceptedService<Channel, Headers>;
 pub struct Dialer {
     tls: Option<ClientTlsConfig>,
     headers: Headers,
+    connect: Option<fn(&Endpoint) -> Channel>,
 }
 
 impl Dialer {
     pub fn with_tls(mut self, tls: ClientTlsConfig) -> Self {
         self.tls = Some(tls.timeout(TLS_HANDSHAKE_TIMEOUT));
+        self
+    }
+
+    /// Has `connect` make each channel, over another network than the machine's.
+    pub fn with_network(mut self, connect: fn(&Endpoint) -> Channel) -> Self {
+        self.connect = Some(connect);
         self
     }
 
@@ -79,15 +86,15 @@ impl Dialer {
                 Error::invalid(format!("the TLS settings for {address} are unusable: {cause}"))
             })?;
         }
-        let channel = endpoint
+        let endpoint = endpoint
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .keep_alive_while_idle(true)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES)
-            .connect_lazy();
+            .max_frame_size(FRAME_BYTES);
+        let channel = self.connect.unwrap_or(Endpoint::connect_lazy)(&endpoint);
         Ok(InterceptedService::new(channel, self.headers.clone()))
     }
 }

@@ -5,16 +5,17 @@ use super::turn::TurnLimits;
 use super::{Applier, Entry};
 use crate::MemoryShares;
 use metrics::Histogram;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use rangebase_proto::level;
 use rangebase_replication::{FeatureLevel, LogReader};
 use rangebase_storage::priority::Priority;
 use rangebase_storage::{Batch, Store};
 use rangebase_system::fault::Result;
 use rangebase_system::memory::ByteBudget;
+use rangebase_system::simulation::{self, Wait};
+use rangebase_system::threads::{self, Condvar, Thread};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 /// A thread of the quick lane takes regions until they have so many bytes of entries, and leaves the rest to others.
@@ -29,7 +30,7 @@ struct Queue<T> {
 
 impl<T> Queue<T> {
     fn new() -> Self {
-        Self { items: Some(VecDeque::new()).into(), filled: Condvar::new() }
+        Self { items: Some(VecDeque::new()).into(), filled: Condvar::default() }
     }
 
     fn push(&self, new: impl IntoIterator<Item = T>) {
@@ -38,16 +39,16 @@ impl<T> Queue<T> {
     }
 
     /// Waits for an item, and takes more while the one before `leaves_room`. `None` once it is closed.
-    fn take(&self, mut leaves_room: impl FnMut(&T) -> bool) -> Option<Vec<T>> {
-        let mut guard = self.items.lock();
-        self.filled.wait_while(&mut guard, |items| items.as_ref().is_some_and(VecDeque::is_empty));
-        let items = guard.as_mut()?;
-        let count = items.iter().position(|item| !leaves_room(item)).map_or(items.len(), |last| last + 1);
-        let taken = items.drain(..count).collect();
-        if !items.is_empty() {
-            self.filled.notify_one();
-        }
-        Some(taken)
+    async fn take(&self, mut leaves_room: impl FnMut(&T) -> bool) -> Option<Vec<T>> {
+        let look = |items: &mut Option<VecDeque<T>>| {
+            let Some(items) = items else { return Some(None) };
+            let count = items.iter().position(|item| !leaves_room(item)).map_or(items.len(), |last| last + 1);
+            if count < items.len() {
+                self.filled.notify_one();
+            }
+            (count > 0).then(|| Some(items.drain(..count).collect()))
+        };
+        self.filled.wait_for(&self.items, look).await
     }
 
     fn close(&self) {
@@ -59,7 +60,7 @@ impl<T> Queue<T> {
 /// The driver owns it, and none of its methods blocks. Dropping it waits for the turns that have begun.
 pub struct Pool {
     shared: Arc<Shared>,
-    threads: Vec<JoinHandle<()>>,
+    threads: Vec<Thread>,
 }
 
 /// Takes appliers whose turns have ended, or the fault that has stopped the pool.
@@ -80,9 +81,6 @@ struct Shared {
     committing: ByteBudget,
 }
 
-/// Their name, their number and their work.
-type Threads = (&'static str, usize, fn(&Shared));
-
 #[derive(Clone, Copy, PartialEq)]
 enum Lane {
     Quick,
@@ -91,7 +89,7 @@ enum Lane {
 
 impl Pool {
     pub fn start(store: Store, level: FeatureLevel, log: LogReader, shares: MemoryShares, report: Callback) -> Self {
-        let (cores, memory) = (thread::available_parallelism().map_or(1, usize::from), shares.apply as usize);
+        let (cores, memory) = (threads::cores(), shares.apply as usize);
         // Each thread may hold a batch, so a server with little memory does not use all of a large machine's cores.
         let threads = cores.min(memory / 2 / BATCH_BYTES.start()).max(2);
         let slow_threads = (threads / 2).max(2);
@@ -101,16 +99,11 @@ impl Pool {
         let shared =
             Shared { store, level, report, retry_caches, log, quick, slow, cold, fetcher, batch_bytes, committing };
         let shared = Arc::new(shared);
-        let kinds: [Threads; 3] = [
-            ("apply", threads, |shared| shared.work(Lane::Quick)),
-            ("apply-slow", slow_threads, |shared| shared.work(Lane::Slow)),
-            ("apply-fetch", fetch::THREADS, Shared::fetch),
-        ];
-        let spawn = |(name, _, run): Threads| {
-            let shared = shared.clone();
-            thread::Builder::new().name(name.into()).spawn(move || run(&shared)).expect("a thread can be started")
-        };
-        let threads = kinds.into_iter().flat_map(|kind| std::iter::repeat_n(kind, kind.1)).map(spawn).collect();
+        let quick = (0..threads).map(|_| threads::spawn("apply", shared.clone().work(Lane::Quick)));
+        let slow = (0..slow_threads).map(|_| threads::spawn("apply-slow", shared.clone().work(Lane::Slow)));
+        let fetching = (0..fetch::THREADS).map(|_| threads::spawn("apply-fetch", shared.clone().fetch()));
+        let threads =
+            quick.chain(slow).chain(fetching).map(|thread| thread.expect("a thread can be started")).collect();
         Self { shared, threads }
     }
 
@@ -138,7 +131,7 @@ impl Drop for Pool {
 }
 
 impl Shared {
-    fn work(&self, lane: Lane) {
+    async fn work(self: Arc<Self>, lane: Lane) {
         let (queue, label) = if lane == Lane::Quick { (&self.quick, "quick") } else { (&self.slow, "slow") };
         if lane == Lane::Slow {
             Priority::Background.adopt();
@@ -150,7 +143,8 @@ impl Shared {
                 bytes += applier.entries.iter().map(|entry| entry.payload_bytes).sum::<usize>();
                 lane == Lane::Quick && bytes < TAKE_BYTES
             };
-            let Some(appliers) = queue.take(|applier| leaves_room(applier)) else { return };
+            let Some(appliers) = queue.take(|applier| leaves_room(applier)).await else { return };
+            simulation::wait(if lane == Lane::Quick { Wait::Core } else { Wait::Disk }).await;
             let (started, mut appliers) = (Instant::now(), appliers.into_iter());
             while appliers.len() > 0 {
                 if let Err(fault) = self.run_batch(&mut appliers, lane) {
@@ -161,8 +155,9 @@ impl Shared {
         }
     }
 
-    fn fetch(&self) {
-        while let Some(parked) = self.cold.take(|_| false).and_then(|mut taken| taken.pop()) {
+    async fn fetch(self: Arc<Self>) {
+        while let Some(parked) = self.cold.take(|_| false).await.and_then(|mut taken| taken.pop()) {
+            simulation::wait(Wait::Disk).await;
             if self.fetcher.advance(&parked) {
                 self.cold.push([parked]);
             } else if let Some(applier) = self.fetcher.unpark(parked) {

@@ -3,12 +3,13 @@
 use super::fair_queue::{FairQueue, JobKey, Rank};
 use crate::node::stopping;
 use metrics::{Gauge, Histogram};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rangebase_proto::{Error, Result};
 use rangebase_storage::priority::Priority;
+use rangebase_system::simulation::{self, Wait};
+use rangebase_system::threads::{self, Condvar, Thread};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 use std::time::Instant;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -30,7 +31,7 @@ pub struct Lanes([Lane; 4]);
 
 impl Lanes {
     pub fn new() -> Self {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let cores = threads::cores();
         // These mostly wait for the disk, which needs many requests at once to reach its rate.
         let (gets, scans) = ((8 * cores).clamp(16, 128), (4 * cores).clamp(8, 64));
         // These only compute, so one table gets half of the cores.
@@ -86,7 +87,7 @@ struct Shared {
     /// thread is woken or started while it is held.
     state: Mutex<State>,
     /// Started as they are needed.
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    threads: Mutex<Vec<Thread>>,
     work: Condvar,
     waiting: Gauge,
     running: Gauge,
@@ -128,7 +129,7 @@ impl Lane {
             state: State { queue: FairQueue::new(per_table), latest: vec![None; most_threads], is_closed: false }
                 .into(),
             threads: Mutex::default(),
-            work: Condvar::new(),
+            work: Condvar::default(),
             waiting: metrics::gauge!("rangebase_reads_waiting", "lane" => name),
             running: metrics::gauge!("rangebase_reads_running", "lane" => name),
             seconds: metrics::histogram!("rangebase_read_run_seconds", "lane" => name),
@@ -175,7 +176,7 @@ impl Lane {
         if lane.state.lock().is_closed {
             return Err(stopping());
         }
-        match thread::Builder::new().name(format!("read-{}", lane.name)).spawn(move || lane.serve(index)) {
+        match threads::spawn(&format!("read-{}", lane.name), lane.serve(index)) {
             Ok(thread) => threads.push(thread),
             Err(cause) if index == 0 => {
                 return Err(Error::unavailable(format!("the server cannot start a thread: {cause}")));
@@ -188,32 +189,31 @@ impl Lane {
 }
 
 impl Shared {
-    fn serve(&self, index: usize) {
+    async fn serve(self: Arc<Self>, index: usize) {
         self.priority.adopt();
-        let mut state = self.state.lock();
+        let mut served = None;
         loop {
-            let Some((table_id, Job { work, gone })) = state.queue.start() else {
+            let next = |state: &mut State| {
+                served.take().into_iter().for_each(|table_id| state.queue.finish(table_id));
+                let Some((table_id, Job { work, gone })) = state.queue.start() else {
+                    return state.is_closed.then_some(None);
+                };
                 if state.is_closed {
-                    return;
+                    gone.cancel();
                 }
-                self.work.wait(&mut state);
-                continue;
+                (state.latest[index], served) = (Some(gone), Some(table_id));
+                Some(Some(work))
             };
-            if state.is_closed {
-                gone.cancel();
-            }
-            state.latest[index] = Some(gone);
-            MutexGuard::unlocked(&mut state, || {
-                let started = Instant::now();
-                let _ = catch_unwind(AssertUnwindSafe(work));
-                self.seconds.record(started.elapsed());
-            });
-            state.queue.finish(table_id);
+            let Some(work) = self.work.wait_for(&self.state, next).await else { return };
+            simulation::wait(Wait::Disk).await;
+            let started = Instant::now();
+            let _ = catch_unwind(AssertUnwindSafe(work));
+            self.seconds.record(started.elapsed());
         }
     }
 
     /// The threads call off what is still queued, and end.
-    fn close(&self) -> Vec<JoinHandle<()>> {
+    fn close(&self) -> Vec<Thread> {
         let mut state = self.state.lock();
         state.is_closed = true;
         self.work.notify_all();

@@ -60,7 +60,7 @@ impl Serving {
             self.lanes.publish();
             // Releasing a store snapshot takes RocksDB's lock.
             if !self.paused_scans.is_empty() {
-                tokio::task::spawn_blocking(move || serving.paused_scans.expire());
+                rangebase_system::threads::spawn_blocking(move || serving.paused_scans.expire());
             }
             tokio::time::sleep(Streams::TICK).await;
         }

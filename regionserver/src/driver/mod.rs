@@ -102,8 +102,8 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn run(mut self) {
-        if let Err(fault) = self.serve() {
+    pub async fn run(mut self) {
+        if let Err(fault) = self.serve().await {
             self.node.fail(fault);
         }
         self.node.directory.withdraw_all();
@@ -113,12 +113,12 @@ impl Driver {
         DriverHandle(self.host.handle())
     }
 
-    fn serve(&mut self) -> Result<(), Fault> {
+    async fn serve(&mut self) -> Result<(), Fault> {
         let (mut messages, mut events, mut dispatched) = (Vec::new(), Vec::new(), Vec::new());
         let round_seconds = metrics::histogram!("rangebase_raft_round_seconds");
         loop {
             let is_busy = !self.to_propose.is_empty() || !self.to_apply.is_empty() || self.operations.are_due();
-            self.host.wait(is_busy, &mut messages);
+            self.host.wait(is_busy, &mut messages).await;
             if self.node.fault().is_some() {
                 return Ok(());
             }

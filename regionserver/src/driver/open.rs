@@ -9,6 +9,7 @@ use crate::region::{Record, RegionStateMachine};
 use crate::wire::AddressBook;
 use rangebase_replication::Host;
 use rangebase_system::fault::Result;
+use rangebase_system::simulation;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -57,6 +58,7 @@ impl Driver {
         node.store.sync_wal()?;
         for mut machine in machines {
             let install = |folder: &String| {
+                simulation::reached("install finished after a restart");
                 machine.table.replace_range(machine.range(), node.disk.layout.files(folder).as_deref())
             };
             let installed = machine.installing.as_ref().map(install);

@@ -11,6 +11,7 @@ use crate::wire::command::Admin;
 use prost::Message;
 use rangebase_proto::{Code, Durability, Error, Result, Write, level};
 use rangebase_replication::Proposal;
+use rangebase_system::failpoint;
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
@@ -130,6 +131,7 @@ impl Driver {
                     Some(Kind::Members(_)) => Proposal::Membership,
                     // A new TTL counts from the entry's time.
                     Some(Kind::Schema(_)) if clock.is_none() => return Err(replica.not_leader(&self.node)),
+                    Some(Kind::Split(_)) if failpoint::hit("bug_lease_through_split") => Proposal::Synced,
                     _ => Proposal::Fence,
                 }
             }

@@ -21,6 +21,7 @@ use prost::Message;
 use rangebase_proto::{FamilySchema, KeyRange, TableSchema};
 use rangebase_replication::LogPosition;
 use rangebase_storage::{Batch, Store, Table};
+use rangebase_system::failpoint;
 use rangebase_system::fault::Result;
 use std::collections::HashMap;
 use steps::Unfinished;
@@ -187,7 +188,9 @@ impl RegionStateMachine {
         if right.applied.may_expire {
             self.expect_expiry(0);
         }
-        self.retry_cache.unite(&right.retry_cache)?;
+        if !failpoint::hit("bug_merge_loses_retries") {
+            self.retry_cache.unite(&right.retry_cache)?;
+        }
         self.damage.deferred.extend(right.damage.deferred);
         Ok(())
     }

@@ -8,8 +8,8 @@ use rangebase_proto::edit::Kind as Edit;
 use rangebase_proto::write::Kind;
 use rangebase_proto::{Code, Error, Mutation, REGION_TIME, TableSchema, Write, WriteId, WriteResult};
 use rangebase_storage::Batch;
-use rangebase_system::failpoint;
 use rangebase_system::fault::Result;
+use rangebase_system::{failpoint, simulation};
 
 /// What the caller is told. It is the same on every replica.
 pub type WriteOutcome = Result<WriteResult, Error>;
@@ -53,7 +53,10 @@ impl RegionStateMachine {
         let id = write.id.filter(|_| !failpoint::hit("bug_retry_twice"));
         match id.map_or(Ok(RetryStatus::New), |id| self.retry_cache.look_up(&id))? {
             RetryStatus::New => {}
-            RetryStatus::Applied(result) => return Ok(Ok(result)),
+            RetryStatus::Applied(result) => {
+                simulation::reached("retry answered from the cache");
+                return Ok(Ok(result));
+            }
             RetryStatus::ResultDropped => {
                 let message = "the write's first attempt took effect, but its result is no longer kept";
                 return Ok(Err(Error::new(Code::OutcomeUnknown, message)));

@@ -10,13 +10,13 @@ use bytes::Bytes;
 use rangebase_proto::{Error, Result};
 use rangebase_system::memory::Reservation;
 use rangebase_system::{Fault, failpoint, files};
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tempfile::TempDir;
-use tokio::fs::File;
-use tokio::io::AsyncWriteExt;
 use tonic::Streaming;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -58,24 +58,25 @@ async fn store_files(node: &Arc<Node>, chunks: &mut Streaming<SnapshotChunk>, fo
     let is_plain = |name: &str| {
         name.strip_suffix(".sst").is_some_and(|stem| stem.bytes().all(|byte| b"-0123456789".contains(&byte)))
     };
-    let (mut hash, mut file, mut stored_bytes) = (Xxh3::new(), None::<File>, 0);
+    let (mut hash, mut file, mut stored_bytes) = (Xxh3::new(), None::<Arc<File>>, 0);
     loop {
         let chunk = next(chunks).await?;
-        if let Some(mut whole) = file.take_if(|_| !matches!(chunk, Kind::FileBytes(_))) {
-            whole.flush().await.map_err(failed)?;
-            whole.sync_all().await.map_err(failed)?;
+        if let Some(whole) = file.take_if(|_| !matches!(chunk, Kind::FileBytes(_))) {
+            node.blocking(move |_| whole.sync_all()).await?.map_err(failed)?;
         }
         match (chunk, &mut file) {
             (Kind::FileName(name), _) if is_plain(&name) => {
                 hash.update(name.as_bytes());
-                file = Some(File::create_new(folder.join(name)).await.map_err(failed)?);
+                let path = folder.join(name);
+                file = Some(node.blocking(|_| File::create_new(path)).await?.map_err(failed)?.into());
             }
             (Kind::FileBytes(bytes), Some(file)) => {
                 node.disk.refusal().map_or(Ok(()), Err)?;
                 hash.update(&bytes);
-                file.write_all(&bytes).await.map_err(failed)?;
-                stored_bytes += bytes.len() as u64;
-                node.counters.snapshot_bytes_received.fetch_add(bytes.len() as u64, Relaxed);
+                let (mut file, length) = (file.clone(), bytes.len() as u64);
+                node.blocking(move |_| file.write_all(&bytes)).await?.map_err(failed)?;
+                stored_bytes += length;
+                node.counters.snapshot_bytes_received.fetch_add(length, Relaxed);
             }
             (Kind::Hash(sent), _) if sent == hash.digest() => break,
             _ => return Err(malformed()),
@@ -107,7 +108,7 @@ pub async fn install(
         drop(room);
         if let Some(files) = files {
             node.blocking(|node| node.store.sync_wal()).await??;
-            tokio::fs::remove_dir_all(&files).await.map_err(|error| Fault::of_file(&files, error))?;
+            node.blocking(move |_| fs::remove_dir_all(&files).map_err(|error| Fault::of_file(&files, error))).await??;
         }
         Ok(verdict)
     });

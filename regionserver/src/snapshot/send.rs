@@ -11,17 +11,18 @@ use crate::wire::region_peer_client::RegionPeerClient;
 use crate::wire::snapshot_answer::Verdict;
 use crate::wire::snapshot_chunk::Kind;
 use crate::wire::{RetryChunks, SnapshotChunk};
-use bytes::BytesMut;
 use parking_lot::Mutex;
 use rangebase_proto::net::within;
 use rangebase_proto::{Error, Result};
 use rangebase_replication::Member;
 use rangebase_system::memory::ByteBudget;
+use rangebase_system::threads::spawn_blocking;
 use std::collections::HashMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::AsyncReadExt;
+
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -153,6 +154,12 @@ impl SnapshotSender {
     }
 }
 
+/// Blocks. It is empty at the end of the file.
+fn read_chunk(file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(CHUNK_BYTES);
+    file.take(CHUNK_BYTES as u64).read_to_end(&mut bytes).map(|_| bytes)
+}
+
 struct Feed<'a> {
     shared: &'a SnapshotSender,
     sender: mpsc::Sender<SnapshotChunk>,
@@ -171,15 +178,17 @@ impl Feed<'_> {
             let name = part.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             self.hash.update(name.as_bytes());
             self.put(Kind::FileName(name)).await?;
-            let mut file = tokio::fs::File::open(&part.path).await?;
+            let path = part.path.clone();
+            let file = Arc::new(spawn_blocking(|| File::open(path)).await??);
             loop {
-                let mut bytes = BytesMut::with_capacity(CHUNK_BYTES);
-                if file.read_buf(&mut bytes).await? == 0 {
+                let file = file.clone();
+                let bytes = spawn_blocking(move || read_chunk(&file)).await??;
+                if bytes.is_empty() {
                     break;
                 }
                 self.hash.update(&bytes);
                 sleep_until(self.next_send_time(bytes.len())).await;
-                if !self.put(Kind::FileBytes(bytes.freeze())).await? {
+                if !self.put(Kind::FileBytes(bytes.into())).await? {
                     return Ok(false);
                 }
             }

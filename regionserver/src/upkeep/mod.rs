@@ -9,11 +9,14 @@ pub use measure::measure;
 pub use sweep::sweep_table;
 
 use crate::driver::{Driver, DriverHandle, DriverMessage};
-use crate::node::{Node, log_failure};
+use crate::node::{Node, log_failure, stopping};
 use rangebase_proto::{Error, Result};
+use rangebase_storage::priority::Priority;
+use rangebase_system::simulation::{self, Wait};
+use rangebase_system::{Fault, failpoint, threads};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 const WAL_SYNC_PERIOD: Duration = Duration::from_millis(500);
@@ -22,6 +25,8 @@ const DISK_PERIOD: Duration = Duration::from_millis(200);
 const NEARLY_FULL_PERIOD: Duration = Duration::from_millis(20);
 const THROTTLE_PERIOD: Duration = Duration::from_millis(100);
 const RECLAIM_PERIOD: Duration = Duration::from_secs(2);
+
+type SyncRequest = oneshot::Sender<Result<(), Fault>>;
 
 /// Ends only when the server can no longer make its writes durable, or stops.
 pub async fn run(node: &Arc<Node>, driver: &DriverHandle) -> Result<()> {
@@ -40,16 +45,16 @@ pub async fn run(node: &Arc<Node>, driver: &DriverHandle) -> Result<()> {
 
 /// After heavy writes a sync of the store's WAL costs the kernel milliseconds, so one background thread makes them all.
 async fn sync_and_truncate_logs(node: &Arc<Node>, driver: &DriverHandle) -> Result<()> {
-    let (syncs, mut wanted) = mpsc::unbounded_channel::<oneshot::Sender<()>>();
-    let sync = move |node: &Node| {
-        while let Some(done) = wanted.blocking_recv() {
-            node.store.sync_wal()?;
-            let _ = done.send(());
+    let ((syncs, mut wanted), store) = (threads::channel::<SyncRequest>(), node.store.clone());
+    let sync = async move {
+        Priority::Background.adopt();
+        while let Some(done) = wanted.recv().await {
+            simulation::wait(Wait::Disk).await;
+            let _ = done.send(store.sync_wal());
         }
-        Result::<()>::Ok(())
     };
-    let truncating = truncate_logs(driver, node.config.tuning.retained_log_entries, syncs);
-    tokio::try_join!(async { node.in_background(sync).await? }, truncating).map(drop)
+    threads::spawn("upkeep", sync).map_err(|error| Fault::of_file(&node.config.data_dir, error))?;
+    truncate_logs(driver, node.config.tuning.retained_log_entries, syncs).await
 }
 
 /// A Raft log is truncated only up to an index that a sync of the store's WAL covers, as a restart applies the rest
@@ -57,15 +62,16 @@ async fn sync_and_truncate_logs(node: &Arc<Node>, driver: &DriverHandle) -> Resu
 async fn truncate_logs(
     driver: &DriverHandle,
     retained_entries: u64,
-    syncs: mpsc::UnboundedSender<oneshot::Sender<()>>,
+    syncs: threads::Sender<SyncRequest>,
 ) -> Result<()> {
     loop {
         sleep(WAL_SYNC_PERIOD).await;
         let positions = |driver: &mut Driver| Ok(driver.summaries().map(|one| (one.id(), one.applied.index)).collect());
         let applied: Vec<(u64, u64)> = driver.ask(positions).await?;
         let (done, synced) = oneshot::channel();
-        if syncs.send(done).is_err() || synced.await.is_err() {
-            return Ok(());
+        if !failpoint::hit("bug_truncate_before_sync") {
+            syncs.send(done);
+            synced.await.map_err(|_| stopping())??;
         }
         driver.tell(move |driver| {
             applied.into_iter().for_each(|(id, index)| driver.host.truncate_log(id, index, retained_entries));
@@ -116,7 +122,7 @@ async fn pace_writes(node: &Arc<Node>, driver: &DriverHandle) {
 
 /// The failpoint returns a table's id, with a minus sign once its compactions may go on. It should fire once.
 fn postpone_compactions_for_a_test(node: &Node) -> Result<()> {
-    let Some(table) = rangebase_system::failpoint::argument::<i64>("postpone_compactions") else { return Ok(()) };
+    let Some(table) = failpoint::argument::<i64>("postpone_compactions") else { return Ok(()) };
     Ok(node.store.postpone_compactions(table.unsigned_abs(), table > 0)?)
 }
 

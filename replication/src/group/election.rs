@@ -159,6 +159,7 @@ impl Group {
         let (term, leader) = (self.term(), self.raw.raft.leader_id);
         self.election.has_logged_campaign &= leader == 0;
         if self.leads() {
+            self.witness_election();
             let reason =
                 if self.leads_by_transfer() { "the leader has transferred to it" } else { self.election.reason };
             tracing::info!(parent: &self.span, term, reason, "became leader");

@@ -10,6 +10,7 @@ mod output;
 mod reads;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 pub(crate) use memory::Fetch;
 pub use output::GroupEvent;
@@ -133,7 +134,7 @@ impl Group {
         };
         let raw = RawNode::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))
             .map_err(|error| Fault::new(Kind::Other, format!("group {} cannot start: {error}", spec.id)))?;
-        Ok(Self {
+        let group = Self {
             span: spec.span,
             id: spec.id,
             epoch: spec.epoch,
@@ -155,7 +156,9 @@ impl Group {
             min_matched: 0,
             reported: (0, 0),
             snapshot_transfers: Vec::new(),
-        })
+        };
+        group.witness_start();
+        Ok(group)
     }
 
     pub fn replica(&self) -> u64 {

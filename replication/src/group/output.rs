@@ -9,6 +9,7 @@ use crate::peers::Peers;
 use crate::wire::{Envelope, LogEntry};
 use bytes::Bytes;
 use raft::eraftpb::Message;
+use rangebase_system::failpoint;
 use rangebase_system::fault::Fault;
 use std::time::Instant;
 
@@ -95,7 +96,8 @@ impl Group {
         let has_new_term_or_vote = self.raw.mut_store().stage(&hard_state, entries, &mut output.batch);
         self.raw.advance_append_async(ready);
         let wants_sync = std::mem::take(&mut self.wants_sync) || self.members.len() > 1;
-        output.batch.needs_sync |= has_new_term_or_vote || (has_entries && wants_sync);
+        output.batch.needs_sync |=
+            (has_new_term_or_vote && !failpoint::hit("bug_vote_before_sync")) || (has_entries && wants_sync);
 
         if has_entries || has_new_term_or_vote {
             let batch_number = output.batch_number;
@@ -127,6 +129,7 @@ impl Group {
                 "each committed entry is reported once, in order"
             );
             self.reported_for_apply = last.index;
+            committed.iter().for_each(|entry| self.witness_commit(entry));
             let entries = committed.into_iter().map(LogEntry::from).collect();
             output.events.push(GroupEvent::Committed { group: self.id, replica: self.replica(), entries });
         }
@@ -160,6 +163,7 @@ impl Group {
 
     fn send(&self, messages: impl IntoIterator<Item = Message>, output: &mut Output) {
         for message in messages {
+            self.witness_message(&message);
             if let Some((to, envelope)) = self.member(message.to).zip(Envelope::wrap(message)) {
                 let min_matched = if self.leads() { self.least_matched() } else { 0 };
                 let (group, epoch, health) = (self.id, self.epoch, self.health().into());

@@ -7,9 +7,9 @@ use crate::group::{Fetch, MESSAGE_BYTES};
 use crate::log::LogReader;
 use crate::{LogEntry, Member};
 use rangebase_system::fault::Result;
+use rangebase_system::simulation::{self, Wait};
+use rangebase_system::threads::{self, Sender, Thread};
 use std::collections::{HashSet, VecDeque};
-use std::sync::mpsc::{self, Sender};
-use std::thread::{self, JoinHandle};
 
 pub(super) struct CatchUp {
     /// Groups, each with the follower that waits.
@@ -17,19 +17,21 @@ pub(super) struct CatchUp {
     /// The same followers, by group and replica.
     known: HashSet<(u64, u64)>,
     is_reading: bool,
-    reader: Option<(Sender<Fetch>, JoinHandle<()>)>,
+    reader: Option<(Sender<Fetch>, Thread)>,
 }
 
 impl CatchUp {
     pub(super) fn start<C: Send + 'static>(log: LogReader, host: Handle<C>) -> Self {
-        let (sender, fetches) = mpsc::channel::<Fetch>();
-        let read = move || {
-            for fetch in fetches {
+        let (sender, mut fetches) = threads::channel::<Fetch>();
+        let read = async move {
+            while let Some(fetch) = fetches.recv().await {
+                simulation::reached("entries read back for a follower");
+                simulation::wait(Wait::Disk).await;
                 let entries = log.entries(fetch.replica, fetch.indexes.clone(), MESSAGE_BYTES);
-                let _ = host.0.send(Input::Fetched(Box::new((fetch, entries))));
+                host.0.send(Input::Fetched(Box::new((fetch, entries))));
             }
         };
-        let thread = thread::Builder::new().name("raft-read".into()).spawn(read).expect("a thread can be started");
+        let thread = threads::spawn("raft-read", read).expect("a thread can be started");
         Self { waiting: VecDeque::new(), known: HashSet::new(), is_reading: false, reader: Some((sender, thread)) }
     }
 }
@@ -56,7 +58,7 @@ impl<C: Send + 'static> Host<C> {
             if let Some(fetch) = self.groups.get(&id).and_then(|group| group.plan_fetch(to.id))
                 && let Some((reader, _)) = &catch_up.reader
             {
-                catch_up.is_reading = reader.send(fetch).is_ok();
+                catch_up.is_reading = reader.send(fetch);
             }
         }
     }

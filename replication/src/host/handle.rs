@@ -5,7 +5,7 @@ use crate::lease::LEASE;
 use crate::transport::Arrival;
 use crate::{Lease, LogEntry};
 use rangebase_system::fault::Result;
-use std::sync::mpsc::Sender;
+use rangebase_system::threads::Sender;
 use tokio::sync::oneshot;
 
 pub(super) enum Input<C> {
@@ -29,7 +29,7 @@ impl<C> Clone for Handle<C> {
 impl<C> Handle<C> {
     /// A host that has ended drops the command.
     pub fn send(&self, command: C) {
-        let _ = self.0.send(Input::Command(command));
+        self.0.send(Input::Command(command));
     }
 
     /// Whether the group's replica here may serve a linearizable read at once. Past half of the lease, this also
@@ -37,7 +37,7 @@ impl<C> Handle<C> {
     pub fn holds_lease(&self, group: u64, lease: &Lease) -> bool {
         let Some(remaining) = lease.remaining() else { return false };
         if remaining < LEASE / 2 && lease.claim_renewal() {
-            let _ = self.0.send(Input::ReadIndex { group, waiter: None });
+            self.0.send(Input::ReadIndex { group, waiter: None });
         }
         true
     }
@@ -45,7 +45,7 @@ impl<C> Handle<C> {
     /// True once the replica here has applied every write acknowledged before the call; false if it cannot tell.
     pub async fn read_index(&self, group: u64, leader_only: bool) -> bool {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(Input::ReadIndex { group, waiter: Some(ReadWaiter { leader_only, reply }) });
+        self.0.send(Input::ReadIndex { group, waiter: Some(ReadWaiter { leader_only, reply }) });
         answer.await.is_ok()
     }
 }

@@ -20,11 +20,12 @@ use network::Network;
 use rangebase_proto::net::Dialer;
 use rangebase_system::fault::Result;
 use rangebase_system::memory::Reservation;
+use rangebase_system::simulation::{self, Wait};
+use rangebase_system::threads::{self, Receiver};
 use rangebase_system::wall_clock_ms;
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
 use std::time::Instant;
 
 const TICKS_PER_FRAME: u64 = 3;
@@ -61,7 +62,7 @@ struct InFlight {
 /// methods that say so. Other threads send it commands of type `C` through a [`Handle`].
 pub struct Host<C> {
     handle: Handle<C>,
-    /// The standard library's channel. Others yield before they wait, which on busy cores puts this thread last.
+
     inputs: Receiver<Input<C>>,
     groups: HashMap<u64, Group>,
     /// The groups that may have output.
@@ -106,10 +107,10 @@ impl<C: Send + 'static> Host<C> {
 
     fn start(config: HostConfig, memory_bytes: usize, spills_unapplied: bool) -> Result<Self> {
         let store = Arc::new(LogStore::open(&config.log_dir, config.memory_bytes, config.create_log)?);
-        let (sender, inputs) = mpsc::channel();
+        let (sender, inputs) = threads::channel();
         let (written, arrived) = (sender.clone(), sender.clone());
         let Identity { cluster_id, node_id } = config.identity;
-        let deliver = move |arrival| drop(arrived.send(Input::Arrival(arrival)));
+        let deliver = move |arrival| _ = arrived.send(Input::Arrival(arrival));
         config.receiver.connect(cluster_id, node_id, memory_bytes / 4, deliver);
         Ok(Self {
             catch_up: CatchUp::start(LogReader { store: store.clone(), spills_unapplied }, Handle(sender.clone())),
@@ -119,7 +120,7 @@ impl<C: Send + 'static> Host<C> {
             dirty: Vec::new(),
             peers: Peers::new(node_id),
             network: Network::new(config.identity, config.address, config.dialer, memory_bytes / 2),
-            writer: LogWriter::start(store.clone(), move |result| drop(written.send(Input::Written(result)))),
+            writer: LogWriter::start(store.clone(), move |result| _ = written.send(Input::Written(result))),
             store,
             output: Output::default(),
             in_flight: VecDeque::new(),
@@ -143,14 +144,15 @@ impl<C: Send + 'static> Host<C> {
     }
 
     /// Waits for work, but no longer than a tick and not at all if the owner `is_busy`. Adds commands to `commands`.
-    pub fn wait(&mut self, is_busy: bool, commands: &mut Vec<C>) {
+    pub async fn wait(&mut self, is_busy: bool, commands: &mut Vec<C>) {
         let is_idle = !is_busy && self.dirty.is_empty() && self.output.batch.is_empty();
         let deadline = self.wake_by.take().map_or(self.next_tick, |asked| asked.min(self.next_tick));
         let mut next = if is_idle {
-            self.inputs.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+            self.inputs.recv_timeout(deadline.saturating_duration_since(Instant::now())).await.ok()
         } else {
-            self.inputs.try_recv().ok()
+            self.inputs.try_recv()
         };
+        simulation::wait(Wait::Core).await;
         let mut room = INPUTS_PER_ROUND;
         self.woke_at = Instant::now();
         while let Some(input) = next {
@@ -169,7 +171,7 @@ impl<C: Send + 'static> Host<C> {
                 }
             }
             room -= 1;
-            next = if room > 0 { self.inputs.try_recv().ok() } else { None };
+            next = if room > 0 { self.inputs.try_recv() } else { None };
         }
         let now = Instant::now();
         if now >= self.next_tick {

@@ -10,6 +10,7 @@ use crate::wire::LogEntry;
 use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 use rangebase_system::fault::Result;
+use rangebase_system::simulation;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -152,6 +153,7 @@ impl ReplicaLog {
         for entry in entries.into_iter().map(LogEntry::from) {
             if entry.index <= self.last_index {
                 assert!(entry.index > stored.commit, "a committed entry is never replaced");
+                simulation::reached("uncommitted entries replaced");
                 self.truncate_from(entry.index, batch);
             }
             // A replica that holds a membership change must still know, after a restart, that the one before it is

@@ -10,7 +10,9 @@ use crate::wire::LogEntry;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
-use rangebase_durability::{Db, Syncer, Tolerance, kind_of, open_tidily, recover, scrub_logs, verify_sstables};
+use rangebase_durability::{
+    Db, Syncer, Tolerance, adapt_to_simulation, kind_of, open_tidily, recover, scrub_logs, verify_sstables,
+};
 use rangebase_system::fault::{Fault, Kind, Result};
 use rocksdb::{DBCompressionType, DBRecoveryMode, Options, ReadOptions, WriteBatch, WriteOptions};
 use std::ops::Range;
@@ -93,6 +95,7 @@ impl LogStore {
         // So a sync waits for a record that another thread is in the middle of, and the synced length never falls
         // inside one.
         options.set_manual_wal_flush(true);
+        adapt_to_simulation(&mut options);
         let db = open_tidily(dir, || Db::open(&options, dir).map_err(fault))?;
         let store = Self { syncer: Mutex::new(Syncer::start(dir, &db)?), db };
         match store.db.get(FORMAT_KEY).map_err(fault)?.as_deref() {

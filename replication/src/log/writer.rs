@@ -3,9 +3,10 @@
 use super::{LogBatch, LogStore};
 use rangebase_system::failpoint;
 use rangebase_system::fault::Result;
+use rangebase_system::simulation::{self, Wait};
+use rangebase_system::threads::{self, Receiver, Sender, Thread};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 /// The log is compacted once it has been written this much, and then left alone for this long.
@@ -16,27 +17,25 @@ type Numbered = (u64, LogBatch);
 
 /// The host's handle on the `raft-log` thread. Submitting never blocks, and dropping it waits for a last sync.
 pub(crate) struct LogWriter {
-    running: Option<(Sender<Numbered>, JoinHandle<()>)>,
+    running: Option<(Sender<Numbered>, Thread)>,
 }
 
 impl LogWriter {
     /// `report` gets the number of the last batch that is as durable as it asked to be.
-    pub(crate) fn start(store: Arc<LogStore>, report: impl Fn(Result<u64>) + Send + 'static) -> Self {
-        let (sender, batches) = mpsc::channel();
-        let thread = thread::Builder::new()
-            .name("raft-log".into())
-            .spawn(move || {
-                if let Err(error) = run(&store, &batches, &report) {
-                    report(Err(error));
-                }
-            })
-            .expect("a thread can be started");
+    pub(crate) fn start(store: Arc<LogStore>, report: impl Fn(Result<u64>) + Send + Sync + 'static) -> Self {
+        let (sender, batches) = threads::channel();
+        let write = async move {
+            if let Err(error) = run(&store, batches, &report).await {
+                report(Err(error));
+            }
+        };
+        let thread = threads::spawn("raft-log", write).expect("a thread can be started");
         Self { running: Some((sender, thread)) }
     }
 
     pub(crate) fn submit(&self, number: u64, batch: LogBatch) {
         if let Some((sender, _)) = &self.running {
-            let _ = sender.send((number, batch));
+            sender.send((number, batch));
         }
     }
 }
@@ -50,30 +49,30 @@ impl Drop for LogWriter {
     }
 }
 
-fn run(store: &Arc<LogStore>, batches: &Receiver<Numbered>, report: &impl Fn(Result<u64>)) -> Result<()> {
+async fn run(store: &Arc<LogStore>, mut batches: Receiver<Numbered>, report: &impl Fn(Result<u64>)) -> Result<()> {
     let sync_seconds = metrics::histogram!("rangebase_log_sync_seconds");
-    let mut compaction: Option<JoinHandle<()>> = None;
+    let mut compaction: Option<Thread> = None;
     let (mut bytes, mut deleted) = (0, false);
     loop {
-        let first = match batches.recv_timeout(COMPACTION_DELAY) {
+        let first = match batches.recv_timeout(COMPACTION_DELAY).await {
             Ok(first) => first,
             Err(RecvTimeoutError::Timeout) => {
-                if deleted && bytes >= COMPACT_BYTES && compaction.as_ref().is_none_or(JoinHandle::is_finished) {
+                if deleted && bytes >= COMPACT_BYTES && compaction.as_ref().is_none_or(Thread::is_finished) {
                     // Entries that outlive this compaction are truncated later, and are then worth another.
                     (bytes, deleted) = (bytes / 2, false);
                     let store = store.clone();
-                    compaction = Some(thread::spawn(move || store.compact()));
+                    compaction = threads::spawn("raft-compact", async move { store.compact() }).ok();
                 }
                 continue;
             }
             Err(RecvTimeoutError::Disconnected) => {
-                compaction.map(JoinHandle::join);
+                compaction.map(Thread::join);
                 return store.sync();
             }
         };
         let (mut last, mut needs_sync) = (0, false);
         // Those that come meanwhile wait for the next sync, or this one might never begin.
-        let waiting: Vec<_> = batches.try_iter().collect();
+        let waiting: Vec<_> = std::iter::from_fn(|| batches.try_recv()).collect();
         for (number, batch) in std::iter::once(first).chain(waiting) {
             last = number;
             needs_sync |= batch.needs_sync;
@@ -84,6 +83,7 @@ fn run(store: &Arc<LogStore>, batches: &Receiver<Numbered>, report: &impl Fn(Res
         if needs_sync && !failpoint::hit("bug_ack_before_sync") {
             failpoint::hit("log_sync");
             let started = Instant::now();
+            simulation::wait(Wait::Disk).await;
             store.sync()?;
             sync_seconds.record(started.elapsed());
         }

@@ -15,9 +15,9 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use rangebase_proto::net::Dialer;
 use rangebase_proto::{Code, Error, Result};
 use rangebase_system::Fault;
+use rangebase_system::threads::{self, Thread};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Duration;
 use tokio::sync::{Semaphore, oneshot, watch};
 
@@ -112,13 +112,13 @@ struct Shared<S> {
     status: watch::Receiver<Status>,
     handle: Handle<Command>,
     room: Semaphore,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<Thread>,
 }
 
 impl<S> Drop for Shared<S> {
     fn drop(&mut self) {
         self.handle.send(Command::Stop);
-        self.thread.take().map(JoinHandle::join);
+        self.thread.take().map(Thread::join);
     }
 }
 
@@ -136,8 +136,7 @@ impl<S: StateMachine> Replicated<S> {
     pub fn open(config: Config) -> Result<Self> {
         let runner = runner::Runner::open(config)?;
         let (state, status, handle) = runner.handles();
-        let thread = std::thread::Builder::new().name("catalog".into()).spawn(|| runner.run());
-        let thread = Some(thread.expect("a thread can be started"));
+        let thread = Some(threads::spawn("catalog", runner.run()).expect("a thread can be started"));
         Ok(Self(Arc::new(Shared { state, status, handle, room: Semaphore::new(WAITING_PROPOSALS), thread })))
     }
 

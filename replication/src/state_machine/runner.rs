@@ -115,17 +115,17 @@ impl<S: StateMachine> Runner<S> {
         (self.state.clone(), self.status.subscribe(), self.host.handle())
     }
 
-    pub(super) fn run(mut self) {
-        if let Err(error) = self.serve() {
+    pub(super) async fn run(mut self) {
+        if let Err(error) = self.serve().await {
             tracing::error!(%error, "the master's replica has stopped");
             self.status.send_replace(Status { fault: Some(error.into()), ..Status::default() });
         }
     }
 
-    fn serve(&mut self) -> Result<(), Fault> {
+    async fn serve(&mut self) -> Result<(), Fault> {
         let (mut commands, mut events) = (Vec::new(), Vec::new());
         loop {
-            self.host.wait(std::mem::take(&mut self.has_unsent), &mut commands);
+            self.host.wait(std::mem::take(&mut self.has_unsent), &mut commands).await;
             for command in commands.drain(..) {
                 match command {
                     Command::Propose(change, reply) => match self.propose(change) {

@@ -5,6 +5,7 @@ use crate::engine::ReadMode;
 use crate::filter;
 use crate::meter::{Meter, ReadCaller, STEPS_PER_UNIT, StopReason};
 use rangebase_proto::{Code, Result, Selection};
+use rangebase_system::failpoint;
 
 /// The units of work of one get or page: about ten seconds, or 30 million small cells.
 const READ_WORK: u64 = 30_000_000;
@@ -68,7 +69,7 @@ impl<'a> Allowance<'a> {
         read: impl FnOnce(&Meter<'_>) -> Result<T>,
     ) -> Option<Result<T>> {
         let (limit, burst) = match self.effort {
-            ReadEffort::Quick if !is_simple(selection) => return None,
+            ReadEffort::Quick if !is_simple(selection) || failpoint::hit("cold_read") => return None,
             ReadEffort::Quick => (2_000_000, 300_000),
             ReadEffort::Brief => (100_000_000, 5_000_000),
             ReadEffort::Long(units) => (units.saturating_mul(STEPS_PER_UNIT), u64::MAX),

@@ -1,0 +1,52 @@
+//! Who may answer for a key. This looks at all servers at one instant, paused ones too, each by its own clock.
+
+use crate::cluster::{Cluster, Node};
+use anyhow::{Result, ensure};
+use rangebase_proto::Region;
+
+/// No key is under two leases, nor in two replicas of one server.
+pub fn check_ranges(cluster: &Cluster) -> Result<()> {
+    let mut leased = Vec::new();
+    for node in cluster.servers() {
+        let (name, replicas) = (&node.machine.name, node.replicas());
+        if let Some([one, other]) = first_overlap(&replicas, |(region, _)| region) {
+            anyhow::bail!("overlapping ranges: {name} has regions {} and {}", one.0.id, other.0.id);
+        }
+        leased.extend(replicas.into_iter().filter(|(_, has_lease)| *has_lease).map(|(region, _)| (region, name)));
+    }
+    leased.sort_by(|(one, _), (other, _)| start(one).cmp(&start(other)));
+    if let Some([(one, here), (other, there)]) = first_overlap(&leased, |(region, _)| region) {
+        anyhow::bail!("overlapping leases: {here} has one for region {}, and {there} for region {}", one.id, other.id);
+    }
+    Ok(())
+}
+
+fn start(region: &Region) -> (u64, &[u8]) {
+    (region.table_id, &region.range().start)
+}
+
+/// `sorted` is in the order of [`start`].
+fn first_overlap<T>(sorted: &[T], region: impl Fn(&T) -> &Region) -> Option<&[T; 2]> {
+    sorted.array_windows().find(|[one, other]| {
+        let (one, other) = (region(one), region(other));
+        one.table_id == other.table_id && one.range().overlaps(other.range())
+    })
+}
+
+/// A new leader may acknowledge writes at once, so no lease may outlast its election.
+pub fn check_none_elsewhere(cluster: &Cluster, elected: &Node, region_id: u64) -> Result<()> {
+    for node in cluster.servers().filter(|node| !std::ptr::eq(*node, elected)) {
+        let has_lease = node.replicas().iter().any(|(region, has_lease)| region.id == region_id && *has_lease);
+        let (old, new) = (&node.machine.name, &elected.machine.name);
+        ensure!(!has_lease, "overlapping leases: {old} has one for region {region_id}, which has elected {new}");
+    }
+    Ok(())
+}
+
+/// The master's regions of a table, in its order, hold every key once.
+pub fn check_cover(regions: &[Region]) -> Result<()> {
+    let starts = regions.iter().map(|region| &region.range().start[..]).chain([&[][..]]);
+    let ends = [&[][..]].into_iter().chain(regions.iter().map(|region| &region.range().end[..]));
+    ensure!(!regions.is_empty() && starts.eq(ends), "the ranges do not cover every key once: {regions:?}");
+    Ok(())
+}
