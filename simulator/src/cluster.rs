@@ -39,6 +39,8 @@ pub fn dialer() -> Dialer {
 
 impl Cluster {
     pub fn start(plan: Plan, scratch: &Path) -> &'static Self {
+        // All leases of a program count from its first, which must therefore be earlier than every machine's clock.
+        rangebase_replication::Lease::default();
         let node = |is_master, number| Node {
             machine: Machine::new(format!("{}{number}", if is_master { "master" } else { "server" }), scratch),
             is_master,

@@ -17,6 +17,7 @@ unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::time
     let shown = match (whose_clocks(), clock) {
         (Some(machine), libc::CLOCK_MONOTONIC) => machine.monotonic_clock(),
         (Some(machine), libc::CLOCK_REALTIME) => machine.wall_clock(),
+        (None, libc::CLOCK_MONOTONIC) if dice::is_seeded() => now(),
         // SAFETY: the caller's arguments.
         _ => return unsafe { syscall(libc::SYS_clock_gettime, clock, time) } as c_int,
     };
