@@ -18,6 +18,7 @@ mod log;
 mod peers;
 mod senders;
 pub mod state_machine;
+mod support;
 mod transport;
 mod wire;
 

@@ -1,14 +1,19 @@
 //! What this node believes about the others: who is reachable, who may lead, and what time it is.
 //!
-//! Groups rely on this in place of Raft heartbeats. It decides only when elections start; safety never rests on it.
+//! Groups rely on this in place of Raft heartbeats. It decides only when elections start: safety rests only on
+//! its `supports`.
 //! Silence is counted in this node's own ticks, so a node that was itself paused suspects nobody on waking.
 
+use crate::support::Supports;
 use crate::wire::Frame;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 const SILENT_TICKS: u32 = 25;
+/// A peer that sends a frame in every tick is replaced as a leader after so many without one. For all else it has the
+/// longer time, as nobody waits for that.
+const SUSPECT_TICKS: u32 = 8;
 /// A node whose clock is further than this from the others' gives its time to no entry.
 pub(crate) const CLOCK_TOLERANCE_MS: i64 = 5_000;
 const CLOCK_SAMPLE_TTL: Duration = Duration::from_secs(10);
@@ -20,6 +25,25 @@ struct Peer {
     ticks_since_reachable: u32,
     unfit: bool,
     disk_full: bool,
+    sends_every_tick: bool,
+    /// As of the last tick.
+    standing: Standing,
+}
+
+/// All that groups go by.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Standing {
+    is_reachable: bool,
+    is_suspect: bool,
+    unfit: bool,
+}
+
+impl Peer {
+    fn standing(&self) -> Standing {
+        let is_reachable = self.ticks_since_reachable < SILENT_TICKS;
+        let is_suspect = !is_reachable || (self.sends_every_tick && self.ticks_since_frame >= SUSPECT_TICKS);
+        Standing { is_reachable, is_suspect, unfit: self.unfit }
+    }
 }
 
 /// The failure detector. The host's thread owns it.
@@ -27,6 +51,9 @@ pub(crate) struct Peers {
     pub(crate) local_node: u64,
     /// Why this node should lead nothing that another can, if so.
     pub(crate) local_unfit: Option<&'static str>,
+    /// This node's leaders ask for support, and take no lease from a read round alone.
+    pub(crate) asks_support: bool,
+    pub(crate) supports: Supports,
     nodes: HashMap<u64, Peer>,
     /// Other clocks, by node: when each was read, and what it said.
     clock_samples: HashMap<u64, (Instant, i64)>,
@@ -36,26 +63,37 @@ pub(crate) struct Peers {
 
 impl Peers {
     pub(crate) fn new(local_node: u64) -> Self {
-        Self { local_node, local_unfit: None, nodes: HashMap::new(), clock_samples: HashMap::new(), median: None }
+        let supports = Supports::new(rand::random::<u64>().max(1));
+        Self {
+            local_node,
+            local_unfit: None,
+            asks_support: false,
+            supports,
+            nodes: HashMap::new(),
+            clock_samples: HashMap::new(),
+            median: None,
+        }
     }
 
     pub(crate) fn add(&mut self, node: u64) {
         self.nodes.entry(node).or_default();
     }
 
-    pub(crate) fn remove(&mut self, node: u64) {
+    pub(crate) fn remove(&mut self, node: u64, now: Instant) {
         self.nodes.remove(&node);
+        self.supports.forget(node, now);
     }
 
     /// Returns whether the sender has restarted since its last frame.
     pub(crate) fn heard(&mut self, frame: &Frame, at: Instant) -> bool {
         self.sample_clock(frame.from_node, frame.time_ms, at);
+        self.supports.note_frame(frame, at);
         let peer = self.nodes.entry(frame.from_node).or_default();
         peer.ticks_since_frame = 0;
         if frame.in_touch {
             peer.ticks_since_reachable = 0;
         }
-        (peer.unfit, peer.disk_full) = (frame.unfit, frame.disk_full);
+        (peer.unfit, peer.disk_full, peer.sends_every_tick) = (frame.unfit, frame.disk_full, frame.stamp != 0);
         let earlier_boot = std::mem::replace(&mut peer.boot_id, frame.boot_id);
         earlier_boot != 0 && earlier_boot != frame.boot_id
     }
@@ -72,12 +110,17 @@ impl Peers {
         }
     }
 
-    pub(crate) fn tick(&mut self, now: Instant) {
+    /// Returns whether groups should now think differently of a peer.
+    pub(crate) fn tick(&mut self, now: Instant) -> bool {
+        let mut has_news = false;
         for peer in self.nodes.values_mut() {
             peer.ticks_since_frame = peer.ticks_since_frame.saturating_add(1);
             peer.ticks_since_reachable = peer.ticks_since_reachable.saturating_add(1);
+            let standing = peer.standing();
+            has_news |= std::mem::replace(&mut peer.standing, standing) != standing;
         }
         self.find_median(now);
+        has_news
     }
 
     fn find_median(&mut self, now: Instant) {
@@ -105,7 +148,12 @@ impl Peers {
 
     /// Messages get through both ways.
     pub(crate) fn is_reachable(&self, node: u64) -> bool {
-        node == self.local_node || self.nodes.get(&node).is_some_and(|peer| peer.ticks_since_reachable < SILENT_TICKS)
+        node == self.local_node || self.nodes.get(&node).is_some_and(|peer| peer.standing().is_reachable)
+    }
+
+    /// It is unreachable, or has been silent for long enough that its leaders are replaced.
+    pub(crate) fn is_suspect(&self, node: u64) -> bool {
+        node != self.local_node && self.nodes.get(&node).is_none_or(|peer| peer.standing().is_suspect)
     }
 
     pub(crate) fn with_full_disks(&self) -> Vec<u64> {
@@ -117,7 +165,7 @@ impl Peers {
     }
 
     pub(crate) fn may_lead(&self, node: u64) -> bool {
-        self.is_reachable(node) && !self.nodes.get(&node).map_or(self.local_unfit.is_some(), |peer| peer.unfit)
+        !self.is_suspect(node) && !self.nodes.get(&node).map_or(self.local_unfit.is_some(), |peer| peer.unfit)
     }
 }
 
@@ -139,6 +187,19 @@ mod tests {
         }
         assert!(peers.hears(2) && !peers.is_reachable(2) && peers.is_reachable(3));
         assert!(peers.heard(&Frame { boot_id: 2, ..frame(3, 0, true) }, now));
+    }
+
+    #[test]
+    fn only_a_peer_that_sends_in_every_tick_is_suspected_early() {
+        let (mut peers, now) = (Peers::new(1), Instant::now());
+        peers.heard(&frame(2, 0, true), now);
+        peers.heard(&Frame { stamp: 1, ..frame(3, 0, true) }, now);
+        let news: Vec<u32> = (1..=SILENT_TICKS).filter(|_| peers.tick(now)).collect();
+        assert_eq!(news, [1, SUSPECT_TICKS, SILENT_TICKS]);
+        peers.heard(&frame(2, 0, true), now);
+        peers.heard(&Frame { stamp: 1, ..frame(3, 0, true) }, now);
+        (0..SUSPECT_TICKS).for_each(|_| _ = peers.tick(now));
+        assert!(peers.may_lead(2) && peers.is_suspect(3) && peers.is_reachable(3));
     }
 
     #[test]

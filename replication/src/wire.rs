@@ -9,7 +9,7 @@ mod generated {
 }
 
 pub use generated::envelope::Kind;
-pub use generated::{Closed, Envelope, Frame, Health, LogEntry, raft_client, raft_server};
+pub use generated::{Closed, Envelope, Frame, Health, LogEntry, Support, raft_client, raft_server};
 
 const KINDS: [(Kind, MessageType); 11] = [
     (Kind::Append, MessageType::MsgAppend),

@@ -22,6 +22,8 @@ pub enum Bug {
     TruncateBeforeSync,
     StaleLeaderRead,
     LeaseThroughSplit,
+    VoteDuringLease,
+    SupportOutlivesPledge,
     RetryTwice,
     MergeLosesRetries,
 }

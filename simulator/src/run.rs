@@ -33,6 +33,8 @@ const LEASE_CHECK_PERIOD: Duration = ms(20);
 const PATIENCES: [Duration; 3] = [ms(10_000), ms(3_000), ms(700)];
 /// Servers size themselves by this limit, so it must be the same everywhere.
 const OPEN_FILES: u64 = 4096;
+/// Errors name files, and must not differ by the scratch folder.
+const SCRATCH: &str = "/proc/self/cwd";
 /// A run that hangs is ended after so many seconds of real time.
 const REAL_SECONDS: u32 = 900;
 
@@ -41,7 +43,6 @@ pub fn run(seed: u64, bug: Option<Bug>, is_json: bool) -> Result<ExitCode> {
     let hard_limit = getrlimit(Resource::RLIMIT_NOFILE)?.1;
     setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES, hard_limit).context("a run needs 4,096 open files")?;
     let scratch = tempfile::tempdir()?;
-    // Logs name files, and must not differ by the scratch folder's name.
     std::env::set_current_dir(scratch.path())?;
     // SAFETY: it takes a number.
     unsafe { nix::libc::alarm(REAL_SECONDS) };
@@ -56,10 +57,10 @@ pub fn run(seed: u64, bug: Option<Bug>, is_json: bool) -> Result<ExitCode> {
         let plan = Plan::pick(bug);
         trace::note(format_args!("seed {seed}: {plan:?}"));
         network::set_latency(Duration::from_micros(50), plan.longest_latency);
-        let cluster = Cluster::start(plan, Path::new(""));
+        let cluster = Cluster::start(plan, Path::new(SCRATCH));
         hooks::install(cluster);
         check_leases(cluster);
-        Process::start(Machine::new("operator".into(), Path::new("")), async {
+        Process::start(Machine::new("operator".into(), Path::new(SCRATCH)), async {
             conduct(cluster).await.unwrap_or_else(|broken| report::fail(format_args!("{broken:#}")));
             report::pass()
         });

@@ -3,7 +3,7 @@
 //! The lease's safety (`docs/design/lease.md`) rests on these rules. The rest decides only how soon a leader is found.
 //!
 //! - A replica that answers a read round *withholds its votes*, also for itself, until the lease that its answer may
-//!   grant has run out. So does one that has restarted.
+//!   grant has run out. So does one that has restarted, and one that has [pledged](super::pledge).
 //! - A leader ignores candidates, except one that campaigns for a transfer.
 //! - A leader ends its lease before it transfers or steps down, and steps down if a transfer times out.
 
@@ -11,9 +11,10 @@ use super::{Group, GroupEvent, GroupSpec, Member, Output};
 use crate::lease::WITHHOLD_VOTES;
 use crate::log::corrupt;
 use crate::peers::Peers;
-use crate::wire::{Envelope, Kind};
+use crate::wire::{Envelope, Health, Kind};
 use raft::eraftpb::Message;
 use raft::{ProgressState, StateRole};
+use rangebase_system::failpoint;
 use std::time::{Duration, Instant};
 
 /// Voters campaign in turn, this far apart, so that votes are rarely split.
@@ -24,9 +25,9 @@ const PREFERRED_REPLICA_DELAY: Duration = Duration::from_secs(1);
 /// An unfit node waits this long before it campaigns, so that it leads only if no other can.
 const UNFIT_CAMPAIGN_DELAY: Duration = Duration::from_secs(3);
 const TRANSFER_TIMEOUT: Duration = Duration::from_millis(1500);
-/// A follower sends its leader a read round at least every 10 s. After so many ticks with no message from that replica,
-/// it is taken to lead no more, although its node is reachable.
-const UNANSWERED_TICKS: u32 = 300;
+/// A follower sends its leader a read round at least every 10 s. If it then waits so many ticks with no message from that
+/// replica, it takes it to lead no more, although its node is reachable.
+const UNANSWERED_TICKS: u32 = 200;
 
 /// One replica's election timers. Its group owns it.
 pub(super) struct Election {
@@ -35,7 +36,13 @@ pub(super) struct Election {
     /// The leader that got that answer, and may have our vote at any time. 0 after a restart.
     withheld_for: u64,
     campaign_at: Option<Instant>,
+    /// The latest pre-vote that came too early to be considered, and when. Replicas do not all give up a leader at once.
+    early_candidate: Option<(Envelope, Instant)>,
     ticks_since_leader: u32,
+    /// Its node is fit to lead.
+    has_a_turn: bool,
+    /// It has put off its next campaign for another candidate. It does so once, as that one may never hear the answer.
+    has_yielded: bool,
     transfer_until: Option<Instant>,
     /// The leader's `TimeoutNow`, which starts a transfer to this replica. It is kept until all that is committed is
     /// applied.
@@ -62,13 +69,25 @@ impl Election {
             withhold_votes_until: if has_history && !is_alone { now + WITHHOLD_VOTES } else { now },
             withheld_for: 0,
             campaign_at,
+            early_candidate: None,
             ticks_since_leader: 0,
+            has_a_turn: false,
+            has_yielded: false,
             transfer_until: None,
             timeout_now: None,
             transferred_in_term: 0,
             reason: if has_history { "this replica has restarted" } else { "this replica is new" },
             has_logged_campaign: false,
             has_logged_divergence: false,
+        }
+    }
+
+    /// Only a leader that all withheld votes were for may have one meanwhile.
+    pub(super) fn withhold_votes(&mut self, until: Instant, leader: u64, now: Instant) {
+        let is_for_another = now < self.withhold_votes_until && self.withheld_for != leader;
+        self.withheld_for = if is_for_another { 0 } else { leader };
+        if !failpoint::hit("bug_vote_during_lease") {
+            self.withhold_votes_until = self.withhold_votes_until.max(until);
         }
     }
 
@@ -80,7 +99,14 @@ impl Election {
 }
 
 impl Group {
-    pub(crate) fn receive(&mut self, envelope: Envelope, from_node: u64, now: Instant, output: &mut Output) {
+    pub(crate) fn receive(
+        &mut self,
+        envelope: Envelope,
+        from_node: u64,
+        peers: &Peers,
+        now: Instant,
+        output: &mut Output,
+    ) {
         if self.is_suspended || !self.knows_sender(&envelope, from_node) {
             return;
         }
@@ -103,7 +129,9 @@ impl Group {
             }
             Kind::Append if !envelope.entries.is_empty() && !self.has_room_for_entries() => return,
             Kind::TimeoutNow if !self.applies() => return,
-            Kind::PreVote | Kind::Vote if !self.considers_candidate(&envelope, now) => return,
+            Kind::PreVote => return self.receive_pre_vote(envelope, now),
+            Kind::Vote if !self.considers_candidate(&envelope, now) => return,
+            Kind::HeartbeatResponse => self.take_pledge(&envelope, from_node, peers),
             // Put our own campaign off, so that the candidate has time to win.
             Kind::Vote => self.election.campaign_at = self.election.campaign_at.max(Some(now + CAMPAIGN_TIMEOUT)),
             Kind::Heartbeat if envelope.term >= self.term() && envelope.commit > self.last().index => {
@@ -115,18 +143,60 @@ impl Group {
                 self.min_matched = envelope.min_matched;
                 self.report_divergence(&envelope);
                 // A heartbeat with a context belongs to a read round, and our answer may grant a lease.
-                if kind == Kind::Heartbeat && !envelope.context.is_empty() {
-                    (self.election.withhold_votes_until, self.election.withheld_for) = (now + WITHHOLD_VOTES, from);
+                if envelope.asks_pledge {
+                    self.give_pledge(&envelope, from_node, peers);
+                } else if kind == Kind::Heartbeat && !envelope.context.is_empty() {
+                    // The leases of earlier leaders are over.
+                    self.election.withheld_for = from;
+                    self.election.withhold_votes(now + WITHHOLD_VOTES, from, now);
                 }
             }
             // `raft` would forward it to the leader, and the answer would then come from a replica that was not asked.
-            Kind::ReadIndex if !self.leads() => return,
+            Kind::ReadIndex if !self.leads() || self.answer_under_lease(&envelope, now, output) => return,
             _ => {}
         }
         match envelope.into_message() {
             Some(message) if kind == Kind::TimeoutNow => self.election.timeout_now = Some(message),
             Some(message) => self.step(message),
             None => {}
+        }
+    }
+
+    fn receive_pre_vote(&mut self, request: Envelope, now: Instant) {
+        if !self.considers_candidate(&request, now) {
+            self.election.early_candidate = (!self.leads()).then_some((request, now));
+            return;
+        }
+        let (own, its) = (self.last(), (request.log_term, request.index));
+        let is_rival = self.raw.raft.state == StateRole::PreCandidate && request.term == self.term() + 1;
+        let is_fit = request.health() == Health::Sound;
+        if its < (own.term, own.index) {
+            // It cannot have our vote, so there is no point in waiting for our turn.
+            let is_next = self.health() == Health::Sound
+                && self.raw.raft.state == StateRole::Follower
+                && self.election.has_a_turn;
+            self.election.campaign_at = self.election.campaign_at.map(|at| if is_next { at.min(now) } else { at });
+        } else if is_rival
+            && its == (own.term, own.index)
+            && request.from > self.replica()
+            && self.health() == Health::Sound
+        {
+            // Two that passed each other's pre-votes would split the vote, so the lower id goes on alone.
+            return;
+        } else if request.term > self.term() && is_fit && !std::mem::replace(&mut self.election.has_yielded, true) {
+            if is_rival {
+                self.raw.raft.become_follower(request.term - 1, 0);
+            }
+            self.election.campaign_at = self.election.campaign_at.max(Some(now + CAMPAIGN_TIMEOUT));
+        }
+        request.into_message().into_iter().for_each(|message| self.step(message));
+    }
+
+    pub(super) fn answer_early_candidate(&mut self, now: Instant) {
+        self.election.early_candidate.take_if(|(_, at)| now > *at + CAMPAIGN_TIMEOUT);
+        let is_free = self.raw.raft.leader_id == 0 && now >= self.election.withhold_votes_until;
+        if let Some((request, _)) = self.election.early_candidate.take_if(|_| is_free) {
+            self.receive_pre_vote(request, now);
         }
     }
 
@@ -188,6 +258,7 @@ impl Group {
 
     fn leave_role(&mut self) {
         self.end_lease();
+        self.forget_taken_pledges();
         self.restart_reads();
         // Another leader may overwrite the fence. If this replica leads again, it applies its whole log before it gets
         // a lease.
@@ -211,6 +282,7 @@ impl Group {
     fn considers_candidate(&mut self, request: &Envelope, now: Instant) -> bool {
         // The leader asked for this campaign, and ended its lease first.
         if request.context == raft::CAMPAIGN_TRANSFER {
+            self.release_pledge_before(request.term);
             return true;
         }
         if self.leads() {
@@ -218,10 +290,11 @@ impl Group {
             return false;
         }
         if request.from == self.raw.raft.leader_id && request.term > self.term() {
+            self.release_pledge_before(request.term);
             self.forget_leader("the leader is campaigning again");
         }
         let is_released = request.from == self.election.withheld_for || now >= self.election.withhold_votes_until;
-        is_released && self.raw.raft.leader_id == 0
+        is_released && self.raw.raft.leader_id == 0 && self.pledges.given.is_none()
     }
 
     pub(crate) fn tick(&mut self, peers: &Peers, now: Instant) {
@@ -231,15 +304,36 @@ impl Group {
         if self.leads() {
             self.tick_leader(peers, now);
         } else {
-            self.election.ticks_since_leader = self.election.ticks_since_leader.saturating_add(1);
-            let is_gone = |leader: Member| !peers.is_reachable(leader.node);
+            self.election.ticks_since_leader += u32::from(self.reads.is_unanswered());
+            let is_gone = |leader: Member| peers.is_suspect(leader.node);
             if self.leader().is_none_or(is_gone) {
                 self.forget_leader("the leader's server is unreachable");
             } else if self.election.ticks_since_leader > UNANSWERED_TICKS {
                 self.forget_leader("the leader does not answer");
             }
         }
-        self.tick_reads(now);
+        self.tick_reads(peers, now);
+    }
+
+    /// Whether ticks would do nothing, until a message comes, a peer's standing changes or a refresh is due.
+    pub(crate) fn may_rest(&self, peers: &Peers) -> bool {
+        let is_settled = self.raw.raft.leader_id != 0
+            && self.health() == Health::Sound
+            && self.reads.are_none()
+            && self.memory() == 0;
+        let leads_at_ease = || self.accepts_proposals() && peers.local_unfit.is_none() && !self.needs_heartbeat(peers);
+        self.is_suspended || (is_settled && (!self.leads() || leads_at_ease()))
+    }
+
+    /// On a leader: whether a read round waits for answers, or a follower that it can reach is behind.
+    fn needs_heartbeat(&self, peers: &Peers) -> bool {
+        let log = &self.raw.raft.raft_log;
+        let others =
+            self.members.iter().filter(|member| member.node != peers.local_node && peers.is_reachable(member.node));
+        let mut progresses = others.filter_map(|member| self.raw.raft.prs().get(member.id));
+        self.raw.raft.pending_read_count() > 0
+            || progresses
+                .any(|progress| progress.matched < log.last_index() || progress.committed_index < log.committed)
     }
 
     fn tick_leader(&mut self, peers: &Peers, now: Instant) {
@@ -257,17 +351,16 @@ impl Group {
         if !self.leads() {
             return;
         }
-        let (last, committed) = (self.raw.raft.raft_log.last_index(), self.raw.raft.raft_log.committed);
-        let mut needs_heartbeat = self.raw.raft.pending_read_count() > 0;
-        for member in self.members.iter().filter(|member| member.node != peers.local_node) {
-            let Some(progress) = self.raw.raft.mut_prs().get_mut(member.id) else { continue };
-            if peers.is_reachable(member.node) {
-                needs_heartbeat |= progress.matched < last || progress.committed_index < committed;
-            } else if progress.state == ProgressState::Replicate && progress.matched < last {
+        let last = self.raw.raft.raft_log.last_index();
+        for member in self.members.iter().filter(|member| !peers.is_reachable(member.node)) {
+            if let Some(progress) = self.raw.raft.mut_prs().get_mut(member.id)
+                && progress.state == ProgressState::Replicate
+                && progress.matched < last
+            {
                 progress.become_probe();
             }
         }
-        if needs_heartbeat {
+        if self.needs_heartbeat(peers) {
             self.raw.ping();
         }
     }
@@ -287,6 +380,7 @@ impl Group {
             && let Some(timeout_now) = self.election.timeout_now.take()
         {
             self.election.transferred_in_term = timeout_now.term + 1;
+            self.release_pledge_before(timeout_now.term + 1);
             self.step(timeout_now);
             self.election.campaign_at = Some(now + CAMPAIGN_TIMEOUT);
         }
@@ -294,9 +388,10 @@ impl Group {
             self.election.transfer_until = None;
         }
         if self.raw.raft.leader_id != 0 || !self.may_campaign() {
-            self.election.campaign_at = None;
+            (self.election.campaign_at, self.election.has_yielded) = (None, false);
             return;
         }
+        self.election.has_a_turn = peers.local_unfit.is_none();
         let campaign_at = self.election.campaign_at.unwrap_or_else(|| self.next_campaign(peers, now));
         self.election.campaign_at = Some(campaign_at);
         // A sole voter wins on the spot, and `raft` lets nobody lead with entries unwritten.
@@ -307,6 +402,8 @@ impl Group {
             if !std::mem::replace(&mut self.election.has_logged_campaign, true) && self.members.len() > 1 {
                 tracing::info!(parent: &self.span, term = self.term(), reason = self.election.reason, "campaigning");
             }
+            assert!(self.pledges.given.is_none(), "a replica withdraws its pledge as it gives up its leader");
+            self.election.has_yielded = false;
             let _ = self.raw.campaign();
             self.restart_reads();
         }
@@ -339,6 +436,8 @@ impl Group {
             && (self.raw.has_ready()
                 || self.reads.are_waiting()
                 || self.must_announce_health(now)
+                || self.election.early_candidate.is_some()
+                || (self.raw.raft.leader_id == 0 && self.pledges.given.is_some())
                 || (is_leaderless && self.election.campaign_at.is_none_or(|at| now >= at)))
     }
 

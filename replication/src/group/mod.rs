@@ -1,12 +1,13 @@
 //! One replica of one Raft group. It does no I/O: its host carries what it stages and sends.
 //!
 //! `raft` is never ticked. When to campaign and when to send a heartbeat are decided in [`election`], from
-//! what the node knows of its peers, so an idle replica sends only a read round every 10 s.
+//! what the node knows of its peers, so an idle group rests. Only its followers ask, every 10 s, whether they are current.
 
 mod election;
 mod health;
 mod memory;
 mod output;
+mod pledge;
 mod reads;
 #[cfg(test)]
 mod tests;
@@ -90,6 +91,10 @@ pub struct Group {
     pub(crate) id: u64,
     pub(crate) epoch: u64,
     pub(crate) is_dirty: bool,
+    /// It is in its host's list of the groups that are ticked.
+    pub(crate) is_awake: bool,
+    /// The tick in which its host wakes it at the latest, if that is still to come.
+    pub(crate) alarm: u64,
     /// Its state machine is being replaced, so it takes no part.
     pub(crate) is_suspended: bool,
     raw: RawNode<ReplicaLog>,
@@ -99,6 +104,7 @@ pub struct Group {
     lease: Arc<Lease>,
     election: election::Election,
     health_state: health::HealthState,
+    pledges: pledge::Pledges,
     reads: reads::Reads,
     /// Oldest first: the log writes under way, each with the messages that wait for it.
     unwritten: VecDeque<output::Unwritten>,
@@ -139,6 +145,8 @@ impl Group {
             id: spec.id,
             epoch: spec.epoch,
             is_dirty: false,
+            is_awake: false,
+            alarm: 0,
             is_suspended: false,
             raw,
             members: spec.members,
@@ -146,6 +154,7 @@ impl Group {
             lease: spec.lease,
             election,
             health_state: health::HealthState::default(),
+            pledges: pledge::Pledges::default(),
             reads: reads::Reads::default(),
             unwritten: VecDeque::new(),
             wants_sync: false,
@@ -341,6 +350,7 @@ impl Group {
         log.continue_from(spec.applied, &mut output.batch);
         let mut group = Self::new(spec, log, now)?;
         group.election.inherit_withheld_votes(&self.election);
+        group.pledges.given = self.pledges.given;
         group.hold_messages_until_synced(output);
         Ok(group)
     }

@@ -55,10 +55,13 @@ pub(super) struct Unwritten {
 }
 
 impl Group {
-    pub(crate) fn advance(&mut self, peers: &Peers, now: Instant, output: &mut Output) {
+    pub(crate) fn advance(&mut self, peers: &mut Peers, now: Instant, output: &mut Output) {
         if self.is_suspended {
             return;
         }
+        self.pledges.are_asked = peers.asks_support;
+        self.review_pledge(peers, now);
+        self.answer_early_candidate(now);
         self.campaign_if_due(peers, now);
         self.start_read_round(now);
         self.announce_health(now, output);
@@ -161,10 +164,11 @@ impl Group {
         }
     }
 
-    fn send(&self, messages: impl IntoIterator<Item = Message>, output: &mut Output) {
+    pub(super) fn send(&self, messages: impl IntoIterator<Item = Message>, output: &mut Output) {
         for message in messages {
             self.witness_message(&message);
-            if let Some((to, envelope)) = self.member(message.to).zip(Envelope::wrap(message)) {
+            if let Some((to, mut envelope)) = self.member(message.to).zip(Envelope::wrap(message)) {
+                self.mark_pledge(&mut envelope);
                 let min_matched = if self.leads() { self.least_matched() } else { 0 };
                 let (group, epoch, health) = (self.id, self.epoch, self.health().into());
                 output.envelopes.push((to.node, Envelope { group, epoch, min_matched, health, ..envelope }));

@@ -3,15 +3,19 @@
 //!
 //! On the leader a round also grants the lease, under which reads need no round. `docs/design/lease.md` has the proof.
 
-use super::Group;
+use super::{Group, Output};
 use crate::lease::LEASE;
+use crate::peers::Peers;
+use crate::wire::Envelope;
 use raft::ReadState;
+use raft::eraftpb::{Entry, Message, MessageType};
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 /// A round's messages may be lost, and it then begins again.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(1);
-/// Every replica learns this often that it is current, for reads that allow staleness.
+/// Every replica learns this often that it is current, for reads that allow staleness. A leader looks this often for
+/// pledges that it lacks.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A read that waits for a round. It is answered once this replica has applied every write that was acknowledged
@@ -37,11 +41,20 @@ pub(super) struct Reads {
     waiting: Vec<ReadWaiter>,
     wants_round: bool,
     round: Option<ReadRound>,
+    began_last_round: Option<Instant>,
 }
 
 impl Reads {
     pub(super) fn are_waiting(&self) -> bool {
         self.round.is_none() && (self.wants_round || !self.waiting.is_empty())
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        self.round.as_ref().is_some_and(|round| round.index.is_none())
+    }
+
+    pub(super) fn are_none(&self) -> bool {
+        self.round.is_none() && !self.are_waiting()
     }
 }
 
@@ -59,13 +72,16 @@ impl Group {
         if self.raw.raft.leader_id == 0 || !self.applies() {
             return self.refuse_reads();
         }
+        let grants_lease = self.accepts_proposals() && self.applied() >= self.fence_index;
+        // A lease that support renews is taken as soon as it can be, so that no read waits for it.
+        self.reads.wants_round |=
+            grants_lease && self.pledges.are_asked && !self.pledges.back_lease && self.reads.round.is_none();
         // `raft` drops the request of a leader that has committed nothing in its term.
         if !self.reads.are_waiting() || (self.leads() && !self.raw.raft.commit_to_current_term()) {
             return;
         }
         let (id, waiters) = (rand::random(), std::mem::take(&mut self.reads.waiting));
-        let grants_lease = self.accepts_proposals() && self.applied() >= self.fence_index;
-        self.reads.wants_round = false;
+        (self.reads.wants_round, self.reads.began_last_round) = (false, Some(now));
         self.reads.round = Some(ReadRound { id, asked_at: now, waiters, index: None, grants_lease });
         self.raw.read_index(id.to_be_bytes().into());
     }
@@ -90,7 +106,13 @@ impl Group {
         if round.grants_lease {
             assert!(self.accepts_proposals(), "losing or transferring leadership cancels the round's lease");
             assert!(applied >= self.fence_index, "proposing a fence cancels the round's lease");
-            self.lease.grant((self.voters().count() > 1).then(|| round.asked_at + LEASE));
+            self.pledges.back_lease = self.pledges.are_asked;
+            self.publish_backing();
+            if self.voters().count() == 1 {
+                self.lease.grant(None);
+            } else if !self.pledges.are_asked {
+                self.lease.grant(Some(round.asked_at + LEASE));
+            }
         }
         self.lease.mark_current(round.asked_at);
         for waiter in round.waiters {
@@ -98,14 +120,39 @@ impl Group {
         }
     }
 
-    pub(super) fn tick_reads(&mut self, now: Instant) {
+    /// Answers a follower's read round without asking the others, if this leader has a lease.
+    pub(super) fn answer_under_lease(&self, request: &Envelope, now: Instant, output: &mut Output) -> bool {
+        let has_lease = request.term <= self.term() && self.lease.remaining_at(now).is_some();
+        if has_lease {
+            let answer = Message {
+                msg_type: MessageType::MsgReadIndexResp,
+                from: self.replica(),
+                to: request.from,
+                term: self.term(),
+                index: self.raw.raft.raft_log.committed,
+                entries: vec![Entry { data: request.context.clone(), ..Entry::default() }].into(),
+                ..Message::default()
+            };
+            self.send([answer], output);
+        }
+        has_lease
+    }
+
+    /// How soon it next begins a round unasked, at the earliest.
+    pub(crate) fn time_to_refresh(&self, now: Instant) -> Duration {
+        REFRESH_INTERVAL.saturating_sub(self.lease.staleness_at(now).unwrap_or(REFRESH_INTERVAL))
+    }
+
+    pub(super) fn tick_reads(&mut self, peers: &Peers, now: Instant) {
         self.reads.waiting.retain(|waiter| !waiter.reply.is_closed());
         match &self.reads.round {
             Some(round) if round.index.is_none() && now >= round.asked_at + ROUND_TIMEOUT => self.restart_reads(),
             Some(_) => {}
             None => {
-                let is_stale = self.lease.staleness_at(now).is_none_or(|staleness| staleness >= REFRESH_INTERVAL);
-                self.reads.wants_round |= is_stale && self.raw.raft.leader_id != 0;
+                let has_rested = self.reads.began_last_round.is_none_or(|at| now >= at + REFRESH_INTERVAL / 2);
+                let is_due =
+                    self.time_to_refresh(now).is_zero() || (has_rested && self.leads() && self.lacks_a_pledge(peers));
+                self.reads.wants_round |= is_due && self.raw.raft.leader_id != 0;
             }
         }
     }
@@ -113,6 +160,7 @@ impl Group {
     /// Revokes the lease, and keeps the round in flight from granting another.
     pub(super) fn end_lease(&mut self) {
         self.lease.revoke();
+        self.pledges.back_lease = false;
         if let Some(round) = &mut self.reads.round {
             round.grants_lease = false;
         }

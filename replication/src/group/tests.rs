@@ -1,7 +1,7 @@
 //! Three replicas on one thread, with a clock and a network that the test holds.
 
 use super::*;
-use crate::lease::WITHHOLD_VOTES;
+use crate::lease::{WITHHOLD_SUPPORTED, WITHHOLD_VOTES, micros};
 use crate::log::LogStore;
 use crate::wire::{Envelope, Frame, Health, Kind};
 
@@ -10,6 +10,7 @@ const ALL: [u64; 3] = [1, 2, 3];
 struct Trio {
     /// Replica `n` is on node `n`, and at index `n - 1`.
     groups: Vec<Group>,
+    peers: [Peers; 3],
     store: Arc<LogStore>,
     now: Instant,
     _dir: tempfile::TempDir,
@@ -22,7 +23,7 @@ impl Trio {
         let store = Arc::new(LogStore::open(dir.path(), 1 << 20, true).unwrap());
         // Ahead of the real clock, by which leases run out.
         let now = Instant::now() + Duration::from_secs(3600);
-        let mut trio = Self { groups: Vec::new(), store, now, _dir: dir };
+        let mut trio = Self { groups: Vec::new(), peers: ALL.map(Peers::new), store, now, _dir: dir };
         trio.groups = ALL.map(|replica| trio.load(replica, LogPosition { index: 1, term: 1 })).into();
         trio.settle(&ALL);
         assert!(trio.replica(1).is_ready_leader());
@@ -45,17 +46,43 @@ impl Trio {
         for _ in 0..20 {
             for &id in connected {
                 for (to, envelope) in self.turn(id).into_iter().filter(|(to, _)| connected.contains(to)) {
-                    let now = self.now;
-                    self.replica(to).receive(envelope, id, now, &mut Output::default());
+                    self.deliver(id, to, Some(envelope));
                 }
             }
         }
     }
 
+    /// Sends a frame, as a host would.
+    fn deliver(&mut self, from: u64, to: u64, envelope: Option<Envelope>) {
+        let (sender, now) = (&self.peers[from as usize - 1], self.now);
+        let (boot_id, support) = (sender.supports.boot_id(), sender.supports.echo_for(to));
+        let stamp = if sender.asks_support { micros(now) } else { 0 };
+        let (peers, group) = (&mut self.peers[to as usize - 1], &mut self.groups[to as usize - 1]);
+        peers.supports.note_frame(&Frame { from_node: from, boot_id, stamp, support, ..Frame::default() }, now);
+        envelope.into_iter().for_each(|envelope| group.receive(envelope, from, peers, now, &mut Output::default()));
+    }
+
+    /// As [`Self::start`], and then the feature level rises.
+    fn with_support() -> Self {
+        let mut trio = Self::start();
+        trio.peers.iter_mut().for_each(|peers| peers.asks_support = true);
+        trio.now += 2 * WITHHOLD_VOTES;
+        trio.settle(&ALL);
+        trio
+    }
+
+    /// Lets time pass, in which only empty frames travel between node 1 and this one. Returns whether replica 1 then has a lease.
+    fn idle_with(&mut self, node: u64, time: Duration) -> bool {
+        self.now += time;
+        self.deliver(1, node, None);
+        self.deliver(node, 1, None);
+        self.groups[0].lease.remaining_at(self.now).is_some()
+    }
+
     /// Has a replica write and apply what it can, and returns what it sends.
     fn turn(&mut self, id: u64) -> Vec<(u64, Envelope)> {
         let (mut output, now) = (Output::default(), self.now);
-        self.replica(id).advance(&Peers::new(id), now, &mut output);
+        self.groups[id as usize - 1].advance(&mut self.peers[id as usize - 1], now, &mut output);
         self.store.write(std::mem::take(&mut output.batch)).unwrap();
         self.replica(id).written(0, &mut output);
         for event in output.events {
@@ -76,10 +103,10 @@ impl Trio {
     }
 
     fn votes_for_third(&mut self, voter: u64) -> bool {
-        let (term, now) = (self.replica(voter).term() + 1, self.now);
+        let term = self.replica(voter).term() + 1;
         let request = Envelope { from: 3, to: voter, term, index: 99, log_term: term - 1, ..Envelope::default() };
         self.replica(voter).forget_leader_on(1);
-        self.replica(voter).receive(Envelope { kind: Kind::Vote.into(), ..request }, 3, now, &mut Output::default());
+        self.deliver(3, voter, Some(Envelope { kind: Kind::Vote.into(), ..request }));
         self.turn(voter).iter().any(|(_, answer)| answer.kind() == Kind::VoteResponse && !answer.reject)
     }
 }
@@ -106,6 +133,74 @@ fn a_replica_that_granted_a_lease_votes_only_after_it() {
     assert!(!trio.votes_for_third(2));
     trio.now += WITHHOLD_VOTES;
     assert!(trio.votes_for_third(2));
+}
+
+#[test]
+fn support_keeps_an_idle_lease_and_brings_it_back_after_a_gap() {
+    let mut trio = Trio::with_support();
+    assert!(trio.idle_with(2, 60 * WITHHOLD_VOTES));
+    assert!(trio.groups[0].lease.remaining_at(trio.now + WITHHOLD_SUPPORTED.mul_f32(0.81)).is_none());
+    assert!(trio.idle_with(3, 60 * WITHHOLD_VOTES));
+}
+
+#[test]
+fn a_replica_that_has_pledged_votes_only_after_its_support_has_run_out_for_good() {
+    let mut trio = Trio::with_support();
+    assert!(trio.idle_with(2, 60 * WITHHOLD_VOTES));
+    assert!(!trio.votes_for_third(2));
+    assert!(trio.idle_with(2, WITHHOLD_SUPPORTED / 2) && !trio.votes_for_third(2));
+    assert!(!trio.idle_with(2, WITHHOLD_SUPPORTED / 2) && trio.votes_for_third(2));
+}
+
+#[test]
+fn a_pledge_outlasts_a_snapshot_and_not_the_process_that_gave_it() {
+    let mut trio = Trio::with_support();
+    assert!(trio.idle_with(2, 60 * WITHHOLD_VOTES));
+    let (applied, now) = (trio.replica(2).last(), trio.now);
+    trio.groups[1] = trio.groups[1].restarted(spec(2, applied), now, &mut Output::default()).unwrap();
+    assert!(!trio.votes_for_third(2));
+
+    trio.peers[2] = Peers::new(3);
+    assert!(!trio.idle_with(3, WITHHOLD_VOTES));
+}
+
+#[test]
+fn a_transfer_frees_pledges_without_ending_the_support_of_other_groups() {
+    let mut trio = Trio::with_support();
+    let epochs = |trio: &Trio| [1, 2].map(|node| trio.peers[node].supports.echo_for(1).unwrap().epoch);
+    let (before, now) = (epochs(&trio), trio.now);
+    assert!(trio.replica(1).transfer(2, now, "a test"));
+    trio.settle(&ALL);
+    assert!(trio.replica(2).lease.remaining_at(now).is_some() && !trio.idle_with(3, Duration::ZERO));
+    assert_eq!(epochs(&trio), before);
+}
+
+#[test]
+fn a_round_from_before_the_feature_level_rose_is_honoured_for_its_whole_lease() {
+    let mut trio = Trio::start();
+    assert!(trio.renew(1, &ALL));
+    trio.peers.iter_mut().for_each(|peers| peers.asks_support = true);
+    trio.settle(&ALL);
+    assert!(!trio.votes_for_third(2));
+    trio.now += crate::lease::LEASE;
+    assert!(!trio.votes_for_third(2));
+}
+
+#[test]
+fn two_replicas_that_campaign_at_once_elect_one_at_once() {
+    let mut trio = Trio::start();
+    trio.now += 10 * WITHHOLD_VOTES;
+    [2, 3].into_iter().for_each(|id| trio.replica(id).forget_leader_on(1));
+    [2, 3].into_iter().for_each(|id| drop(trio.turn(id)));
+    trio.now += 10 * WITHHOLD_VOTES;
+    for _ in 0..4 {
+        for (from, sent) in [2, 3].map(|id| (id, trio.turn(id))) {
+            sent.into_iter()
+                .filter(|(to, _)| *to != 1)
+                .for_each(|(to, envelope)| trio.deliver(from, to, Some(envelope)));
+        }
+    }
+    assert!(trio.replica(2).leads());
 }
 
 #[test]

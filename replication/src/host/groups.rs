@@ -27,9 +27,10 @@ impl<C: Send + 'static> Host<C> {
     /// As [`Self::start_group`], and it never reads the disk. A replica needs its `log` unless it [runs](Self::runs).
     pub fn start_loaded(&mut self, spec: GroupSpec, log: Option<LoadedLog>) -> Result<()> {
         let (id, replica, now) = (spec.id, spec.replica, Instant::now());
-        let group = match self.groups.remove(&id).filter(|earlier| earlier.replica() == replica) {
-            Some(earlier) => earlier.restarted(spec, now, &mut self.output)?,
-            None => {
+        let group = match self.take_group(id) {
+            Some(earlier) if earlier.replica() == replica => earlier.restarted(spec, now, &mut self.output)?,
+            other => {
+                other.into_iter().for_each(|mut replaced| replaced.withdraw_pledge(&mut self.peers, now));
                 let LoadedLog(mut log) = log.expect("a replica that does not run brings its log");
                 log.continue_from(spec.applied, &mut self.output.batch);
                 Group::new(spec, log, now)?
@@ -52,9 +53,19 @@ impl<C: Send + 'static> Host<C> {
 
     /// Deletes a replica's log. The owner must know durably that this replica never starts again.
     pub fn remove_group(&mut self, id: u64) {
-        if let Some(group) = self.groups.remove(&id) {
+        if let Some(mut group) = self.take_group(id) {
+            // The leader may not know that its table is dropped, and must not keep a lease on this replica's word.
+            group.withdraw_pledge(&mut self.peers, Instant::now());
             self.output.batch.delete_log(group.replica());
         }
+    }
+
+    fn take_group(&mut self, id: u64) -> Option<Group> {
+        self.groups.remove(&id).inspect(|group| {
+            if group.is_awake {
+                self.awake.retain(|&other| other != id)
+            }
+        })
     }
 
     /// Deletes the logs that a crash kept [`Self::remove_group`] from deleting.
@@ -93,7 +104,7 @@ impl<C: Send + 'static> Host<C> {
     }
 
     pub fn log_reader(&self) -> LogReader {
-        LogReader { store: self.store.clone(), spills_unapplied: self.spills_unapplied }
+        LogReader { store: self.store.clone(), spills_unapplied: self.applies_elsewhere }
     }
 
     pub fn log_scrub(&self) -> LogScrub {

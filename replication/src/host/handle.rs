@@ -1,7 +1,7 @@
 //! How other threads reach a host.
 
 use crate::group::{Fetch, ReadWaiter};
-use crate::lease::LEASE;
+
 use crate::transport::Arrival;
 use crate::{Lease, LogEntry};
 use rangebase_system::fault::Result;
@@ -32,11 +32,11 @@ impl<C> Handle<C> {
         self.0.send(Input::Command(command));
     }
 
-    /// Whether the group's replica here may serve a linearizable read at once. Past half of the lease, this also
+    /// Whether the group's replica here may serve a linearizable read at once. If the lease runs low, this also
     /// asks for its renewal.
     pub fn holds_lease(&self, group: u64, lease: &Lease) -> bool {
         let Some(remaining) = lease.remaining() else { return false };
-        if remaining < LEASE / 2 && lease.claim_renewal() {
+        if lease.claim_renewal(remaining) {
             self.0.send(Input::ReadIndex { group, waiter: None });
         }
         true

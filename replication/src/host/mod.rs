@@ -4,12 +4,13 @@ mod catch_up;
 mod groups;
 mod handle;
 mod network;
+mod ticks;
 
 pub use handle::Handle;
 
 use crate::group::{GroupEvent, Output};
 use crate::log::{LogReader, LogStore, LogWriter};
-use crate::peers::{Peers, TICK};
+use crate::peers::Peers;
 use crate::transport::Arrival;
 use crate::wire::{Envelope, Frame, Kind};
 use crate::{Group, Identity, Member, RaftReceiver};
@@ -23,16 +24,11 @@ use rangebase_system::memory::Reservation;
 use rangebase_system::simulation::{self, Wait};
 use rangebase_system::threads::{self, Receiver};
 use rangebase_system::wall_clock_ms;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-const TICKS_PER_FRAME: u64 = 3;
-/// A log that takes this many ticks over one write has stalled.
-const STALL_TICKS: u32 = 25;
-/// An entry's payload stays in memory for once or twice so many ticks.
-const TICKS_PER_SPILL: u64 = 5;
 /// For an owner that gives no share of memory. Each part of it then holds the largest frame.
 const DEFAULT_MEMORY_BYTES: usize = 4 * rangebase_proto::limits::MESSAGE_BYTES;
 const INPUTS_PER_ROUND: usize = 4096;
@@ -67,6 +63,10 @@ pub struct Host<C> {
     groups: HashMap<u64, Group>,
     /// The groups that may have output.
     dirty: Vec<u64>,
+    /// The groups that are ticked. The others rest.
+    awake: Vec<u64>,
+    /// By tick: the resting groups to wake.
+    alarms: BTreeMap<u64, Vec<u64>>,
     peers: Peers,
     network: Network,
     store: Arc<LogStore>,
@@ -80,7 +80,8 @@ pub struct Host<C> {
     tail_limit: usize,
     /// An upper bound on those payloads, which is corrected whenever it passes the limit.
     tail_bytes: usize,
-    spills_unapplied: bool,
+    /// Its owner applies on other threads. So this one never blocks, and its peers may expect a frame in every tick.
+    applies_elsewhere: bool,
     receiver: RaftReceiver,
     woke_at: Instant,
     wake_by: Option<Instant>,
@@ -90,6 +91,7 @@ pub struct Host<C> {
     early_vote_requests: VecDeque<(u64, Envelope)>,
     next_tick: Instant,
     ticks: u64,
+    upheavals: u64,
     sheds_leaderships: bool,
 }
 
@@ -105,7 +107,7 @@ impl<C: Send + 'static> Host<C> {
         Self::start(config, memory_bytes, true)
     }
 
-    fn start(config: HostConfig, memory_bytes: usize, spills_unapplied: bool) -> Result<Self> {
+    fn start(config: HostConfig, memory_bytes: usize, applies_elsewhere: bool) -> Result<Self> {
         let store = Arc::new(LogStore::open(&config.log_dir, config.memory_bytes, config.create_log)?);
         let (sender, inputs) = threads::channel();
         let (written, arrived) = (sender.clone(), sender.clone());
@@ -113,11 +115,16 @@ impl<C: Send + 'static> Host<C> {
         let deliver = move |arrival| _ = arrived.send(Input::Arrival(arrival));
         config.receiver.connect(cluster_id, node_id, memory_bytes / 4, deliver);
         Ok(Self {
-            catch_up: CatchUp::start(LogReader { store: store.clone(), spills_unapplied }, Handle(sender.clone())),
+            catch_up: CatchUp::start(
+                LogReader { store: store.clone(), spills_unapplied: applies_elsewhere },
+                Handle(sender.clone()),
+            ),
             handle: Handle(sender),
             inputs,
             groups: HashMap::new(),
             dirty: Vec::new(),
+            awake: Vec::new(),
+            alarms: BTreeMap::new(),
             peers: Peers::new(node_id),
             network: Network::new(config.identity, config.address, config.dialer, memory_bytes / 2),
             writer: LogWriter::start(store.clone(), move |result| _ = written.send(Input::Written(result))),
@@ -127,7 +134,7 @@ impl<C: Send + 'static> Host<C> {
             frame_memory: Vec::new(),
             tail_limit: memory_bytes / 4,
             tail_bytes: 0,
-            spills_unapplied,
+            applies_elsewhere,
             receiver: config.receiver,
             woke_at: Instant::now(),
             wake_by: None,
@@ -135,6 +142,7 @@ impl<C: Send + 'static> Host<C> {
             early_vote_requests: VecDeque::new(),
             next_tick: Instant::now(),
             ticks: 0,
+            upheavals: 0,
             sheds_leaderships: false,
         })
     }
@@ -202,13 +210,19 @@ impl<C: Send + 'static> Host<C> {
         self.tail_bytes + self.network.queued_bytes() + self.receiver.held_bytes()
     }
 
+    /// A group that holds entries in memory does not rest.
     fn spill(&mut self, all: bool) {
-        let mut bytes = 0;
-        for group in self.groups.values_mut().filter(|group| group.memory() > 0) {
-            group.spill(all, self.spills_unapplied);
-            bytes += group.memory();
+        for id in &self.awake {
+            if let Some(group) = self.groups.get_mut(id).filter(|group| group.memory() > 0) {
+                group.spill(all, self.applies_elsewhere);
+            }
         }
-        self.tail_bytes = bytes;
+        self.tail_bytes = self.awake_groups().map(Group::memory).sum();
+    }
+
+    /// Only these have entries in memory, or entries to apply.
+    pub fn awake_groups(&self) -> impl Iterator<Item = &Group> {
+        self.awake.iter().filter_map(|id| self.groups.get(id))
     }
 
     fn run_groups(&mut self) {
@@ -216,7 +230,7 @@ impl<C: Send + 'static> Host<C> {
         for id in self.dirty.drain(..) {
             if let Some(group) = self.groups.get_mut(&id) {
                 group.is_dirty = false;
-                group.advance(&self.peers, now, &mut self.output);
+                group.advance(&mut self.peers, now, &mut self.output);
             }
         }
         if self.output.batch.is_empty() && self.output.waiting_groups.is_empty() {
@@ -243,7 +257,7 @@ impl<C: Send + 'static> Host<C> {
         }
         if self.tail_bytes > self.tail_limit {
             // Most of what was counted has usually been applied and freed since.
-            self.tail_bytes = self.groups.values().map(Group::memory).sum();
+            self.tail_bytes = self.awake_groups().map(Group::memory).sum();
             if self.tail_bytes > self.tail_limit / 2 {
                 self.spill(true);
             }
@@ -256,6 +270,9 @@ impl<C: Send + 'static> Host<C> {
         if !std::mem::replace(&mut group.is_dirty, true) {
             self.dirty.push(id);
         }
+        if !std::mem::replace(&mut group.is_awake, true) {
+            self.awake.push(id);
+        }
         Some(group)
     }
 
@@ -266,6 +283,7 @@ impl<C: Send + 'static> Host<C> {
         }
         if self.peers.heard(&frame, at) {
             self.groups.values_mut().for_each(|group| group.forget_leader_on(node));
+            self.wake_all();
         }
         for envelope in frame.envelopes {
             self.deliver(node, envelope);
@@ -278,7 +296,7 @@ impl<C: Send + 'static> Host<C> {
         match (envelope.kind(), self.groups.get_mut(&id).filter(|group| group.replica() == to)) {
             (Kind::State, _) => self.output.events.push(GroupEvent::State { replica: to, state: envelope.context }),
             (_, Some(group)) => {
-                group.receive(envelope, node, Instant::now(), &mut self.output);
+                group.receive(envelope, node, &self.peers, Instant::now(), &mut self.output);
                 self.mark_dirty(id);
             }
             (Kind::PreVote, None) if is_new(&self.early_vote_requests) => {
@@ -296,39 +314,14 @@ impl<C: Send + 'static> Host<C> {
         }
     }
 
-    fn tick(&mut self, now: Instant) {
-        self.next_tick = now + TICK;
-        self.ticks += 1;
-        self.peers.tick(now);
-        self.ticks_since_written =
-            if self.in_flight.is_empty() { 0 } else { self.ticks_since_written.saturating_add(1) };
-        self.network.is_stalled = self.ticks_since_written >= STALL_TICKS;
-        let bad_clock = self.clock().is_none().then_some("its clock is far from its peers'");
-        let trouble = self.network.is_stalled.then_some("its disk has stalled").or(bad_clock);
-        if let Some(cause) = trouble.filter(|_| !self.is_unfit() && !self.sheds_leaderships) {
-            tracing::warn!("this node gives up its leaderships: {cause}");
-        }
-        self.peers.local_unfit = trouble.or(self.sheds_leaderships.then_some("its server is stopping"));
-        for group in self.groups.values_mut() {
-            group.tick(&self.peers, now);
-            if !group.is_dirty && group.is_due(now) {
-                group.is_dirty = true;
-                self.dirty.push(group.id);
-            }
-        }
-        if self.ticks.is_multiple_of(TICKS_PER_SPILL) {
-            self.spill(false);
-        }
-        if self.ticks.is_multiple_of(TICKS_PER_FRAME) {
-            for node in self.network.nodes() {
-                self.network.send_frame(node, Vec::new(), &self.peers);
-            }
-        }
-    }
-
     /// Counts the ticks of 100 ms, for the owner's own periodic work.
     pub fn ticks(&self) -> u64 {
         self.ticks
+    }
+
+    /// Counts the times that all groups were woken, as a peer's standing or this node's own had changed.
+    pub fn upheavals(&self) -> u64 {
+        self.upheavals
     }
 
     /// The time for a new entry, unless this node's clock is far from the others'.
@@ -343,8 +336,9 @@ impl<C: Send + 'static> Host<C> {
 
     /// From now on this node transfers every leadership that another can take.
     pub fn shed_leaderships(&mut self) {
-        self.sheds_leaderships = true;
-        self.next_tick = Instant::now();
+        if !std::mem::replace(&mut self.sheds_leaderships, true) {
+            self.next_tick = Instant::now();
+        }
     }
 
     /// Tells the peers whether this node is short of disk space.
@@ -383,7 +377,7 @@ impl<C: Send + 'static> Host<C> {
         for node in self.network.nodes() {
             if !wanted(node) && !self.peers.hears(node) {
                 self.network.unlink(node);
-                self.peers.remove(node);
+                self.peers.remove(node, Instant::now());
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The links to other nodes, and the packing of envelopes into frames.
 
 use crate::Identity;
+use crate::lease::micros;
 use crate::peers::Peers;
 use crate::transport::Link;
 use crate::wire::{Envelope, Frame};
@@ -10,13 +11,13 @@ use rangebase_system::memory::ByteBudget;
 use rangebase_system::wall_clock_ms;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 /// A frame is closed once it is this large.
 const FRAME_BYTES: usize = 1 << 20;
 
 pub(super) struct Network {
     identity: Identity,
-    boot_id: u64,
     address: String,
     dialer: Dialer,
     runtime: tokio::runtime::Handle,
@@ -29,9 +30,9 @@ pub(super) struct Network {
 
 impl Network {
     pub(super) fn new(identity: Identity, address: String, dialer: Dialer, queue_bytes: usize) -> Self {
-        let (boot_id, runtime) = (rand::random::<u64>().max(1), tokio::runtime::Handle::current());
+        let runtime = tokio::runtime::Handle::current();
         let (links, queues) = (HashMap::new(), ByteBudget::new(queue_bytes).into());
-        Self { identity, boot_id, address, dialer, runtime, links, queues, is_stalled: false, is_full: false }
+        Self { identity, address, dialer, runtime, links, queues, is_stalled: false, is_full: false }
     }
 
     pub(super) fn queued_bytes(&self) -> usize {
@@ -87,12 +88,14 @@ impl Network {
             cluster_id: self.identity.cluster_id,
             from_node: self.identity.node_id,
             to_node,
-            boot_id: self.boot_id,
+            boot_id: peers.supports.boot_id(),
             address: String::new(),
             time_ms: wall_clock_ms(),
             in_touch: peers.hears(to_node) && !self.is_stalled,
             unfit: peers.local_unfit.is_some(),
             disk_full: self.is_full,
+            stamp: if peers.asks_support { micros(Instant::now()) } else { 0 },
+            support: peers.supports.echo_for(to_node),
             envelopes,
             reopens: false,
         });

@@ -21,6 +21,8 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 /// How often a waiting call looks for a new leader once its server has fallen silent.
 const LEADER_SEARCH_INTERVAL: Duration = Duration::from_millis(50);
+/// How often it looks until then. A frozen leader is replaced within a second, and the call should know by then.
+const SLOW_CALL_INTERVAL: Duration = Duration::from_millis(400);
 /// Attempts that follow a failure at once, if they go to another server.
 const QUICK_RETRIES: usize = 2;
 
@@ -123,7 +125,8 @@ impl DataCall<'_> {
             self.check_same_table(&target)?;
             let link = &target.region.replicas[target.replica].link;
             let heard_before = link.liveness.messages_heard();
-            let timeout = if link.liveness.is_silent() { LEADER_SEARCH_INTERVAL } else { SILENCE_TIMEOUT };
+            let usual = if self.any_replica_may_answer() { SILENCE_TIMEOUT } else { SLOW_CALL_INTERVAL };
+            let timeout = if link.liveness.is_silent() { LEADER_SEARCH_INTERVAL } else { usual };
             let mut attempt = link.send(target.schema.id, self.table.name(), self.next_request());
             let outcome = match timeout_at(self.within(timeout), &mut attempt).await {
                 Ok(outcome) => outcome,
@@ -278,7 +281,7 @@ impl DataCall<'_> {
                 return Err(AttemptError { error, source: attempt.abandon() });
             }
             // A server that answers other calls is probably just busy, and probes would add to the load.
-            let timeout = if link.liveness.is_silent() { LEADER_SEARCH_INTERVAL } else { SILENCE_TIMEOUT / 2 };
+            let timeout = if link.liveness.is_silent() { LEADER_SEARCH_INTERVAL } else { SLOW_CALL_INTERVAL };
             if let Ok(now) = self.choose_target()
                 && now.region.claim_probe(2 * timeout)
             {

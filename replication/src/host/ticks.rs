@@ -1,0 +1,85 @@
+//! What a host does ten times a second. It looks only at the groups that are awake, so idle ones cost nothing here.
+
+use super::Host;
+use crate::peers::TICK;
+use rangebase_proto::level;
+use std::time::Instant;
+
+/// While it asks for support, a host sends a frame in every tick.
+const TICKS_PER_FRAME: u64 = 3;
+/// A log that takes this many ticks over one write has stalled.
+const STALL_TICKS: u32 = 25;
+/// An entry's payload stays in memory for once or twice so many ticks.
+const TICKS_PER_SPILL: u64 = 5;
+
+impl<C: Send + 'static> Host<C> {
+    pub(super) fn tick(&mut self, now: Instant) {
+        self.next_tick = now + TICK;
+        self.ticks += 1;
+        let before = (self.is_unfit(), self.peers.asks_support);
+        let has_news = self.peers.tick(now);
+        self.peers.asks_support = self.applies_elsewhere && self.receiver.level().in_force() >= level::SERVER_LEASE;
+        self.judge_own_fitness();
+        if has_news || before != (self.is_unfit(), self.peers.asks_support) {
+            self.wake_all();
+        }
+        self.ring_alarms();
+        self.tick_groups(now);
+        if self.ticks.is_multiple_of(TICKS_PER_SPILL) {
+            self.spill(false);
+        }
+        if self.peers.asks_support || self.ticks.is_multiple_of(TICKS_PER_FRAME) {
+            for node in self.network.nodes() {
+                self.network.send_frame(node, Vec::new(), &self.peers);
+            }
+        }
+    }
+
+    fn judge_own_fitness(&mut self) {
+        self.ticks_since_written =
+            if self.in_flight.is_empty() { 0 } else { self.ticks_since_written.saturating_add(1) };
+        self.network.is_stalled = self.ticks_since_written >= STALL_TICKS;
+        let bad_clock = self.clock().is_none().then_some("its clock is far from its peers'");
+        let trouble = self.network.is_stalled.then_some("its disk has stalled").or(bad_clock);
+        if let Some(cause) = trouble.filter(|_| !self.is_unfit() && !self.sheds_leaderships) {
+            tracing::warn!("this node gives up its leaderships: {cause}");
+        }
+        self.peers.local_unfit = trouble.or(self.sheds_leaderships.then_some("its server is stopping"));
+    }
+
+    pub(super) fn wake_all(&mut self) {
+        self.upheavals += 1;
+        let resting = self.groups.values_mut().filter(|group| !group.is_awake);
+        self.awake.extend(resting.map(|group| {
+            group.is_awake = true;
+            group.id
+        }));
+    }
+
+    fn ring_alarms(&mut self) {
+        for id in self.alarms.remove(&self.ticks).unwrap_or_default() {
+            let group = self.groups.get_mut(&id).filter(|group| group.alarm == self.ticks && !group.is_awake);
+            self.awake.extend(group.map(|group| {
+                group.is_awake = true;
+                id
+            }));
+        }
+    }
+
+    fn tick_groups(&mut self, now: Instant) {
+        self.awake.retain(|&id| {
+            let Some(group) = self.groups.get_mut(&id) else { return false };
+            group.tick(&self.peers, now);
+            if !group.is_dirty && group.is_due(now) {
+                group.is_dirty = true;
+                self.dirty.push(id);
+            }
+            group.is_awake = group.is_dirty || !group.may_rest(&self.peers);
+            if !group.is_awake && !group.is_suspended && group.alarm <= self.ticks {
+                group.alarm = self.ticks + 1 + group.time_to_refresh(now).div_duration_f32(TICK) as u64;
+                self.alarms.entry(group.alarm).or_default().push(id);
+            }
+            group.is_awake
+        });
+    }
+}
