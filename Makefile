@@ -2,18 +2,18 @@
 
 # `build` and `demo` also take PROFILE=dev, which compiles sooner and runs slower.
 PROFILE ?= release
-DURATION ?= 30m
 # The release that `test-upgrade` starts from, and that `bench-scale` compares with.
 OLD_RELEASE = 42b44ae
 OLD_FOLDER = $(or $(CARGO_TARGET_DIR),target)/release-$(OLD_RELEASE)
 BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/rangebase
 DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
+SIMULATE = $(or $(CARGO_TARGET_DIR),target)/simulation/simulate
 SCRIPTS = .ci/run deploy/make-secrets $(wildcard scripts/* tests/tests/data/*/remake)
 # Where scripts/setup puts the S3 server of the backup tests, and cargo-deny.
 export PATH := $(PATH):$(HOME)/.cache/rangebase/seaweedfs/bin:$(HOME)/.cache/rangebase/cargo-deny/bin
 
-.PHONY: build demo test lint test-compat test-applications test-upgrade chaos bench bench-scale dist check-packaging debug release help
+.PHONY: build demo test lint test-compat test-applications test-upgrade chaos simulator simulate simulate-bugs bench bench-scale dist check-packaging debug release help
 
 build: ## Build target/release/rangebase
 	@scripts/setup build
@@ -60,7 +60,17 @@ test-upgrade: debug ## Upgrade a serving cluster from release 42b44ae; OLD_BIN=P
 
 chaos: debug ## Inject random faults and check the history, for DURATION=30m
 	@scripts/setup test
-	$(DEBUG)/chaos --duration $(DURATION)
+	$(DEBUG)/chaos --duration $(or $(DURATION),30m)
+
+simulator:
+	@scripts/setup build >&2
+	@cargo build --locked --profile simulation -p rangebase-simulator
+
+simulate: simulator ## Simulate clusters under faults on every core, for DURATION=5m; SEED=N replays one with its log
+	@$(SIMULATE) $(if $(SEED),--seed $(SEED),--duration $(or $(DURATION),5m))
+
+simulate-bugs: simulator ## Plant each known bug, and require the simulator to find it within a minute
+	@$(SIMULATE) --find-bugs
 
 bench: $(if $(RANGEBASE_BIN),,release) ## Measure Rangebase beside HBase; QUICK=1 is the short form, RANGEBASE_BIN=PATH skips the build
 	@scripts/setup compat

@@ -13,6 +13,7 @@ fn main() {
         .define("NDEBUG", "1")
         .flag("-fno-rtti")
         .flag(format!("-isystem{binding}/rocksdb/include"))
+        .flag(format!("-isystem{binding}/rocksdb"))
         .warnings_into_errors(cfg!(clippy))
         .file(SOURCE)
         .compile("simulated_env");

@@ -4,14 +4,11 @@ use crate::directory::ReadView;
 use crate::node::Node;
 use rangebase_storage::StoreSnapshot;
 use std::sync::Arc;
-use tokio::sync::Semaphore;
 
-/// Replicas that a server hashes at once.
-static THREADS: Semaphore = Semaphore::const_new(4);
 const KEPT: usize = 4;
 
 pub async fn compute(node: Arc<Node>, view: Arc<ReadView>, id: u64, snapshot: StoreSnapshot, now: i64) {
-    let _thread = THREADS.acquire().await;
+    let _place = node.checksum_places.acquire().await;
     let shared = view.shared.clone();
     let hash = move |_: &Node| view.validate(view.table.checksum(&snapshot, view.range(), now));
     if let Ok(Ok(checksum)) = node.in_background(hash).await {

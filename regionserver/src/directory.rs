@@ -44,6 +44,8 @@ pub struct SharedState {
     pub has_large_gets: AtomicBool,
     pub has_costly_filters: AtomicBool,
     pub traffic: Traffic,
+    /// The driver does not look at its traffic. The reader that clears this must rouse it.
+    pub is_resting: AtomicBool,
     /// The latest checksums, each with its id.
     pub checksums: watch::Sender<VecDeque<(u64, u64)>>,
 }

@@ -72,6 +72,11 @@ impl Disk {
         !self.is_full() && self.free_bytes() < BURST_BYTES
     }
 
+    /// Neither writes nor compactions could reach the reserve within seconds.
+    pub fn has_ample_room(&self) -> bool {
+        self.free_bytes() > self.reserve_bytes.saturating_add(8 * BURST_BYTES)
+    }
+
     /// Fails unless a copy of so many bytes fits beside those under way. They may take half of the reserve, since
     /// their originals go afterwards.
     pub fn take_room_to_copy(&self, bytes: u64) -> Result<Reservation> {

@@ -12,7 +12,9 @@ use rangebase_storage::{SsTable, Store};
 use rangebase_system::{Fault, threads, wall_clock_ms};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
-use tokio::sync::{Notify, RwLock, watch};
+use tokio::sync::{Notify, RwLock, Semaphore, watch};
+
+const CHECKSUMS_AT_ONCE: usize = 4;
 
 /// The server's resources. Any thread may use it; calls on `store` and `disk` block, so async code makes them through
 /// [`Self::blocking`]. It holds no replica: those are the driver's.
@@ -34,6 +36,10 @@ pub struct Node {
     pub started_ms: i64,
     /// The wall clock agrees with the other servers'. The driver keeps this current.
     pub clock_is_sound: AtomicBool,
+    /// Something was stored in the last few seconds. The driver keeps this current too.
+    pub is_storing: watch::Sender<bool>,
+    /// For the replicas that are hashed at once.
+    pub checksum_places: Semaphore,
     fault: watch::Sender<Option<Fault>>,
 }
 
@@ -62,6 +68,7 @@ pub struct Wakeups {
     pub heartbeat: Notify,
     pub garbage: Notify,
     pub repair: Notify,
+    pub measure: Notify,
 }
 
 /// Since the start, for the master.
@@ -99,6 +106,8 @@ impl Node {
             counters: Counters::default(),
             started_ms: wall_clock_ms(),
             clock_is_sound: true.into(),
+            is_storing: watch::Sender::new(true),
+            checksum_places: Semaphore::new(CHECKSUMS_AT_ONCE),
             fault: watch::Sender::default(),
         }
     }

@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 /// How long a majority's answer lets a leader serve reads alone, counted from the start of the read round. That is the
-/// lease of the masters, and of regions at the first feature level. No lease lasts longer unless it is renewed.
+/// lease of regions at the first feature level. No lease lasts longer unless it is renewed.
 pub const LEASE: Duration = Duration::from_millis(800);
 /// How long a replica that has answered a read round helps no other to be elected. The margin allows for clock drift.
 pub(crate) const WITHHOLD_VOTES: Duration = Duration::from_millis(1000);

@@ -104,6 +104,11 @@ impl Peers {
         }
     }
 
+    /// Its silence is our own doing, so it gets the longer time until its next frame.
+    pub(crate) fn held_back(&mut self, node: u64) {
+        self.nodes.entry(node).and_modify(|peer| peer.sends_every_tick = false);
+    }
+
     pub(crate) fn sample_clock(&mut self, node: u64, time_ms: i64, at: Instant) {
         if self.clock_samples.insert(node, (at, time_ms)).is_none() {
             self.find_median(at);
@@ -200,6 +205,8 @@ mod tests {
         peers.heard(&Frame { stamp: 1, ..frame(3, 0, true) }, now);
         (0..SUSPECT_TICKS).for_each(|_| _ = peers.tick(now));
         assert!(peers.may_lead(2) && peers.is_suspect(3) && peers.is_reachable(3));
+        peers.held_back(3);
+        assert!(!peers.is_suspect(3));
     }
 
     #[test]

@@ -37,8 +37,19 @@ fn is_bulky(envelope: &Envelope) -> bool {
 }
 
 pub(crate) enum Arrival {
-    Frame { frame: Frame, at: Instant, memory: Reservation, has_entries: bool },
-    Disconnected { node: u64 },
+    Frame {
+        frame: Frame,
+        at: Instant,
+        memory: Reservation,
+        has_entries: bool,
+    },
+    /// The node's next frame waits for memory here, and all that follows it.
+    HeldBack {
+        node: u64,
+    },
+    Disconnected {
+        node: u64,
+    },
 }
 
 /// What waits for one peer.
@@ -280,7 +291,14 @@ impl raft_server::Raft for RaftReceiver {
             let has_entries = frame.envelopes.iter().any(is_bulky);
             let budget = if has_entries { &inbound.entries } else { &inbound.control };
             // A frame that is larger than the whole budget is admitted alone.
-            let memory = budget.reserve_in_line(cost(&frame).min(budget.limit())).await;
+            let mut room = std::pin::pin!(budget.reserve_in_line(cost(&frame).min(budget.limit())));
+            let memory = match futures::poll!(&mut room) {
+                Poll::Ready(memory) => memory,
+                Poll::Pending => {
+                    (inbound.deliver)(Arrival::HeldBack { node: frame.from_node });
+                    room.await
+                }
+            };
             (inbound.deliver)(Arrival::Frame { frame, at, memory, has_entries });
         }
         Ok(Response::new(Closed {}))

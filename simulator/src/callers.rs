@@ -5,12 +5,15 @@ use crate::checks::linearizability::Operation;
 use crate::cluster::{Cluster, Node, dialer};
 use crate::plan::ms;
 use crate::report;
-use crate::rows::{self, COUNTER, REGISTER, TABLE};
+use crate::rows::{self, COUNTER, FAMILIES, REGISTER, TABLE};
 use crate::world::dice::{chance, within};
 use crate::world::trace;
+use bytes::Bytes;
 use rangebase_client::internal::{self, RawTable};
 use rangebase_proto::data_client::DataClient;
 use rangebase_proto::{Cell, Code, Error, Get, KeyRange, Request, Scan, request, response};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -20,6 +23,9 @@ pub struct Caller {
     cluster: &'static Cluster,
     history: &'static History,
     table: RawTable,
+    /// By row: a column that only this caller increments, and its sum. An increment with an unknown outcome ends a
+    /// column's use, so unlike in the shared counter it cannot stand in for another that has counted twice.
+    tallies: RefCell<BTreeMap<usize, (Bytes, i64)>>,
 }
 
 impl Caller {
@@ -27,7 +33,7 @@ impl Caller {
         let client = cluster.client(patience);
         loop {
             match internal::table(&client, TABLE).await {
-                Ok(table) => return Self { cluster, history, table },
+                Ok(table) => return Self { cluster, history, table, tallies: RefCell::default() },
                 Err(error) => require_excuse(&error),
             }
         }
@@ -35,7 +41,7 @@ impl Caller {
 
     pub async fn work(&self, stop: &CancellationToken) {
         let plan = &self.cluster.plan;
-        let think = || sleep(within(Duration::ZERO..plan.longest_think_time));
+        let think = || stop.run_until_cancelled(sleep(within(Duration::ZERO..plan.longest_think_time)));
         while !stop.is_cancelled() {
             // No two calls have one moment, so each value is written once.
             let (row, value) = (within(0..plan.rows), self.history.moment() as i64 + 1);
@@ -64,22 +70,35 @@ impl Caller {
 
     /// Returns whether the write was acknowledged.
     pub async fn write(&self, row: usize, mut operation: Operation) -> bool {
+        let began = self.history.moment();
+        let (tally, tallied) =
+            self.tallies.borrow_mut().entry(row).or_insert_with(|| (format!("t{began}").into(), 0)).clone();
         let (mutation, cell) = match operation {
             Operation::Write(value) => (rows::write(row, value), REGISTER),
             Operation::Swap { expected, value, .. } => (rows::swap(row, expected, value), REGISTER),
-            Operation::Increment(_) => (rows::increment(row), COUNTER),
+            Operation::Increment(_) => (rows::increment(row, tally.clone()), COUNTER),
             Operation::Read(_) => unreachable!("a read is no write"),
         };
-        let began = self.history.moment();
         let outcome = self.table.mutate(mutation, None, None).await;
         match (&outcome, &mut operation) {
             (Ok(result), Operation::Swap { swapped, .. }) => *swapped = !result.condition_failed,
-            (Ok(result), Operation::Increment(sum)) => *sum = rows::decode(row, &result.cells).1,
+            (Ok(result), Operation::Increment(sum)) => {
+                *sum = rows::decode(row, &result.cells).1;
+                let counted = rows::number(&result.cells, FAMILIES[0], &tally);
+                if counted != tallied + 1 {
+                    report::fail(format_args!(
+                        "miscounted: {} increments of row {row} have added {counted}",
+                        tallied + 1
+                    ));
+                }
+                self.tallies.borrow_mut().insert(row, (tally, counted));
+            }
             // It stays out of the history, which is then not linearizable if it has taken effect after all.
             (Err(error), _) if error.code() != Code::OutcomeUnknown => {
                 require_excuse(error);
                 return false;
             }
+            (Err(_), Operation::Increment(_)) => drop(self.tallies.borrow_mut().remove(&row)),
             _ => {}
         }
         let kind = if outcome.is_ok() { "call: write" } else { "call: write with an unknown outcome" };

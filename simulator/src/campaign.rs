@@ -43,9 +43,9 @@ pub fn find_bugs(limit: Duration) -> Result<bool> {
     let mut has_found_all = true;
     for &bug in Bug::value_variants() {
         let Totals { seeds, failures, .. } = search(fresh_seeds(), Some(limit), Some(bug), 1, false)?;
-        // A failure that the seed has without the bug too does not count.
+
         match failures.first().filter(|(.., took)| *took <= limit) {
-            Some((seed, cause, took)) if run_seed(*seed, None)?.failure.is_none() => {
+            Some((seed, cause, took)) if bug.explains(cause) => {
                 println!("{}: found in {took:.1?} and {seeds} seeds, by seed {seed}: {cause}", bug.name());
             }
             other => {

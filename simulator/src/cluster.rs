@@ -5,17 +5,23 @@ use crate::report;
 use crate::world::agenda::{self, now};
 use crate::world::machine::{Machine, read_clocks_of};
 use crate::world::process::{Process, running};
-use crate::world::{network, socket, trace};
+use crate::world::{disk, network, socket, trace};
 use rangebase_client::Client;
+use rangebase_durability::is_write_failure;
 use rangebase_master::Master;
 use rangebase_proto::net::Dialer;
-use rangebase_proto::{Region, Server, level};
+use rangebase_proto::{Code, Error, Region, Server, level};
 use rangebase_regionserver::{Exit, RegionServer};
 use rangebase_server::{Roles, run_embedded};
 use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
+
+/// Whether an error's text is one that a failing disk causes.
+pub fn is_from_failed_sync(text: &str) -> bool {
+    is_write_failure(&Error::new(Code::Internal, text))
+}
 
 pub struct Cluster {
     pub plan: Plan,
@@ -31,6 +37,7 @@ pub struct Node {
     pub is_last_to_upgrade: bool,
     process: Cell<Option<&'static Process>>,
     roles: RefCell<Option<Roles>>,
+    stop: RefCell<CancellationToken>,
 }
 
 pub fn dialer() -> Dialer {
@@ -47,6 +54,7 @@ impl Cluster {
             is_last_to_upgrade: is_master && number == 1,
             process: Cell::default(),
             roles: RefCell::default(),
+            stop: RefCell::default(),
         };
         let masters = (1..=plan.masters).map(|number| node(true, number));
         let nodes = masters.chain((1..=plan.servers).map(|number| node(false, number))).collect();
@@ -78,6 +86,9 @@ impl Cluster {
             return;
         }
         trace::note(format_args!("{} starts", node.machine.name));
+        node.stop.take();
+        // A real process counts its stamps from its own start, so they say nothing about its predecessor's.
+        node.machine.reset_monotonic_clock();
         node.machine.has_power.set(true);
         node.machine.has_failed_a_sync.set(false);
         let main = async move {
@@ -91,7 +102,7 @@ impl Cluster {
         let (plan, sockets, data_dir) = (&self.plan, socket::listen(), node.machine.disk.borrow().folder());
         let is_held = node.is_last_to_upgrade && plan.upgrade_at.is_some_and(|upgrade| now() < upgrade);
         let hold_level = is_held.then_some(level::FIRST);
-        let mut roles = Roles { master: None, regions: None, stop: CancellationToken::new() };
+        let mut roles = Roles { master: None, regions: None, stop: node.stop.borrow().clone() };
         if node.is_master {
             let config = rangebase_master::Config {
                 data_dir,
@@ -128,14 +139,17 @@ impl Cluster {
         if !running().is_some_and(Process::is_alive) {
             return;
         }
-        let was_asked = node.roles.borrow().as_ref().is_some_and(|roles| roles.stop.is_cancelled());
+        let was_asked = node.stop.borrow().is_cancelled();
         match ended {
             Ok(Exit::Stopped) if was_asked => trace::note("stopped"),
-            Err(cause) if node.machine.has_failed_a_sync.get() => {
+            Err(cause)
+                if node.machine.has_failed_a_sync.get() && cause.downcast_ref().is_some_and(is_write_failure) =>
+            {
                 trace::note(format_args!("ended after a failed sync: {cause:#}"));
                 trace::count("path: restart after a failed sync", 1);
             }
-            ended => report::fail(format_args!("{} has ended by itself: {ended:?}", node.machine.name)),
+            Ok(exit) => report::fail(format_args!("{} has ended by itself: {exit:?}", node.machine.name)),
+            Err(cause) => report::fail(format_args!("{} has ended by itself: {cause:#}", node.machine.name)),
         }
         node.end(false);
         agenda::after(ms(500), move || self.ensure_running(node));
@@ -153,7 +167,7 @@ impl Node {
 
     /// As SIGTERM.
     pub fn ask_to_stop(&self) {
-        self.roles.borrow().iter().for_each(|roles| roles.stop.cancel());
+        self.stop.borrow().cancel();
         self.process().into_iter().for_each(Process::wake);
     }
 
@@ -168,6 +182,8 @@ impl Node {
             process.kill();
             network::close_all(process);
         }
+        let left = machine.disk.borrow().folder();
+        agenda::after(Duration::ZERO, move || disk::discard(&left).expect("the scratch folder works"));
         let torn = machine.disk.borrow_mut().outlast(cuts_power).expect("the scratch folder works");
         trace::count("path: unsynced bytes lost from a file", torn);
     }

@@ -1,7 +1,7 @@
 //! Answers what the servers' code asks of the simulator, and takes their logs.
 
 use crate::checks::{leases, raft::RaftChecks};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, is_from_failed_sync};
 use crate::plan::ms;
 use crate::rare_paths;
 use crate::report;
@@ -30,7 +30,7 @@ thread_local! {
     static STATE: OnceCell<&'static State> = const { OnceCell::new() };
     pub static FRAME_CHAOS_UNTIL: Cell<Time> = const { Cell::new(Time::ZERO) };
     pub static LOST_REPLIES_UNTIL: Cell<Time> = const { Cell::new(Time::ZERO) };
-    /// From the end of the faults on, no server is held at a failpoint.
+    /// From the end of the faults on, no task is held for seconds at a failpoint.
     pub static IS_CALM: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -124,8 +124,10 @@ impl io::Write for LogLine {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let line = String::from_utf8_lossy(bytes);
         trace::note(line.trim_end());
-        if line.contains("the data is damaged") && caller().is_alive() {
-            report::fail(format_args!("{} reports damage that no fault has caused: {line}", caller().machine.name));
+        // Errors are logged for damage and for lost writes, which no fault here excuses.
+        let is_excused = caller().machine.has_failed_a_sync.get() && is_from_failed_sync(&line);
+        if line.starts_with("ERROR") && caller().is_alive() && !is_excused {
+            report::fail(format_args!("logged error on {}: {}", caller().machine.name, line.trim_end()));
         }
         rare_paths::LOGGED.into_iter().filter(|path| line.contains(path)).for_each(rare_paths::reach);
         Ok(bytes.len())

@@ -9,6 +9,8 @@
 //! | `checks` | What must hold |
 //! | `run`, `campaign` | One seed in this process; many, each in a process of its own |
 
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "it only refuses to run"))]
+
 mod callers;
 mod campaign;
 mod checks;

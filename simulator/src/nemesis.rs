@@ -48,18 +48,32 @@ pub async fn run(cluster: &'static Cluster) {
 fn victims(cluster: &'static Cluster) -> Vec<&'static Node> {
     match within(0..20) {
         0 => cluster.nodes.iter().collect(),
-        1..4 => cluster.nodes.iter().filter(|_| chance(0.4)).collect(),
+        1..4 => {
+            let surely = within(0..cluster.nodes.len());
+            (0..cluster.nodes.len())
+                .filter(|&place| place == surely || chance(0.3))
+                .map(|place| &cluster.nodes[place])
+                .collect()
+        }
         4..8 => vec![&cluster.nodes[within(0..cluster.plan.masters)]],
         _ => vec![one_of(&cluster.servers().collect::<Vec<_>>())],
     }
 }
 
-/// The fault is over by `end`.
+/// The fault is over by `end`, though what it has delayed may still be on its way.
 fn strike(cluster: &'static Cluster, fault: Fault, victims: &[&'static Node], end: Time) {
     let span = dice::duration(ms(100), cluster.plan.longest_fault).min(end.saturating_sub(now()));
-    let names: Vec<_> = victims.iter().map(|node| &node.machine.name).collect();
-    trace::note(format_args!("fault: {fault:?} on {names:?} for {span:.3?}"));
-    trace::count(&format!("fault: {fault:?}"), 1);
+    let place = match fault {
+        Fault::FrameChaos | Fault::LostReplies => "all".to_owned(),
+        _ => victims.iter().map(|node| &*node.machine.name).collect::<Vec<_>>().join(", "),
+    };
+    let time = if matches!(fault, Fault::Stop | Fault::Resets | Fault::ClockDrift) {
+        String::new()
+    } else {
+        format!(" for {span:.3?}")
+    };
+    trace::note(format_args!("fault: {fault:?} on {place}{time}"));
+    trace::count(&format!("fault: {fault:?}"), (fault != Fault::PowerCutAtSync).into());
     let until = now() + span;
     let cut = |link: &mut Link| link.cut_until = link.cut_until.max(until);
     match fault {
@@ -108,6 +122,7 @@ fn strike_node(cluster: &'static Cluster, fault: Fault, node: &'static Node, spa
         Fault::PowerCutAtSync => {
             let cut = move || {
                 trace::note("the power fails during a sync");
+                trace::count(&format!("fault: {fault:?}"), 1);
                 take_down(true);
             };
             machine.at_sync.set(Some((within(0..12), Box::new(cut))));

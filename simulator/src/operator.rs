@@ -1,6 +1,6 @@
 //! Splits, merges, moves and alters all the time. Under faults many attempts fail, and only the rest are counted.
 
-use crate::cluster::{Cluster, Node};
+use crate::cluster::{Cluster, Node, is_from_failed_sync};
 use crate::plan::{Change, ms};
 use crate::report;
 use crate::rows::{self, FAMILIES, TABLE};
@@ -40,14 +40,13 @@ pub async fn work(cluster: &Cluster) -> ! {
     loop {
         sleep(within(Duration::ZERO..cluster.plan.longest_change_gap)).await;
         let change = weighted(&cluster.plan.changes);
-        let attempt = async { admin.change(prepare(cluster, &admin, change).await?).await };
-        match timeout(PATIENCE, attempt).await {
-            Ok(Ok(_)) => trace::count(&format!("change: {change:?}"), 1),
-            Ok(Err(error)) if matches!(error.code(), Code::Internal | Code::Corruption) => {
-                let has_excuse = cluster.nodes.iter().any(|node| node.machine.syncs_fail_until.get() > Duration::ZERO);
-                if !has_excuse || error.code() == Code::Corruption {
-                    report::fail(format_args!("{change:?} has failed with {:?}: {error}", error.code()));
-                }
+        match timeout(PATIENCE, attempt(cluster, &admin, change)).await {
+            Ok(Ok(())) => trace::count(&format!("change: {change:?}"), 1),
+            Ok(Err(error))
+                if matches!(error.code(), Code::Internal | Code::Corruption)
+                    && !is_from_failed_sync(&error.message) =>
+            {
+                report::fail(format_args!("{change:?} has failed with {:?}: {error}", error.code()));
             }
             Ok(Err(error)) => trace::note(format_args!("{change:?} is refused: {error}")),
             Err(_) => trace::note(format_args!("{change:?} takes too long")),
@@ -55,10 +54,15 @@ pub async fn work(cluster: &Cluster) -> ! {
     }
 }
 
+/// Tries one change of this kind, at a place that the seed picks.
+pub async fn attempt(cluster: &Cluster, admin: &RawAdmin, change: Change) -> Result<()> {
+    admin.change(prepare(cluster, admin, change).await?).await.map(drop)
+}
+
 async fn prepare(cluster: &Cluster, admin: &RawAdmin, change: Change) -> Result<Kind> {
     Ok(match change {
         Change::Split => {
-            let at = rows::key(within(1..cluster.plan.rows));
+            let at = rows::key(within(1..=cluster.plan.rows));
             Kind::SplitRegion(SplitRegion { table: TABLE.into(), at, region_id: 0 })
         }
         Change::Merge => {

@@ -29,6 +29,19 @@ pub enum Bug {
 }
 
 impl Bug {
+    /// Whether a run that has failed for this cause has found the bug.
+    pub fn explains(self, cause: &str) -> bool {
+        let verdicts: &[&str] = match self {
+            Self::AckBeforeSync => &["forgotten", "lost commit", "has lost entries"],
+            Self::VoteBeforeSync => &["forgotten vote", "two votes"],
+            Self::TruncateBeforeSync => &["lacks entries that it has yet to apply"],
+            Self::StaleLeaderRead => &["not linearizable"],
+            Self::LeaseThroughSplit | Self::VoteDuringLease | Self::SupportOutlivesPledge => &["overlapping leases"],
+            Self::RetryTwice | Self::MergeLosesRetries => &["miscounted", "not linearizable"],
+        };
+        verdicts.iter().any(|verdict| cause.contains(verdict))
+    }
+
     pub fn name(self) -> String {
         self.to_possible_value().expect("no bug is hidden").get_name().to_owned()
     }
@@ -110,7 +123,7 @@ impl Plan {
         server_tuning.move_bytes_per_sec = one_of(&[8 << 10, 64 << 20]);
         server_tuning.disk_reserve_bytes = 0;
         let master_tuning = rangebase_master::Tuning {
-            dead_after: ms(one_of(&[3_000, 10_000, 120_000])),
+            dead_after: ms(one_of(&[4_000, 10_000, 120_000])),
             merge_after: ms(one_of(&[2_000, 60_000])),
             busy_requests_per_sec: one_of(&[10.0, 200.0]),
             moves_per_server: one_of(&[1, 4]),
@@ -139,7 +152,10 @@ impl Plan {
             preemptions: one_of(&[0.0, 0.02, 0.2]),
             failpoints: ["cold_read", "end_turn", "small_steps", "hold_apply"]
                 .map(|name| (name, one_of(&[0.0, 0.0, 0.05, 0.3])))
-                .into(),
+                .into_iter()
+                // So few replicas would never rest for long.
+                .chain([("no_rotation", one_of(&[0.0, 0.99]))])
+                .collect(),
         }
     }
 }

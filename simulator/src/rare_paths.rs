@@ -31,8 +31,9 @@ pub const LOGGED: [&str; 20] = [
 ];
 
 /// Those that a server announces, and the failpoints that it passes.
-pub const ANNOUNCED: [&str; 9] = [
+pub const ANNOUNCED: [&str; 10] = [
     "vote granted",
+    "replica rests",
     "support withdrawn",
     "uncommitted entries replaced",
     "entries read back for a follower",

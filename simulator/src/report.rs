@@ -12,7 +12,7 @@ use tempfile::TempDir;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Report {
     pub failure: Option<String>,
-    /// Of the log and of every packet.
+    /// Of the log, and of each packet's time and size.
     pub digest: u64,
     pub simulated: Duration,
     /// From the end of the faults until every row had served.

@@ -43,17 +43,22 @@ pub fn swap(row: usize, expected: i64, value: i64) -> Mutation {
     Mutation { condition: Some(condition.into()), ..write(row, value) }
 }
 
-pub fn increment(row: usize) -> Mutation {
-    let edits = vec![Edit { amount: 1, ..edit(edit::Kind::Increment, FAMILIES[0], COUNTER) }];
+/// Adds 1 to the row's counter, and to the column `tally`, which is one caller's own.
+pub fn increment(row: usize, tally: Bytes) -> Mutation {
+    let counter = Edit { amount: 1, ..edit(edit::Kind::Increment, FAMILIES[0], COUNTER) };
+    let edits = vec![Edit { qualifier: tally, ..counter.clone() }, counter];
     Mutation { row: key(row), edits, condition: None }
+}
+
+/// 0 for a missing cell.
+pub fn number(cells: &[Cell], family: &str, qualifier: &[u8]) -> i64 {
+    let cell = cells.iter().find(|cell| cell.family == family && cell.qualifier == qualifier);
+    cell.map_or(0, |cell| i64::from_be_bytes(cell.value[..].try_into().expect("a cell holds what was written")))
 }
 
 /// The row's register and its counter.
 pub fn decode(row: usize, cells: &[Cell]) -> (i64, i64) {
-    let number = |family: &str, qualifier: &str| {
-        let cell = cells.iter().find(|cell| cell.family == family && cell.qualifier == qualifier);
-        cell.map_or(0, |cell| i64::from_be_bytes(cell.value[..].try_into().expect("a cell holds what was written")))
-    };
+    let number = |family, qualifier: &str| number(cells, family, qualifier.as_bytes());
     let [register, copy] = FAMILIES.map(|family| number(family, REGISTER));
     if register != copy {
         report::fail(format_args!("torn write: the families of row {row} hold {register} and {copy}"));

@@ -5,7 +5,7 @@ use crate::checks::history::History;
 use crate::checks::leases;
 use crate::checks::linearizability::Operation;
 use crate::cluster::Cluster;
-use crate::plan::{Bug, Plan, ms};
+use crate::plan::{Bug, Change, Plan, ms};
 use crate::rows::TABLE;
 use crate::world::agenda::{self, now};
 use crate::world::machine::Machine;
@@ -16,6 +16,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::{join, join_all};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rangebase_client::internal::{self, RawAdmin};
+use rangebase_proto::level;
 use std::cell::Cell;
 use std::path::Path;
 use std::process::ExitCode;
@@ -93,9 +94,10 @@ async fn conduct(cluster: &'static Cluster) -> Result<()> {
     let clients = [0, 1].map(|side| Process::start(cluster.client_machines[side], call(cluster, stage, side)));
     // Two, so that changes race.
     tokio::select! {
-        () = nemesis::run(cluster) => {}
-        (never, _) = join(operator::work(cluster), operator::work(cluster)) => never,
-    }
+            () = nemesis::run(cluster) => {}
+            (never, _) = join(operator::work(cluster), operator::work(cluster)) => never,
+    never = keep_comparing_replicas(&admin) => never,
+        }
     stage.faults_ended.cancel();
     clients.into_iter().for_each(Process::wake);
 
@@ -108,7 +110,11 @@ async fn conduct(cluster: &'static Cluster) -> Result<()> {
         sleep(ms(10)).await;
     }
     report::note_recovery(now() - mended_at);
-    eventually(async || check_replicas(&admin).await).await.context("the cluster does not become whole")?;
+    for change in [Change::Split, Change::Merge, Change::Move, Change::Alter] {
+        let succeeds = async || Ok(operator::attempt(cluster, &admin, change).await?);
+        eventually(succeeds).await.with_context(|| format!("no {change:?} succeeds after the faults"))?;
+    }
+    eventually(async || check_whole(&admin).await).await.context("the cluster does not become whole")?;
     let last = Caller::connect(cluster, &stage.history, RECOVERY_LIMIT).await;
     for row in 0..cluster.plan.rows {
         last.read(row).await.with_context(|| format!("row {row} has stopped serving again"))?;
@@ -133,10 +139,28 @@ async fn call(cluster: &'static Cluster, stage: &'static Stage, side: usize) {
     join(callers, join_all(cluster.servers().skip(side).step_by(2).map(prober))).await;
 }
 
-/// The product's own check compares the checksums of all replicas at one log index.
-async fn check_replicas(admin: &RawAdmin) -> Result<()> {
+/// The product's own check compares the checksums of all replicas at one log index. Returns its other problems.
+async fn compare_replicas(admin: &RawAdmin) -> Result<Vec<String>> {
     let problems = admin.check().await?.problems;
+    if let Some(problem) = problems.iter().find(|problem| problem.contains("whose cells differ")) {
+        report::fail(format_args!("unequal replicas: {problem}"));
+    }
+    trace::count("call: check", 1);
+    Ok(problems)
+}
+
+/// Later writes and moves would hide a difference.
+async fn keep_comparing_replicas(admin: &RawAdmin) -> ! {
+    loop {
+        sleep(dice::duration(ms(1000), ms(20_000))).await;
+        let _ = timeout(ms(10_000), compare_replicas(admin)).await;
+    }
+}
+
+async fn check_whole(admin: &RawAdmin) -> Result<()> {
+    let problems = compare_replicas(admin).await?;
     ensure!(problems.is_empty(), "{}", problems.join("; "));
+    ensure!(admin.status().await?.feature_level == level::SUPPORTED, "the feature level has not risen");
     leases::check_cover(&operator::regions(admin).await?)
 }
 

@@ -25,7 +25,7 @@ use reclaim::Reclaimer;
 use rocksdb::statistics::Ticker;
 use rocksdb::{ColumnFamilyDescriptor, DEFAULT_COLUMN_FAMILY_NAME};
 use space::Disk;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -151,6 +151,12 @@ impl Store {
     /// The table id and family id of each family held here.
     pub fn families(&self) -> Vec<(u64, u64)> {
         self.0.families.read().keys().copied().collect()
+    }
+
+    pub fn tables_with_blobs(&self) -> BTreeSet<u64> {
+        let with_blobs =
+            self.all_families().into_iter().filter(|family| family.property("rocksdb.live-blob-file-size") > 0);
+        with_blobs.map(|family| family.table_id).collect()
     }
 
     pub fn flush_table(&self, table_id: u64) -> Result<()> {

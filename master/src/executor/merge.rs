@@ -19,6 +19,12 @@ pub async fn merge(master: &Arc<LeaderState>, ids: [u64; 2], goal: &Placement, r
     if left.region.range().end != right.region.range().start {
         return Err(Error::precondition(format!("regions {left_id} and {right_id} are no longer neighbours")));
     }
+    // The right region would refuse to freeze, and the left one take no schema until the merge is abandoned.
+    if left.schema_version != right.schema_version {
+        return Err(Error::precondition(format!(
+            "a change of schema has reached only one of regions {left_id} and {right_id}"
+        )));
+    }
     master.view(|view| view.catalog.check_may_merge(left.region.table_id))?;
     master.order(left.leader, &left.region, Kind::MergeRight(right.region)).await?;
     tracing::info!(

@@ -50,6 +50,7 @@ pub struct StableRegion {
     pub view: RegionView,
     pub leader: u64,
     pub table: String,
+    pub schema_version: u64,
 }
 
 impl StableRegion {
@@ -67,6 +68,7 @@ impl StableRegion {
             view: view.view_of(table, mapped),
             leader: leader.server,
             table: table.schema.name.clone(),
+            schema_version: leader.report.schema_version,
         }))
     }
 

@@ -29,6 +29,7 @@ struct DispatchRound {
 impl Driver {
     /// Has the region considered for a turn in this round, or the next.
     pub(super) fn wake(&mut self, id: u64) {
+        self.rouse(id);
         if let Some(replica) = self.replicas.get_mut(&id)
             && !std::mem::replace(&mut replica.is_woken, true)
         {
@@ -132,6 +133,7 @@ impl Driver {
     pub(super) fn end_turn(&mut self, mut applier: Box<Applier>) {
         let (id, report) = (applier.machine.id(), std::mem::take(&mut applier.report));
         let replica = self.replicas.get_mut(&id).expect("a replica stays while its applier is away");
+        self.roster.stored_in = self.tick;
         let advance = std::mem::take(&mut replica.applying_bytes);
         self.applying_bytes -= advance;
         self.throttle.spend(replica.summary.table_id(), report.batch_bytes as f64 - advance as f64);
@@ -185,7 +187,8 @@ impl Driver {
     }
 
     pub(super) fn publish_gauges(&self) {
-        let backlogs = self.replicas.keys().filter_map(|&id| self.host.group(id)).map(Group::backlog);
+        let backlogs =
+            self.awake_replicas().filter_map(|replica| self.host.group(replica.summary.id())).map(Group::backlog);
         let (entries, bytes) = backlogs.fold((0, 0), |sum, backlog| (sum.0 + backlog.0, sum.1 + backlog.1));
         metrics::gauge!("rangebase_apply_backlog_entries").set(entries as f64);
         metrics::gauge!("rangebase_apply_backlog_bytes").set(bytes as f64);

@@ -102,6 +102,7 @@ impl Driver {
     }
 
     pub(super) fn announce_health(&mut self, id: u64) {
+        self.rouse(id);
         if let Some(replica) = self.replicas.get(&id) {
             self.host.set_health(id, replica.health());
             self.node.wake.heartbeat.notify_one();

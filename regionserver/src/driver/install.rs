@@ -89,7 +89,9 @@ impl Driver {
         let mut replica = LocalReplica::new(machine);
         records.saved.push(replica.take_applier());
         records.syncs = !displaced.is_empty();
-        self.replicas.insert(replica.summary.id(), replica);
+        let id = replica.summary.id();
+        self.replicas.insert(id, replica);
+        self.rouse(id);
         self.requeue(queue);
         self.persist_records(records, |driver| {
             destroyed.into_iter().for_each(|id| driver.host.remove_group(id));

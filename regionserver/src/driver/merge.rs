@@ -37,10 +37,14 @@ enum MergeAction {
 
 /// A Tokio task. It ends with the merge, or when this server no longer leads the left region.
 pub async fn run(node: Arc<Node>, driver: DriverHandle, left_id: u64) {
-    let (started, mut is_abandoning) = (Instant::now(), false);
+    let (mut epoch, mut started, mut is_abandoning) = (0, Instant::now(), false);
     while let Ok(left) = driver.ask(move |driver| Ok(driver.leader(left_id)?.summary.state.clone())).await
         && let Some(right) = &left.absorbing
     {
+        // The next merge may have begun during the pause, and has its own time.
+        if std::mem::replace(&mut epoch, left.region.epoch) != epoch {
+            (started, is_abandoning) = (Instant::now(), false);
+        }
         let (lefts, rights) = tokio::join!(inspect_all(&node, &left.region), inspect_all(&node, right));
         let is_overdue = started.elapsed() > MERGE_TIMEOUT;
         match next_action(&left, right, &lefts, &rights, is_overdue) {

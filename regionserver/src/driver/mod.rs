@@ -19,6 +19,7 @@ mod replica;
 mod reports;
 mod rewrite;
 mod throttle;
+mod ticks;
 
 pub use handle::DriverHandle;
 pub use members::MemberChange;
@@ -41,9 +42,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 use throttle::Throttle;
+use ticks::Roster;
 use tokio::sync::mpsc::UnboundedSender;
-
-const TICKS_PER_RATE: u64 = 5;
 
 /// Code that runs on the driver's thread, and must not block. A fault stops the server.
 type Action = Box<dyn FnOnce(&mut Driver) -> Result<(), Fault> + Send>;
@@ -97,6 +97,7 @@ pub struct Driver {
     applying_bytes: usize,
     throttle: Throttle,
     operations: OperationQueue,
+    roster: Roster,
     tick: u64,
     rated_at: Instant,
 }
@@ -153,6 +154,7 @@ impl Driver {
             GroupEvent::NeedsSnapshot { group: region_id, to, reason } => {
                 drop(self.snapshot_requests.send(SnapshotRequest { region_id, to, reason }))
             }
+            GroupEvent::MemberHealth { group } => self.rouse(group),
             GroupEvent::State { .. } => {}
             GroupEvent::Fault(error) => return Err(error),
         }
@@ -160,6 +162,7 @@ impl Driver {
     }
 
     fn note_leadership(&mut self, id: u64) {
+        self.rouse(id);
         let Some((replica, group)) = self.replicas.get_mut(&id).zip(self.host.group(id)) else { return };
         let leadership = Leadership { server_id: group.leader().map_or(0, |leader| leader.node), term: group.term() };
         let earlier = replica.shared.leadership.send_replace(leadership);
@@ -179,39 +182,6 @@ impl Driver {
             self.node.wake.heartbeat.notify_one();
         }
         replica.note_queue(&mut self.to_propose);
-    }
-
-    fn on_tick(&mut self) {
-        let now = Instant::now();
-        self.node.clock_is_sound.store(self.host.clock().is_some(), Relaxed);
-        self.host.announce_disk(self.node.disk.is_full());
-        self.node.disk.note_full_peers(self.host.full_peers());
-        let period = self.tick.is_multiple_of(TICKS_PER_RATE).then(|| now - std::mem::replace(&mut self.rated_at, now));
-        let (mut changing, mut damaged) = (Vec::new(), Vec::new());
-        for (&id, replica) in &mut self.replicas {
-            replica.give_up_on_overdue(now);
-            replica.note_queue(&mut self.to_propose);
-            damaged.extend(replica.shared.found_damage.lock().is_some().then_some(id));
-            if let Some(period) = period {
-                replica.shared.traffic.update(&mut replica.rates, period);
-            }
-            let state = &replica.summary.state;
-            if state.absorbing.is_some() || state.region.replicas.iter().any(|member| member.learner) {
-                changing.push(id);
-            }
-        }
-        damaged.into_iter().for_each(|id| self.collect_damage(id));
-        for id in changing {
-            self.resume_merge(id);
-            self.watch_learners(id);
-            self.wake(id);
-        }
-        self.throttle.refill(now);
-        // The throttled regions that have waited longest get the new credit.
-        self.to_apply.splice(..0, self.postponed.drain(..));
-        if period.is_some() {
-            self.publish_gauges();
-        }
     }
 
     /// Whichever replica leads the left region of a merge carries the merge on.
@@ -264,8 +234,8 @@ impl Driver {
         if self.is_ready_leader(id) { Ok(replica) } else { Err(replica.not_leader(&self.node)) }
     }
 
-    pub fn leaders(&self) -> impl Iterator<Item = &LocalReplica> {
-        self.replicas.values().filter(|replica| self.is_ready_leader(replica.summary.id()))
+    pub fn awake_leaders(&self) -> impl Iterator<Item = &LocalReplica> {
+        self.awake_replicas().filter(|replica| self.is_ready_leader(replica.summary.id()))
     }
 
     fn is_ready_leader(&self, id: u64) -> bool {

@@ -2,6 +2,7 @@
 
 use super::operations::OperationQueue;
 use super::throttle::Throttle;
+use super::ticks::Roster;
 use super::{Driver, DriverMessage, LocalReplica, SnapshotRequest, install, rewrite};
 use crate::apply::Pool;
 use crate::node::Node;
@@ -45,6 +46,7 @@ impl Driver {
             applying_bytes: 0,
             throttle: Throttle::new(Instant::now()),
             operations: OperationQueue::default(),
+            roster: Roster::default(),
             tick: 0,
             rated_at: Instant::now(),
             node: node.clone(),

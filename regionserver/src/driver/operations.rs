@@ -88,6 +88,7 @@ impl Driver {
         then: impl FnOnce(&mut Self, T) -> Result<()> + Send + 'static,
     ) {
         assert!(!std::mem::replace(&mut self.operations.is_persisting, true), "one change is stored at a time");
+        self.roster.stored_in = self.tick;
         let (node, driver) = (self.node.clone(), self.handle());
         tokio::spawn(async move {
             failpoint::visit("store_change").await;

@@ -45,6 +45,8 @@ impl Driver {
             if replica.has_room_for_entry() {
                 replica.note_queue(&mut self.to_propose);
             }
+            let id = replica.summary.id();
+            self.rouse(id);
         }
     }
 
@@ -159,6 +161,7 @@ impl Driver {
         if let Some(replica) = self.replicas.get_mut(&id) {
             replica.proposed.push_back(proposed);
         }
+        self.rouse(id);
         Ok(applied)
     }
 

@@ -1,5 +1,6 @@
 //! What the driver keeps of one replica.
 
+use super::ticks::Attention;
 use crate::apply::{Applier, Capture, Entry};
 use crate::calls::PendingWrite;
 use crate::directory::{Directory, ReadView, SharedState};
@@ -42,6 +43,7 @@ pub struct LocalReplica {
     /// An operation waits to apply its next entry, which is a change.
     pub(super) has_queued_change: bool,
     pub(super) families: Families,
+    pub(super) attention: Attention,
     pub(super) rates: Rates,
     pub(super) learners_caught_up: usize,
     /// The task that carries on a merge of which this is the left region.
@@ -117,6 +119,7 @@ impl LocalReplica {
             is_woken: false,
             has_queued_change: false,
             families: Families::Missing,
+            attention: Attention::default(),
             rates: Rates::default(),
             learners_caught_up: 0,
             merge_task: None,
@@ -172,6 +175,10 @@ impl LocalReplica {
 
     pub fn is_oversized(&self) -> bool {
         self.summary.bytes() > self.summary.state.schema.split_bytes
+    }
+
+    pub(super) fn may_need_survey(&self) -> bool {
+        self.summary.applied.needs_measuring || self.is_oversized()
     }
 
     /// The latest survey, unless the region has outgrown it.

@@ -9,14 +9,19 @@ use rangebase_proto::{RegionLoad, Result};
 const NOTABLE_RATE: f64 = 20.0;
 
 impl Driver {
-    /// The parts of a heartbeat that are about regions.
-    pub fn report(&self) -> HeartbeatRequest {
+    /// The parts of a heartbeat that are about regions. Those that rest are as they were in the report before, and come only
+    /// `with_resting`.
+    pub fn report(&mut self, with_resting: bool) -> HeartbeatRequest {
+        self.roster.reports += 1;
         let mut beat = HeartbeatRequest { unfit: self.host.is_unfit(), ..HeartbeatRequest::default() };
         let damage = self.node.damage.lock();
         let causes = damage.bad_files.iter().map(|(_, cause)| cause).chain(&damage.in_log);
         beat.bad_files = causes.map(|cause| cause.message.clone()).collect();
         drop(damage);
-        for (&region_id, replica) in &self.replicas {
+        let replicas: Vec<_> =
+            if with_resting { self.replicas.values().collect() } else { self.awake_replicas().collect() };
+        for replica in replicas {
+            let region_id = replica.summary.id();
             beat.damaged_replicas.extend(replica.trouble().map(|cause| DamagedReplica { region_id, cause }));
             beat.requests_per_sec += replica.rates.reads + replica.rates.writes;
             match self.host.group(region_id).filter(|group| group.is_ready_leader()) {

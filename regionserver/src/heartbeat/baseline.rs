@@ -5,7 +5,7 @@
 
 use rangebase_proto::RegionLoad;
 use rangebase_proto::cluster::{HeartbeatRequest, HeldReplica, RegionReport};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 /// A rate has changed notably if by this share and this many requests a second, and a size if by this share.
@@ -22,6 +22,15 @@ pub struct Baseline {
     /// The master's name for it, or 0 if the next heartbeat must be full.
     report_id: u64,
     replicas: HashMap<u64, Reported>,
+    totals: Totals,
+}
+
+/// Of all the replicas of a server.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub replicas: usize,
+    pub leaders: usize,
+    pub led_bytes: u64,
 }
 
 enum Reported {
@@ -30,14 +39,30 @@ enum Reported {
 }
 
 impl Baseline {
-    /// Takes out of a full report what the master knows well enough.
-    pub fn difference(&self, mut report: HeartbeatRequest, now: Instant) -> HeartbeatRequest {
+    pub fn is_known(&self) -> bool {
+        self.report_id != 0
+    }
+
+    /// The totals, if the replicas that a report leaves out `are_unchanged`, or else gone.
+    pub fn totals(&self, report: &HeartbeatRequest, are_unchanged: bool) -> Totals {
+        let mut totals = Totals::default();
+        if are_unchanged {
+            totals = self.totals;
+            regions_in(report).iter().filter_map(|id| self.replicas.get(id)).for_each(|known| totals.remove(known));
+        }
+        report.led.iter().for_each(|led| totals.add(Some(led)));
+        Totals { replicas: totals.replicas + report.held.len(), ..totals }
+    }
+
+    /// Takes out of a report what the master knows well enough. Unless it `is_full`, it leaves out replicas that are unchanged.
+    pub fn difference(&self, mut report: HeartbeatRequest, is_full: bool, now: Instant) -> HeartbeatRequest {
         if self.report_id == 0 {
             return report;
         }
-        let led = report.led.iter().map(region_id);
-        let present: HashSet<u64> = led.chain(report.held.iter().map(|held| held.region_id)).collect();
-        report.removed_regions = self.replicas.keys().copied().filter(|id| !present.contains(id)).collect();
+        if is_full {
+            let present = regions_in(&report);
+            report.removed_regions = self.replicas.keys().copied().filter(|id| !present.contains(id)).collect();
+        }
         report.led.retain(|new| match self.replicas.get(&region_id(new)) {
             Some(Reported::Led(old, at)) => is_due(old, new, now - *at),
             _ => true,
@@ -51,14 +76,51 @@ impl Baseline {
         self.report_id = report_id;
         if sent.base_report_id == 0 || report_id == 0 {
             self.replicas.clear();
+            self.totals = Totals::default();
         }
         if report_id == 0 {
             return;
         }
-        sent.removed_regions.iter().for_each(|id| _ = self.replicas.remove(id));
-        self.replicas.extend(sent.held.into_iter().map(|held| (held.region_id, Reported::Held(held))));
-        self.replicas.extend(sent.led.into_iter().map(|led| (region_id(&led), Reported::Led(led.into(), now))));
+        sent.removed_regions
+            .iter()
+            .filter_map(|id| self.replicas.remove(id))
+            .for_each(|gone| self.totals.remove(&gone));
+        let held = sent.held.into_iter().map(|held| (held.region_id, Reported::Held(held)));
+        for (id, reported) in
+            held.chain(sent.led.into_iter().map(|led| (region_id(&led), Reported::Led(led.into(), now))))
+        {
+            self.totals.add(reported.as_led());
+            self.replicas.insert(id, reported).iter().for_each(|earlier| self.totals.remove(earlier));
+        }
     }
+}
+
+impl Reported {
+    fn as_led(&self) -> Option<&RegionReport> {
+        if let Self::Led(led, _) = self { Some(led) } else { None }
+    }
+}
+
+impl Totals {
+    fn add(&mut self, led: Option<&RegionReport>) {
+        self.replicas += 1;
+        self.leaders += usize::from(led.is_some());
+        self.led_bytes += bytes_of(led);
+    }
+
+    fn remove(&mut self, reported: &Reported) {
+        self.replicas -= 1;
+        self.leaders -= usize::from(reported.as_led().is_some());
+        self.led_bytes -= bytes_of(reported.as_led());
+    }
+}
+
+fn bytes_of(led: Option<&RegionReport>) -> u64 {
+    led.and_then(|led| led.load.as_ref()).map_or(0, |load| load.bytes)
+}
+
+fn regions_in(report: &HeartbeatRequest) -> BTreeSet<u64> {
+    report.led.iter().map(region_id).chain(report.held.iter().map(|held| held.region_id)).collect()
 }
 
 fn region_id(report: &RegionReport) -> u64 {
@@ -110,20 +172,28 @@ mod tests {
     fn only_changes_travel_and_they_travel_until_they_are_answered() {
         let (mut baseline, now) = (Baseline::default(), Instant::now());
         let first = report(&[led(1, 0.0), led(2, 0.0)], &[(3, 1), (4, 1), (5, 1), (6, 1)]);
-        assert_eq!(baseline.difference(first.clone(), now), first);
+        assert_eq!(baseline.difference(first.clone(), true, now), first);
         baseline.advance(first.clone(), 7, now);
-        assert_eq!(baseline.difference(first, now), HeartbeatRequest { base_report_id: 7, ..Default::default() });
+        assert_eq!(baseline.difference(first, true, now), HeartbeatRequest { base_report_id: 7, ..Default::default() });
 
         let second = report(&[led(1, 0.0), led(3, 0.0)], &[(2, 0), (4, 2), (5, 1)]);
         let changes = report(&[led(3, 0.0)], &[(2, 0), (4, 2)]);
         let changes = HeartbeatRequest { base_report_id: 7, removed_regions: vec![6], ..changes };
-        assert_eq!(baseline.difference(second.clone(), now), changes);
+        assert_eq!(baseline.difference(second.clone(), true, now), changes);
         baseline.advance(changes.clone(), 8, now);
         let nothing = HeartbeatRequest { base_report_id: 8, ..Default::default() };
-        assert_eq!(baseline.difference(second.clone(), now), nothing);
+        assert_eq!(baseline.difference(second.clone(), true, now), nothing);
+
+        let awake = report(&[led(5, 0.0)], &[(7, 1)]);
+        assert_eq!(
+            baseline.difference(awake.clone(), false, now),
+            HeartbeatRequest { base_report_id: 8, ..awake.clone() }
+        );
+        assert_eq!(baseline.totals(&awake, true), Totals { replicas: 6, leaders: 3, led_bytes: 3000 });
+        assert_eq!(baseline.totals(&awake, false), Totals { replicas: 2, leaders: 1, led_bytes: 1000 });
 
         baseline.advance(nothing, 0, now);
-        assert_eq!(baseline.difference(second.clone(), now), second);
+        assert_eq!(baseline.difference(second.clone(), true, now), second);
     }
 
     #[test]

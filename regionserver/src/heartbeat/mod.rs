@@ -6,7 +6,7 @@ use crate::driver::DriverHandle;
 use crate::masters::Masters;
 use crate::node::Node;
 use crate::{Config, Exit};
-use baseline::Baseline;
+use baseline::{Baseline, Totals};
 use rangebase_proto::cluster::coordinator_client::CoordinatorClient;
 use rangebase_proto::cluster::{HeartbeatRequest, HeartbeatResponse, RegisterRequest};
 use rangebase_proto::net::Connection;
@@ -54,13 +54,18 @@ async fn send(
 
 /// Returns when the master has retired this server.
 pub async fn run(node: &Node, driver: &DriverHandle, masters: &mut Masters) -> Result<Exit> {
-    let (mut baseline, mut servers) = (Baseline::default(), Vec::new());
+    let (mut baseline, mut servers, mut may_omit_resting) = (Baseline::default(), Vec::new(), false);
     loop {
-        let report = driver.ask(|driver| Ok(driver.report())).await?;
-        let regions = (report.led.len() + report.held.len()) as u32;
-        publish(&report);
+        let is_full = !std::mem::take(&mut may_omit_resting);
+        let (report, replicas) = driver.ask(move |driver| Ok((driver.report(is_full), driver.replicas.len()))).await?;
+        let (regions, totals) = ((report.led.len() + report.held.len()) as u32, baseline.totals(&report, !is_full));
+        // Only a full report shows which replica is gone.
+        if totals.replicas != replicas {
+            continue;
+        }
+        publish(&report, &totals);
         let report = HeartbeatRequest { counters: Some(counters(node)), ..report };
-        let beat = baseline.difference(report, Instant::now());
+        let beat = baseline.difference(report, is_full, Instant::now());
         let Some(answer) = send(&node.config, node.identity, masters, beat.clone()).await? else {
             masters.contact.note_peers(&reachable_peers(node, driver).await?);
             continue;
@@ -80,6 +85,7 @@ pub async fn run(node: &Node, driver: &DriverHandle, masters: &mut Masters) -> R
         // An older master would take a difference for the whole. At this level it refuses this server's calls.
         let report_id = if node.level.in_force() >= level::INCREMENTAL_MASTER { answer.report_id } else { 0 };
         baseline.advance(beat, report_id, heard_at);
+        may_omit_resting = baseline.is_known();
         masters.list.replace(answer.masters);
         if !answer.same_servers {
             servers = answer.servers;
@@ -114,13 +120,12 @@ fn counters(node: &Node) -> ServerCounters {
     }
 }
 
-fn publish(report: &HeartbeatRequest) {
-    let led_bytes: u64 = report.led.iter().filter_map(|region| Some(region.load.as_ref()?.bytes)).sum();
-    metrics::gauge!("rangebase_replicas").set((report.led.len() + report.held.len()) as f64);
+fn publish(report: &HeartbeatRequest, totals: &Totals) {
+    metrics::gauge!("rangebase_replicas").set(totals.replicas as f64);
     metrics::gauge!("rangebase_damaged_replicas").set(report.damaged_replicas.len() as f64);
     metrics::gauge!("rangebase_damaged_files").set(report.bad_files.len() as f64);
-    metrics::gauge!("rangebase_leaders").set(report.led.len() as f64);
-    metrics::gauge!("rangebase_led_bytes").set(led_bytes as f64);
+    metrics::gauge!("rangebase_leaders").set(totals.leaders as f64);
+    metrics::gauge!("rangebase_led_bytes").set(totals.led_bytes as f64);
 }
 
 /// Returns when the master says that the data is not needed.

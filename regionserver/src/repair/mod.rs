@@ -84,12 +84,17 @@ pub async fn run(node: &Arc<Node>, driver: &DriverHandle) {
     tokio::join!(rounds, scrub::run(node, driver));
 }
 
-async fn replicas(driver: &DriverHandle, is_wanted: fn(&LocalReplica) -> bool) -> Result<Vec<ReplicaInfo>> {
-    let info = move |driver: &mut Driver| {
-        let settled = driver.replicas.values().filter(|replica| !replica.summary.is_installing);
-        Ok(settled.filter(|replica| is_wanted(replica)).map(ReplicaInfo::of).collect())
-    };
-    driver.ask(info).await
+async fn all_replicas(driver: &DriverHandle) -> Result<Vec<ReplicaInfo>> {
+    driver.ask(|driver| Ok(settled(driver.replicas.values()))).await
+}
+
+/// A replica that is not sound never rests.
+async fn unsound_replicas(driver: &DriverHandle, is_wanted: fn(&LocalReplica) -> bool) -> Result<Vec<ReplicaInfo>> {
+    driver.ask(move |driver| Ok(settled(driver.awake_replicas().filter(|replica| is_wanted(replica))))).await
+}
+
+fn settled<'a>(replicas: impl Iterator<Item = &'a LocalReplica>) -> Vec<ReplicaInfo> {
+    replicas.filter(|replica| !replica.summary.is_installing).map(ReplicaInfo::of).collect()
 }
 
 /// One round of repair. Returns whether it got rid of something.
@@ -100,7 +105,7 @@ async fn round(node: &Arc<Node>, driver: &DriverHandle, kept_files: &mut BTreeSe
     kept_files.retain(|name| bad_files.iter().any(|file| file.name == *name));
     let shared_damage = node.damage.lock().shared();
     if let Some(damage) = shared_damage
-        && peers::can_do_without(node, &replicas(driver, |_| true).await?).await
+        && peers::can_do_without(node, &all_replicas(driver).await?).await
     {
         tracing::error!(
             error = %damage,
@@ -109,7 +114,7 @@ async fn round(node: &Arc<Node>, driver: &DriverHandle, kept_files: &mut BTreeSe
         node.fail(damage);
     }
 
-    let damaged = replicas(driver, |replica| replica.damage.is_some()).await?;
+    let damaged = unsound_replicas(driver, |replica| replica.damage.is_some()).await?;
     let damaged: Vec<&ReplicaInfo> = damaged.iter().filter(|info| info.has_unreadable_cells()).collect();
     let mut replaceable = Vec::new();
     for info in &damaged {
@@ -151,7 +156,7 @@ async fn round(node: &Arc<Node>, driver: &DriverHandle, kept_files: &mut BTreeSe
         log_failure("write replicas anew", done);
     }
     // An error of the disk may have passed, and a sole voter can defer what it cannot apply.
-    let halted = replicas(driver, |replica| replica.halt == Some(Halt::Unreadable)).await?;
+    let halted = unsound_replicas(driver, |replica| replica.halt == Some(Halt::Unreadable)).await?;
     for ReplicaInfo { region: Region { id, .. }, .. } in halted {
         driver.run(move |driver| driver.resume(id, &Halt::Unreadable)).await?;
     }
@@ -161,7 +166,7 @@ async fn round(node: &Arc<Node>, driver: &DriverHandle, kept_files: &mut BTreeSe
 /// A replica that is written anew is on the disk twice more for a while: as it was exported, and as it was installed.
 /// Without room for that, sound replicas are given up too, and copied from elsewhere one by one.
 async fn fit_to_disk(node: &Node, driver: &DriverHandle, mut rewrite: Rewrite) -> Result<Rewrite> {
-    let mut kept = replicas(driver, |_| true).await?;
+    let mut kept = all_replicas(driver).await?;
     kept.retain(|info| {
         let is_given_up = info.view.is_none() || rewrite.replaceable.iter().any(|(id, _)| *id == info.region.id);
         info.holds(rewrite.table_id, &rewrite.rows) && !is_given_up
@@ -183,7 +188,7 @@ async fn fit_to_disk(node: &Node, driver: &DriverHandle, mut rewrite: Rewrite) -
 
 /// Finds out which files are bad and which replicas are damaged, and returns the files.
 async fn examine(node: &Arc<Node>, driver: &DriverHandle) -> Result<Vec<SsTable>> {
-    let damaged = replicas(driver, |replica| replica.damage.is_some()).await?;
+    let damaged = unsound_replicas(driver, |replica| replica.damage.is_some()).await?;
     let check_files = move |node: &Node| {
         let store = &node.store;
         let mut doubtful = store.take_suspect_sstables()?;
@@ -205,9 +210,11 @@ async fn examine(node: &Arc<Node>, driver: &DriverHandle) -> Result<Vec<SsTable>
 
     let bad_files: Vec<SsTable> = bad_files.into_iter().map(|(file, _)| file).collect();
     let touching: Vec<_> = doubtful.iter().chain(&bad_files).map(|file| (file.table_id, file.rows())).collect();
-    let is_wanted: fn(&LocalReplica) -> bool =
-        if touching.is_empty() { |replica| replica.damage.is_some() } else { |_| true };
-    for info in replicas(driver, is_wanted).await? {
+    let candidates = match touching.is_empty() {
+        true => unsound_replicas(driver, |replica| replica.damage.is_some()).await?,
+        false => all_replicas(driver).await?,
+    };
+    for info in candidates {
         let is_touched = info.is_damaged || touching.iter().any(|(table_id, rows)| info.holds(*table_id, rows));
         let Some(view) = info.view.filter(|_| is_touched) else { continue };
         let (id, read) = (info.region.id, read_through(node, view.clone()).await);

@@ -1,6 +1,6 @@
 //! Reads all that the server stores, slowly and again and again, so that rot is found while other copies are whole.
 
-use super::replicas;
+use super::{ReplicaInfo, settled};
 use crate::driver::{Driver, DriverHandle};
 use crate::node::{Node, log_failure};
 use rangebase_proto::Result;
@@ -37,16 +37,26 @@ async fn pass(node: &Arc<Node>, driver: &DriverHandle) -> Result<()> {
         }
         pace(node, bytes).await;
     }
-    for info in replicas(driver, |_| true).await? {
+    for info in with_blobs(node, driver).await? {
         let Some(view) = info.view else { continue };
-        let table = view.table.clone();
-        if node.blocking(move |_| table.has_blobs()).await? {
-            // Damage is noted on the way, and a replica that changes meanwhile has its turn in the next pass.
-            let _ = super::read_through(node, view).await;
-            pace(node, info.bytes).await;
-        }
+        // Damage is noted on the way, and a replica that changes meanwhile has its turn in the next pass.
+        let (id, _) = (info.region.id, super::read_through(node, view).await);
+        driver.tell(move |driver| driver.collect_damage(id));
+        pace(node, info.bytes).await;
     }
     Ok(())
+}
+
+async fn with_blobs(node: &Arc<Node>, driver: &DriverHandle) -> Result<Vec<ReplicaInfo>> {
+    let tables = node.blocking(|node| node.store.tables_with_blobs()).await?;
+    if tables.is_empty() {
+        return Ok(Vec::new());
+    }
+    driver
+        .ask(move |driver| {
+            Ok(settled(driver.replicas.values().filter(|replica| tables.contains(&replica.summary.table_id()))))
+        })
+        .await
 }
 
 async fn scrub_logs(node: &Arc<Node>, driver: &DriverHandle) -> Result<()> {

@@ -71,6 +71,7 @@ impl SnapshotSender {
         self.driver.tell(move |driver| {
             let reached = matches!(verdict, Verdict::Accepted | Verdict::NotNeeded).then_some(index);
             driver.host.snapshot_ended(region_id, to.id, reached);
+            driver.rouse(region_id);
             if let Some(replica) = driver.replicas.get_mut(&region_id).filter(|_| verdict == Verdict::Destroyed)
                 && !replica.lost.contains(&to.id)
             {

@@ -9,9 +9,7 @@ use bytes::Bytes;
 use rangebase_proto::Result;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::time::sleep;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A region is not surveyed again for this long, and for a multiple of the time that its survey took.
 const SURVEY_BACKOFF: Duration = Duration::from_millis(300);
 const BACKOFF_FACTOR: u32 = 4;
@@ -21,7 +19,7 @@ const SINGLE_ROW_BACKOFF: Duration = Duration::from_secs(10);
 pub async fn run(node: &Arc<Node>, driver: &DriverHandle) {
     loop {
         let most_urgent = |driver: &mut Driver| {
-            let due = driver.leaders().filter(|replica| is_due(replica));
+            let due = driver.awake_leaders().filter(|replica| is_due(replica));
             Ok(due.max_by_key(|replica| (replica.is_oversized(), replica.summary.bytes())).map(|due| due.summary.id()))
         };
         let measured = match driver.ask(most_urgent).await {
@@ -30,7 +28,8 @@ pub async fn run(node: &Arc<Node>, driver: &DriverHandle) {
         };
         if measured != Ok(true) {
             log_failure("measure a region", measured);
-            sleep(POLL_INTERVAL).await;
+            // The driver does so in each tick in which a leader may need a survey.
+            node.wake.measure.notified().await;
         }
     }
 }

@@ -8,7 +8,7 @@ pub use garbage::drop_unwanted_families;
 pub use measure::measure;
 pub use sweep::sweep_table;
 
-use crate::driver::{Driver, DriverHandle, DriverMessage};
+use crate::driver::{Driver, DriverHandle, DriverMessage, LocalReplica};
 use crate::node::{Node, log_failure, stopping};
 use rangebase_proto::{Error, Result};
 use rangebase_storage::priority::Priority;
@@ -17,13 +17,15 @@ use rangebase_system::{Fault, failpoint, threads};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::oneshot;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 const WAL_SYNC_PERIOD: Duration = Duration::from_millis(500);
 const DISK_PERIOD: Duration = Duration::from_millis(200);
 /// Fast writers could use up a small reserve between two ordinary looks.
 const NEARLY_FULL_PERIOD: Duration = Duration::from_millis(20);
 const THROTTLE_PERIOD: Duration = Duration::from_millis(100);
+/// For the jobs that follow writes, while there are none.
+const IDLE_PERIOD: Duration = Duration::from_secs(2);
 const RECLAIM_PERIOD: Duration = Duration::from_secs(2);
 
 type SyncRequest = oneshot::Sender<Result<(), Fault>>;
@@ -54,19 +56,17 @@ async fn sync_and_truncate_logs(node: &Arc<Node>, driver: &DriverHandle) -> Resu
         }
     };
     threads::spawn("upkeep", sync).map_err(|error| Fault::of_file(&node.config.data_dir, error))?;
-    truncate_logs(driver, node.config.tuning.retained_log_entries, syncs).await
+    truncate_logs(node, driver, syncs).await
 }
 
 /// A Raft log is truncated only up to an index that a sync of the store's WAL covers, as a restart applies the rest
 /// again. Ends when a sync fails.
-async fn truncate_logs(
-    driver: &DriverHandle,
-    retained_entries: u64,
-    syncs: threads::Sender<SyncRequest>,
-) -> Result<()> {
+async fn truncate_logs(node: &Node, driver: &DriverHandle, syncs: threads::Sender<SyncRequest>) -> Result<()> {
+    let retained_entries = node.config.tuning.retained_log_entries;
     loop {
-        sleep(WAL_SYNC_PERIOD).await;
-        let positions = |driver: &mut Driver| Ok(driver.summaries().map(|one| (one.id(), one.applied.index)).collect());
+        pause(node, WAL_SYNC_PERIOD).await;
+        let position = |replica: &LocalReplica| (replica.summary.id(), replica.summary.applied.index);
+        let positions = move |driver: &mut Driver| Ok(driver.awake_replicas().map(position).collect());
         let applied: Vec<(u64, u64)> = driver.ask(positions).await?;
         let (done, synced) = oneshot::channel();
         if !failpoint::hit("bug_truncate_before_sync") {
@@ -79,6 +79,14 @@ async fn truncate_logs(
     }
 }
 
+/// Waits for `period`, or longer on a server that stores nothing and has room to spare.
+async fn pause(node: &Node, period: Duration) {
+    if *node.is_storing.borrow() || !node.disk.has_ample_room() {
+        return sleep(period).await;
+    }
+    let _ = timeout(IDLE_PERIOD, node.is_storing.subscribe().wait_for(|is_storing| *is_storing)).await.is_ok();
+}
+
 async fn attempt<E: Into<Error> + Send + 'static>(node: &Arc<Node>, job: &str, work: fn(&Node) -> Result<(), E>) {
     log_failure(job, node.blocking(work).await.and_then(|done| done.map_err(Into::into)));
 }
@@ -88,14 +96,14 @@ async fn watch_disk(node: &Arc<Node>) {
         attempt(node, "watch the disk", |node| node.disk.look()).await;
         metrics::gauge!("rangebase_disk_free_bytes").set(node.disk.free_bytes() as f64);
         metrics::gauge!("rangebase_disk_full").set(u8::from(node.disk.is_full()));
-        sleep(if node.disk.may_run_out_soon() { NEARLY_FULL_PERIOD } else { DISK_PERIOD }).await;
+        pause(node, if node.disk.may_run_out_soon() { NEARLY_FULL_PERIOD } else { DISK_PERIOD }).await;
     }
 }
 
 async fn pace_compactions(node: &Arc<Node>) {
     loop {
         attempt(node, "fit compactions to the disk", |node| node.store.pace_compactions()).await;
-        sleep(DISK_PERIOD).await;
+        pause(node, DISK_PERIOD).await;
     }
 }
 
@@ -116,7 +124,7 @@ async fn pace_writes(node: &Arc<Node>, driver: &DriverHandle) {
         {
             driver.send(DriverMessage::WriteLimits(limits));
         }
-        sleep(THROTTLE_PERIOD).await;
+        if had_limits { sleep(THROTTLE_PERIOD).await } else { pause(node, THROTTLE_PERIOD).await }
     }
 }
 

@@ -45,6 +45,7 @@ pub async fn run(node: &Arc<Node>, driver: &DriverHandle) {
 
 /// Sweeps the table's regions that this server leads, with no backoff.
 pub async fn sweep_table(node: &Arc<Node>, driver: &DriverHandle, table_id: u64) -> Result<()> {
+    driver.tell(move |driver| driver.regions_of(table_id).into_iter().for_each(|id| driver.rouse(id)));
     for view in with_expired_cells(driver).await?.iter().filter(|view| view.region.table_id == table_id) {
         match sweep(node, driver, view, &mut Duration::default()).await {
             Err(error) if !error.is_retryable() => return Err(error),
@@ -61,7 +62,7 @@ async fn with_expired_cells(driver: &DriverHandle) -> Result<Vec<Arc<ReadView>>>
         let is_due = |replica: &&LocalReplica| {
             replica.damage.is_none() && replica.shared.next_expiry.load(SeqCst) <= replica.summary.time_at(now)
         };
-        driver.leaders().filter(is_due).map(LocalReplica::view).collect()
+        driver.awake_leaders().filter(is_due).map(LocalReplica::view).collect()
     };
     driver.ask(due).await
 }
@@ -114,7 +115,7 @@ async fn expire_retries(driver: &DriverHandle) -> Result<()> {
         let is_due = |replica: &&LocalReplica| {
             replica.summary.retry_cache_bytes > IDLE_RETRY_CACHE_BYTES && replica.is_idle_for(window)
         };
-        let due = driver.leaders().find(is_due).map(|replica| replica.summary.id());
+        let due = driver.awake_leaders().find(is_due).map(|replica| replica.summary.id());
         due.map(|id| driver.propose_admin(id, Admin::ExpireRetries(Empty {}))).transpose()
     };
     if let Some(applied) = driver.ask(propose).await? {

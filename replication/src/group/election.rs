@@ -25,8 +25,8 @@ const PREFERRED_REPLICA_DELAY: Duration = Duration::from_secs(1);
 /// An unfit node waits this long before it campaigns, so that it leads only if no other can.
 const UNFIT_CAMPAIGN_DELAY: Duration = Duration::from_secs(3);
 const TRANSFER_TIMEOUT: Duration = Duration::from_millis(1500);
-/// A follower sends its leader a read round at least every 10 s. If it then waits so many ticks with no message from that
-/// replica, it takes it to lead no more, although its node is reachable.
+/// A follower sends its leader a read round at least every 10 s. If it waits so many ticks for an answer, or
+/// keeps a candidate waiting, with no message from the leader, it gives that up although its node is reachable.
 const UNANSWERED_TICKS: u32 = 200;
 
 /// One replica's election timers. Its group owns it.
@@ -36,6 +36,7 @@ pub(super) struct Election {
     /// The leader that got that answer, and may have our vote at any time. 0 after a restart.
     withheld_for: u64,
     campaign_at: Option<Instant>,
+    campaigned_at: Option<Instant>,
     /// The latest pre-vote that came too early to be considered, and when. Replicas do not all give up a leader at once.
     early_candidate: Option<(Envelope, Instant)>,
     ticks_since_leader: u32,
@@ -69,6 +70,7 @@ impl Election {
             withhold_votes_until: if has_history && !is_alone { now + WITHHOLD_VOTES } else { now },
             withheld_for: 0,
             campaign_at,
+            campaigned_at: None,
             early_candidate: None,
             ticks_since_leader: 0,
             has_a_turn: false,
@@ -91,10 +93,11 @@ impl Election {
         }
     }
 
-    pub(super) fn inherit_withheld_votes(&mut self, earlier: &Self) {
+    pub(super) fn inherit(&mut self, earlier: &Self) {
         (self.withhold_votes_until, self.withheld_for) = (earlier.withhold_votes_until, earlier.withheld_for);
         // A damaged replica is started anew again and again, and must still get to campaign.
         self.campaign_at = self.campaign_at.or(earlier.campaign_at);
+        self.ticks_since_leader = earlier.ticks_since_leader;
     }
 }
 
@@ -111,7 +114,7 @@ impl Group {
             return;
         }
         let (kind, from, leader) = (envelope.kind(), envelope.from, self.raw.raft.leader_id);
-        self.note_health(&envelope);
+        self.note_health(&envelope, output);
         match kind {
             Kind::ReplicaStatus => {
                 if from == leader {
@@ -139,8 +142,7 @@ impl Group {
                 return output.events.push(GroupEvent::Fault(lost));
             }
             Kind::Append | Kind::Heartbeat | Kind::ReadIndexResponse if envelope.term >= self.term() => {
-                self.election.ticks_since_leader = 0;
-                self.min_matched = envelope.min_matched;
+                self.note_leader_spoke(&envelope);
                 self.report_divergence(&envelope);
                 // A heartbeat with a context belongs to a read round, and our answer may grant a lease.
                 if envelope.asks_pledge {
@@ -152,7 +154,7 @@ impl Group {
                 }
             }
             // `raft` would forward it to the leader, and the answer would then come from a replica that was not asked.
-            Kind::ReadIndex if !self.leads() || self.answer_under_lease(&envelope, now, output) => return,
+            Kind::ReadIndex if !self.leads() => return,
             _ => {}
         }
         match envelope.into_message() {
@@ -160,6 +162,11 @@ impl Group {
             Some(message) => self.step(message),
             None => {}
         }
+    }
+
+    pub(super) fn note_leader_spoke(&mut self, envelope: &Envelope) {
+        self.election.ticks_since_leader = 0;
+        self.min_matched = envelope.min_matched;
     }
 
     fn receive_pre_vote(&mut self, request: Envelope, now: Instant) {
@@ -179,9 +186,11 @@ impl Group {
         } else if is_rival
             && its == (own.term, own.index)
             && request.from > self.replica()
+            && self.election.campaigned_at.is_some_and(|at| now < at + CAMPAIGN_STAGGER)
             && self.health() == Health::Sound
         {
-            // Two that passed each other's pre-votes would split the vote, so the lower id goes on alone.
+            // Two that passed each other's pre-votes would split the vote, so the lower id goes on alone. But not
+            // for long: it may be unable to win.
             return;
         } else if request.term > self.term() && is_fit && !std::mem::replace(&mut self.election.has_yielded, true) {
             if is_rival {
@@ -304,7 +313,8 @@ impl Group {
         if self.leads() {
             self.tick_leader(peers, now);
         } else {
-            self.election.ticks_since_leader += u32::from(self.reads.is_unanswered());
+            let is_in_doubt = self.reads.is_unanswered() || self.election.early_candidate.is_some();
+            self.election.ticks_since_leader += u32::from(is_in_doubt);
             let is_gone = |leader: Member| peers.is_suspect(leader.node);
             if self.leader().is_none_or(is_gone) {
                 self.forget_leader("the leader's server is unreachable");
@@ -312,17 +322,14 @@ impl Group {
                 self.forget_leader("the leader does not answer");
             }
         }
-        self.tick_reads(peers, now);
+        self.tick_reads(now);
     }
 
     /// Whether ticks would do nothing, until a message comes, a peer's standing changes or a refresh is due.
     pub(crate) fn may_rest(&self, peers: &Peers) -> bool {
-        let is_settled = self.raw.raft.leader_id != 0
-            && self.health() == Health::Sound
-            && self.reads.are_none()
-            && self.memory() == 0;
+        let is_settled = self.raw.raft.leader_id != 0 && self.health() == Health::Sound && self.reads.are_none();
         let leads_at_ease = || self.accepts_proposals() && peers.local_unfit.is_none() && !self.needs_heartbeat(peers);
-        self.is_suspended || (is_settled && (!self.leads() || leads_at_ease()))
+        self.memory() == 0 && (self.is_suspended || (is_settled && (!self.leads() || leads_at_ease())))
     }
 
     /// On a leader: whether a read round waits for answers, or a follower that it can reach is behind.
@@ -403,7 +410,7 @@ impl Group {
                 tracing::info!(parent: &self.span, term = self.term(), reason = self.election.reason, "campaigning");
             }
             assert!(self.pledges.given.is_none(), "a replica withdraws its pledge as it gives up its leader");
-            self.election.has_yielded = false;
+            (self.election.campaigned_at, self.election.has_yielded) = (Some(now), false);
             let _ = self.raw.campaign();
             self.restart_reads();
         }

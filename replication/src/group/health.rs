@@ -3,7 +3,7 @@
 //! Their logs are whole, so they go on storing entries and voting, and the group keeps its majority. But they pass
 //! leadership to a sound replica, and send no snapshot. Every envelope tells its sender's [`Health`].
 
-use super::{Group, Output};
+use super::{Group, GroupEvent, Output};
 use crate::peers::Peers;
 use crate::wire::{Envelope, Health, Kind};
 use std::time::{Duration, Instant};
@@ -47,7 +47,11 @@ impl Group {
         if replica == self.replica() { self.health() } else { said.unwrap_or(Health::Sound) }
     }
 
-    pub(super) fn note_health(&mut self, envelope: &Envelope) {
+    pub(super) fn note_health(&mut self, envelope: &Envelope, output: &mut Output) {
+        if self.health_of(envelope.from) == envelope.health() {
+            return;
+        }
+        output.events.push(GroupEvent::MemberHealth { group: self.id });
         self.health_state.unsound.retain(|(replica, _)| *replica != envelope.from);
         self.health_state
             .unsound

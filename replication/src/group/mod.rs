@@ -9,6 +9,7 @@ mod memory;
 mod output;
 mod pledge;
 mod reads;
+mod refresh;
 #[cfg(test)]
 mod tests;
 mod witness;
@@ -105,6 +106,7 @@ pub struct Group {
     election: election::Election,
     health_state: health::HealthState,
     pledges: pledge::Pledges,
+    question: Option<refresh::Question>,
     reads: reads::Reads,
     /// Oldest first: the log writes under way, each with the messages that wait for it.
     unwritten: VecDeque<output::Unwritten>,
@@ -155,6 +157,7 @@ impl Group {
             election,
             health_state: health::HealthState::default(),
             pledges: pledge::Pledges::default(),
+            question: None,
             reads: reads::Reads::default(),
             unwritten: VecDeque::new(),
             wants_sync: false,
@@ -349,8 +352,12 @@ impl Group {
         let mut log = self.raw.store().clone();
         log.continue_from(spec.applied, &mut output.batch);
         let mut group = Self::new(spec, log, now)?;
-        group.election.inherit_withheld_votes(&self.election);
+        group.election.inherit(&self.election);
         group.pledges.given = self.pledges.given;
+        // Giving up the leader would end its server's support for all other groups too.
+        if self.pledges.given.is_some() && group.term() == self.term() {
+            group.raw.raft.leader_id = self.raw.raft.leader_id;
+        }
         group.hold_messages_until_synced(output);
         Ok(group)
     }

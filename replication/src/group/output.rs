@@ -23,6 +23,8 @@ pub enum GroupEvent {
     Committed { group: u64, replica: u64, entries: Vec<LogEntry> },
     /// The group's term or leader has changed.
     Leadership { group: u64 },
+    /// Another member has told of a change in its health.
+    MemberHealth { group: u64 },
     /// Bring the state machine to this member, then call `Host::snapshot_ended`.
     NeedsSnapshot { group: u64, to: Member, reason: &'static str },
     /// A peer has called `Host::send_state`.

@@ -96,11 +96,13 @@ impl Group {
         }
     }
 
-    /// On a leader: whether a round would bring a pledge that it does not have, or whose epoch is over.
+    /// On a leader: whether a round would bring a pledge that it does not have, or whose epoch is over. A learner's
+    /// counts for no lease, but such a round is how it finds a leader that it has lost.
     pub(super) fn lacks_a_pledge(&self, peers: &Peers) -> bool {
         let holds =
             |id, node| self.pledges.taken.iter().any(|(from, held)| *from == id && peers.supports.extends(node, held));
-        let mut others = self.voters().filter(|voter| voter.id != self.replica() && !peers.is_suspect(voter.node));
-        self.pledges.are_asked && others.any(|voter| !holds(voter.id, voter.node))
+        let mut others =
+            self.members.iter().filter(|other| other.id != self.replica() && !peers.is_suspect(other.node));
+        self.pledges.are_asked && others.any(|other| !holds(other.id, other.node))
     }
 }

@@ -3,20 +3,16 @@
 //!
 //! On the leader a round also grants the lease, under which reads need no round. `docs/design/lease.md` has the proof.
 
-use super::{Group, Output};
+use super::Group;
 use crate::lease::LEASE;
-use crate::peers::Peers;
-use crate::wire::Envelope;
+
 use raft::ReadState;
-use raft::eraftpb::{Entry, Message, MessageType};
+
 use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 /// A round's messages may be lost, and it then begins again.
-const ROUND_TIMEOUT: Duration = Duration::from_secs(1);
-/// Every replica learns this often that it is current, for reads that allow staleness. A leader looks this often for
-/// pledges that it lacks.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+pub(super) const ROUND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A read that waits for a round. It is answered once this replica has applied every write that was acknowledged
 /// before the read came, and dropped if the replica cannot find that out.
@@ -41,7 +37,6 @@ pub(super) struct Reads {
     waiting: Vec<ReadWaiter>,
     wants_round: bool,
     round: Option<ReadRound>,
-    began_last_round: Option<Instant>,
 }
 
 impl Reads {
@@ -81,7 +76,7 @@ impl Group {
             return;
         }
         let (id, waiters) = (rand::random(), std::mem::take(&mut self.reads.waiting));
-        (self.reads.wants_round, self.reads.began_last_round) = (false, Some(now));
+        self.reads.wants_round = false;
         self.reads.round = Some(ReadRound { id, asked_at: now, waiters, index: None, grants_lease });
         self.raw.read_index(id.to_be_bytes().into());
     }
@@ -120,39 +115,13 @@ impl Group {
         }
     }
 
-    /// Answers a follower's read round without asking the others, if this leader has a lease.
-    pub(super) fn answer_under_lease(&self, request: &Envelope, now: Instant, output: &mut Output) -> bool {
-        let has_lease = request.term <= self.term() && self.lease.remaining_at(now).is_some();
-        if has_lease {
-            let answer = Message {
-                msg_type: MessageType::MsgReadIndexResp,
-                from: self.replica(),
-                to: request.from,
-                term: self.term(),
-                index: self.raw.raft.raft_log.committed,
-                entries: vec![Entry { data: request.context.clone(), ..Entry::default() }].into(),
-                ..Message::default()
-            };
-            self.send([answer], output);
-        }
-        has_lease
-    }
-
-    /// How soon it next begins a round unasked, at the earliest.
-    pub(crate) fn time_to_refresh(&self, now: Instant) -> Duration {
-        REFRESH_INTERVAL.saturating_sub(self.lease.staleness_at(now).unwrap_or(REFRESH_INTERVAL))
-    }
-
-    pub(super) fn tick_reads(&mut self, peers: &Peers, now: Instant) {
+    pub(super) fn tick_reads(&mut self, now: Instant) {
         self.reads.waiting.retain(|waiter| !waiter.reply.is_closed());
         match &self.reads.round {
             Some(round) if round.index.is_none() && now >= round.asked_at + ROUND_TIMEOUT => self.restart_reads(),
             Some(_) => {}
             None => {
-                let has_rested = self.reads.began_last_round.is_none_or(|at| now >= at + REFRESH_INTERVAL / 2);
-                let is_due =
-                    self.time_to_refresh(now).is_zero() || (has_rested && self.leads() && self.lacks_a_pledge(peers));
-                self.reads.wants_round |= is_due && self.raw.raft.leader_id != 0;
+                self.reads.wants_round |= self.time_to_refresh(now).is_zero() && self.raw.raft.leader_id != 0;
             }
         }
     }

@@ -204,6 +204,55 @@ fn two_replicas_that_campaign_at_once_elect_one_at_once() {
 }
 
 #[test]
+fn a_replica_whose_campaign_is_stuck_does_not_shut_out_a_higher_id() {
+    let mut trio = Trio::start();
+    trio.now += 10 * WITHHOLD_VOTES;
+    [2, 3].into_iter().for_each(|id| trio.replica(id).forget_leader_on(1));
+    [2, 3].into_iter().for_each(|id| drop(trio.turn(id)));
+    trio.now += 10 * WITHHOLD_VOTES;
+    assert!(!trio.turn(2).is_empty());
+    trio.now += Duration::from_millis(300);
+    trio.settle(&[3, 2]);
+    assert!(trio.replica(3).leads());
+}
+
+#[test]
+fn a_halted_follower_gives_up_a_leader_that_is_gone_from_a_live_server() {
+    let mut trio = Trio::start();
+    let (now, mut peers) = (trio.now, Peers::new(2));
+    trio.replica(2).set_health(Health::Halted, &peers, now);
+    peers.add(1);
+    trio.replica(3).forget_leader_on(1);
+    for _ in 0..600 {
+        trio.now += crate::peers::TICK;
+        trio.settle(&[3, 2]);
+        trio.groups[1].tick(&peers, trio.now);
+    }
+    assert!(trio.replica(3).is_ready_leader());
+}
+
+#[test]
+fn a_resting_follower_learns_that_it_is_current_only_from_a_leader_with_a_lease_and_nothing_newer() {
+    let mut trio = Trio::with_support();
+    let refresh = |trio: &mut Trio, has_support: bool| {
+        trio.now += 20 * WITHHOLD_VOTES;
+        assert!(!has_support || trio.idle_with(3, Duration::ZERO));
+        let (now, mut asked, mut answered) = (trio.now, Output::default(), Output::default());
+        trio.groups[1].question = None;
+        assert!(trio.groups[1].ask_at_rest(now, &mut asked));
+        if trio.groups[0].receive_refresh(&asked.envelopes[0].1, &trio.peers[0], now, &mut answered) {
+            trio.groups[1].receive_refresh(&answered.envelopes[0].1, &trio.peers[1], now, &mut Output::default());
+        }
+        trio.groups[1].lease.staleness_at(now) == Some(Duration::ZERO)
+    };
+    (2..=3).for_each(|node| trio.peers[0].add(node));
+    assert!(refresh(&mut trio, true) && !refresh(&mut trio, false));
+    trio.replica(1).propose("write".into(), Proposal::Synced).unwrap();
+    trio.settle(&[1, 3]);
+    assert!(!refresh(&mut trio, true));
+}
+
+#[test]
 fn a_replica_made_by_a_snapshot_withholds_its_vote_across_a_restart() {
     let mut trio = Trio::start();
     let (snapshot, mut batch) = (trio.replica(1).last(), LogBatch::default());

@@ -1,6 +1,6 @@
 //! Tells the simulator what a replica promises and learns, so that it can hold the group to Raft's guarantees.
 
-use super::{Group, LogPosition};
+use super::Group;
 use raft::eraftpb::{Entry, Message, MessageType};
 use rangebase_system::simulation::{Event, ReplicaId, observe};
 
@@ -15,7 +15,10 @@ impl Group {
     }
 
     pub(super) fn witness_election(&self) {
-        let LogPosition { index: last_index, term: last_term } = self.last();
+        // It has begun to append entries of its own, and those are not what it was elected with.
+        let mut entries =
+            (0..=self.last().index).rev().map_while(|index| Some((index, self.raw.raft.raft_log.term(index).ok()?)));
+        let (last_index, last_term) = entries.find(|(_, term)| *term < self.term()).unwrap_or_default();
         observe(Event::Elected { replica: self.witnessed_id(), term: self.term(), last_index, last_term });
     }
 

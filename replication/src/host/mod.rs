@@ -24,10 +24,11 @@ use rangebase_system::memory::Reservation;
 use rangebase_system::simulation::{self, Wait};
 use rangebase_system::threads::{self, Receiver};
 use rangebase_system::wall_clock_ms;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
+use ticks::Alarms;
 
 /// For an owner that gives no share of memory. Each part of it then holds the largest frame.
 const DEFAULT_MEMORY_BYTES: usize = 4 * rangebase_proto::limits::MESSAGE_BYTES;
@@ -65,8 +66,7 @@ pub struct Host<C> {
     dirty: Vec<u64>,
     /// The groups that are ticked. The others rest.
     awake: Vec<u64>,
-    /// By tick: the resting groups to wake.
-    alarms: BTreeMap<u64, Vec<u64>>,
+    alarms: Alarms,
     peers: Peers,
     network: Network,
     store: Arc<LogStore>,
@@ -124,7 +124,7 @@ impl<C: Send + 'static> Host<C> {
             groups: HashMap::new(),
             dirty: Vec::new(),
             awake: Vec::new(),
-            alarms: BTreeMap::new(),
+            alarms: Alarms::default(),
             peers: Peers::new(node_id),
             network: Network::new(config.identity, config.address, config.dialer, memory_bytes / 2),
             writer: LogWriter::start(store.clone(), move |result| _ = written.send(Input::Written(result))),
@@ -171,6 +171,7 @@ impl<C: Send + 'static> Host<C> {
                     self.receive(frame, at);
                 }
                 Input::Fetched(fetched) => self.fetched(&fetched.0, fetched.1),
+                Input::Arrival(Arrival::HeldBack { node }) => self.peers.held_back(node),
                 Input::Arrival(Arrival::Disconnected { node }) => self.peers.disconnected(node),
                 Input::Written(Ok(number)) => self.written(number),
                 Input::Written(Err(error)) => self.output.events.push(GroupEvent::Fault(error)),
@@ -220,8 +221,7 @@ impl<C: Send + 'static> Host<C> {
         self.tail_bytes = self.awake_groups().map(Group::memory).sum();
     }
 
-    /// Only these have entries in memory, or entries to apply.
-    pub fn awake_groups(&self) -> impl Iterator<Item = &Group> {
+    fn awake_groups(&self) -> impl Iterator<Item = &Group> {
         self.awake.iter().filter_map(|id| self.groups.get(id))
     }
 
@@ -296,8 +296,13 @@ impl<C: Send + 'static> Host<C> {
         match (envelope.kind(), self.groups.get_mut(&id).filter(|group| group.replica() == to)) {
             (Kind::State, _) => self.output.events.push(GroupEvent::State { replica: to, state: envelope.context }),
             (_, Some(group)) => {
-                group.receive(envelope, node, &self.peers, Instant::now(), &mut self.output);
-                self.mark_dirty(id);
+                let now = Instant::now();
+                if !group.receive_refresh(&envelope, &self.peers, now, &mut self.output) {
+                    group.receive(envelope, node, &self.peers, now, &mut self.output);
+                    self.mark_dirty(id);
+                } else if envelope.kind() == Kind::ReadIndexResponse {
+                    self.alarms.set(group, self.ticks, now);
+                }
             }
             (Kind::PreVote, None) if is_new(&self.early_vote_requests) => {
                 if self.early_vote_requests.len() == EARLY_VOTE_REQUESTS {

@@ -1,8 +1,10 @@
 //! What a host does ten times a second. It looks only at the groups that are awake, so idle ones cost nothing here.
 
 use super::Host;
+use crate::Group;
 use crate::peers::TICK;
 use rangebase_proto::level;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 /// While it asks for support, a host sends a frame in every tick.
@@ -11,6 +13,19 @@ const TICKS_PER_FRAME: u64 = 3;
 const STALL_TICKS: u32 = 25;
 /// An entry's payload stays in memory for once or twice so many ticks.
 const TICKS_PER_SPILL: u64 = 5;
+
+/// By tick: the groups whose rest ends. A group's own `alarm` says which of its entries counts.
+#[derive(Default)]
+pub(super) struct Alarms(BTreeMap<u64, Vec<u64>>);
+
+impl Alarms {
+    pub(super) fn set(&mut self, group: &mut Group, tick: u64, now: Instant) {
+        if let Some(rest) = group.longest_rest(now) {
+            group.alarm = tick + 1 + rest.div_duration_f32(TICK) as u64;
+            self.0.entry(group.alarm).or_default().push(group.id);
+        }
+    }
+}
 
 impl<C: Send + 'static> Host<C> {
     pub(super) fn tick(&mut self, now: Instant) {
@@ -23,13 +38,15 @@ impl<C: Send + 'static> Host<C> {
         if has_news || before != (self.is_unfit(), self.peers.asks_support) {
             self.wake_all();
         }
-        self.ring_alarms();
+        self.ring_alarms(now);
         self.tick_groups(now);
         if self.ticks.is_multiple_of(TICKS_PER_SPILL) {
             self.spill(false);
         }
         if self.peers.asks_support || self.ticks.is_multiple_of(TICKS_PER_FRAME) {
-            for node in self.network.nodes() {
+            // A node that is about to get envelopes needs no frame besides.
+            let served: BTreeSet<u64> = self.output.envelopes.iter().map(|(node, _)| *node).collect();
+            for node in self.network.nodes().into_iter().filter(|node| !served.contains(node)) {
                 self.network.send_frame(node, Vec::new(), &self.peers);
             }
         }
@@ -56,13 +73,16 @@ impl<C: Send + 'static> Host<C> {
         }));
     }
 
-    fn ring_alarms(&mut self) {
-        for id in self.alarms.remove(&self.ticks).unwrap_or_default() {
-            let group = self.groups.get_mut(&id).filter(|group| group.alarm == self.ticks && !group.is_awake);
-            self.awake.extend(group.map(|group| {
+    fn ring_alarms(&mut self, now: Instant) {
+        for id in self.alarms.0.remove(&self.ticks).unwrap_or_default() {
+            let is_due = |group: &&mut Group| group.alarm == self.ticks && !group.is_awake;
+            let Some(group) = self.groups.get_mut(&id).filter(is_due) else { continue };
+            if group.ask_at_rest(now, &mut self.output) {
+                self.alarms.set(group, self.ticks, now);
+            } else {
                 group.is_awake = true;
-                id
-            }));
+                self.awake.push(id);
+            }
         }
     }
 
@@ -75,9 +95,8 @@ impl<C: Send + 'static> Host<C> {
                 self.dirty.push(id);
             }
             group.is_awake = group.is_dirty || !group.may_rest(&self.peers);
-            if !group.is_awake && !group.is_suspended && group.alarm <= self.ticks {
-                group.alarm = self.ticks + 1 + group.time_to_refresh(now).div_duration_f32(TICK) as u64;
-                self.alarms.entry(group.alarm).or_default().push(id);
+            if !group.is_awake && group.alarm <= self.ticks {
+                self.alarms.set(group, self.ticks, now);
             }
             group.is_awake
         });

@@ -225,7 +225,7 @@ impl<S: StateMachine> Runner<S> {
             GroupEvent::Leadership { .. } if !self.host.group(GROUP).is_some_and(Group::leads) => {
                 self.proposers.clear()
             }
-            GroupEvent::Leadership { .. } => {}
+            GroupEvent::Leadership { .. } | GroupEvent::MemberHealth { .. } => {}
             GroupEvent::NeedsSnapshot { to, reason, .. } => self.send_checkpoint(to, reason),
             GroupEvent::State { replica, state } if replica == self.node_id => self.receive(state)?,
             GroupEvent::State { .. } => {}

@@ -6,6 +6,9 @@
 use anyhow::{Result, bail};
 use std::collections::HashSet;
 
+/// Stands for any value that no read has seen.
+const UNSEEN: i64 = -1;
+
 /// A missing cell has the value 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -51,7 +54,8 @@ struct Order {
     /// All known calls before this one are in it, and these later ones, sorted.
     first_left: usize,
     later: Vec<usize>,
-    optional_calls: usize,
+    /// How many of each list of optional calls.
+    optional_calls: [usize; 2],
     state: i64,
 }
 
@@ -66,7 +70,7 @@ impl Order {
 
 pub fn check(calls: &[Call]) -> Result<()> {
     let (known, optional) = settle(calls);
-    let start = Order { first_left: 0, later: Vec::new(), optional_calls: 0, state: 0 };
+    let start = Order { first_left: 0, later: Vec::new(), optional_calls: [0, 0], state: 0 };
     let (mut stack, mut seen, mut furthest) = (vec![start], HashSet::new(), (0, None));
     while let Some(order) = stack.pop() {
         // A call may come next unless another has ended before it began.
@@ -90,9 +94,13 @@ pub fn check(calls: &[Call]) -> Result<()> {
         if let Some((index, _, state)) = fitting.clone().find(|(_, call, _)| call.operation.changes_nothing()) {
             steps.push(order.clone().with(index, state));
         } else {
-            if let Some(call) = optional.get(order.optional_calls).filter(|call| call.began < deadline) {
-                let state = if call.operation == Operation::Write(0) { 0 } else { order.state + 1 };
-                steps.push(Order { optional_calls: order.optional_calls + 1, state, ..order.clone() });
+            for (kind, calls) in optional.iter().enumerate() {
+                if let Some(call) = calls.get(order.optional_calls[kind]).filter(|call| call.began < deadline) {
+                    let state = if let Operation::Write(value) = call.operation { value } else { order.state + 1 };
+                    let mut step = Order { state, ..order.clone() };
+                    step.optional_calls[kind] += 1;
+                    steps.push(step);
+                }
             }
             steps.extend(fitting.rev().map(|(index, _, state)| order.clone().with(index, state)));
         }
@@ -102,10 +110,11 @@ pub fn check(calls: &[Call]) -> Result<()> {
     bail!("no order has a place for {call:?}; the value was {state} in the last that was tried")
 }
 
-/// Returns the calls that have taken effect, and those that may have, both by their beginnings. The latter are all
-/// alike, as a cell has either deletes or increments, so the search takes them in that order.
-fn settle(calls: &[Call]) -> (Vec<Call>, Vec<Call>) {
-    let (mut known, mut optional, mut first_unseen) = (Vec::new(), Vec::new(), u64::MAX);
+/// Returns the calls that have taken effect, and two lists of those that may have, all by their beginnings. One list has
+/// the deletes or the increments, as no cell has both, and the other the writes that no read has seen. The calls of a
+/// list are alike, so the search takes them in that order.
+fn settle(calls: &[Call]) -> (Vec<Call>, [Vec<Call>; 2]) {
+    let (mut known, mut optional, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
     let first_read = |value| {
         calls.iter().filter(|call| call.operation == Operation::Read(value)).filter_map(|call| call.ended).min()
     };
@@ -115,18 +124,14 @@ fn settle(calls: &[Call]) -> (Vec<Call>, Vec<Call>) {
             Operation::Write(0) | Operation::Increment(_) => optional.push(call),
             // It took effect before a read saw its value. If none did, it shows only in swaps that it made fail.
             Operation::Write(value) | Operation::Swap { value, .. } => match first_read(value) {
-                None => first_unseen = first_unseen.min(call.began),
+                None => unseen.push(Call { operation: Operation::Write(UNSEEN), ..call }),
                 ended => known.push(Call { ended, ..call }),
             },
             Operation::Read(_) => {}
         }
     }
-    known.retain(|call| {
-        !matches!(call.operation, Operation::Swap { swapped: false, .. }) || call.ended < Some(first_unseen)
-    });
-    known.sort_by_key(|call| call.began);
-    optional.sort_by_key(|call| call.began);
-    (known, optional)
+    [&mut known, &mut optional, &mut unseen].into_iter().for_each(|calls| calls.sort_by_key(|call| call.began));
+    (known, [optional, unseen])
 }
 
 #[cfg(test)]
@@ -172,5 +177,6 @@ mod tests {
         assert!(!holds(&[(1, 4, swap(5, true)), (2, 3, swap(6, true))]));
         assert!(!holds(&[(1, 2, swap(5, false)), (3, 0, Write(6))]));
         assert!(holds(&[(1, 0, Write(6)), (2, 3, swap(5, false))]));
+        assert!(!holds(&[(1, 0, Write(6)), (2, 3, swap(5, false)), (4, 5, Read(0))]));
     }
 }

@@ -5,8 +5,10 @@
 
 use super::dice;
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -58,7 +60,7 @@ impl Disk {
         names.sort();
         let mut torn = 0;
         // RocksDB's diary has real times and thread ids in it, so its length is not the seed's.
-        for name in names.iter().filter(|name| !name.as_encoded_bytes().starts_with(b"LOG")) {
+        for name in names.iter().filter(|name| !is_diary(name)) {
             let (from, to) = (from.join(name), to.join(name));
             let metadata = from.metadata()?;
             if metadata.is_dir() {
@@ -76,6 +78,26 @@ impl Disk {
         }
         Ok(torn)
     }
+}
+
+/// Closes the files that a dead process had open in its folder, and removes that. Its last step must be over.
+pub fn discard(folder: &Path) -> io::Result<()> {
+    let folder = folder.canonicalize()?;
+    for entry in fs::read_dir("/proc/self/fd")?.collect::<io::Result<Vec<_>>>()? {
+        // A thread of RocksDB's goes on flushing each diary.
+        let is_its = |file: &Path| file.starts_with(&folder) && !file.file_name().is_some_and(is_diary);
+        if let Some(number) = entry.file_name().to_str().and_then(|name| name.parse().ok())
+            && fs::read_link(entry.path()).is_ok_and(|file| is_its(&file))
+        {
+            // SAFETY: its owner is never run or dropped again.
+            drop(unsafe { OwnedFd::from_raw_fd(number) });
+        }
+    }
+    fs::remove_dir_all(folder)
+}
+
+fn is_diary(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b"LOG")
 }
 
 /// Does to the bytes from `durable` on what a power cut may, and returns whether any are lost.

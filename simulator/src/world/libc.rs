@@ -1,7 +1,8 @@
 //! The functions of the C library that this program answers itself: clocks, random numbers, waiting and syncs.
 //!
 //! So the servers' code and all its libraries are simulated as they are, and no new call of `Instant::now` or new hash
-//! map can slip past the seed. Outside a simulation each passes its call on to the kernel.
+//! map can slip past the seed. RocksDB has other ways to the time and to random ids, which reach only its own files.
+//! Outside a simulation, those that the rest of this program needs pass their call on to the kernel.
 
 use super::agenda::now;
 use super::machine::whose_clocks;
@@ -97,6 +98,16 @@ extern "C" fn fdatasync(file: c_int) -> c_int {
 /// RocksDB would set megabytes aside for each log.
 #[unsafe(no_mangle)]
 extern "C" fn fallocate(_: c_int, _: c_int, _: libc::off_t, _: libc::off_t) -> c_int {
+    0
+}
+
+/// RocksDB writes the name into each SSTable, whose size must be the same on every machine.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gethostname(name: *mut c_char, length: usize) -> c_int {
+    if length > 0 {
+        // SAFETY: the caller lends `length` bytes.
+        unsafe { name.write(0) };
+    }
     0
 }
 

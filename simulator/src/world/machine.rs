@@ -39,7 +39,7 @@ struct MonotonicClock {
 
 impl Machine {
     pub fn new(name: String, scratch: &Path) -> &'static Self {
-        let shown = Duration::from_micros(dice::within(1 << 32..1 << 40));
+        let shown = any_uptime();
         Box::leak(Box::new(Self {
             disk: Disk::new(scratch.join(&name)).expect("the scratch folder takes files").into(),
             name,
@@ -68,6 +68,10 @@ impl Machine {
         if offset < 0 { true_date - size } else { true_date + size }
     }
 
+    pub fn reset_monotonic_clock(&self) {
+        self.clock.set(MonotonicClock { since: now(), shown: any_uptime(), ..self.clock.get() });
+    }
+
     pub fn set_clock_rate(&self, rate: f64) {
         self.clock.set(MonotonicClock { since: now(), shown: self.monotonic_clock(), rate });
     }
@@ -76,6 +80,10 @@ impl Machine {
     pub fn true_span(&self, span: Duration) -> Duration {
         span.div_f64(self.clock.get().rate)
     }
+}
+
+fn any_uptime() -> Duration {
+    Duration::from_micros(dice::within(1 << 32..1 << 40))
 }
 
 /// Has a trouble last for `span` from now, unless it lasts longer already.

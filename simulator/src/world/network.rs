@@ -136,7 +136,7 @@ impl End {
 }
 
 pub(super) fn close(end: usize) {
-    if with_end(end, |end| std::mem::take(&mut end.is_open)) {
+    if with_end(end, |end| std::mem::take(&mut end.is_open) && !end.is_reset) {
         send(end, Segment::Finish);
     }
 }

@@ -2,6 +2,7 @@
 
 #include <rocksdb/env.h>
 #include <rocksdb/options.h>
+#include <util/random.h>
 
 using namespace rocksdb;
 
@@ -40,4 +41,6 @@ class ThreadlessEnv : public EnvWrapper {
 extern "C" void simulator_adapt_options(rocksdb_options_t *options) {
     options->rep.env = new ThreadlessEnv(options->rep.env);
     options->rep.max_file_opening_threads = 1;
+    // It starts from the thread's address, and decides how much memory a memtable takes.
+    Random::GetTLSInstance()->Reset(1);
 }

@@ -32,8 +32,9 @@ unsafe extern "C" {
     pub fn simulator_adapt_options(options: *mut c_void);
 }
 
+/// `work` and `cancel` must be safe to call with `argument`, one of them once.
 #[unsafe(no_mangle)]
-extern "C" fn simulator_schedule(
+unsafe extern "C" fn simulator_schedule(
     work: Work,
     cancel: Option<Work>,
     argument: *mut c_void,

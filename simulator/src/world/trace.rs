@@ -1,4 +1,4 @@
-//! All that happens in a run: its log, a digest of that and of every packet, and counts.
+//! All that happens in a run: its log, a digest of that and of each packet's time and size, and counts.
 
 use super::agenda::now;
 use super::process::running;

@@ -24,11 +24,6 @@ impl Table {
         Ok(())
     }
 
-    /// Whether some of the table's values lie in blob files, which only [`Self::read_through`] checks.
-    pub fn has_blobs(&self) -> bool {
-        self.families().iter().any(|family| family.cells.property("rocksdb.live-blob-file-size") > 0)
-    }
-
     /// As [`Self::export`], but it leaves out each row that cannot be read whole in a family. Returns those rows.
     pub fn export_readable(&self, snapshot: &StoreSnapshot, range: &KeyRange, dir: &Path) -> Result<Vec<KeyRange>> {
         let (high, mut lost) = (key::bounds(range).1, Vec::new());

@@ -1,7 +1,8 @@
 //! Threads that the simulator can run as tasks, all on its one thread.
 //!
 //! A thread's work is written as a future, which awaits wherever the thread waits for another. On a real machine those
-//! waits block, and the future runs straight through. Servers start no thread in any other way.
+//! waits block, and the future runs straight through. A thread that is started in any other way
+//! escapes the simulator, so it must not affect what the server does.
 
 mod channel;
 mod condvar;

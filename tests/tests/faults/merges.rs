@@ -1,11 +1,12 @@
 //! Merges that one replica misses the end of, or whose leader dies.
 
-use crate::rig::{Rig, assert_current, builder, catch_up, get, inspect, reached, visits};
+use crate::rig::{Rig, TABLE, assert_current, builder, catch_up, get, inspect, reached, visits};
 use rangebase_proto::cluster::Order;
 use rangebase_proto::cluster::order::Kind;
 use rangebase_proto::cluster::region_control_client::RegionControlClient;
 use rangebase_proto::net::Dialer;
-use rangebase_tests::{Node, cut_power, wait_until};
+use rangebase_proto::{MergeRegions, Region, TableSchema, change_request};
+use rangebase_tests::{Node, PATIENCE, cut_power, wait_until};
 
 /// Merges the table's two regions, which divide at "m". `midway` runs once the right one is frozen on every server.
 async fn merge_in_two_steps(rig: &Rig, left_leader: &Node, midway: impl AsyncFnOnce()) {
@@ -48,8 +49,7 @@ async fn a_merge_whose_leader_dies_is_abandoned_and_the_frozen_region_serves_aga
     let (left, right) = (rig.region("a").await, rig.region("z").await);
     leader.failpoint("merge_frozen", "pause").await;
     // The order bypasses the master, which would give it again once the merge has failed.
-    let order = Order { region_id: left.id, epoch: left.epoch, kind: Some(Kind::MergeRight(right.clone())) };
-    RegionControlClient::new(Dialer::default().dial(&leader.address()).unwrap()).execute(order).await.unwrap();
+    order(leader, &left, Kind::MergeRight(right.clone())).await;
     reached(leader, "merge_frozen", 1).await;
     assert!(inspect(second, right.id).await.unwrap().frozen);
     leader.kill();
@@ -107,4 +107,45 @@ async fn recovery_from_a_replica_that_missed_a_merge_keeps_both_halves() {
     wait_until("the master to hear of both halves", finds_both).await;
     rig.cluster.cli(&["recover", "--yes"]).await.ok();
     assert_eq!(rig.rows().await, rows);
+}
+
+async fn order(leader: &Node, region: &Region, kind: Kind) {
+    let order = Order { region_id: region.id, epoch: region.epoch, kind: Some(kind) };
+    RegionControlClient::new(Dialer::default().dial(&leader.address()).unwrap()).execute(order).await.unwrap();
+}
+
+/// One server leads both regions, and only the right one has the schema that is returned.
+async fn with_a_schema_half_way(rig: &Rig) -> (&Node, TableSchema) {
+    let [leader, _, _] = rig.cast("").await;
+    rig.lead("z", leader).await;
+    let schema = rig.cluster.admin().schema(TABLE).await.unwrap();
+    let schema = TableSchema { version: schema.version + 1, ..schema };
+    order(leader, &rig.region("z").await, Kind::SetSchema(schema.clone())).await;
+    (leader, schema)
+}
+
+#[tokio::test]
+async fn a_merge_that_follows_an_abandoned_one_at_once_has_its_own_time() {
+    let rig = Rig::under_shim(builder(3), &["--split-at", "m"]).await;
+    let (leader, schema) = with_a_schema_half_way(&rig).await;
+    let (left, right) = (rig.region("a").await, rig.region("z").await);
+    let now = async |region: &Region| inspect(leader, region.id).await.unwrap();
+    order(leader, &left, Kind::MergeRight(right.clone())).await;
+    // With no pause, so that the next merge begins before the first one's task has looked again.
+    tokio::time::timeout(PATIENCE, async { while now(&left).await.absorbing != 0 {} }).await.unwrap();
+
+    order(leader, &left, Kind::SetSchema(schema)).await;
+    order(leader, &now(&left).await.region.unwrap(), Kind::MergeRight(now(&right).await.region.unwrap())).await;
+    wait_until("the second merge to end", async || now(&left).await.absorbing == 0).await;
+    assert!(now(&left).await.region.unwrap().range().end.is_empty());
+}
+
+#[tokio::test]
+async fn regions_with_different_schemas_are_not_ordered_to_merge() {
+    let rig = Rig::under_shim(builder(3), &["--split-at", "m"]).await;
+    with_a_schema_half_way(&rig).await;
+    let (left_region_id, right_region_id) = (rig.region("a").await.id, rig.region("z").await.id);
+    let merge = change_request::Kind::MergeRegions(MergeRegions { left_region_id, right_region_id });
+    let refusal = rig.cluster.admin().change(merge).await.unwrap_err();
+    assert!(refusal.message.contains("a change of schema has reached only one"), "{refusal}");
 }

@@ -10,8 +10,10 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 const CLIENT_DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const THINK_TIME: Duration = Duration::from_millis(20);
+/// All callers together make about so many calls a second, while nothing fails.
+const CALLS_PER_SEC: u32 = 5000;
 const BEFORE_FAULT: Duration = Duration::from_secs(1);
+const AFTER_FAULT: Duration = Duration::from_secs(3);
 
 struct Fault {
     name: &'static str,
@@ -20,8 +22,8 @@ struct Fault {
 }
 
 const FAULTS: [Fault; 2] = [
-    Fault { name: "kill -9", inject: Node::kill, target: Duration::from_secs(2) },
-    Fault { name: "SIGSTOP", inject: Node::freeze, target: Duration::from_secs(5) },
+    Fault { name: "kill -9", inject: Node::kill, target: Duration::from_secs(1) },
+    Fault { name: "SIGSTOP", inject: Node::freeze, target: Duration::from_millis(1500) },
 ];
 
 pub async fn run(regions: u64, trials: usize, targets: &mut Targets) {
@@ -49,11 +51,12 @@ pub async fn run(regions: u64, trials: usize, targets: &mut Targets) {
 async fn trial(cluster: &Cluster, victim: &Node, fault: &Fault) -> (Duration, u64) {
     let table = cluster.table(TABLE).await.with_timeout(CLIENT_DEFAULT_TIMEOUT);
     let regions = cluster.admin().list_regions(TABLE).await.unwrap();
+    let think_time = Duration::from_secs(regions.len() as u64) / CALLS_PER_SEC;
     let rows = regions.into_iter().filter_map(|status| status.route?.region);
     let rows = rows.map(|region| Bytes::from([&region.range().start[..], b"!"].concat()));
     // A call that is under way at the end runs on, so no pause is cut short.
-    let until = Instant::now() + BEFORE_FAULT + fault.target;
-    let callers: Vec<_> = rows.map(|row| tokio::spawn(call(table.clone(), row, until))).collect();
+    let until = Instant::now() + BEFORE_FAULT + AFTER_FAULT;
+    let callers: Vec<_> = rows.map(|row| tokio::spawn(call(table.clone(), row, think_time, until))).collect();
     sleep(BEFORE_FAULT).await;
     (fault.inject)(victim);
     let results: Vec<_> = join_all(callers).await.into_iter().map(Result::unwrap).collect();
@@ -68,11 +71,15 @@ async fn trial(cluster: &Cluster, victim: &Node, fault: &Fault) -> (Duration, u6
 }
 
 /// Writes and reads one row in turn. Returns the slowest call, and how many failed.
-async fn call(table: RawTable, row: Bytes, until: Instant) -> (Duration, u64) {
+async fn call(table: RawTable, row: Bytes, think_time: Duration, until: Instant) -> (Duration, u64) {
     let (mut slowest, mut failed) = (Duration::ZERO, 0);
     let edit = Edit { family: "f".into(), qualifier: "q".into(), value: "value".into(), ..Edit::default() };
     let put = Mutation { row: row.clone(), edits: vec![edit], condition: None };
-    for writes in [true, false].into_iter().cycle().take_while(|_| Instant::now() < until) {
+    // The callers are out of step, so that some call begins at each moment of the failover.
+    sleep(think_time.mul_f64(rand::random())).await;
+    for writes in
+        [true, false].into_iter().cycle().skip(rand::random_range(0..2)).take_while(|_| Instant::now() < until)
+    {
         let started = Instant::now();
         let result = match writes {
             true => table.mutate(put.clone(), None, None).await.map(drop),
@@ -83,7 +90,7 @@ async fn call(table: RawTable, row: Bytes, until: Instant) -> (Duration, u64) {
             eprintln!("{error}");
             failed += 1;
         }
-        sleep(THINK_TIME).await;
+        sleep(think_time).await;
     }
     (slowest, failed)
 }

@@ -25,23 +25,23 @@ struct Flags {
 enum Benchmark {
     /// The longest pause that a client sees when one of three servers is killed or frozen
     Failover {
-        #[arg(long, default_value_t = 100)]
+        #[arg(long, default_value_t = 1000)]
         regions: u64,
-        #[arg(long, default_value_t = 10)]
+        #[arg(long, default_value_t = 20)]
         trials: usize,
     },
     /// Elections on three healthy servers at full load
     Elections {
-        #[arg(long, default_value_t = 100)]
+        #[arg(long, default_value_t = 1000)]
         regions: u64,
         #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
         duration: Duration,
     },
     /// What idle regions of three replicas cost each server
     Idle {
-        #[arg(long, default_value_t = 1000)]
+        #[arg(long, default_value_t = 10_000)]
         regions: u64,
-        #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+        #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
         duration: Duration,
     },
     /// `standalone` beside the storage engine in process, and its peak memory

@@ -6,7 +6,9 @@ use serde_json::Value;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-/// Long enough for groups to go to rest, and for the master to hear the latest counters.
+/// Long enough for the rates of requests to fall to nothing, and for replicas to go to rest.
+const REST: Duration = Duration::from_secs(30);
+/// Long enough for the master to hear the latest counters.
 const SETTLE: Duration = Duration::from_secs(5);
 
 fn rate(report: &Value) -> f64 {
@@ -21,7 +23,7 @@ async fn elections_so_far(cluster: &Cluster) -> u64 {
 }
 
 pub async fn elections(regions: u64, duration: Duration, targets: &mut Targets) {
-    let cluster = loaded_cluster(regions, 1000 * regions).await;
+    let cluster = loaded_cluster(regions, 100_000).await;
     let before = elections_so_far(&cluster).await;
     let seconds = format!("{}s", duration.as_secs());
     let report = bench(&cluster, &["run", "--workload", "a", "--concurrency", "256", "--duration", &seconds]).await;
@@ -32,14 +34,14 @@ pub async fn elections(regions: u64, duration: Duration, targets: &mut Targets) 
 
 pub async fn idle(regions: u64, duration: Duration, targets: &mut Targets) {
     let cluster = loaded_cluster(regions, 10 * regions).await;
-    sleep(SETTLE).await;
+    sleep(REST).await;
     let before: Vec<_> = cluster.nodes().map(|node| node.cpu_time()).collect();
     let started = Instant::now();
     sleep(duration).await;
     for (node, before) in cluster.nodes().zip(before) {
         let percent = 100.0 * (node.cpu_time() - before).div_duration_f64(started.elapsed());
         let figure = format!("{}, {regions} idle regions: {percent:.1}% of a core", node.name());
-        targets.report(figure, "under 5%", percent < 5.0);
+        targets.report(figure, "under 2%", percent < 2.0);
     }
 }
 

@@ -362,5 +362,9 @@ fn conclude(
         _ => 0,
     };
     view.shared.traffic.note_read(key, bytes);
+    if view.shared.is_resting.load(Relaxed) && view.shared.is_resting.swap(false, Relaxed) {
+        let id = view.region.id;
+        serving.driver.tell(move |driver| driver.rouse(id));
+    }
     Ok(answer)
 }
