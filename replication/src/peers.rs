@@ -13,7 +13,7 @@ pub(crate) const TICK: Duration = Duration::from_millis(100);
 const SILENT_TICKS: u32 = 25;
 /// A peer that sends a frame in every tick is replaced as a leader after so many without one. For all else it has the
 /// longer time, as nobody waits for that.
-const SUSPECT_TICKS: u32 = 8;
+const SUSPECT_TICKS: u32 = 10;
 /// A node whose clock is further than this from the others' gives its time to no entry.
 pub(crate) const CLOCK_TOLERANCE_MS: i64 = 5_000;
 const CLOCK_SAMPLE_TTL: Duration = Duration::from_secs(10);

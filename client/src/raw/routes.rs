@@ -26,7 +26,7 @@ pub(super) struct RegionRoute {
     pub id: u64,
     pub replicas: Vec<ReplicaRoute>,
     epoch: u64,
-    term: u64,
+    pub term: u64,
     leader: AtomicUsize,
     turn: AtomicUsize,
     /// One bit per replica that was unreachable or disowned the region.

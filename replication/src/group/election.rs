@@ -436,6 +436,12 @@ impl Group {
         self.election.withhold_votes_until.max(now) + wait
     }
 
+    /// When a replica without a leader may next vote or campaign, if that is still to come.
+    pub(crate) fn next_turn(&self, now: Instant) -> Option<Instant> {
+        let times = [Some(self.election.withhold_votes_until), self.election.campaign_at];
+        times.into_iter().flatten().find(|at| *at > now).filter(|_| self.raw.raft.leader_id == 0)
+    }
+
     /// Whether the group has work in this tick, although no message has come.
     pub(crate) fn is_due(&self, now: Instant) -> bool {
         let is_leaderless = self.raw.raft.leader_id == 0 && self.may_campaign();

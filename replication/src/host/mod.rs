@@ -90,6 +90,8 @@ pub struct Host<C> {
     /// before we have applied the split, and would otherwise wait out a timeout.
     early_vote_requests: VecDeque<(u64, Envelope)>,
     next_tick: Instant,
+    /// The earliest turn of a group to vote or campaign, as of the last tick.
+    next_turn: Option<Instant>,
     ticks: u64,
     upheavals: u64,
     sheds_leaderships: bool,
@@ -141,6 +143,7 @@ impl<C: Send + 'static> Host<C> {
             ticks_since_written: 0,
             early_vote_requests: VecDeque::new(),
             next_tick: Instant::now(),
+            next_turn: None,
             ticks: 0,
             upheavals: 0,
             sheds_leaderships: false,
@@ -154,7 +157,7 @@ impl<C: Send + 'static> Host<C> {
     /// Waits for work, but no longer than a tick and not at all if the owner `is_busy`. Adds commands to `commands`.
     pub async fn wait(&mut self, is_busy: bool, commands: &mut Vec<C>) {
         let is_idle = !is_busy && self.dirty.is_empty() && self.output.batch.is_empty();
-        let deadline = self.wake_by.take().map_or(self.next_tick, |asked| asked.min(self.next_tick));
+        let deadline = self.wake_by.take().into_iter().chain(self.next_turn).fold(self.next_tick, Instant::min);
         let mut next = if is_idle {
             self.inputs.recv_timeout(deadline.saturating_duration_since(Instant::now())).await.ok()
         } else {
@@ -185,6 +188,8 @@ impl<C: Send + 'static> Host<C> {
         let now = Instant::now();
         if now >= self.next_tick {
             self.tick(now);
+        } else if self.next_turn.take_if(|turn| now >= *turn).is_some() {
+            self.begin_elections(now);
         }
     }
 

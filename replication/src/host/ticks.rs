@@ -14,6 +14,9 @@ const STALL_TICKS: u32 = 25;
 /// An entry's payload stays in memory for once or twice so many ticks.
 const TICKS_PER_SPILL: u64 = 5;
 
+/// Rests end together, so that their messages share frames.
+const TICKS_PER_ALARM: u64 = 10;
+
 /// By tick: the groups whose rest ends. A group's own `alarm` says which of its entries counts.
 #[derive(Default)]
 pub(super) struct Alarms(BTreeMap<u64, Vec<u64>>);
@@ -21,7 +24,8 @@ pub(super) struct Alarms(BTreeMap<u64, Vec<u64>>);
 impl Alarms {
     pub(super) fn set(&mut self, group: &mut Group, tick: u64, now: Instant) {
         if let Some(rest) = group.longest_rest(now) {
-            group.alarm = tick + 1 + rest.div_duration_f32(TICK) as u64;
+            let latest = tick + 1 + rest.div_duration_f32(TICK) as u64;
+            group.alarm = (latest - latest % TICKS_PER_ALARM).max(tick + 1);
             self.0.entry(group.alarm).or_default().push(group.id);
         }
     }
@@ -86,7 +90,14 @@ impl<C: Send + 'static> Host<C> {
         }
     }
 
+    /// Callers wait for elections, so the first that is due after a tick does not wait for the next.
+    pub(super) fn begin_elections(&mut self, now: Instant) {
+        let due: Vec<u64> = self.awake_groups().filter(|group| group.is_due(now)).map(|group| group.id).collect();
+        due.into_iter().for_each(|id| _ = self.mark_dirty(id));
+    }
+
     fn tick_groups(&mut self, now: Instant) {
+        self.next_turn = None;
         self.awake.retain(|&id| {
             let Some(group) = self.groups.get_mut(&id) else { return false };
             group.tick(&self.peers, now);
@@ -95,6 +106,7 @@ impl<C: Send + 'static> Host<C> {
                 self.dirty.push(id);
             }
             group.is_awake = group.is_dirty || !group.may_rest(&self.peers);
+            self.next_turn = self.next_turn.into_iter().chain(group.next_turn(now)).min();
             if !group.is_awake && group.alarm <= self.ticks {
                 self.alarms.set(group, self.ticks, now);
             }

@@ -41,7 +41,9 @@ pub async fn idle(regions: u64, duration: Duration, targets: &mut Targets) {
     for (node, before) in cluster.nodes().zip(before) {
         let percent = 100.0 * (node.cpu_time() - before).div_duration_f64(started.elapsed());
         let figure = format!("{}, {regions} idle regions: {percent:.1}% of a core", node.name());
-        targets.report(figure, "under 2%", percent < 2.0);
+        // The master holds no replicas, and samples all regions for its console.
+        let most = if cluster.masters.iter().any(|master| master.name() == node.name()) { 5.0 } else { 2.0 };
+        targets.report(figure, &format!("under {most}%"), percent < most);
     }
 }
 

@@ -21,9 +21,9 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 /// How often a waiting call looks for a new leader once its server has fallen silent.
 const LEADER_SEARCH_INTERVAL: Duration = Duration::from_millis(50);
-/// How often it looks until then. A frozen leader is replaced within a second, and the call should know by then.
+/// How often it looks until then. A frozen leader is replaced after a second, and the call should know by then.
 const SLOW_CALL_INTERVAL: Duration = Duration::from_millis(400);
-/// Attempts that follow a failure at once, if they go to another server.
+/// Attempts that follow a failure at once, if they go to another server. So does one to a leader of a later term.
 const QUICK_RETRIES: usize = 2;
 
 pub(super) async fn dispatch(table: &RawTable, request: Kind) -> Result<response::Kind> {
@@ -335,8 +335,11 @@ impl DataCall<'_> {
             self.lookup = Some(locator.look_up(cache, target.place.position(), Some(target.region.id)));
         }
 
-        let elsewhere = self.choose_target().is_ok_and(|next| next.address() != target.address());
-        if !elsewhere || self.failures > QUICK_RETRIES {
+        let is_promising = |next: AttemptTarget| {
+            let has_new_leader = next.region.id == target.region.id && next.region.term > target.region.term;
+            next.address() != target.address() && (self.failures <= QUICK_RETRIES || has_new_leader)
+        };
+        if !self.choose_target().is_ok_and(is_promising) {
             let pause = self.backoff.next_pause();
             let until = self.within(pause);
             self.await_lookup(until).await?;
