@@ -139,7 +139,10 @@ fn strike_node(cluster: &'static Cluster, fault: Fault, node: &'static Node, spa
         }
         // It stays, as a cluster must live with it.
         Fault::ClockDrift => set_rate(one_of(&CLOCK_RATES)),
-        Fault::Resets => node.process().into_iter().for_each(network::reset_some),
+        Fault::Resets => node
+            .process()
+            .into_iter()
+            .for_each(|process| network::reset(process, one_of(&[0.5, 1.0, 1.0]), chance(0.7))),
         Fault::Partition | Fault::OneWayPartition | Fault::Congestion | Fault::FrameChaos | Fault::LostReplies => {
             unreachable!("it strikes no single server")
         }

@@ -36,7 +36,9 @@ impl Bug {
             Self::VoteBeforeSync => &["forgotten vote", "two votes"],
             Self::TruncateBeforeSync => &["lacks entries that it has yet to apply"],
             Self::StaleLeaderRead => &["not linearizable"],
-            Self::LeaseThroughSplit | Self::VoteDuringLease | Self::SupportOutlivesPledge => &["overlapping leases"],
+            Self::LeaseThroughSplit | Self::VoteDuringLease | Self::SupportOutlivesPledge => {
+                &["overlapping leases", "outdated lease"]
+            }
             Self::RetryTwice | Self::MergeLosesRetries => &["miscounted", "not linearizable"],
         };
         verdicts.iter().any(|verdict| cause.contains(verdict))

@@ -4,15 +4,26 @@ use crate::cluster::{Cluster, Node};
 use anyhow::{Result, ensure};
 use rangebase_proto::Region;
 
-/// No key is under two leases, nor in two replicas of one server.
+/// No key is under two leases, nor in two replicas of one server. Nor is it under a lease once any server has given it
+/// to a newer region, which could elect a leader at any moment.
 pub fn check_ranges(cluster: &Cluster) -> Result<()> {
-    let mut leased = Vec::new();
+    let (mut leased, mut all) = (Vec::new(), Vec::new());
     for node in cluster.servers() {
         let (name, replicas) = (&node.machine.name, node.replicas());
         if let Some([one, other]) = first_overlap(&replicas, |(region, _)| region) {
             anyhow::bail!("overlapping ranges: {name} has regions {} and {}", one.0.id, other.0.id);
         }
-        leased.extend(replicas.into_iter().filter(|(_, has_lease)| *has_lease).map(|(region, _)| (region, name)));
+        leased.extend(replicas.iter().filter(|(_, has_lease)| *has_lease).map(|(region, _)| (region.clone(), name)));
+        all.extend(replicas.into_iter().map(|(region, _)| (region, name)));
+    }
+    for (old, here) in &leased {
+        if let Some((new, there)) = all.iter().find(|(new, _)| new.range_epoch > old.epoch && overlap(old, new)) {
+            anyhow::bail!(
+                "outdated lease: {here} has one for region {}, and {there} has its keys in region {}",
+                old.id,
+                new.id
+            );
+        }
     }
     leased.sort_by(|(one, _), (other, _)| start(one).cmp(&start(other)));
     if let Some([(one, here), (other, there)]) = first_overlap(&leased, |(region, _)| region) {
@@ -27,10 +38,11 @@ fn start(region: &Region) -> (u64, &[u8]) {
 
 /// `sorted` is in the order of [`start`].
 fn first_overlap<T>(sorted: &[T], region: impl Fn(&T) -> &Region) -> Option<&[T; 2]> {
-    sorted.array_windows().find(|[one, other]| {
-        let (one, other) = (region(one), region(other));
-        one.table_id == other.table_id && one.range().overlaps(other.range())
-    })
+    sorted.array_windows().find(|[one, other]| overlap(region(one), region(other)))
+}
+
+fn overlap(one: &Region, other: &Region) -> bool {
+    one.table_id == other.table_id && one.range().overlaps(other.range())
 }
 
 /// A new leader may acknowledge writes at once, so no lease may outlast its election.

@@ -153,10 +153,11 @@ pub fn close_all(process: &Process) {
     }
 }
 
-/// Breaks about half of a process's connections, as a firewall might. What is on its way to the other ends still
-/// arrives, and they find out only when they next send.
-pub fn reset_some(process: &Process) {
-    for end in open_ends(process).into_iter().filter(|_| dice::chance(0.5)) {
+/// Breaks a share of a process's connections, as a firewall might. Unless it `tells_both_ends`, what is on its way to
+/// the other ends still arrives, and they find out only when they next send.
+pub fn reset(process: &Process, share: f64, tells_both_ends: bool) {
+    let ends = open_ends(process).into_iter().filter(|_| dice::chance(share));
+    for end in ends.flat_map(|end| [end].into_iter().chain(tells_both_ends.then_some(end ^ 1))) {
         with_end(end, |end| {
             end.is_reset = true;
             end.wake_reader();
