@@ -4,7 +4,7 @@ use rangebase_proto::{Error, Result};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// How long a node must be silent before its id is taken from another address. It sends three frames a second.
+/// How long a node must be silent before its id is taken from another address. It sends at least three frames a second.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Process {
