@@ -108,6 +108,9 @@ impl Simulator for Hooks {
         match event {
             Event::Reached(path) => rare_paths::reach(path),
             Event::Voted { replica, candidate, .. } if candidate != replica.id => rare_paths::reach("vote granted"),
+            Event::Withholds { replica, until } if !node.is_master => {
+                leases::note_withheld_votes(replica.id, process, until)
+            }
             Event::Elected { replica, .. } if !node.is_master => {
                 held = held.and_then(|()| leases::check_none_elsewhere(cluster, node, replica.group));
             }

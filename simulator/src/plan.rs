@@ -37,7 +37,7 @@ impl Bug {
             Self::TruncateBeforeSync => &["lacks entries that it has yet to apply"],
             Self::StaleLeaderRead => &["not linearizable"],
             Self::LeaseThroughSplit | Self::VoteDuringLease | Self::SupportOutlivesPledge => {
-                &["overlapping leases", "outdated lease"]
+                &["overlapping leases", "outdated lease", "unguarded lease"]
             }
             Self::RetryTwice | Self::MergeLosesRetries => &["miscounted", "not linearizable"],
         };

@@ -5,7 +5,7 @@
 use futures::future::BoxFuture;
 use std::ffi::c_void;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// What a simulated process asks of the simulator. Every call is about the process that is running.
 pub trait Simulator: Sync {
@@ -67,6 +67,11 @@ pub enum Event {
         term: u64,
         index: u64,
         entry_term: u64,
+    },
+    /// Until when a replica helps no other to be elected, by its own clock. `None` while it is pledged.
+    Withholds {
+        replica: ReplicaId,
+        until: Option<Instant>,
     },
     /// A rare path that logs nothing.
     Reached(&'static str),

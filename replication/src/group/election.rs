@@ -32,7 +32,7 @@ const UNANSWERED_TICKS: u32 = 200;
 /// One replica's election timers. Its group owns it.
 pub(super) struct Election {
     /// Until then a lease may rest on this replica's answer, so it helps no other replica to be elected.
-    withhold_votes_until: Instant,
+    pub(super) withhold_votes_until: Instant,
     /// The leader that got that answer, and may have our vote at any time. 0 after a restart.
     withheld_for: u64,
     campaign_at: Option<Instant>,

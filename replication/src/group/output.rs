@@ -65,6 +65,7 @@ impl Group {
         self.review_pledge(peers, now);
         self.answer_early_candidate(now);
         self.campaign_if_due(peers, now);
+        self.witness_withheld_votes();
         self.start_read_round(now);
         self.announce_health(now, output);
         // Followers learn of a commit with the next entry. A fence's is sent at once, as a split's new group waits for

@@ -22,6 +22,11 @@ impl Group {
         observe(Event::Elected { replica: self.witnessed_id(), term: self.term(), last_index, last_term });
     }
 
+    pub(super) fn witness_withheld_votes(&self) {
+        let until = self.pledges.given.is_none().then_some(self.election.withhold_votes_until);
+        observe(Event::Withholds { replica: self.witnessed_id(), until });
+    }
+
     pub(super) fn witness_commit(&self, entry: &Entry) {
         let (replica, term) = (self.witnessed_id(), self.term());
         observe(Event::Committed { replica, term, index: entry.index, entry_term: entry.term });

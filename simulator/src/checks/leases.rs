@@ -1,8 +1,39 @@
 //! Who may answer for a key. This looks at all servers at one instant, paused ones too, each by its own clock.
 
 use crate::cluster::{Cluster, Node};
+use crate::world::machine::read_clocks_of;
+use crate::world::process::Process;
 use anyhow::{Result, ensure};
 use rangebase_proto::Region;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+thread_local! {
+/// By replica: its process, and from when on it may help another replica to be elected.
+static FREE_FROM: RefCell<BTreeMap<u64, (&'static Process, Option<Instant>)>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+pub fn note_withheld_votes(replica_id: u64, process: &'static Process, until: Option<Instant>) {
+    FREE_FROM.with_borrow_mut(|all| all.insert(replica_id, (process, until)));
+}
+
+/// The followers of a leader with a lease could not elect another, even if they tried to.
+fn check_votes_are_withheld(region: &Region, holder: &str) -> Result<()> {
+    let is_free = |id: &u64| {
+        FREE_FROM.with_borrow(|all| all.get(id).copied()).is_some_and(|(process, from)| {
+            let has_passed = |from| read_clocks_of(process.machine, Instant::now) >= from;
+            process.is_alive() && process.machine.name != holder && from.is_some_and(has_passed)
+        })
+    };
+    let free: Vec<u64> = region.voters().map(|voter| voter.id).filter(is_free).collect();
+    ensure!(
+        2 * free.len() <= region.voters().count(),
+        "unguarded lease: {holder} has one for region {}, and replicas {free:?} are free to vote",
+        region.id
+    );
+    Ok(())
+}
 
 /// No key is under two leases, nor in two replicas of one server. Nor is it under a lease once any server has given it
 /// to a newer region, which could elect a leader at any moment.
@@ -17,6 +48,7 @@ pub fn check_ranges(cluster: &Cluster) -> Result<()> {
         all.extend(replicas.into_iter().map(|(region, _)| (region, name)));
     }
     for (old, here) in &leased {
+        check_votes_are_withheld(old, here)?;
         if let Some((new, there)) = all.iter().find(|(new, _)| new.range_epoch > old.epoch && overlap(old, new)) {
             anyhow::bail!(
                 "outdated lease: {here} has one for region {}, and {there} has its keys in region {}",

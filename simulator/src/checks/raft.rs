@@ -25,7 +25,7 @@ struct Group {
 impl RaftChecks {
     pub fn observe(&mut self, is_master: bool, event: Event) -> Result<()> {
         let ReplicaId { group, id } = match event {
-            Event::Reached(_) => return Ok(()),
+            Event::Reached(_) | Event::Withholds { .. } => return Ok(()),
             Event::Started { replica, .. }
             | Event::Voted { replica, .. }
             | Event::Acknowledged { replica, .. }
@@ -74,7 +74,7 @@ impl Group {
                 ensure!(*first == entry_term, "lost commit: entry {index} is of term {first}, and of {entry_term}");
                 *known_in = term.min(*known_in);
             }
-            Event::Reached(_) => {}
+            Event::Reached(_) | Event::Withholds { .. } => {}
         }
         Ok(())
     }
