@@ -122,7 +122,8 @@ impl Lease {
     }
 
     /// Whether to ask for a round, with so much of the lease left. Only the first caller after each renewal is told to.
-    /// Support renews a lease by itself, so one that rests on it runs low only if an epoch has ended or frames are late.
+    /// Support renews a lease by itself, so one that rests on it runs low only if an epoch has ended or frames are
+    /// late.
     pub(crate) fn claim_renewal(&self, remaining: Duration) -> bool {
         let is_low =
             remaining < LEASE / 2 && (remaining < SUPPORTED_LEASE / 4 || self.backing.read().deadlines.is_empty());

@@ -86,8 +86,10 @@ struct Stage {
 async fn conduct(cluster: &'static Cluster) -> Result<()> {
     let (admin, stage): (_, &'static Stage) =
         (internal::admin(&cluster.client(SETTLING_LIMIT)), Box::leak(Box::default()));
-    let are_all_there =
-        async || Ok(ensure!(admin.status().await?.servers.len() == cluster.plan.servers, "servers lack"));
+    let are_all_there = async || {
+        ensure!(admin.status().await?.servers.len() == cluster.plan.servers, "not every server has joined");
+        Ok(())
+    };
     eventually(are_all_there).await.context("the cluster does not start")?;
     admin.change(operator::create_table(cluster, TABLE)).await.context("the table cannot be created")?;
 

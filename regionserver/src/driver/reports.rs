@@ -9,8 +9,8 @@ use rangebase_proto::{RegionLoad, Result};
 const NOTABLE_RATE: f64 = 20.0;
 
 impl Driver {
-    /// The parts of a heartbeat that are about regions. Those that rest are as they were in the report before, and come only
-    /// `with_resting`.
+    /// The parts of a heartbeat that are about regions. Those that rest are as they were in the report before, and come
+    /// only `with_resting`.
     pub fn report(&mut self, with_resting: bool) -> HeartbeatRequest {
         self.roster.reports += 1;
         let mut beat = HeartbeatRequest { unfit: self.host.is_unfit(), ..HeartbeatRequest::default() };

@@ -54,7 +54,8 @@ impl Baseline {
         Totals { replicas: totals.replicas + report.held.len(), ..totals }
     }
 
-    /// Takes out of a report what the master knows well enough. Unless it `is_full`, it leaves out replicas that are unchanged.
+    /// Takes out of a report what the master knows well enough. Unless it `is_full`, it leaves out replicas that are
+    /// unchanged.
     pub fn difference(&self, mut report: HeartbeatRequest, is_full: bool, now: Instant) -> HeartbeatRequest {
         if self.report_id == 0 {
             return report;

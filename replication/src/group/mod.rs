@@ -1,7 +1,7 @@
 //! One replica of one Raft group. It does no I/O: its host carries what it stages and sends.
 //!
-//! `raft` is never ticked. When to campaign and when to send a heartbeat are decided in [`election`], from
-//! what the node knows of its peers, so an idle group rests. Only its followers ask, every 10 s, whether they are current.
+//! `raft` is never ticked. When to campaign and when to send a heartbeat are decided in [`election`], from what the
+//! node knows of its peers, so an idle group rests. Only its followers ask, every 10 s, whether they are current.
 
 mod election;
 mod health;

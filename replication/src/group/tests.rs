@@ -71,7 +71,8 @@ impl Trio {
         trio
     }
 
-    /// Lets time pass, in which only empty frames travel between node 1 and this one. Returns whether replica 1 then has a lease.
+    /// Lets time pass, in which only empty frames travel between node 1 and this one. Returns whether replica 1 then
+    /// has a lease.
     fn idle_with(&mut self, node: u64, time: Duration) -> bool {
         self.now += time;
         self.deliver(1, node, None);

@@ -110,9 +110,9 @@ pub fn check(calls: &[Call]) -> Result<()> {
     bail!("no order has a place for {call:?}; the value was {state} in the last that was tried")
 }
 
-/// Returns the calls that have taken effect, and two lists of those that may have, all by their beginnings. One list has
-/// the deletes or the increments, as no cell has both, and the other the writes that no read has seen. The calls of a
-/// list are alike, so the search takes them in that order.
+/// Returns the calls that have taken effect, and two lists of those that may have, all by their beginnings. One list
+/// has the deletes or the increments, as no cell has both, and the other the writes that no read has seen. The calls of
+/// a list are alike, so the search takes them in that order.
 fn settle(calls: &[Call]) -> (Vec<Call>, [Vec<Call>; 2]) {
     let (mut known, mut optional, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
     let first_read = |value| {
