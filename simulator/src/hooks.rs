@@ -111,8 +111,8 @@ impl Simulator for Hooks {
             Event::Withholds { replica, until } if !node.is_master => {
                 leases::note_withheld_votes(replica.id, process, until)
             }
-            Event::Elected { replica, .. } if !node.is_master => {
-                held = held.and_then(|()| leases::check_none_elsewhere(cluster, node, replica.group));
+            Event::Elected { replica, term, .. } if !node.is_master => {
+                held = held.and_then(|()| leases::check_election(cluster, node, replica.group, term));
             }
             _ => {}
         }

@@ -9,9 +9,14 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+/// A replica's process, and from when on the replica may help another to be elected.
+type Freedom = (&'static Process, Option<Instant>);
+
 thread_local! {
-/// By replica: its process, and from when on it may help another replica to be elected.
-static FREE_FROM: RefCell<BTreeMap<u64, (&'static Process, Option<Instant>)>> = const { RefCell::new(BTreeMap::new()) };
+    /// By replica.
+    static FREE_FROM: RefCell<BTreeMap<u64, Freedom>> = const { RefCell::new(BTreeMap::new()) };
+    /// By region and server: the latest term in which that was elected.
+    static ELECTED_IN: RefCell<BTreeMap<(u64, String), u64>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 pub fn note_withheld_votes(replica_id: u64, process: &'static Process, until: Option<Instant>) {
@@ -77,12 +82,20 @@ fn overlap(one: &Region, other: &Region) -> bool {
     one.table_id == other.table_id && one.range().overlaps(other.range())
 }
 
-/// A new leader may acknowledge writes at once, so no lease may outlast its election.
-pub fn check_none_elsewhere(cluster: &Cluster, elected: &Node, region_id: u64) -> Result<()> {
+/// A new leader may acknowledge writes at once, so no lease of an earlier term may outlast its election. One of a later
+/// term may: late votes can elect a replica whose term is over, and it commits nothing.
+pub fn check_election(cluster: &Cluster, elected: &Node, region_id: u64, term: u64) -> Result<()> {
+    let new = &elected.machine.name;
+    ELECTED_IN.with_borrow_mut(|terms| terms.insert((region_id, new.clone()), term));
     for node in cluster.servers().filter(|node| !std::ptr::eq(*node, elected)) {
         let has_lease = node.replicas().iter().any(|(region, has_lease)| region.id == region_id && *has_lease);
-        let (old, new) = (&node.machine.name, &elected.machine.name);
-        ensure!(!has_lease, "overlapping leases: {old} has one for region {region_id}, which has elected {new}");
+        let old = &node.machine.name;
+        let old_term = ELECTED_IN.with_borrow(|terms| terms.get(&(region_id, old.clone())).copied()).unwrap_or(0);
+        ensure!(
+            !has_lease || old_term > term,
+            "overlapping leases: {old} has one of term {old_term} for region {region_id}, which has elected {new} in \
+             term {term}"
+        );
     }
     Ok(())
 }
