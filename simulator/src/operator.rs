@@ -31,6 +31,15 @@ pub fn create_table(cluster: &Cluster, name: &str) -> Kind {
     Kind::CreateTable(CreateTable { schema, split_at })
 }
 
+fn split_before(row: usize) -> Kind {
+    Kind::SplitRegion(SplitRegion { table: TABLE.into(), at: rows::key(row), region_id: 0 })
+}
+
+/// Splits where no other change does. At a boundary, a split would succeed with nothing to do.
+pub async fn split_at_new_key(cluster: &Cluster, admin: &RawAdmin) -> Result<()> {
+    admin.change(split_before(cluster.plan.rows + 1)).await.map(drop)
+}
+
 pub async fn regions(admin: &RawAdmin) -> Result<Vec<Region>> {
     Ok(admin.list_regions(TABLE).await?.into_iter().filter_map(|status| status.route?.region).collect())
 }
@@ -61,10 +70,7 @@ pub async fn attempt(cluster: &Cluster, admin: &RawAdmin, change: Change) -> Res
 
 async fn prepare(cluster: &Cluster, admin: &RawAdmin, change: Change) -> Result<Kind> {
     Ok(match change {
-        Change::Split => {
-            let at = rows::key(within(1..=cluster.plan.rows));
-            Kind::SplitRegion(SplitRegion { table: TABLE.into(), at, region_id: 0 })
-        }
+        Change::Split => split_before(within(1..=cluster.plan.rows)),
         Change::Merge => {
             let regions = regions(admin).await?;
             let left = within(0..regions.len().max(2) - 1);

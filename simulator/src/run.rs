@@ -96,10 +96,10 @@ async fn conduct(cluster: &'static Cluster) -> Result<()> {
     let clients = [0, 1].map(|side| Process::start(cluster.client_machines[side], call(cluster, stage, side)));
     // Two, so that changes race.
     tokio::select! {
-            () = nemesis::run(cluster) => {}
-            (never, _) = join(operator::work(cluster), operator::work(cluster)) => never,
-    never = keep_comparing_replicas(&admin) => never,
-        }
+        () = nemesis::run(cluster) => {}
+        (never, _) = join(operator::work(cluster), operator::work(cluster)) => never,
+        never = keep_comparing_replicas(&admin) => never,
+    }
     stage.faults_ended.cancel();
     clients.into_iter().for_each(Process::wake);
 
@@ -112,7 +112,9 @@ async fn conduct(cluster: &'static Cluster) -> Result<()> {
         sleep(ms(10)).await;
     }
     report::note_recovery(now() - mended_at);
-    for change in [Change::Split, Change::Merge, Change::Move, Change::Alter] {
+    let splits = async || Ok(operator::split_at_new_key(cluster, &admin).await?);
+    eventually(splits).await.context("no Split succeeds after the faults")?;
+    for change in [Change::Merge, Change::Move, Change::Alter] {
         let succeeds = async || Ok(operator::attempt(cluster, &admin, change).await?);
         eventually(succeeds).await.with_context(|| format!("no {change:?} succeeds after the faults"))?;
     }

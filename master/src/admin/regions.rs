@@ -40,14 +40,25 @@ async fn split_once(master: &Arc<LeaderState>, request_id: u64, request: &SplitR
         let holder = holder.await?.unwrap_or_default();
         region_id = holder.id;
         if holder.range().start == key {
-            let _lock = RegionLock::wait(master, &[region_id]).await;
-            return master.propose(0, Command::PinRegion(region_id)).await.map(|_| ());
+            return adopt_boundary(master, &request.table, &holder).await;
         }
     } else if !request.table.is_empty() {
         master.view(|view| check_region_of(view, &request.table, region_id))?;
     }
     let _lock = RegionLock::wait(master, &[region_id]).await;
     executor::split(master, request_id, region_id, SplitPoint::At(key.clone()), BY_OPERATOR).await
+}
+
+/// Makes the boundary at which `right` starts the user's.
+async fn adopt_boundary(master: &Arc<LeaderState>, table: &str, right: &Region) -> Result<()> {
+    let _lock = RegionLock::wait(master, &[right.id]).await;
+    // A merge goes on without its lock once its caller or its master has gone. It begins in the left region.
+    let before = Position::Before(&right.range().start);
+    let left_id = with_open_table(master, table, |_, table| table.regions_from(before).next().map(|left| left.id));
+    let left = StableRegion::wait(master, left_id.await?.unwrap_or_default()).await;
+    // If that region is gone, a retry finds its successor.
+    left.map_err(|error| Error::unavailable(error.message))?;
+    master.propose(0, Command::PinRegion(right.id)).await.map(|_| ())
 }
 
 pub async fn merge(master: &Arc<LeaderState>, request: MergeRegions) -> Result<()> {
@@ -71,10 +82,10 @@ async fn merge_once(master: &Arc<LeaderState>, ids: [u64; 2]) -> Result<()> {
     executor::merge(master, [left_id, right_id], &goal, BY_OPERATOR).await
 }
 
-/// The two ids in key order, or `None` if one region has already absorbed the other.
+/// The two ids in key order, or `None` if the second is merged away already. That the first is gone is no such sign: it
+/// went into the region before it.
 fn in_key_order(view: &ClusterView, [first, second]: [u64; 2]) -> Result<Option<[u64; 2]>> {
-    let has_absorbed = |kept, gone| view.catalog.region(kept).is_some_and(|(table, _)| table.has_gone_region(gone));
-    if has_absorbed(first, second) || has_absorbed(second, first) {
+    if view.catalog.region(first).is_some_and(|(table, _)| table.has_gone_region(second)) {
         return Ok(None);
     }
     let mut pair = [region(view, first)?, region(view, second)?];

@@ -25,6 +25,8 @@ pub fn start(master: &Arc<LeaderState>, RegionStep { region_id, task, reason }: 
             StepKind::Place(goal) => relocate(master, region_id, &goal, &reason).await,
             StepKind::SplitBySize => split(master, 0, region_id, SplitPoint::BySize, &reason).await,
             StepKind::SplitByLoad => split(master, 0, region_id, SplitPoint::ByLoad, &reason).await,
+            // A user may have adopted the boundary while the plan was being made.
+            StepKind::Merge { right_id, .. } if starts_at_users_boundary(master, right_id) => Ok(()),
             StepKind::Merge { right_id, goal } => merge(master, [region_id, right_id], &goal, &reason).await,
         };
         master.view(|view| match result {
@@ -40,6 +42,10 @@ pub fn start(master: &Arc<LeaderState>, RegionStep { region_id, task, reason }: 
             }
         });
     });
+}
+
+fn starts_at_users_boundary(master: &LeaderState, region_id: u64) -> bool {
+    master.catalog().region(region_id).is_some_and(|(_, mapped)| mapped.starts_at_users_boundary())
 }
 
 fn explain(view: &ClusterView, reason: Reason) -> String {

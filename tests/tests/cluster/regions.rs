@@ -31,6 +31,13 @@ async fn an_operator_splits_moves_and_merges_under_traffic() {
 
     // The two are on different servers now, so one has to move first.
     cluster.cli(&["merge", TABLE, "8"]).await.ok();
+    let merge = async |left: usize| {
+        let pair = MergeRegions { left_region_id: ids[left], right_region_id: ids[left + 1] };
+        cluster.admin().change(Kind::MergeRegions(pair)).await
+    };
+    // A repeat finds its work done. A merge that names the absorbed region as its left one does not.
+    merge(0).await.unwrap();
+    assert!(merge(1).await.unwrap_err().message.contains("there is no region"));
     assert_eq!(starts(&cluster).await, ["", "c"]);
     let in_the_middle = SplitRegion { region_id: ids[0], ..Default::default() };
     cluster.admin().change(Kind::SplitRegion(in_the_middle)).await.unwrap();

@@ -65,6 +65,27 @@ async fn a_merge_whose_leader_dies_is_abandoned_and_the_frozen_region_serves_aga
 }
 
 #[tokio::test]
+async fn a_split_at_a_boundary_that_is_being_merged_away_leaves_a_boundary() {
+    let rig = Rig::under_shim(builder(3), &["--split-at", "m"]).await;
+    let [leader, _, _] = rig.cast("").await;
+    let (left, right) = (rig.region("a").await, rig.region("z").await);
+    leader.failpoint("merge_frozen", "pause").await;
+    // The master holds no lock for this merge, as for one that its predecessor has ordered.
+    order(leader, &left, Kind::MergeRight(right.clone())).await;
+    reached(leader, "merge_frozen", 1).await;
+    wait_until("the master to hear of the merge", async || rig.region("a").await.epoch > left.epoch).await;
+
+    let changes = async || rig.cluster.masters[0].metric("rangebase_master_calls_total{call=\"change\"}").await;
+    let earlier = changes().await;
+    tokio::join!(rig.split("m"), async {
+        wait_until("the split to arrive", async || changes().await > earlier).await;
+        leader.failpoint("merge_frozen", "off").await;
+    });
+    wait_until("the merge to end", async || rig.region("z").await.id != right.id).await;
+    assert_eq!(rig.region("z").await.range().start, "m");
+}
+
+#[tokio::test]
 async fn a_power_cut_between_dropping_a_merged_region_and_installing_its_snapshot_loses_nothing() {
     let rig = Rig::under_shim(builder(3), &["--split-at", "m"]).await;
     let [leader, _, victim] = rig.cast("").await;
