@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-const SOURCE: &str = "src/open/options_file.cc";
+const SOURCES: [&str; 2] = ["src/open/ingested_files.cc", "src/open/options_file.cc"];
 
 fn main() {
-    println!("cargo:rerun-if-changed={SOURCE}");
+    SOURCES.iter().for_each(|source| println!("cargo:rerun-if-changed={source}"));
     println!("cargo:rustc-check-cfg=cfg(shared_rocksdb)");
     if is_rocksdb_shared() {
         println!("cargo:rustc-cfg=shared_rocksdb");
@@ -19,8 +19,8 @@ fn main() {
         .flag("-fno-rtti")
         .flag(format!("-isystem{binding}/rocksdb/include"))
         .warnings_into_errors(cfg!(clippy))
-        .file(SOURCE)
-        .compile("options_file");
+        .files(SOURCES)
+        .compile("rocksdb_wrappers");
 }
 
 /// Only then can the program replace one of its functions. These are the settings of librocksdb-sys.

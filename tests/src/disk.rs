@@ -14,6 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 const SYNCED_LENGTH: &CStr = c"user.synced";
+const UNSYNCABLE: &CStr = c"user.unsyncable";
 const UNREADABLE_RANGES: &CStr = c"user.unreadable";
 /// As much as the shim reads: 64 ranges.
 const MOST_ATTRIBUTE_BYTES: usize = 1024;
@@ -63,6 +64,11 @@ pub fn flip_bit(path: &Path, offset: u64, bit: u8) -> io::Result<()> {
     let (file, mut byte) = (File::options().read(true).write(true).open(path)?, [0]);
     file.read_exact_at(&mut byte, offset)?;
     file.write_all_at(&[byte[0] ^ (1 << bit)], offset)
+}
+
+/// From now on a sync of this file answers EIO, unless it has nothing to do.
+pub fn fail_syncs_of(path: &Path) {
+    set_attribute(path, UNSYNCABLE, &[1]);
 }
 
 /// The length of a file when its last sync began. 0 if it was never synced, or is gone.

@@ -32,7 +32,7 @@ mod wait;
 pub use cli::{Output, binary, rangebase, run};
 pub use cluster::{Builder, Cluster};
 #[cfg(target_os = "linux")]
-pub use disk::{flip_bit, synced_length};
+pub use disk::{fail_syncs_of, flip_bit, synced_length};
 #[cfg(target_os = "linux")]
 pub use half_open::HalfOpen;
 pub use nix::errno::Errno;

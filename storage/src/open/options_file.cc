@@ -20,6 +20,9 @@ struct rocksdb_column_family_handle_t {
     ColumnFamilyHandle *rep;
 };
 
+// In ingested_files.cc.
+std::shared_ptr<FileSystem> holding_file_system();
+
 namespace {
 
 using Settings = std::unordered_map<std::string, std::string>;
@@ -115,7 +118,7 @@ char *rangebase_check_version() {
 
 void rangebase_set_file_system(rocksdb_options_t *options) {
     // Never freed, as RocksDB's threads may outlive any owner.
-    static Env *env = NewCompositeEnv(std::make_shared<DecliningFileSystem>(FileSystem::Default())).release();
+    static Env *env = NewCompositeEnv(std::make_shared<DecliningFileSystem>(holding_file_system())).release();
     options->rep.env = env;
 }
 

@@ -1,6 +1,7 @@
 //! Moves a range of a table between stores, as SSTables named `FAMILY_ID-PART.sst`.
 
 use crate::engine::{ColumnFamily, ReadMode, ReadView};
+use crate::open::ingested_files;
 use crate::{StoreSnapshot, Table, error, key};
 use rangebase_proto::KeyRange;
 use rangebase_system::fault::{Fault, Kind, Result};
@@ -143,7 +144,9 @@ impl Table {
 fn ingest(family: &ColumnFamily, paths: &[PathBuf]) -> Result<()> {
     let mut options = IngestExternalFileOptions::default();
     options.set_allow_blocking_flush(false);
-    let attempt = || family.db().ingest_external_file_cf_opts(family.handle(), &options, paths.to_vec());
+    let attempt = || {
+        ingested_files::guard(|| family.db().ingest_external_file_cf_opts(family.handle(), &options, paths.to_vec()))
+    };
     match attempt() {
         Err(overlap) if overlap.kind() == ErrorKind::InvalidArgument => {
             family.flush()?;

@@ -1,9 +1,11 @@
 //! Disks that lose power or refuse writes.
 
-use crate::rig::{Rig, builder, put};
+use crate::rig::{Rig, builder, put, reached, visits};
 use crate::rot::{Rows, files, noise, write_noise};
 use parking_lot::Mutex;
-use rangebase_tests::{BLOCK_BYTES, Errno, Node, cut_power, cut_power_with, synced_length, wait_for, wait_until};
+use rangebase_tests::{
+    BLOCK_BYTES, Errno, Node, cut_power, cut_power_with, fail_syncs_of, synced_length, wait_for, wait_until,
+};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -80,6 +82,24 @@ async fn a_write_to_the_raft_log_that_is_torn_in_any_way_is_no_damage() {
         rig.cluster.start().await;
         assert_eq!(rig.rows().await, rows, "in round {round}");
     }
+}
+
+#[tokio::test]
+async fn a_failed_sync_of_the_manifest_during_an_ingest_damages_nothing() {
+    let rig = Rig::start(4).await;
+    let [_, _, giver, taker] = rig.cast("").await;
+    let rows = write_noise(&rig.table, 100).await;
+    let earlier = visits(taker, "snapshot_intent_stored").await;
+    taker.failpoint("snapshot_intent_stored", "pause").await;
+    tokio::join!(rig.replace("", giver, taker), async {
+        reached(taker, "snapshot_intent_stored", earlier + 1).await;
+        let is_manifest = |path: &&PathBuf| path.to_string_lossy().contains("cells/MANIFEST-");
+        taker.files().iter().filter(is_manifest).for_each(|manifest| fail_syncs_of(manifest));
+        taker.failpoint("snapshot_intent_stored", "off").await;
+    });
+    assert_eq!(rig.rows_on(taker).await, rows);
+    let log = taker.log();
+    assert!(log.contains("refused a write") && !log.contains("damaged"), "{log}");
 }
 
 #[tokio::test]
