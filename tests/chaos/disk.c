@@ -99,7 +99,9 @@ static int sync_and_note(int file, int (*sync)(int)) {
     for (int64_t waited_ms = 0; waited_ms < control->sync_delay_ms; waited_ms += 5) usleep(5000);
     int error = control->sync_error;
     if (error && is_data_file(file)) return fail(error);
-    if (fgetxattr(file, "user.unsyncable", NULL, 0) >= 0 && before.st_size > synced_length(file)) return fail(EIO);
+    int64_t most_bytes = INT64_MAX;
+    fgetxattr(file, "user.syncable", &most_bytes, sizeof most_bytes);
+    if (before.st_size - synced_length(file) > most_bytes) return fail(EIO);
     if (sync(file) != 0) return -1;
     if (S_ISREG(before.st_mode)) update_synced_length(file, before.st_size);
     append(&(struct record){SYNC, before.st_ino, .records_covered = noted.st_size / sizeof(struct record)});

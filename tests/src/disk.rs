@@ -14,7 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 const SYNCED_LENGTH: &CStr = c"user.synced";
-const UNSYNCABLE: &CStr = c"user.unsyncable";
+const SYNCABLE_BYTES: &CStr = c"user.syncable";
 const UNREADABLE_RANGES: &CStr = c"user.unreadable";
 /// As much as the shim reads: 64 ranges.
 const MOST_ATTRIBUTE_BYTES: usize = 1024;
@@ -66,9 +66,9 @@ pub fn flip_bit(path: &Path, offset: u64, bit: u8) -> io::Result<()> {
     file.write_all_at(&[byte[0] ^ (1 << bit)], offset)
 }
 
-/// From now on a sync of this file answers EIO, unless it has nothing to do.
-pub fn fail_syncs_of(path: &Path) {
-    set_attribute(path, UNSYNCABLE, &[1]);
+/// From now on a sync of this file answers EIO, unless the file has grown by at most `most_bytes` since the last.
+pub fn fail_syncs_of(path: &Path, most_bytes: u64) {
+    set_attribute(path, SYNCABLE_BYTES, &most_bytes.to_ne_bytes());
 }
 
 /// The length of a file when its last sync began. 0 if it was never synced, or is gone.

@@ -94,7 +94,8 @@ async fn a_failed_sync_of_the_manifest_during_an_ingest_damages_nothing() {
     tokio::join!(rig.replace("", giver, taker), async {
         reached(taker, "snapshot_intent_stored", earlier + 1).await;
         let is_manifest = |path: &&PathBuf| path.to_string_lossy().contains("cells/MANIFEST-");
-        taker.files().iter().filter(is_manifest).for_each(|manifest| fail_syncs_of(manifest));
+        // An ingest first syncs a short record that only reserves file numbers. The one that names its files is longer.
+        taker.files().iter().filter(is_manifest).for_each(|manifest| fail_syncs_of(manifest, 64));
         taker.failpoint("snapshot_intent_stored", "off").await;
     });
     assert_eq!(rig.rows_on(taker).await, rows);
