@@ -30,7 +30,7 @@ thread_local! {
     static STATE: OnceCell<&'static State> = const { OnceCell::new() };
     pub static FRAME_CHAOS_UNTIL: Cell<Time> = const { Cell::new(Time::ZERO) };
     pub static LOST_REPLIES_UNTIL: Cell<Time> = const { Cell::new(Time::ZERO) };
-    /// From the end of the faults on, no task is held for seconds at a failpoint.
+    /// From the end of the faults on, no failpoint holds up a task or a region.
     pub static IS_CALM: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -75,6 +75,8 @@ impl Simulator for Hooks {
     fn failpoint(&self, name: &str) -> bool {
         let State { cluster, bug, .. } = state();
         match cluster.plan.failpoints.iter().find(|(known, _)| *known == name) {
+            // A fault like a stall: each costs up to a tick, and a region then applies only some 100 writes a second.
+            Some(("hold_apply", _)) if IS_CALM.get() => false,
             Some((_, probability)) => chance(*probability),
             None if name == "lose_write_reply" => now() < LOST_REPLIES_UNTIL.get() && chance(0.9),
             None => bug.as_deref() == Some(name),
