@@ -101,6 +101,9 @@ async fn a_failed_sync_of_the_manifest_during_an_ingest_damages_nothing() {
     assert_eq!(rig.rows_on(taker).await, rows);
     let log = taker.log();
     assert!(log.contains("refused a write") && !log.contains("damaged"), "{log}");
+    // The repeated install may drop a missing file before any read meets it. RocksDB's own log still tells of it.
+    let engine_log = std::fs::read_to_string(taker.data_dir().join("regions/data/cells/LOG")).unwrap();
+    assert_eq!(engine_log.lines().find(|line| line.contains(".sst: No such file")), None);
 }
 
 #[tokio::test]
