@@ -33,7 +33,10 @@ impl Caller {
         let client = cluster.client(patience);
         loop {
             match internal::table(&client, TABLE).await {
-                Ok(table) => return Self { cluster, history, table, tallies: RefCell::default() },
+                Ok(table) => {
+                    cluster.table_id.set(Some(table.schema().id));
+                    return Self { cluster, history, table, tallies: RefCell::default() };
+                }
                 Err(error) => require_excuse(&error),
             }
         }

@@ -28,6 +28,8 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     /// Where the callers run.
     pub client_machines: [&'static Machine; 2],
+    /// Of the callers' table, once one of them has opened it.
+    pub table_id: Cell<Option<u64>>,
 }
 
 pub struct Node {
@@ -59,7 +61,8 @@ impl Cluster {
         let masters = (1..=plan.masters).map(|number| node(true, number));
         let nodes = masters.chain((1..=plan.servers).map(|number| node(false, number))).collect();
         let client_machines = ["client1", "client2"].map(|name| Machine::new(name.into(), scratch));
-        let cluster: &'static Self = Box::leak(Box::new(Self { plan, nodes, client_machines }));
+        let cluster: &'static Self =
+            Box::leak(Box::new(Self { plan, nodes, client_machines, table_id: Cell::new(None) }));
         cluster.nodes.iter().for_each(|node| cluster.ensure_running(node));
         cluster
     }

@@ -40,8 +40,8 @@ fn check_votes_are_withheld(region: &Region, holder: &str) -> Result<()> {
     Ok(())
 }
 
-/// No key is under two leases, nor in two replicas of one server. Nor is it under a lease once any server has given it
-/// to a newer region, which could elect a leader at any moment.
+/// No key is in two replicas of one server. No row of the callers is under two leases, nor under one once any server has
+/// given it to a newer region, which could elect a leader at any moment.
 pub fn check_ranges(cluster: &Cluster) -> Result<()> {
     let (mut leased, mut all) = (Vec::new(), Vec::new());
     for node in cluster.servers() {
@@ -52,8 +52,10 @@ pub fn check_ranges(cluster: &Cluster) -> Result<()> {
         leased.extend(replicas.iter().filter(|(_, has_lease)| *has_lease).map(|(region, _)| (region.clone(), name)));
         all.extend(replicas.into_iter().map(|(region, _)| (region, name)));
     }
+    leased.iter().try_for_each(|(region, holder)| check_votes_are_withheld(region, holder))?;
+    // Until a table is open it has no routes, and the master may replace a region without ending its lease.
+    leased.retain(|(region, _)| Some(region.table_id) == cluster.table_id.get());
     for (old, here) in &leased {
-        check_votes_are_withheld(old, here)?;
         if let Some((new, there)) = all.iter().find(|(new, _)| new.range_epoch > old.epoch && overlap(old, new)) {
             anyhow::bail!(
                 "outdated lease: {here} has one for region {}, and {there} has its keys in region {}",
