@@ -218,6 +218,21 @@ fn a_replica_whose_campaign_is_stuck_does_not_shut_out_a_higher_id() {
 }
 
 #[test]
+fn the_last_heartbeat_of_a_removed_leader_does_not_hold_up_the_election() {
+    let mut trio = Trio::start();
+    let rest = [2, 3].map(|id| Member { id, node: id, learner: false });
+    ALL.into_iter().for_each(|id| trio.replica(id).set_members(rest.into(), 2).unwrap());
+    let last_words = trio.turn(1);
+    assert!(last_words.iter().any(|(_, envelope)| envelope.kind() == Kind::Heartbeat));
+    last_words.into_iter().for_each(|(to, envelope)| trio.deliver(1, to, Some(envelope)));
+    for _ in 0..3 {
+        trio.now += WITHHOLD_VOTES;
+        trio.settle(&[2, 3]);
+    }
+    assert!(trio.replica(2).leads() || trio.replica(3).leads());
+}
+
+#[test]
 fn a_halted_follower_gives_up_a_leader_that_is_gone_from_a_live_server() {
     let mut trio = Trio::start();
     let (now, mut peers) = (trio.now, Peers::new(2));

@@ -235,12 +235,12 @@ impl Group {
         (self.fence_index, self.announced_fence) = (0, 0);
     }
 
-    /// A replica that was removed, and does not know it, is not listened to.
+    /// A replica that was removed is not listened to. Only a later epoch than ours can have a member that we lack.
     fn knows_sender(&mut self, envelope: &Envelope, node: u64) -> bool {
         if self.members.iter().any(|member| member.id == envelope.from) {
             return true;
         }
-        if envelope.epoch < self.epoch || envelope.kind() == Kind::ReplicaStatus {
+        if envelope.epoch <= self.epoch || envelope.kind() == Kind::ReplicaStatus {
             return false;
         }
         if self.member(envelope.from).is_none() {
