@@ -40,6 +40,16 @@ impl From<LogEntry> for Entry {
 }
 
 impl Envelope {
+    /// The answer for a replica that its node does not hold, or that has left its group.
+    pub(crate) fn missing(&self) -> Self {
+        Self { group: self.group, from: self.to, to: self.from, kind: Kind::ReplicaStatus.into(), ..Self::default() }
+    }
+
+    /// Such an answer gets none in turn.
+    pub(crate) fn says_missing(&self) -> bool {
+        self.kind() == Kind::ReplicaStatus && self.health() == Health::Sound
+    }
+
     /// `None` for the kinds that never leave a node.
     pub(crate) fn wrap(mut message: Message) -> Option<Self> {
         let (kind, _) = *KINDS.iter().find(|(_, known)| *known == message.msg_type)?;

@@ -59,7 +59,9 @@ impl Trio {
         let stamp = if sender.asks_support { micros(now) } else { 0 };
         let (peers, group) = (&mut self.peers[to as usize - 1], &mut self.groups[to as usize - 1]);
         peers.supports.note_frame(&Frame { from_node: from, boot_id, stamp, support, ..Frame::default() }, now);
-        envelope.into_iter().for_each(|envelope| group.receive(envelope, from, peers, now, &mut Output::default()));
+        let mut output = Output::default();
+        envelope.into_iter().for_each(|envelope| group.receive(envelope, from, peers, now, &mut output));
+        output.envelopes.into_iter().for_each(|(node, answer)| self.deliver(to, node, Some(answer)));
     }
 
     /// As [`Self::start`], and then the feature level rises.
@@ -230,6 +232,22 @@ fn the_last_heartbeat_of_a_removed_leader_does_not_hold_up_the_election() {
         trio.settle(&[2, 3]);
     }
     assert!(trio.replica(2).leads() || trio.replica(3).leads());
+}
+
+#[test]
+fn a_follower_that_has_missed_its_leaders_removal_learns_of_it_from_that_replica() {
+    for health in [Health::Sound, Health::Halted] {
+        let mut trio = Trio::start();
+        let rest = [2, 3].map(|id| Member { id, node: id, learner: false });
+        [1, 2].into_iter().for_each(|id| trio.replica(id).set_members(rest.into(), 2).unwrap());
+        trio.settle(&[1]);
+        trio.groups[2].set_health(health, &trio.peers[2], trio.now);
+        for _ in 0..4 {
+            trio.now += WITHHOLD_VOTES;
+            trio.settle(&ALL);
+        }
+        assert!(trio.replica(2).leads() || trio.replica(3).leads(), "{health:?}");
+    }
 }
 
 #[test]

@@ -296,7 +296,7 @@ impl<C: Send + 'static> Host<C> {
     }
 
     fn deliver(&mut self, node: u64, envelope: Envelope) {
-        let (id, from, to) = (envelope.group, envelope.from, envelope.to);
+        let (id, to) = (envelope.group, envelope.to);
         let is_new = |requests: &VecDeque<(u64, Envelope)>| requests.iter().all(|(_, early)| early.to != to);
         match (envelope.kind(), self.groups.get_mut(&id).filter(|group| group.replica() == to)) {
             (Kind::State, _) => self.output.events.push(GroupEvent::State { replica: to, state: envelope.context }),
@@ -315,12 +315,8 @@ impl<C: Send + 'static> Host<C> {
                 }
                 self.early_vote_requests.push_back((node, envelope));
             }
-            (Kind::ReplicaStatus, None) => {}
-            (_, None) => {
-                let missing =
-                    Envelope { group: id, from: to, to: from, kind: Kind::ReplicaStatus.into(), ..Envelope::default() };
-                self.output.envelopes.push((node, missing));
-            }
+            (_, None) if envelope.says_missing() => {}
+            (_, None) => self.output.envelopes.push((node, envelope.missing())),
         }
     }
 

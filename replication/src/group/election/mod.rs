@@ -116,6 +116,11 @@ impl Group {
         }
         let (kind, from, leader) = (envelope.kind(), envelope.from, self.raw.raft.leader_id);
         self.note_health(&envelope, output);
+        let is_removed = self.members.iter().all(|member| member.id != self.replica());
+        // The sender may still follow this replica, which will never campaign. It may need its vote all the same.
+        if is_removed && matches!(kind, Kind::ReadIndex | Kind::ReplicaStatus) && !envelope.says_missing() {
+            output.envelopes.push((from_node, envelope.missing()));
+        }
         match kind {
             Kind::ReplicaStatus => {
                 if from == leader {
@@ -240,7 +245,10 @@ impl Group {
         if self.members.iter().any(|member| member.id == envelope.from) {
             return true;
         }
-        if envelope.epoch <= self.epoch || envelope.kind() == Kind::ReplicaStatus {
+        if envelope.kind() == Kind::ReplicaStatus {
+            return envelope.from == self.raw.raft.leader_id;
+        }
+        if envelope.epoch <= self.epoch {
             return false;
         }
         if self.member(envelope.from).is_none() {
