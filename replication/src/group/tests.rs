@@ -236,8 +236,18 @@ fn the_last_heartbeat_of_a_removed_leader_does_not_hold_up_the_election() {
 
 #[test]
 fn a_follower_that_has_missed_its_leaders_removal_learns_of_it_from_that_replica() {
-    for health in [Health::Sound, Health::Halted] {
+    for (health, awaits_entries) in [(Health::Sound, false), (Health::Sound, true), (Health::Halted, false)] {
         let mut trio = Trio::start();
+        if awaits_entries {
+            trio.replica(1).propose(Bytes::new(), Proposal::Synced).unwrap();
+            trio.settle(&[1, 2]);
+            trio.replica(3).request_read_round(None);
+            for from in [3, 1, 2, 1] {
+                let sent = trio.turn(from).into_iter().filter(|(_, envelope)| envelope.kind() != Kind::Append);
+                sent.for_each(|(to, envelope)| trio.deliver(from, to, Some(envelope)));
+            }
+            trio.turn(3);
+        }
         let rest = [2, 3].map(|id| Member { id, node: id, learner: false });
         [1, 2].into_iter().for_each(|id| trio.replica(id).set_members(rest.into(), 2).unwrap());
         trio.settle(&[1]);
@@ -246,7 +256,7 @@ fn a_follower_that_has_missed_its_leaders_removal_learns_of_it_from_that_replica
             trio.now += WITHHOLD_VOTES;
             trio.settle(&ALL);
         }
-        assert!(trio.replica(2).leads() || trio.replica(3).leads(), "{health:?}");
+        assert!(trio.replica(2).leads() || trio.replica(3).leads(), "{health:?} {awaits_entries}");
     }
 }
 

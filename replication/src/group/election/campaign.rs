@@ -13,8 +13,10 @@ const UNFIT_CAMPAIGN_DELAY: Duration = Duration::from_secs(3);
 impl Group {
     pub(super) fn receive_pre_vote(&mut self, request: Envelope, now: Instant) {
         if !self.considers_candidate(&request, now) {
-            // The candidate may have applied our leader's removal. A round finds that out.
-            if request.epoch > self.epoch {
+            // The candidate may have applied our leader's removal. A round finds that out, but not one that has its
+            // answer and waits for entries.
+            if request.epoch > self.epoch && !self.leads() && !self.reads.is_unanswered() {
+                self.restart_reads();
                 self.request_read_round(None);
             }
             self.election.early_candidate = (!self.leads()).then_some((request, now));
