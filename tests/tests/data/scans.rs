@@ -61,8 +61,8 @@ async fn a_hashed_table_spreads_its_parts_and_keeps_each_in_order() {
     let raw = cluster.table("t").await;
     for region in cluster.admin().list_regions("t").await.unwrap() {
         let ranges = vec![region.route.unwrap().region.unwrap().range().clone()];
-        let page = raw.scan_page(&rangebase_proto::Scan { ranges, ..Default::default() }).await.unwrap();
-        assert!((35..=115).contains(&page.rows.len()), "a region has {} rows", page.rows.len());
+        let rows = raw.count(rangebase_proto::Scan { ranges, ..Default::default() }, u64::MAX).await.unwrap();
+        assert!((35..=115).contains(&rows), "a region has {rows} rows");
     }
 }
 

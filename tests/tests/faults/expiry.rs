@@ -111,7 +111,12 @@ async fn a_page_that_waits_for_the_time_to_be_logged_keeps_its_place_in_a_wide_r
     assert!(first.rows[0].partial);
     set_clocks(&rig, STEP_MS);
     wait_until("the step to show", async || !witness.get(get("x")).await.unwrap().exists).await;
-    let rest = rig.table.scan_page(&rangebase_proto::Scan { cursor: first.next, ..whole_table() }).await.unwrap();
-    assert!(!rest.row_restarted);
-    assert_eq!((rest.rows.len(), first.rows[0].cells.len() + rest.rows[0].cells.len()), (1, 200));
+    let (mut cells, mut cursor) = (first.rows[0].cells.len(), first.next);
+    while cursor.is_some() {
+        let page = rig.table.scan_page(&rangebase_proto::Scan { cursor, ..whole_table() }).await.unwrap();
+        assert!(!page.row_restarted && page.rows.len() <= 1);
+        cells += page.rows.iter().map(|row| row.cells.len()).sum::<usize>();
+        cursor = page.next;
+    }
+    assert_eq!(cells, 200);
 }
