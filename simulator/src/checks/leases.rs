@@ -40,8 +40,8 @@ fn check_votes_are_withheld(region: &Region, holder: &str) -> Result<()> {
     Ok(())
 }
 
-/// No key is in two replicas of one server. No row of the callers is under two leases, nor under one once any server has
-/// given it to a newer region, which could elect a leader at any moment.
+/// No key is in two replicas of one server. No row of the callers is under two leases, nor under one once any server
+/// has given it to a newer region, which could elect a leader at any moment.
 pub fn check_ranges(cluster: &Cluster) -> Result<()> {
     let (mut leased, mut all) = (Vec::new(), Vec::new());
     for node in cluster.servers() {
