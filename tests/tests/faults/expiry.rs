@@ -115,6 +115,7 @@ async fn a_page_that_waits_for_the_time_to_be_logged_keeps_its_place_in_a_wide_r
     while cursor.is_some() {
         let page = rig.table.scan_page(&rangebase_proto::Scan { cursor, ..whole_table() }).await.unwrap();
         assert!(!page.row_restarted && page.rows.len() <= 1);
+        assert!(page.rows.iter().all(|row| row.key == first.rows[0].key));
         cells += page.rows.iter().map(|row| row.cells.len()).sum::<usize>();
         cursor = page.next;
     }
