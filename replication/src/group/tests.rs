@@ -43,9 +43,13 @@ impl Trio {
 
     /// Runs these replicas until they are quiet. Messages for the others are lost.
     fn settle(&mut self, connected: &[u64]) {
+        self.settle_over(connected, |_, to| connected.contains(&to));
+    }
+
+    fn settle_over(&mut self, running: &[u64], has_link: impl Fn(u64, u64) -> bool) {
         for _ in 0..20 {
-            for &id in connected {
-                for (to, envelope) in self.turn(id).into_iter().filter(|(to, _)| connected.contains(to)) {
+            for &id in running {
+                for (to, envelope) in self.turn(id).into_iter().filter(|(to, _)| has_link(id, *to)) {
                     self.deliver(id, to, Some(envelope));
                 }
             }
@@ -257,6 +261,21 @@ fn a_follower_that_has_missed_its_leaders_removal_learns_of_it_from_that_replica
             trio.settle(&ALL);
         }
         assert!(trio.replica(2).leads() || trio.replica(3).leads(), "{health:?} {awaits_entries}");
+    }
+}
+
+#[test]
+fn a_follower_asks_its_removed_leader_even_for_a_candidate_that_has_missed_the_removal_too() {
+    for mut trio in [Trio::start(), Trio::with_support()] {
+        let rest = [2, 3].map(|id| Member { id, node: id, learner: false });
+        trio.replica(1).set_members(rest.into(), 2).unwrap();
+        trio.settle(&[1]);
+        trio.replica(2).forget_leader_on(1);
+        for _ in 0..4 {
+            trio.now += WITHHOLD_VOTES;
+            trio.settle_over(&ALL, |from, to| from == 3 || to == 3);
+        }
+        assert!(trio.replica(2).leads() || trio.replica(3).leads());
     }
 }
 

@@ -4,6 +4,8 @@ mod catch_up;
 mod groups;
 mod handle;
 mod network;
+#[cfg(test)]
+mod tests;
 mod ticks;
 
 pub use handle::Handle;

@@ -13,11 +13,10 @@ const UNFIT_CAMPAIGN_DELAY: Duration = Duration::from_secs(3);
 impl Group {
     pub(super) fn receive_pre_vote(&mut self, request: Envelope, now: Instant) {
         if !self.considers_candidate(&request, now) {
-            // The candidate may have applied our leader's removal. A round finds that out, but not one that has its
-            // answer and waits for entries.
-            if request.epoch > self.epoch && !self.leads() && !self.reads.is_unanswered() {
-                self.restart_reads();
-                self.request_read_round(None);
+            // Our leader may have been removed, and says so only when asked. The question belongs to no round, so that
+            // a candidate that is cut off cannot hold up our reads.
+            if !self.leads() && self.raw.raft.leader_id != 0 && self.applies() {
+                self.raw.read_index(rand::random::<u64>().to_be_bytes().into());
             }
             self.election.early_candidate = (!self.leads()).then_some((request, now));
             return;
