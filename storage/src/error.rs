@@ -14,6 +14,9 @@ pub fn engine(error: rocksdb::Error) -> Fault {
 
 /// For the text of a RocksDB status.
 pub fn status(status: &str) -> Fault {
+    if status.starts_with("Shutdown in progress") {
+        return Fault::new(Kind::Stopping, "the server is stopping");
+    }
     Fault::new(kind_of(status), format!("the cell store failed: {status}"))
 }
 

@@ -29,6 +29,8 @@ pub enum Kind {
     /// RocksDB's status for a read that was limited to memory or to so much work, and needed more. Only code that set
     /// such a limit sees it.
     Incomplete,
+    /// The store refuses the work because the server is stopping.
+    Stopping,
     Other,
 }
 
@@ -80,6 +82,7 @@ impl From<Fault> for Error {
             Kind::DiskFull => Code::DiskFull,
             Kind::UnknownFormat => Code::FailedPrecondition,
             Kind::Incomplete => Code::Overloaded,
+            Kind::Stopping => Code::Unavailable,
             Kind::Other => Code::Internal,
         };
         Self::new(code, message)

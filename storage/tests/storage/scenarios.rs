@@ -246,3 +246,15 @@ fn a_bad_sstable_is_found_under_the_cache_and_its_readable_rows_are_saved() {
     // A block of 8 KiB holds up to nine of these rows.
     assert!(lost.len() == 2 && (2..=18).contains(&rows().filter(is_lost).count()), "{lost:?}");
 }
+
+#[test]
+fn a_flush_or_compaction_that_meets_a_stopping_store_may_be_tried_again() {
+    let replica = Replica::new(schema(vec![family(1, "f", 1)]), PACKED);
+    replica.write("flushed", [put("f:q", 1, "v")], 1);
+    replica.store.flush_table(1).unwrap();
+    replica.store.stop();
+    replica.write("unflushed", [put("f:q", 1, "v")], 1);
+    for error in [replica.store.flush_table(1).unwrap_err().into(), replica.store.compact_table(1).unwrap_err()] {
+        assert_eq!((error.code(), &*error.message), (Code::Unavailable, "the server is stopping"));
+    }
+}
