@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub type Outcome = Result<(), String>;
 
 /// These tell of the moment and not of the request, so its case is tried again.
-const PASSING: [&str; 14] = [
+const PASSING: [&str; 15] = [
     "Overloaded:",
     "Unavailable:",
     "NotLeader:",
@@ -24,6 +24,8 @@ const PASSING: [&str; 14] = [
     "ScannerResetException",
     "RetriesExhaustedException",
     "may or may not have taken effect",
+    // The client had to retry, and the largest results do not fit the retry cache.
+    "its result is no longer kept",
     "has no room for its result",
     "no memory left for its result",
     "open scanners with this one",
