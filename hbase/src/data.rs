@@ -1,7 +1,7 @@
 //! Get and Mutate: one row at a time.
 
 use crate::call::{RpcCall, RpcFrame, RpcReply};
-use crate::cells::{self, BlockReader, ReplyCells};
+use crate::cells::{self, BlockReader, PackedRow, ReplyCells, ResultRow};
 use crate::exception::{Exception, Result};
 use crate::memory::{RESULT_DROPPED, compute};
 use crate::translate::write::{Write, keep_last_of_each_column};
@@ -9,13 +9,13 @@ use crate::translate::{read, weight};
 use crate::wire::layout;
 use crate::{GatewayState, meta, regions, wire};
 use rangebase_client::internal::RawTable;
-use rangebase_proto::{GetResult, Row};
+use rangebase_proto::{Get, GetResult, Row};
 
 /// The result of one get or write.
 #[derive(Default)]
 pub struct ActionResult {
     /// `None` if the action has no cells to return. Boxed, as a batch keeps an outcome for each action.
-    pub row: Option<Box<Row>>,
+    pub row: Option<Box<ResultRow>>,
     pub exists: Option<bool>,
     pub stale: bool,
     pub condition_failed: bool,
@@ -72,26 +72,32 @@ pub async fn read_row(table: &RawTable, mut get: wire::Get, weight: usize, call:
         get.columns = Box::pin(current_families(table)).await?;
     }
     let get = compute(weight, || read::get(get))?;
+    let check = |row: &ResultRow| cells::check_size(row.key(), row.size());
     // A row that is too large is refused below, so it needs no memory.
-    let weigh = |found: &GetResult| match cells::check_size(&get.row, &found.cells) {
-        Ok(()) if !found.cells.is_empty() => cells::reply_memory(&get.row, &found.cells, call.in_block),
-        _ => 0,
+    let weigh = |found: &ActionResult| {
+        found.row.as_ref().filter(|row| check(row).is_ok()).map_or(0, |row| row.size().reply_memory(call.in_block))
     };
-    let found = call.charge.read(0, || table.get(get.clone()), weigh).await;
-    let GetResult { cells, exists, stale, .. } = found.map_err(Exception::in_region)?;
-    Ok(if get.existence_only {
-        ActionResult { exists: Some(exists), stale, ..ActionResult::default() }
-    } else {
-        cells::check_size(&get.row, &cells)?;
-        let row = (!cells.is_empty()).then(|| Box::new(Row { key: get.row, cells, partial: false }));
-        ActionResult { row, stale, ..ActionResult::default() }
-    })
+    let read = || async { result_of(&get, table.get_packed(get.clone()).await?) };
+    let found = call.charge.read(0, read, weigh).await.map_err(Exception::in_region)?;
+    found.row.as_deref().map(check).transpose().map(|_| found)
+}
+
+fn result_of(get: &Get, found: GetResult) -> rangebase_proto::Result<ActionResult> {
+    let (key, result) = (get.row.clone(), ActionResult { stale: found.stale, ..ActionResult::default() });
+    let row = match found {
+        _ if get.existence_only => return Ok(ActionResult { exists: Some(found.exists), ..result }),
+        GetResult { cells, packed_cells, .. } if cells.is_empty() => {
+            ResultRow::Packed(PackedRow::new(key, packed_cells)?)
+        }
+        _ => ResultRow::Cells(Row { key, cells: found.unpack()?.cells, partial: false }),
+    };
+    Ok(ActionResult { row: (row.size().cells > 0).then(|| Box::new(row)), ..result })
 }
 
 pub async fn read_meta(gateway: &GatewayState, get: wire::Get, call: RpcCall<'_>) -> Result<ActionResult> {
     let get = read::get(get)?;
-    let row = meta::get(&gateway.cache, get.row, get.selection.unwrap_or_default()).await?;
-    call.reserve(row.as_ref().map_or(0, |row| cells::reply_memory(&row.key, &row.cells, call.in_block))).await?;
+    let row = meta::get(&gateway.cache, get.row, get.selection.unwrap_or_default()).await?.map(ResultRow::Cells);
+    call.reserve(row.as_ref().map_or(0, |row| row.size().reply_memory(call.in_block))).await?;
     Ok(if get.existence_only {
         ActionResult { exists: Some(row.is_some()), ..ActionResult::default() }
     } else {
@@ -116,9 +122,9 @@ pub async fn write_row(table: &RawTable, write: Write, call: RpcCall<'_>) -> Res
         let mut cells = written.cells;
         cells.retain(|cell| !unreturned.contains(&(cell.family.clone(), cell.qualifier.clone())));
         keep_last_of_each_column(&mut cells, |cell| (&cell.family, &cell.qualifier));
-        Box::new(Row { key, cells, partial: false })
+        Box::new(ResultRow::Cells(Row { key, cells, partial: false }))
     });
-    if row.as_ref().is_some_and(|row| !call.charge.add_spent(cells::content_memory(&row.cells, call.in_block))) {
+    if row.as_ref().is_some_and(|row| !call.charge.add_spent(row.size().content_memory(call.in_block))) {
         return Err(Exception::refusal(RESULT_DROPPED));
     }
     Ok(ActionResult { row, condition_failed: written.condition_failed, ..ActionResult::default() })

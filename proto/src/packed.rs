@@ -86,7 +86,7 @@ pub fn push_cells<'a>(out: &mut Vec<u8>, cells: impl Iterator<Item = (&'a [u8], 
 }
 
 /// Reads the next cell's qualifier and version. `previous` is the timestamp of the cell before it, or zero.
-#[inline]
+#[inline(always)]
 pub fn take_cell<'a>(cells: &mut &'a [u8], previous: i64) -> Result<Option<(&'a [u8], Version<'a>)>, CutShort> {
     if cells.is_empty() {
         return Ok(None);
@@ -98,19 +98,43 @@ pub fn take_cell<'a>(cells: &mut &'a [u8], previous: i64) -> Result<Option<(&'a 
     Ok(Some((qualifier, Version { timestamp, ttl_ms, value: take_string(cells)? })))
 }
 
-/// Unpacks one row's families. They must lie within `buffer`, which the cells share.
-fn unpack_families(buffer: &Bytes, mut families: &[u8]) -> Result<Vec<Cell>> {
-    let mut cells = Vec::with_capacity(USUAL_CELLS);
+/// Shows `visit` the family, the qualifier and the version of each cell in one row's families.
+#[inline]
+pub fn visit_cells<'a>(
+    mut families: &'a [u8],
+    mut visit: impl FnMut(&'a [u8], &'a [u8], Version<'a>),
+) -> Result<(), CutShort> {
     while !families.is_empty() {
-        let family = buffer.slice_ref(take_string(&mut families)?);
-        let (mut rest, mut previous) = (take_string(&mut families)?, 0);
-        while let Some((qualifier, Version { timestamp, ttl_ms, value })) = take_cell(&mut rest, previous)? {
-            let (qualifier, value) = (buffer.slice_ref(qualifier), buffer.slice_ref(value));
-            cells.push(Cell { family: family.clone(), qualifier, timestamp, value, ttl_ms });
-            previous = timestamp;
+        let (family, mut rest, mut previous) = (take_string(&mut families)?, take_string(&mut families)?, 0);
+        while let Some((qualifier, version)) = take_cell(&mut rest, previous)? {
+            previous = version.timestamp;
+            visit(family, qualifier, version);
         }
     }
+    Ok(())
+}
+
+/// Unpacks one row's families, whose buffer the cells share.
+pub fn unpack_families(families: &Bytes) -> Result<Vec<Cell>> {
+    let mut cells = Vec::with_capacity(USUAL_CELLS);
+    visit_cells(families, |family, qualifier, Version { timestamp, ttl_ms, value }| {
+        let [family, qualifier, value] = [family, qualifier, value].map(|string| families.slice_ref(string));
+        cells.push(Cell { family, qualifier, timestamp, value, ttl_ms });
+    })?;
     Ok(cells)
+}
+
+/// The key and the families of each of a page's packed rows.
+pub fn rows(packed: &Bytes) -> impl Iterator<Item = Result<(Bytes, Bytes), CutShort>> {
+    let mut rest = &packed[..];
+    std::iter::from_fn(move || {
+        let mut row = Some(std::mem::take(&mut rest)).filter(|row| !row.is_empty())?;
+        let strings = take_string(&mut row).and_then(|key| Ok((key, take_string(&mut row)?)));
+        Some(strings.map(|(key, families)| {
+            rest = row;
+            (packed.slice_ref(key), packed.slice_ref(families))
+        }))
+    })
 }
 
 impl GetResult {
@@ -118,7 +142,7 @@ impl GetResult {
     pub fn unpack(mut self) -> Result<Self> {
         let packed = std::mem::take(&mut self.packed_cells);
         if !packed.is_empty() {
-            let mut later = std::mem::replace(&mut self.cells, unpack_families(&packed, &packed)?);
+            let mut later = std::mem::replace(&mut self.cells, unpack_families(&packed)?);
             self.cells.append(&mut later);
         }
         Ok(self)
@@ -129,10 +153,10 @@ impl ScanPage {
     /// The page as a caller that takes nothing packed would have got it.
     pub fn unpack(mut self) -> Result<Self> {
         let packed = std::mem::take(&mut self.packed_rows);
-        let (mut rest, mut later) = (&packed[..], std::mem::take(&mut self.rows));
-        while !rest.is_empty() {
-            let key = packed.slice_ref(take_string(&mut rest)?);
-            self.rows.push(Row { key, cells: unpack_families(&packed, take_string(&mut rest)?)?, partial: false });
+        let mut later = std::mem::take(&mut self.rows);
+        for row in rows(&packed) {
+            let (key, families) = row?;
+            self.rows.push(Row { key, cells: unpack_families(&families)?, partial: false });
         }
         self.rows.append(&mut later);
         Ok(self)

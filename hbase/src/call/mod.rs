@@ -4,12 +4,12 @@ mod client;
 
 pub use client::ClientInfo;
 
+use crate::cells::ResultRow;
 use crate::exception::{Exception, Result};
 use crate::memory::{self, Charge};
 use crate::wire;
 use bytes::Bytes;
 use prost::Message;
-use rangebase_proto::Row;
 
 /// One call as it came off the socket, with its message still encoded.
 pub struct RpcFrame {
@@ -44,11 +44,11 @@ impl RpcCall<'_> {
 /// The answer to a call that succeeded. Its rows are encoded only when the frame is written.
 pub struct RpcReply {
     pub message: Vec<u8>,
-    pub cell_block: Vec<Row>,
+    pub cell_block: Vec<ResultRow>,
 }
 
 impl RpcReply {
-    pub fn new(message: &impl Message, cell_block: Vec<Row>) -> Self {
+    pub fn new(message: &impl Message, cell_block: Vec<ResultRow>) -> Self {
         Self { message: message.encode_to_vec(), cell_block }
     }
 }

@@ -9,7 +9,7 @@ use crate::exception::{Class, Exception, Result};
 use crate::memory::{RESULT_DROPPED, ReadWindow, compute};
 use crate::region_cache::ServedRegion;
 use crate::translate::write::Write;
-use crate::{GatewayState, cells, data, meta};
+use crate::{GatewayState, data, meta};
 use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use rangebase_client::internal::{OrderedWrites, WriteAnswer};
@@ -244,15 +244,13 @@ impl MultiRun<'_> {
             *largest_result = (*largest_result).max(is_read.then_some(0));
             return Ok(outcome);
         };
-        if cells::content_bytes(&row.cells) <= SMALL_ROW_BYTES {
-            cells::detach(row);
+        let size = row.size();
+        if size.content_bytes <= SMALL_ROW_BYTES {
+            row.detach();
         }
-        let (bytes, memory) = match is_read {
-            true => (cells::encoded_bytes(row), cells::reply_memory(&row.key, &row.cells, call.in_block)),
-            false => (cells::encoded_bytes(row), cells::content_memory(&row.cells, call.in_block)),
-        };
+        let memory = if is_read { size.reply_memory(call.in_block) } else { size.content_memory(call.in_block) };
         *largest_result = (*largest_result).max(Some(memory));
-        let bytes_before = self.reply_bytes.fetch_add(bytes, Relaxed);
+        let bytes_before = self.reply_bytes.fetch_add(size.encoded_bytes(), Relaxed);
         let memory_before = self.reply_memory.fetch_add(memory, Relaxed);
         let refusal = match is_read {
             true => self.is_full(bytes_before, memory_before).then(|| self.deferred.clone()),

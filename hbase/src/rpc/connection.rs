@@ -6,6 +6,7 @@
 use super::dispatch;
 use super::frame::{self, CONNECTION, FrameEvent, FrameReader, HEADER_BYTES};
 use super::reply_queue::ReplyQueue;
+use super::running::RunningCalls;
 use crate::call::{ClientInfo, RpcCall, RpcFrame, RpcReply};
 use crate::exception::{Class, Exception, Result};
 use crate::listener::DisconnectDetector;
@@ -13,7 +14,6 @@ use crate::memory::{Charge, StallDetector, TICK_INTERVAL};
 use crate::{GatewayState, wire};
 use bytes::Bytes;
 use futures::future::{BoxFuture, OptionFuture};
-use futures::stream::{FuturesUnordered, StreamExt};
 use rangebase_proto::text;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -25,6 +25,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a refused client gets to read why.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Reads from memory never wait. After so many bytes of replies, other tasks get the thread.
+const SLICE_BYTES: usize = 256 << 10;
 
 const SIMPLE: &[u8; 6] = b"HBas\0\x50";
 const KERBEROS: &[u8; 6] = b"HBas\0\x51";
@@ -122,7 +124,8 @@ async fn serve_calls(
     let account = gateway.memory.calls.account();
     let (mut reader, mut writer) = socket.split();
     let (mut input, mut output) = (FrameReader::new(account.clone()), ReplyQueue::default());
-    let mut calls = FuturesUnordered::new();
+    let mut calls = RunningCalls::new();
+    let mut sent_in_slice = 0;
     // The next frame's wait for memory.
     let mut admission: Option<BoxFuture<'_, Result<Charge>>> = None;
     let mut ticks = interval_at(Instant::now() + TICK_INTERVAL, TICK_INTERVAL);
@@ -170,12 +173,16 @@ async fn serve_calls(
                 return Ok(output);
             }
         }
+        if sent_in_slice >= SLICE_BYTES {
+            sent_in_slice = 0;
+            tokio::task::yield_now().await;
+        }
         let is_busy = !calls.is_empty() || !output.unsent().is_empty() || input.is_inside_frame();
         let reads = wants_bytes && !has_ended;
         // Calls are polled whatever the client does: one that is not would keep its place in the budget's queue.
         tokio::select! {
             biased;
-            Some(ended) = calls.next(), if !calls.is_empty() => {
+            ended = calls.next(), if !calls.is_empty() => {
                 let (call_id, outcome, charge) = ended?;
                 output.add(gateway, call_id, outcome, charge);
             }
@@ -183,7 +190,11 @@ async fn serve_calls(
                 admission = None;
                 input.admit(admitted);
             }
-            sent = writer.write(output.unsent()), if !output.unsent().is_empty() => output.mark_sent(sent?),
+            sent = writer.write(output.unsent()), if !output.unsent().is_empty() => {
+                let sent = sent?;
+                output.mark_sent(sent);
+                sent_in_slice += sent;
+            }
             // The block keeps the buffer untouched unless it is read into.
             read = async { reader.read_buf(input.space()).await }, if reads => match read? {
                 0 => has_ended = true,

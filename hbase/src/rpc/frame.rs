@@ -5,7 +5,7 @@
 use crate::call::{RpcFrame, RpcReply};
 use crate::exception::{Class, Exception, Result};
 use crate::memory::{Account, Charge, MAX_REQUEST_BYTES};
-use crate::{cells, wire};
+use crate::wire;
 use bytes::Bytes;
 use prost::Message;
 use rangebase_proto::limits;
@@ -189,13 +189,13 @@ pub fn write_reply(call_id: u32, outcome: &Result<RpcReply>, out: &mut Vec<u8>) 
     let unbounded = "a vector has room";
     match outcome {
         Ok(RpcReply { message, cell_block }) => {
-            let block_bytes: usize = cell_block.iter().map(cells::encoded_bytes).sum();
+            let block_bytes: usize = cell_block.iter().map(|row| row.size().encoded_bytes()).sum();
             header.cell_block = (block_bytes > 0).then_some(wire::CellBlock { bytes: block_bytes as u32 });
             out.reserve(32 + message.len() + block_bytes);
             header.encode_length_delimited(out).expect(unbounded);
             prost::encode_length_delimiter(message.len(), out).expect(unbounded);
             out.extend_from_slice(message);
-            cell_block.iter().for_each(|row| cells::encode(row, out));
+            cell_block.iter().for_each(|row| row.encode(out));
         }
         Err(exception) => {
             header.thrown = Some(exception.into());

@@ -3,6 +3,7 @@
 mod connection;
 mod frame;
 mod reply_queue;
+mod running;
 
 pub use connection::serve;
 

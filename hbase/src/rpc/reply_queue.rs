@@ -16,8 +16,8 @@ const WINDOW_BYTES: usize = 64 << 20;
 const UNSENT_BYTES: usize = 1 << 20;
 /// Replies share a chunk, and so a system call, while they stay below this.
 const CHUNK_BYTES: usize = 256 << 10;
-/// Room for a few small replies, so that a chunk seldom grows.
-const LEAST_CHUNK_BYTES: usize = 4 << 10;
+/// A chunk starts with twice the room that the last one needed, within these bounds, so that it seldom grows.
+const FIRST_ROOM_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=32 << 10;
 
 /// Whole replies, with the memory of their calls. Both go when the socket has taken the last byte.
 struct ReplyChunk {
@@ -37,6 +37,8 @@ pub struct ReplyQueue {
     exceeds_budget: bool,
     /// How many calls beyond [`LEAST_WINDOW`] may be in progress.
     extra_calls: usize,
+    /// See [`FIRST_ROOM_BYTES`].
+    next_room_bytes: usize,
     stall: StallDetector,
 }
 
@@ -64,7 +66,9 @@ impl ReplyQueue {
         let held = charge.bytes();
         let joins_last = self.chunks.back().is_some_and(|last| last.bytes.len() + held < CHUNK_BYTES);
         if !joins_last {
-            let bytes = Vec::with_capacity(LEAST_CHUNK_BYTES);
+            // The room is not charged, so only the chunk that is sent next has more than the least.
+            let room = if self.chunks.is_empty() { self.next_room_bytes } else { 0 };
+            let bytes = Vec::with_capacity(room.clamp(*FIRST_ROOM_BYTES.start(), *FIRST_ROOM_BYTES.end()));
             self.chunks.push_back(ReplyChunk { bytes, charge: charge.empty() });
         }
         let chunk = self.chunks.back_mut().expect("one was just added");
@@ -87,6 +91,7 @@ impl ReplyQueue {
         self.sent += count;
         self.stall.record_progress(count);
         if self.unsent().is_empty() {
+            self.next_room_bytes = 2 * self.sent;
             self.bytes -= std::mem::take(&mut self.sent);
             self.chunks.pop_front();
         }

@@ -7,6 +7,7 @@ mod scanner;
 pub use open::RpcScanners;
 
 use crate::call::{RpcCall, RpcFrame, RpcReply};
+use crate::cells::ResultRow;
 use crate::exception::{Class, Exception, Result};
 use crate::scanners::hold_memory;
 use crate::wire::layout;
@@ -111,11 +112,11 @@ fn reply(mut response: wire::ScanResponse, batch: ScanBatch, wants_metrics: bool
         response.metrics = Some(wire::ScanMetrics { metrics });
     }
     if takes_blocks {
-        response.cells_per_result = batch.results.iter().map(|result| result.cells.len() as u32).collect();
-        response.partial_per_result = batch.results.iter().map(|result| result.partial).collect();
+        response.cells_per_result = batch.results.iter().map(|result| result.size().cells as u32).collect();
+        response.partial_per_result = batch.results.iter().map(ResultRow::is_partial).collect();
         return RpcReply::new(&response, batch.results);
     }
-    let inline = |result| wire::RowResult { stale: response.stale, ..cells::inline(result) };
+    let inline = |result: ResultRow| wire::RowResult { stale: response.stale, ..cells::inline(result.into_cells()) };
     response.results = batch.results.into_iter().map(inline).collect();
     RpcReply::new(&response, Vec::new())
 }

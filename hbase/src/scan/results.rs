@@ -1,9 +1,11 @@
 //! Cuts the rows of Rangebase's pages into HBase's results.
 
-use crate::cells;
+use crate::cells::{self, PackedRow, ResultRow, RowSize};
 use crate::exception::{Class, Exception, Result};
+use crate::paging::Page;
 use rangebase_client::internal::RowAssembler;
-use rangebase_proto::{Cell, Row, ScanPage};
+use rangebase_proto::{Cell, Row};
+use std::collections::VecDeque;
 use std::mem::take;
 
 /// A row that may be split is cut once a result has this many bytes.
@@ -29,6 +31,8 @@ pub enum PartialPolicy {
 pub struct ResultBuffer {
     /// At most this many cells in a result; 0 sets no limit.
     cells_per_result: usize,
+    /// These come before `rows`.
+    packed: VecDeque<PackedRow>,
     rows: RowAssembler,
     /// The client has some of the unfinished row.
     partly_sent: bool,
@@ -44,7 +48,7 @@ impl ResultBuffer {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rows.complete.is_empty() && self.rows.unfinished.is_none()
+        self.packed.is_empty() && self.rows.complete.is_empty() && self.rows.unfinished.is_none()
     }
 
     pub fn are_batched(&self) -> bool {
@@ -59,6 +63,7 @@ impl ResultBuffer {
         }
         self.detached_bytes.unwrap_or_else(|| {
             self.remove_taken();
+            self.unpack();
             self.rows.complete.shrink_to_fit();
             let detach = |row: &mut Row| {
                 cells::detach(row);
@@ -70,6 +75,10 @@ impl ResultBuffer {
         })
     }
 
+    fn unpack(&mut self) {
+        take(&mut self.packed).into_iter().rev().for_each(|row| self.rows.complete.push_front(row.unpack()));
+    }
+
     fn remove_taken(&mut self) {
         if let Some(row) = self.rows.complete.front_mut().or(self.rows.unfinished.as_mut()) {
             row.cells.drain(..take(&mut self.taken));
@@ -78,7 +87,12 @@ impl ResultBuffer {
 
     /// Takes the page's rows. If it takes the unfinished row back, this returns that row's memory, or fails if the
     /// client has some of it, which only a new scanner can mend.
-    pub fn add_page(&mut self, page: &mut ScanPage) -> Result<Option<usize>> {
+    pub fn add_page(&mut self, mut page: Page) -> Result<Option<usize>> {
+        if self.is_empty() && !self.are_batched() {
+            self.packed = take(&mut page.packed).into();
+            self.packed.retain(|row| row.size().cells > 0);
+        }
+        let page = &mut page.unpack();
         self.remove_taken();
         self.detached_bytes = None;
         let taken_back = self.rows.take_back(page).map(|row| cells::row_memory(&row.key, &row.cells));
@@ -93,13 +107,24 @@ impl ResultBuffer {
     }
 
     /// The next result, if it is in hand. It is marked partial only if more of its row is in hand too.
-    pub fn next(&mut self, policy: PartialPolicy) -> Result<Option<Row>> {
+    pub fn next(&mut self, policy: PartialPolicy) -> Result<Option<ResultRow>> {
+        let part_bytes = if let PartialPolicy::AtBytes(bytes) = policy { bytes.min(PART_BYTES) } else { PART_BYTES };
+        let is_uncut =
+            |row: &mut PackedRow| row.size().encoded_bytes() + row.size().cells * CELL_HEAP_BYTES < part_bytes;
+        if let Some(row) = self.packed.pop_front_if(is_uncut) {
+            return Ok(Some(ResultRow::Packed(row)));
+        }
+        self.unpack();
+        Ok(self.next_cells(policy)?.map(ResultRow::Cells))
+    }
+
+    fn next_cells(&mut self, policy: PartialPolicy) -> Result<Option<Row>> {
         let most = if self.cells_per_result == 0 { usize::MAX } else { self.cells_per_result };
         let is_complete = !self.rows.complete.is_empty();
         let Some(row) = self.rows.complete.front_mut().or(self.rows.unfinished.as_mut()) else { return Ok(None) };
         let rest = &mut row.cells[self.taken..];
         if policy == PartialPolicy::OnlyBatchesOfEndedRows && !is_complete {
-            return cells::check_size(&row.key, rest).map(|()| None);
+            return cells::check_size(&row.key, RowSize::of(&row.key, rest)).map(|()| None);
         }
         let spare = rest.len().saturating_sub(usize::from(!is_complete)).min(most);
         let full_part = match policy {
@@ -108,7 +133,7 @@ impl ResultBuffer {
             PartialPolicy::AtBytes(bytes) => cells_in_a_part(&row.key, &rest[..spare], bytes.min(PART_BYTES)),
         };
         let count = full_part.unwrap_or(spare);
-        cells::check_size(&row.key, &rest[..count])?;
+        cells::check_size(&row.key, RowSize::of(&row.key, &rest[..count]))?;
         Ok(if is_complete && count == rest.len() {
             self.remove_taken();
             self.rows.complete.pop_front()
@@ -135,17 +160,18 @@ fn cells_in_a_part(key: &[u8], cells: &[Cell], part_bytes: usize) -> Option<usiz
 #[cfg(test)]
 mod tests {
     use super::*;
+    use rangebase_proto::ScanPage;
 
     fn row(key: &'static str, cells: usize, partial: bool) -> Row {
         Row { key: key.into(), cells: vec![Cell::default(); cells], partial }
     }
 
     fn add(results: &mut ResultBuffer, rows: Vec<Row>) {
-        results.add_page(&mut ScanPage { rows, next: Some(Default::default()), ..ScanPage::default() }).unwrap();
+        results.add_page(ScanPage { rows, next: Some(Default::default()), ..ScanPage::default() }.into()).unwrap();
     }
 
     fn drain(results: &mut ResultBuffer, policy: PartialPolicy) -> Vec<(usize, bool)> {
-        std::iter::from_fn(|| results.next(policy).unwrap()).map(|row| (row.cells.len(), row.partial)).collect()
+        std::iter::from_fn(|| results.next_cells(policy).unwrap()).map(|row| (row.cells.len(), row.partial)).collect()
     }
 
     #[test]
@@ -163,7 +189,7 @@ mod tests {
         let long = || Row { key: vec![b'k'; 30_000].into(), ..row("", 15_000, false) };
         let mut results = ResultBuffer::new(0);
         add(&mut results, vec![long()]);
-        assert!(results.next(PartialPolicy::Never).is_err());
+        assert!(results.next_cells(PartialPolicy::Never).is_err());
         let parts = drain(&mut results, PartialPolicy::Anywhere);
         assert!(parts.iter().all(|(cells, _)| (cells - 1) * 30_000 < PART_BYTES));
         assert_eq!(parts.iter().map(|(cells, _)| cells).sum::<usize>(), 15_000);
@@ -203,11 +229,11 @@ mod tests {
         let cell = |at: usize| Cell { value: page.slice(at..at + 1), ..Cell::default() };
         let mut results = ResultBuffer::new(2);
         add(&mut results, vec![Row { cells: (0..5).map(cell).collect(), ..row("a", 0, false) }]);
-        results.next(PartialPolicy::Never).unwrap();
+        results.next_cells(PartialPolicy::Never).unwrap();
         assert!(!page.is_unique());
         assert!(results.detach() > 3 * size_of::<Cell>());
         assert!(page.is_unique());
-        let rest = std::iter::from_fn(|| results.next(PartialPolicy::Never).unwrap()).flat_map(|row| row.cells);
+        let rest = std::iter::from_fn(|| results.next_cells(PartialPolicy::Never).unwrap()).flat_map(|row| row.cells);
         assert_eq!(rest.map(|cell| cell.value[0]).collect::<Vec<_>>(), [2, 3, 4]);
         assert_eq!(results.detach(), 0);
     }
@@ -219,7 +245,7 @@ mod tests {
             add(&mut results, vec![row("a", 3, true)]);
             drain(&mut results, policy);
             assert_eq!(
-                results.add_page(&mut ScanPage { row_restarted: true, ..ScanPage::default() }).is_err(),
+                results.add_page(ScanPage { row_restarted: true, ..ScanPage::default() }.into()).is_err(),
                 policy == PartialPolicy::Anywhere
             );
         }

@@ -2,6 +2,7 @@
 
 use super::results::{CELL_HEAP_BYTES, PartialPolicy, ResultBuffer};
 use crate::call::RpcCall;
+use crate::cells::ResultRow;
 use crate::exception::{Exception, Result};
 use crate::memory::compute;
 use crate::meta::MetaScan;
@@ -11,7 +12,7 @@ use crate::translate::{filter, read, spark, weight};
 use crate::wire::layout::REGION_NAME_BYTES;
 use crate::{GatewayState, cells, data, regions, wire};
 use bytes::Bytes;
-use rangebase_proto::{Code, Row, Scan, ScanPage, limits};
+use rangebase_proto::{Code, Scan, ScanPage, limits};
 use std::time::Instant;
 
 /// A page smaller than this is not worth its overhead; the call ends early or runs over instead.
@@ -66,7 +67,7 @@ pub struct CallLimits {
 
 #[derive(Default)]
 pub struct ScanBatch {
-    pub results: Vec<Row>,
+    pub results: Vec<ResultRow>,
     pub more_in_region: bool,
     pub more_in_scan: bool,
     pub heartbeat: bool,
@@ -155,11 +156,11 @@ impl RegionScanner {
         while batch.results.len() < fetch.results && rows < fetch.rows {
             let policy = self.policy(fetch, self.bytes_left(cells, bytes));
             if let Some(result) = self.results.next(policy)? {
-                rows += usize::from(!result.partial);
-                cells += result.cells.len();
-                bytes += cells::encoded_bytes(&result);
+                let size = result.size();
+                rows += usize::from(!result.is_partial());
+                (cells, bytes) = (cells + size.cells, bytes + size.encoded_bytes());
                 // Unless it asked for batches, Java joins the parts of a row only across replies.
-                let must_be_last = result.partial && !self.results.are_batched();
+                let must_be_last = result.is_partial() && !self.results.are_batched();
                 batch.results.push(result);
                 // Each cell repeats its row key on the wire, so a page can be far larger here than in storage.
                 if must_be_last || self.bytes_left(cells, bytes) == 0 { break } else { continue }
@@ -183,7 +184,7 @@ impl RegionScanner {
         if let PageSource::Table(_) = self.source
             && bytes >= self.bytes_per_call
         {
-            let content: usize = batch.results.iter().map(|result| cells::content_bytes(&result.cells)).sum();
+            let content: usize = batch.results.iter().map(|result| result.size().content_bytes).sum();
             // A little more, so that one page usually fills a call.
             self.density = (1.05 * (content + cells * PAGE_BYTES_PER_CELL) as f64 / bytes as f64).min(1.0);
         }
@@ -239,20 +240,22 @@ impl RegionScanner {
         match &mut self.source {
             PageSource::Table(pager) => {
                 (pager.scan.page_rows, pager.scan.page_bytes) = (rows as u32, bytes as u32);
-                let mut page = pager.next_page(call.charge).await.map_err(|error| match error.code() {
+                let page = pager.next_page(call.charge).await.map_err(|error| match error.code() {
                     // Sent back to meta, the client would go on in whichever table gets the name next.
                     Code::TableNotFound if pager.scan.cursor.is_some() => error.into(),
                     _ => Exception::in_region(error),
                 })?;
-                if let Some(dropped) = self.results.add_page(&mut page)? {
+                let ScanPage { stale, rows_examined, rows_filtered, ended_by_filter, ref next, .. } = page.rest;
+                let is_last = next.is_none();
+                if let Some(dropped) = self.results.add_page(page)? {
                     // The call may have been charged less: some of the row may be from earlier calls.
                     call.charge.release(dropped.saturating_sub(std::mem::take(&mut self.carried_bytes)));
                 }
-                batch.stale |= page.stale;
-                batch.rows_scanned += page.rows_examined;
-                batch.rows_filtered += page.rows_filtered;
-                if page.next.is_none() {
-                    self.source = PageSource::Ended { by_filter: page.ended_by_filter };
+                batch.stale |= stale;
+                batch.rows_scanned += rows_examined;
+                batch.rows_filtered += rows_filtered;
+                if is_last {
+                    self.source = PageSource::Ended { by_filter: ended_by_filter };
                 }
             }
             PageSource::Meta(scan) => match Box::pin(scan.next_page(cache, rows)).await? {
@@ -262,7 +265,7 @@ impl RegionScanner {
                         rows.iter_mut().for_each(|row| row.key.truncate(limits::ROW_KEY_BYTES));
                     }
                     call.reserve(rows.iter().map(|row| cells::row_memory(&row.key, &row.cells)).sum()).await?;
-                    self.results.add_page(&mut ScanPage { rows, ..ScanPage::default() })?;
+                    self.results.add_page(ScanPage { rows, ..ScanPage::default() }.into())?;
                 }
                 None => self.source = PageSource::Ended { by_filter: false },
             },

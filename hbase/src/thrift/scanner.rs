@@ -178,7 +178,7 @@ impl ThriftScanner {
             let rows =
                 (count - results.ready_results).max(if wanted.may_read_ahead { self.options.caching } else { 1 });
             pager.scan.page_rows = rows.try_into().unwrap_or(u32::MAX);
-            let page = pager.next_page(charge).await?;
+            let page = pager.next_page(charge).await?.unpack();
             if page.next.is_none() {
                 self.pager = None;
             }

@@ -18,6 +18,8 @@ use rangebase_proto::{
 /// A scan that has needed a second page is tried on the caller's thread only if its pages are this short.
 const QUICK_ROWS: u32 = 128;
 const QUICK_STATE_BYTES: usize = 4096;
+/// The most that is set aside for a page's packed rows before they are read.
+const RESERVED_BYTES: usize = 128 << 10;
 /// What a filter may carry from one page of a row to the next.
 const FILTER_MEMORY_BYTES: usize = 2 * limits::FILTER_BYTES;
 
@@ -312,6 +314,11 @@ impl PageBuilder<'_> {
         }
         let row_key = row.get(self.hash_bytes..).unwrap_or_default();
         reader.bytes += row_key.len();
+        if *count == 0 {
+            // The other rows are likely to be about as long, and a buffer that grows is copied.
+            let expected = (self.scan.page_rows as usize).saturating_mul((row_key.len() + families.len()) / 8 * 9);
+            bytes.reserve(expected.min(self.page_bytes).min(RESERVED_BYTES));
+        }
         packed::push_string(bytes, row_key);
         packed::push_string(bytes, families);
         *count += 1;

@@ -84,9 +84,14 @@ impl RawTable {
     }
 
     pub async fn get(&self, get: Get) -> Result<GetResult> {
+        self.get_packed(get).await?.unpack()
+    }
+
+    /// As [`Self::get`], and leaves packed what the server has sent so.
+    pub async fn get_packed(&self, get: Get) -> Result<GetResult> {
         validate::get(&get)?;
         match dispatch(self, request::Kind::Get(Get { takes_packed: true, ..get })).await? {
-            response::Kind::Get(result) => result.unpack(),
+            response::Kind::Get(result) => Ok(result),
             _ => Err(mismatch()),
         }
     }
@@ -136,9 +141,14 @@ impl RawTable {
     }
 
     pub async fn scan_page(&self, scan: &Scan) -> Result<ScanPage> {
+        self.scan_page_packed(scan).await?.unpack()
+    }
+
+    /// As [`Self::scan_page`], and leaves packed what the server has sent so.
+    pub async fn scan_page_packed(&self, scan: &Scan) -> Result<ScanPage> {
         validate::scan(scan)?;
         match dispatch(self, request::Kind::Scan(Scan { takes_packed: true, ..scan.clone() })).await? {
-            response::Kind::Scan(page) => page.unpack(),
+            response::Kind::Scan(page) => Ok(page),
             _ => Err(mismatch()),
         }
     }

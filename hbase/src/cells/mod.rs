@@ -1,5 +1,9 @@
 //! Cells on the wire: in a block of KeyValues after the message, or inside the message.
 
+mod result_row;
+
+pub use result_row::{PackedRow, ResultRow, RowSize};
+
 use crate::exception::{Class, Exception, Result};
 use crate::wire;
 use bytes::{Buf, Bytes};
@@ -92,14 +96,6 @@ fn garbled() -> Exception {
     Exception::refusal("the cell block is garbled, or holds fewer cells than the request claims")
 }
 
-pub fn encoded_bytes(row: &Row) -> usize {
-    total_bytes(&row.key, &row.cells)
-}
-
-fn total_bytes(key: &[u8], cells: &[Cell]) -> usize {
-    cells.iter().map(|cell| cell_bytes(key, cell)).sum()
-}
-
 /// HBase's form repeats the row key in every cell.
 pub fn cell_bytes(key: &[u8], cell: &Cell) -> usize {
     CELL_OVERHEAD + key.len() + cell.family.len() + cell.qualifier.len() + cell.value.len()
@@ -114,7 +110,7 @@ pub fn content_bytes(cells: &[Cell]) -> usize {
 
 /// The memory of a row as it was read.
 pub fn row_memory(key: &[u8], cells: &[Cell]) -> usize {
-    size_of::<Row>() + key.len() + cells.len() * CELL_MEMORY + content_bytes(cells)
+    RowSize::of(key, cells).memory()
 }
 
 /// The further memory of encoded cells: they are in the frame and, if they are inline, in its message first.
@@ -122,20 +118,9 @@ pub fn encoding_memory(cells: usize, encoded_bytes: usize, in_block: bool) -> us
     if in_block { encoded_bytes } else { cells * size_of::<wire::Cell>() + 2 * encoded_bytes }
 }
 
-/// The most that a row takes from its read until the socket has taken it.
-pub fn reply_memory(key: &[u8], cells: &[Cell], in_block: bool) -> usize {
-    row_memory(key, cells) + encoding_memory(cells.len(), total_bytes(key, cells), in_block)
-}
-
-/// The part of [`reply_memory`] that each cell takes whatever it holds.
+/// The part of [`RowSize::reply_memory`] that each cell takes whatever it holds.
 pub fn bare_cell_memory(key: &[u8], in_block: bool) -> usize {
     CELL_MEMORY + encoding_memory(1, CELL_OVERHEAD + key.len(), in_block)
-}
-
-/// The part of [`reply_memory`] that the cells' strings take.
-pub fn content_memory(cells: &[Cell], in_block: bool) -> usize {
-    let bytes = content_bytes(cells);
-    bytes + encoding_memory(0, bytes, in_block)
 }
 
 /// Copies a row's strings into a buffer of their own, so that the page that it came in can be freed.
@@ -152,38 +137,36 @@ fn strings(row: &mut Row) -> impl Iterator<Item = &mut Bytes> {
     std::iter::once(&mut row.key).chain(of_cells)
 }
 
-pub fn check_size(key: &[u8], cells: &[Cell]) -> Result<()> {
-    if total_bytes(key, cells) <= limits::GET_RESULT_BYTES {
+pub fn check_size(key: &[u8], size: RowSize) -> Result<()> {
+    if size.encoded_bytes() <= limits::GET_RESULT_BYTES {
         return Ok(());
     }
     let (key, limit) = (text::excerpt(key), limits::GET_RESULT_BYTES);
     Err(Exception::new(Class::RowTooBig, format!("row '{key}' is past {limit} bytes, and cannot be returned in parts")))
 }
 
-pub fn encode(row: &Row, out: &mut Vec<u8>) {
-    let key: &[u8] = &row.key;
-    for cell in &row.cells {
-        let key_bytes = KEY_OVERHEAD + key.len() + cell.family.len() + cell.qualifier.len();
-        let mut lengths = [0; 14];
-        lengths[..4].copy_from_slice(&((8 + key_bytes + cell.value.len()) as u32).to_be_bytes());
-        lengths[4..8].copy_from_slice(&(key_bytes as u32).to_be_bytes());
-        lengths[8..12].copy_from_slice(&(cell.value.len() as u32).to_be_bytes());
-        lengths[12..].copy_from_slice(&(key.len() as u16).to_be_bytes());
-        out.extend_from_slice(&lengths);
-        out.extend_from_slice(key);
-        out.push(cell.family.len() as u8);
-        out.extend_from_slice(&cell.family);
-        out.extend_from_slice(&cell.qualifier);
-        out.extend_from_slice(&cell.timestamp.to_be_bytes());
-        out.push(PUT);
-        out.extend_from_slice(&cell.value);
-    }
+#[inline(always)]
+fn push_key_value(out: &mut Vec<u8>, row: &[u8], family: &[u8], qualifier: &[u8], timestamp: i64, value: &[u8]) {
+    let key_bytes = KEY_OVERHEAD + row.len() + family.len() + qualifier.len();
+    let mut lengths = [0; 14];
+    lengths[..4].copy_from_slice(&((8 + key_bytes + value.len()) as u32).to_be_bytes());
+    lengths[4..8].copy_from_slice(&(key_bytes as u32).to_be_bytes());
+    lengths[8..12].copy_from_slice(&(value.len() as u32).to_be_bytes());
+    lengths[12..].copy_from_slice(&(row.len() as u16).to_be_bytes());
+    out.extend_from_slice(&lengths);
+    out.extend_from_slice(row);
+    out.push(family.len() as u8);
+    out.extend_from_slice(family);
+    out.extend_from_slice(qualifier);
+    out.extend_from_slice(&timestamp.to_be_bytes());
+    out.push(PUT);
+    out.extend_from_slice(value);
 }
 
 /// Gathers a reply's cells in the form that the client asked for.
 pub struct ReplyCells {
     in_block: bool,
-    pub block: Vec<Row>,
+    pub block: Vec<ResultRow>,
 }
 
 impl ReplyCells {
@@ -191,15 +174,17 @@ impl ReplyCells {
         Self { in_block, block: Vec::new() }
     }
 
-    pub fn result(&mut self, row: Row) -> wire::RowResult {
+    pub fn result(&mut self, row: ResultRow) -> wire::RowResult {
         if !self.in_block {
-            return inline(row);
+            return inline(row.into_cells());
         }
-        let result = wire::RowResult { cells_in_block: Some(row.cells.len() as u32), ..Default::default() };
-        if !row.cells.is_empty() {
+        let cells = row.size().cells;
+        if cells > 0 {
+            // Most replies have one row, and a list would start with room for four.
+            self.block.reserve_exact(usize::from(self.block.is_empty()));
             self.block.push(row);
         }
-        result
+        wire::RowResult { cells_in_block: Some(cells as u32), ..Default::default() }
     }
 }
 
@@ -224,10 +209,10 @@ mod tests {
     #[test]
     fn a_key_value_has_hbases_layout() {
         let cell = Cell { family: "f".into(), qualifier: "q".into(), timestamp: 7, value: "va".into(), ttl_ms: None };
-        let row = Row { key: "ro".into(), cells: vec![cell], partial: false };
+        let row = ResultRow::Cells(Row { key: "ro".into(), cells: vec![cell], partial: false });
         let mut block = Vec::new();
-        encode(&row, &mut block);
-        assert_eq!((&block[..], encoded_bytes(&row)), (KEY_VALUE, KEY_VALUE.len()));
+        row.encode(&mut block);
+        assert_eq!((&block[..], row.size().encoded_bytes()), (KEY_VALUE, KEY_VALUE.len()));
 
         let block = Bytes::from(block);
         let read = BlockReader::new(&block).next().unwrap().unwrap();
