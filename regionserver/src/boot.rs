@@ -12,7 +12,7 @@ use rangebase_proto::{Error, Result};
 use rangebase_replication::{DataFolder, Host, HostConfig, Identity, RaftReceiver};
 use rangebase_storage::Store;
 use rangebase_system::Fault;
-use rangebase_system::threads::{self, Thread};
+use rangebase_system::threads::Thread;
 use std::sync::Arc;
 
 pub struct Running {
@@ -60,15 +60,9 @@ pub fn boot(
     }
     let node = Arc::new(Node::new(config.clone(), identity, folder.level(), store, disk));
     let (snapshot_requests, requested) = tokio::sync::mpsc::unbounded_channel();
-    let (driver, runtime) = (Driver::open(node.clone(), host, snapshot_requests)?, tokio::runtime::Handle::current());
+    let driver = Driver::open(node.clone(), host, snapshot_requests)?;
     let handle = driver.handle();
-    runtime.spawn(SnapshotSender::run(node.clone(), handle.clone(), requested));
-    let mut driving = Box::pin(driver.run());
-    // The driver starts Tokio tasks.
-    let run = std::future::poll_fn(move |context| {
-        let _runtime = runtime.enter();
-        driving.as_mut().poll(context)
-    });
-    let thread = threads::spawn("driver", run).map_err(|error| Fault::of_file(&config.data_dir, error))?;
+    tokio::spawn(SnapshotSender::run(node.clone(), handle.clone(), requested));
+    let thread = driver.spawn().map_err(|error| Fault::of_file(&config.data_dir, error))?;
     Ok(Running { serving: Serving::new(node, handle.clone()).into(), driver: handle, thread })
 }

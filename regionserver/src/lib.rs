@@ -6,8 +6,8 @@
 //! |---|---|---|
 //! | `region` | One replica's state machine: what each log entry does | Whichever thread holds it |
 //! | `directory`, `calls`, `node` | What all threads share: replicas for readers, calls' memory, store and disk | Any |
-//! | `apply` | Applies committed entries | Its own pool |
-//! | `driver` | Owns every replica: Raft, proposals, splits and merges. It never waits for the disk | One thread |
+//! | `apply` | Applies committed entries | Its own pool, and Tokio |
+//! | `driver` | Owns every replica: Raft, proposals, splits and merges. It never waits for the disk | One thread at a time |
 //! | `data` | Clients' requests. Writes go to the driver; reads go straight to the store | Tokio, and read lanes |
 //! | `snapshot`, `repair`, `upkeep`, `heartbeat`, `control`, `peer` | Tasks that ask the driver | Tokio |
 

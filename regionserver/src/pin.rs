@@ -5,7 +5,7 @@
 
 use parking_lot::RwLock;
 use rangebase_proto::{Error, Result};
-use rangebase_storage::{Store, StoreSnapshot};
+use rangebase_storage::{ReadEffort, StoreSnapshot, Table};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// Apply sets and lifts it, and readers on any thread consult it.
@@ -47,12 +47,18 @@ impl ReadPin {
         self.changes.load(SeqCst) % 2 == 1
     }
 
-    /// A snapshot in which no row of the region is half done.
-    pub fn snapshot(&self, store: &Store) -> Result<StoreSnapshot> {
-        match &*self.state.read() {
-            State::Lifted => Ok(store.snapshot()),
-            State::At(snapshot) => Ok(snapshot.clone()),
-            State::Blind => Err(Error::unavailable("the region is finishing a long delete")),
+    /// A snapshot in which no row of the region is half done. `None` if a quick read would have to wait for one.
+    pub fn snapshot(&self, table: &Table, effort: ReadEffort) -> Option<Result<StoreSnapshot>> {
+        loop {
+            // Outside the lock, as it may wait for RocksDB.
+            if let Some(latest) = self.unless_set(|| table.snapshot(effort)) {
+                return Some(latest?.map_err(Error::from));
+            }
+            match &*self.state.read() {
+                State::Lifted => {}
+                State::At(snapshot) => return Some(Ok(snapshot.clone())),
+                State::Blind => return Some(Err(Error::unavailable("the region is finishing a long delete"))),
+            }
         }
     }
 

@@ -1,9 +1,9 @@
 //! Runs many Raft groups on one node. Knows nothing of cells or tables.
 //!
-//! One thread owns a [`Host`]. In each round it takes commands from [`Host::wait`], proposes, and has the entries that
-//! [`Host::advance`] reports applied. The host leaves the disk to two other threads: one writes the log, with one sync
-//! for all groups, and one reads it for followers that are behind. [`state_machine`] is the smallest complete owner,
-//! and runs the masters' catalog.
+//! One thread at a time runs a [`Host`]. In each round it takes commands from [`Host::begin_round`], proposes, and has
+//! the entries that [`Host::advance`] reports applied. The host leaves the disk to two other threads: one writes the
+//! log, with one sync for all groups, and one reads it for followers that are behind. [`state_machine`] is the smallest
+//! complete owner, and runs the masters' catalog.
 //!
 //! The log, votes and commits are those of TiKV's `raft` crate. Ours are the timing of elections, the lease
 //! (`docs/design/lease.md`) and snapshots, which travel outside Raft.
@@ -24,7 +24,7 @@ mod wire;
 
 pub use folder::DataFolder;
 pub use group::{Group, GroupEvent, GroupSpec, Member, Proposal};
-pub use host::{Handle, Host, HostConfig};
+pub use host::{Handle, Host, HostConfig, StandIn};
 pub use identity::Identity;
 pub use lease::{LEASE, Lease};
 pub use level::FeatureLevel;

@@ -46,7 +46,7 @@ impl Peer {
     }
 }
 
-/// The failure detector. The host's thread owns it.
+/// The failure detector. The host owns it.
 pub(crate) struct Peers {
     pub(crate) local_node: u64,
     /// Why this node should lead nothing that another can, if so.

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-/// What this server promises to each peer, and what each promises to it. The host's thread owns it.
+/// What this server promises to each peer, and what each promises to it. The host owns it.
 pub(crate) struct Supports {
     boot_id: u64,
     /// No epoch is used twice by one process, also not for a peer that was forgotten in between.

@@ -152,7 +152,7 @@ impl Plan {
             longest_latency: dice::duration(Duration::from_micros(200), ms(20)),
             longest_disk_wait: dice::duration(Duration::from_micros(200), ms(30)),
             preemptions: one_of(&[0.0, 0.02, 0.2]),
-            failpoints: ["cold_read", "end_turn", "small_steps", "hold_apply"]
+            failpoints: ["cold_read", "end_turn", "small_steps", "hold_apply", "no_stand_in"]
                 .map(|name| (name, one_of(&[0.0, 0.0, 0.05, 0.3])))
                 .into_iter()
                 // So few replicas would never rest for long.

@@ -31,7 +31,9 @@ pub const LOGGED: [&str; 20] = [
 ];
 
 /// Those that a server announces, and the failpoints that it passes.
-pub const ANNOUNCED: [&str; 10] = [
+pub const ANNOUNCED: [&str; 12] = [
+    "light turn",
+    "read waits for a write-back",
     "vote granted",
     "replica rests",
     "support withdrawn",

@@ -7,6 +7,8 @@ pub use garbage::{GarbageStats, Removed};
 pub use listener::CompactionListener;
 
 use crate::error;
+use crate::row_cache::FamilyCaching;
+use crate::store::FamilyHolding;
 use crate::tuning::FileOptions;
 use parking_lot::Mutex;
 pub use rangebase_durability::Db;
@@ -107,6 +109,8 @@ pub struct ColumnFamily {
     pub layout: Mutex<(u64, FileOptions)>,
     memtable_filter_bytes: u64,
     pub garbage: GarbageStats,
+    pub caching: FamilyCaching,
+    pub holding: FamilyHolding,
     /// See [`Self::is_damaged`].
     pub damaged: AtomicBool,
     pub bloom_useful: AtomicU64,
@@ -134,6 +138,8 @@ impl ColumnFamily {
             layout: Mutex::new((0, layout)),
             memtable_filter_bytes: filter_bytes,
             garbage: GarbageStats::default(),
+            caching: FamilyCaching::default(),
+            holding: FamilyHolding::default(),
             damaged: AtomicBool::new(false),
             bloom_useful: AtomicU64::new(0),
             bloom_passed: AtomicU64::new(0),
@@ -245,7 +251,8 @@ impl ReadMode {
     }
 }
 
-/// The state that a read sees: a store snapshot's, or else the latest at each call.
+/// The state that a read sees: a store snapshot's, or else RocksDB's latest at each call. That may lack the heads of
+/// packed rows, which the row cache has.
 #[derive(Clone, Copy)]
 pub struct ReadView<'a> {
     pub snapshot: Option<&'a StoreSnapshot>,

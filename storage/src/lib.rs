@@ -1,7 +1,8 @@
 //! Cells in RocksDB: row reads, scans, mutations and expiry. No network and no Raft.
 //!
 //! Each layer uses only those before it: `key` and `value` (the stored bytes); `engine` (RocksDB's handles); `cursor`
-//! (iterators over rows and cells); `store` (one server's database and its upkeep); `table`; `filter`; `read`; `write`.
+//! (iterators over rows and cells); `row_cache`; `store` (one server's database and its upkeep); `table`; `filter`;
+//! `read`; `write`.
 //!
 //! A *packed* row is one RocksDB value, and a *wide* row has a key for each cell. Ranges are of placement keys; gets
 //! and mutations name row keys. `now` is the region's time in milliseconds. Callers have checked requests with
@@ -25,6 +26,7 @@ mod open;
 pub mod priority;
 mod read;
 mod retention;
+mod row_cache;
 mod store;
 mod table;
 mod tuning;
@@ -40,4 +42,4 @@ pub use retention::Retention;
 pub use store::{Options, SsTable, Store};
 pub use table::{Parts, Survey, Table};
 pub use tuning::MemoryUse;
-pub use write::{Batch, ColdRow, Expired, Mutated, Stepped};
+pub use write::{Batch, ColdRow, Expired, LIGHT_EDITS, Mutated, Stepped};

@@ -10,11 +10,14 @@ mod reclaim;
 mod space;
 mod sstables;
 mod throttle;
+mod write_back;
 
 pub use meta::META;
 pub use sstables::SsTable;
+pub use write_back::{ChangedRecord, Changes, FamilyHolding};
 
 use crate::engine::{ColumnFamily, CompactionListener, Db, Engine, StoreSnapshot};
+use crate::row_cache::RowCache;
 use crate::tuning::{FileOptions, MemoryUse, Tuning};
 use crate::{error, open};
 use parking_lot::{Mutex, RwLock};
@@ -32,7 +35,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// For the block cache, the memtables and RocksDB's working space together.
+    /// For the caches, the memtables and RocksDB's working space together.
     pub memory_bytes: u64,
     /// Past either of these two limits, a row becomes wide.
     pub packed_row_bytes: usize,
@@ -67,6 +70,7 @@ pub(crate) struct StoreInner {
     pub engine: Arc<Engine>,
     pub options: Options,
     pub tuning: Tuning,
+    pub row_cache: RowCache,
     pub reclaimer: Reclaimer,
     pub disk: Disk,
     /// The fault of each SSTable that failed its last check, by the file's name.
@@ -77,6 +81,7 @@ pub(crate) struct StoreInner {
     families: RwLock<BTreeMap<(u64, u64), Arc<ColumnFamily>>>,
     /// Held to create, change or drop a family. That is slow, so it must not hold the lock of `families`.
     changing_families: Mutex<()>,
+    write_back: write_back::WriteBack,
     syncer: Mutex<Syncer>,
     throttle: Mutex<throttle::ThrottleState>,
 }
@@ -97,7 +102,7 @@ impl Store {
         compactions.listen(&mut database_options);
         let names = open::prepare(dir, &database_options, options.gives_up_damaged)?;
         let filter_bytes = tuning.memtable_filter_bytes(names.len() - 1);
-        tuning.reserve_for_families(names.len() - 1);
+        let row_cache = RowCache::new(tuning.reserve_for_families(names.len() - 1));
         let record_options = tuning.family_options(FileOptions::DEFAULT, 0)?;
         let mut family_options = tuning.family_options(FileOptions::DEFAULT, filter_bytes)?;
         if disk.space()?.is_full() {
@@ -117,12 +122,14 @@ impl Store {
         let store = Self(Arc::new(StoreInner {
             engine,
             options,
+            row_cache,
             tuning,
             reclaimer: Reclaimer::default(),
             disk,
             database_options,
             families: RwLock::new(families),
             changing_families: Mutex::new(()),
+            write_back: Default::default(),
             syncer: Mutex::new(syncer),
             throttle: Mutex::default(),
             bad_files: Mutex::default(),
@@ -132,12 +139,14 @@ impl Store {
         Ok(store)
     }
 
-    pub fn snapshot(&self) -> StoreSnapshot {
-        StoreSnapshot::new(&self.0.engine)
+    /// It has all committed batches.
+    pub fn snapshot(&self) -> Result<StoreSnapshot> {
+        self.write_back().map(|()| StoreSnapshot::new(&self.0.engine))
     }
 
     /// Makes all committed batches durable. From then on their loss, or that of a new file or family, shows as damage.
     pub fn sync_wal(&self) -> Result<()> {
+        self.write_back()?;
         self.0.syncer.lock().sync_all(self.db())
     }
 
@@ -160,6 +169,7 @@ impl Store {
     }
 
     pub fn flush_table(&self, table_id: u64) -> Result<()> {
+        self.write_back()?;
         self.families_of(table_id).iter().try_for_each(|family| self.unless_dropped(family, self.flush(family)))
     }
 
@@ -170,6 +180,8 @@ impl Store {
     }
 
     pub fn stats(&self, table_id: u64) -> Vec<FamilyStats> {
+        // A failure shows again at the next commit.
+        let _ = self.write_back();
         let stats = |family: &Arc<ColumnFamily>| {
             let files = self.db().get_column_family_metadata_cf(family.handle());
             FamilyStats {
@@ -191,9 +203,9 @@ impl Store {
         count(Ticker::BlockCacheDataHit) + count(Ticker::BlockCacheDataMiss)
     }
 
-    /// The memory in use. This takes no lock, so it never blocks.
+    /// The memory in use. This takes none of RocksDB's locks.
     pub fn memory_use(&self) -> MemoryUse {
-        self.0.tuning.in_use()
+        MemoryUse { row_cache: self.0.row_cache.bytes(), ..self.0.tuning.in_use() }
     }
 
     /// Whether a commit would wait for compaction.

@@ -10,7 +10,7 @@ pub use transfer::Parts;
 use crate::engine::ColumnFamily;
 use crate::expiry::RetentionPolicy;
 use crate::retention::VersionRule;
-use crate::{Retention, Store};
+use crate::{ReadEffort, Retention, Store, StoreSnapshot};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rangebase_proto::attributes::WriteRules;
@@ -78,6 +78,15 @@ impl Table {
     /// The write rules that hold for a log entry of this feature level.
     pub fn write_rules(&self, level: u32) -> WriteRules {
         if level >= level::WRITE_RULES { self.0.write_rules } else { WriteRules::default() }
+    }
+
+    /// A store snapshot with all committed rows of this table. `None` if a quick read would have to wait for one.
+    pub fn snapshot(&self, effort: ReadEffort) -> Option<Result<StoreSnapshot>> {
+        let store = self.store();
+        match self.families().iter().filter(|family| store.holds_rows_to_read(&family.cells)).count() {
+            0 => Some(Ok(StoreSnapshot::new(&store.0.engine))),
+            _ => (effort != ReadEffort::Quick).then(|| store.snapshot()),
+        }
     }
 
     pub(crate) fn store(&self) -> &Store {

@@ -40,9 +40,10 @@ pub fn background_jobs() -> i32 {
     rangebase_system::threads::cores().clamp(2, 8) as i32
 }
 
-/// Bytes in use. The two do not overlap.
+/// Bytes in use. They do not overlap.
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryUse {
+    pub row_cache: u64,
     /// Data blocks, indexes and Bloom filters.
     pub block_cache: u64,
     /// Includes those that are being flushed, or that a reader still holds.
@@ -82,6 +83,7 @@ pub struct Tuning {
     memtables: WriteBufferManager,
     cache_budget: usize,
     memtable_budget: usize,
+    row_cache_budget: usize,
     sizes: SizeLimits,
     footprint: Mutex<Footprint>,
 }
@@ -89,18 +91,23 @@ pub struct Tuning {
 impl Tuning {
     pub fn new(budget: u64, sizes: SizeLimits) -> Self {
         let budget = (budget as usize).max(8 * MIB);
-        // The rest is for compactions, iterators and the allocator's slack.
-        let cache_budget = budget / 5 * 4;
+        // A fifth is left for compactions, iterators and the allocator's slack.
+        let row_cache_budget = budget / 4;
+        let cache_budget = budget / 5 * 4 - row_cache_budget;
         let cache = Cache::new_hyper_clock_cache(cache_budget, 0);
         let memtable_budget = budget / 4;
         let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(memtable_budget, false, cache.clone());
-        Self { cache, memtables, cache_budget, memtable_budget, sizes, footprint: Mutex::new(Footprint::Cached) }
+        let footprint = Mutex::new(Footprint::Cached);
+        Self { cache, memtables, cache_budget, memtable_budget, row_cache_budget, sizes, footprint }
     }
 
-    /// Takes what RocksDB needs for so many families out of the cache, as long as that keeps room for the memtables.
-    pub fn reserve_for_families(&self, families: usize) {
-        let capacity = self.cache_budget.saturating_sub(families * FAMILY_BYTES).max(self.memtable_budget / 4 * 5);
+    /// Takes what RocksDB needs for so many families out of the block cache, as long as that keeps room for the
+    /// memtables, and the rest out of the row cache. Returns what is left for that.
+    pub fn reserve_for_families(&self, families: usize) -> usize {
+        let needed = families * FAMILY_BYTES;
+        let capacity = self.cache_budget.saturating_sub(needed).max(self.memtable_budget / 4 * 5);
         self.cache.clone().set_capacity(capacity);
+        (self.row_cache_budget + self.cache_budget - capacity).saturating_sub(needed).min(self.row_cache_budget)
     }
 
     pub fn database_options(&self) -> Options {
@@ -139,9 +146,10 @@ impl Tuning {
         *self.footprint.lock() = footprint;
     }
 
+    /// What RocksDB uses, which leaves out the row cache.
     pub fn in_use(&self) -> MemoryUse {
         let memtables = self.memtables.get_usage() as u64;
-        MemoryUse { block_cache: (self.cache.get_usage() as u64).saturating_sub(memtables), memtables }
+        MemoryUse { row_cache: 0, block_cache: (self.cache.get_usage() as u64).saturating_sub(memtables), memtables }
     }
 
     /// The bytes for all memtables together. RocksDB flushes to stay within them, but makes no writer wait.
@@ -281,6 +289,13 @@ impl FileOptions {
 #[cfg(test)]
 mod tests {
     use super::Footprint::*;
+    use super::*;
+
+    #[test]
+    fn families_take_from_the_block_cache_and_then_from_the_row_cache() {
+        let tuning = Tuning::new(320 << 20, SizeLimits::new(0, 0));
+        assert_eq!([0, 1_216, 2_016, 9_000].map(|count| tuning.reserve_for_families(count) / MIB), [80, 80, 30, 0]);
+    }
 
     #[test]
     fn the_footprint_rises_at_once_and_falls_at_half_the_size() {

@@ -52,7 +52,7 @@ impl Target for Baseline {
 
     async fn scan_page(&self, scan: &Scan) -> Result<ScanPage> {
         // Each field is checked by itself, so a row may go on under a newer snapshot.
-        Ok(self.table.scan(&self.store.snapshot(), &KeyRange::default(), scan, true, wall_clock_ms())?.page)
+        Ok(self.table.scan(&self.store.snapshot()?, &KeyRange::default(), scan, true, wall_clock_ms())?.page)
     }
 }
 

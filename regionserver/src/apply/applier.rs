@@ -1,7 +1,7 @@
 //! A region's state machine with the entries that it is to apply.
 
 use super::entry::{Body, Entry, Waiter};
-use crate::calls::PendingWrite;
+use crate::calls::{Delivery, PendingWrite};
 use crate::directory::{Directory, ReadView, SharedState};
 use crate::region::{NEVER, RegionStateMachine, WriteOutcome};
 use crate::wire::command::Admin;
@@ -22,7 +22,7 @@ pub type Capture = Box<dyn FnOnce(&mut Applier) + Send>;
 /// A region's state machine, with the committed entries that it is to apply.
 ///
 /// One thread owns it at a time: the driver between turns, and a thread of apply or of the blocking pool otherwise.
-/// Only those others may call what reads or writes the store.
+/// Only those others may call what reads or writes the store. A light turn is made by one of Tokio's threads.
 pub struct Applier {
     pub machine: RegionStateMachine,
     pub shared: Arc<SharedState>,
@@ -38,7 +38,7 @@ pub struct Applier {
     pub is_fetched: bool,
     pub report: TurnReport,
     /// The memory of its retry cache, from its first turn on.
-    retry_cache_memory: Option<Reservation>,
+    pub(super) retry_cache_memory: Option<Reservation>,
     /// The writes of its last turn were large, or a fetch has met a large cell since.
     pub(super) has_large_cells: bool,
     /// Its turns take the slow lane until then.
@@ -130,14 +130,15 @@ impl Applier {
 
     /// Call it before the batch is written, so that no reader judges new cells by an earlier time or misses a deferred
     /// write.
-    pub(super) fn publish_before_write(&self, store: &Store) {
+    pub(super) fn publish_before_write(&self, store: &Store) -> Result<()> {
         self.shared.time_ms.store(self.machine.applied.time_ms, SeqCst);
         if !self.machine.damage.deferred.is_empty() {
             self.publish_deferred();
         }
         if self.machine.unfinished.is_some() && !self.shared.pin.is_set() {
-            self.shared.pin.set(Some(store.snapshot()));
+            self.shared.pin.set(Some(store.snapshot()?));
         }
+        Ok(())
     }
 
     fn publish_deferred(&self) {
@@ -164,15 +165,15 @@ impl Applier {
 
     /// Shows a written batch to readers, and then answers its writes. In that order, a read that begins after an
     /// acknowledgement sees the write. Both wait while a mutation is unfinished.
-    pub(super) fn publish_and_reply(&mut self, store: &Store) {
+    pub(super) fn publish_and_answer(&mut self, store: &Store, answers: &mut Vec<Delivery>) -> Result<()> {
         if self.machine.unfinished.is_some() {
-            return;
+            return Ok(());
         }
         self.publish_after_write();
         if self.outcomes.is_empty() || !failpoint::hit("lose_write_reply") {
             for (entry, write, outcome) in self.outcomes.drain(..) {
-                self.entries[entry].replies[write]
-                    .send(outcome.map_or_else(response::Kind::Error, response::Kind::Write));
+                let answer = outcome.map_or_else(response::Kind::Error, response::Kind::Write);
+                answers.extend(self.entries[entry].replies[write].answer(answer, None));
             }
         }
         self.outcomes.clear();
@@ -181,9 +182,10 @@ impl Applier {
             self.report.waiters.extend(entry.waiter.take().map(|waiter| (waiter, Ok(()))));
             // A turn ends at a checksum.
             if let Some(Admin::Checksum(id)) = entry.command().and_then(|command| command.admin.as_ref()) {
-                self.report.checksum = Some((*id, store.snapshot()));
+                self.report.checksum = Some((*id, store.snapshot()?));
             }
         }
+        Ok(())
     }
 
     /// Ends a turn: frees the memory that the applier should not keep while it waits.

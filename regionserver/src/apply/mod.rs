@@ -6,15 +6,17 @@
 //!
 //! Most turns are short, and those of many regions share a batch, in the *quick lane*. A turn that may be long runs
 //! alone, in the *slow lane*, which has threads of its own. A turn that needs the disk waits without a thread while
-//! [`fetch`] reads its rows.
+//! [`fetch`] reads its rows. A few small turns that need only memory are made by the thread that has found them
+//! committed, in the [`light`] lane.
 
 mod applier;
 mod entry;
 mod fetch;
+mod light;
 mod pool;
 mod stopwatch;
 mod turn;
 
 pub use applier::{Applier, Capture};
 pub use entry::{Entry, Waiter};
-pub use pool::Pool;
+pub use pool::{Lane, Pool};

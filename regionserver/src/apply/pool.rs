@@ -4,6 +4,7 @@ use super::fetch::{self, Fetcher, Parked};
 use super::turn::TurnLimits;
 use super::{Applier, Entry};
 use crate::MemoryShares;
+use crate::calls::Delivery;
 use metrics::Histogram;
 use parking_lot::Mutex;
 use rangebase_proto::level;
@@ -57,37 +58,62 @@ impl<T> Queue<T> {
     }
 }
 
-/// The driver owns it, and none of its methods blocks. Dropping it waits for the turns that have begun.
+/// The driver owns it, and none of its methods blocks. Dropping it waits for the turns that have begun, light ones too.
 pub struct Pool {
     shared: Arc<Shared>,
     threads: Vec<Thread>,
+    /// Each [`LightLane`] has a clone.
+    lent: Arc<()>,
 }
 
-/// Takes appliers whose turns have ended, or the fault that has stopped the pool.
-type Callback = Box<dyn Fn(Result<Vec<Box<Applier>>>) + Send + Sync>;
+/// Takes appliers whose turns have ended, or the fault that has stopped the pool, on a thread of that lane.
+type Callback = Box<dyn Fn(Result<Vec<Box<Applier>>>, Lane) + Send + Sync>;
 
 struct Shared {
     store: Store,
     level: FeatureLevel,
     report: Callback,
+    runtime: tokio::runtime::Handle,
     retry_caches: Arc<ByteBudget>,
     log: LogReader,
     quick: Queue<Box<Applier>>,
     slow: Queue<Box<Applier>>,
     cold: Queue<Arc<Parked>>,
+    /// Has an item while a write-back of the store is due and has not begun.
+    write_backs: Queue<()>,
     fetcher: Fetcher,
     batch_bytes: usize,
     /// In the batches that are being committed.
     committing: ByteBudget,
+    /// By [`Lane`].
+    seconds: [Histogram; 3],
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Lane {
+pub enum Lane {
+    /// On the thread of Tokio that has found the entries committed.
+    Light,
     Quick,
     Slow,
 }
 
+/// Lets a thread make light turns after it has let go of the driver.
+pub struct LightLane {
+    shared: Arc<Shared>,
+    /// As the later field it is dropped last.
+    _lent: Arc<()>,
+}
+
+impl LightLane {
+    /// For appliers that [look light](Applier::look_light). Those that turn out not to be go to the pool.
+    pub fn run(&self, appliers: Vec<Box<Applier>>) {
+        simulation::reached("light turn");
+        self.shared.run_batches(appliers, Lane::Light);
+    }
+}
+
 impl Pool {
+    /// Needs a Tokio runtime.
     pub fn start(store: Store, level: FeatureLevel, log: LogReader, shares: MemoryShares, report: Callback) -> Self {
         let (cores, memory) = (threads::cores(), shares.apply as usize);
         // Each thread may hold a batch, so a server with little memory does not use all of a large machine's cores.
@@ -96,15 +122,31 @@ impl Pool {
         let batch_bytes = (memory / 2 / (threads + slow_threads)).clamp(*BATCH_BYTES.start(), *BATCH_BYTES.end());
         let (quick, slow, cold, fetcher) = (Queue::new(), Queue::new(), Queue::new(), Fetcher::new(memory / 4));
         let (retry_caches, committing) = (ByteBudget::new(shares.retry_cache as usize).into(), ByteBudget::default());
-        let shared =
-            Shared { store, level, report, retry_caches, log, quick, slow, cold, fetcher, batch_bytes, committing };
-        let shared = Arc::new(shared);
+        let write_backs = Queue::new();
+        let shared = Arc::new(Shared {
+            store,
+            level,
+            report,
+            runtime: tokio::runtime::Handle::current(),
+            retry_caches,
+            log,
+            quick,
+            slow,
+            cold,
+            write_backs,
+            fetcher,
+            batch_bytes,
+            committing,
+            seconds: ["light", "quick", "slow"]
+                .map(|lane| metrics::histogram!("rangebase_apply_seconds", "lane" => lane)),
+        });
         let quick = (0..threads).map(|_| threads::spawn("apply", shared.clone().work(Lane::Quick)));
         let slow = (0..slow_threads).map(|_| threads::spawn("apply-slow", shared.clone().work(Lane::Slow)));
         let fetching = (0..fetch::THREADS).map(|_| threads::spawn("apply-fetch", shared.clone().fetch()));
         let threads =
-            quick.chain(slow).chain(fetching).map(|thread| thread.expect("a thread can be started")).collect();
-        Self { shared, threads }
+            quick.chain(slow).chain(fetching).chain([threads::spawn("write-back", shared.clone().write_back())]);
+        let threads = threads.map(|thread| thread.expect("a thread can be started")).collect();
+        Self { shared, threads, lent: Arc::default() }
     }
 
     pub fn batch_bytes(&self) -> usize {
@@ -116,8 +158,12 @@ impl Pool {
     }
 
     /// Gives each a turn, after which it comes back through the callback.
-    pub fn dispatch(&self, appliers: &mut Vec<Box<Applier>>) {
-        self.shared.quick.push(appliers.drain(..));
+    pub fn dispatch(&self, appliers: Vec<Box<Applier>>) {
+        self.shared.quick.push(appliers);
+    }
+
+    pub fn light_lane(&self) -> LightLane {
+        LightLane { shared: self.shared.clone(), _lent: self.lent.clone() }
     }
 }
 
@@ -126,17 +172,20 @@ impl Drop for Pool {
         self.shared.quick.close();
         self.shared.slow.close();
         self.shared.cold.close();
+        self.shared.write_backs.close();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        while Arc::get_mut(&mut self.lent).is_none() {
+            std::thread::yield_now();
+        }
     }
 }
 
 impl Shared {
     async fn work(self: Arc<Self>, lane: Lane) {
-        let (queue, label) = if lane == Lane::Quick { (&self.quick, "quick") } else { (&self.slow, "slow") };
+        let queue = if lane == Lane::Quick { &self.quick } else { &self.slow };
         if lane == Lane::Slow {
             Priority::Background.adopt();
         }
-        let seconds: Histogram = metrics::histogram!("rangebase_apply_seconds", "lane" => label);
         loop {
             let mut bytes = 0;
             let mut leaves_room = |applier: &Applier| {
@@ -145,13 +194,36 @@ impl Shared {
             };
             let Some(appliers) = queue.take(|applier| leaves_room(applier)).await else { return };
             simulation::wait(if lane == Lane::Quick { Wait::Core } else { Wait::Disk }).await;
-            let (started, mut appliers) = (Instant::now(), appliers.into_iter());
-            while appliers.len() > 0 {
-                if let Err(fault) = self.run_batch(&mut appliers, lane) {
-                    return (self.report)(Err(fault));
-                }
+            if !self.run_batches(appliers, lane) {
+                return;
             }
-            seconds.record(started.elapsed());
+        }
+    }
+
+    /// Returns false after a fault that stops the pool.
+    fn run_batches(&self, appliers: Vec<Box<Applier>>, lane: Lane) -> bool {
+        let mut appliers = appliers.into_iter();
+        while appliers.len() > 0 {
+            if let Err(fault) = self.run_batch(&mut appliers, lane) {
+                (self.report)(Err(fault), lane);
+                return false;
+            }
+        }
+        if self.store.is_write_back_due() {
+            self.write_backs.push([()]);
+        }
+        true
+    }
+
+    async fn write_back(self: Arc<Self>) {
+        while self.write_backs.take(|()| true).await.is_some() {
+            simulation::wait(Wait::Core).await;
+            // Requests that came during the last one may be out of date.
+            if self.store.is_write_back_due()
+                && let Err(fault) = self.store.write_back()
+            {
+                return (self.report)(Err(fault), Lane::Slow);
+            }
         }
     }
 
@@ -174,8 +246,9 @@ impl Shared {
     /// Gives turns to as many of `waiting` as fill one batch. Damage to one replica's cells goes into its report; a
     /// fault returned from here is one of the whole store, or of the log.
     fn run_batch(&self, waiting: &mut impl Iterator<Item = Box<Applier>>, lane: Lane) -> Result<()> {
-        let (store, may_step) = (&self.store, self.level.in_force() >= level::BOUNDED_APPLY);
-        let limits = TurnLimits { batch_bytes: self.batch_bytes, may_step };
+        let (store, is_light, started) = (&self.store, lane == Lane::Light, Instant::now());
+        let may_step = !is_light && self.level.in_force() >= level::BOUNDED_APPLY;
+        let limits = TurnLimits { batch_bytes: self.batch_bytes, may_step, is_light };
         let (mut batch, mut members, mut filled) = (limits.open(store), Vec::new(), Ok(()));
         while filled.is_ok()
             && batch.bytes() < limits.batch_bytes / 4
@@ -184,6 +257,12 @@ impl Shared {
             let Some(mut applier) = self.prepare(applier, lane)? else { continue };
             filled = match applier.machine.unfinished {
                 Some(_) => applier.step(&mut batch),
+                // Damage too is left for a thread that may read the disk.
+                None if is_light && !applier.take_if_light(&mut batch).unwrap_or(false) => {
+                    self.quick.push([applier]);
+                    continue;
+                }
+                None if is_light => applier.fill(store, &mut batch, limits),
                 None => match self.read_ahead(&mut applier, &mut batch, limits) {
                     Ok(cold) if !cold.is_empty() => {
                         self.cold.push(self.fetcher.park(applier, cold));
@@ -198,15 +277,21 @@ impl Shared {
             return Ok(());
         }
         let commit = |()| {
-            members.iter().for_each(|applier| applier.publish_before_write(store));
+            members.iter().try_for_each(|applier| applier.publish_before_write(store))?;
             let bytes = batch.bytes();
             self.committing.add(bytes);
-            let committed = batch.commit();
+            let committed = if is_light { batch.commit_light() } else { batch.commit() };
             self.committing.release(bytes);
             committed
         };
         match filled.and_then(commit) {
-            Ok(()) => members.iter_mut().for_each(|applier| applier.publish_and_reply(store)),
+            Ok(()) => {
+                let mut answers = Vec::new();
+                let published =
+                    members.iter_mut().try_for_each(|applier| applier.publish_and_answer(store, &mut answers));
+                self.deliver(answers, lane);
+                published?;
+            }
             Err(damage) if damage.is_corruption() => {
                 members.iter_mut().try_for_each(|applier| applier.roll_back(store))?;
                 if let [alone] = &mut members[..] {
@@ -219,8 +304,19 @@ impl Shared {
             Err(fault) => return Err(fault),
         }
         members.iter_mut().try_for_each(|applier| applier.trim(&self.retry_caches))?;
-        (self.report)(Ok(members));
+        self.seconds[lane as usize].record(started.elapsed());
+        (self.report)(Ok(members), lane);
         Ok(())
+    }
+
+    /// The pool's answers go to Tokio together. Sent one by one, each would wake a thread, which would write it to its
+    /// socket before the next came.
+    fn deliver(&self, answers: Vec<Delivery>, lane: Lane) {
+        if lane == Lane::Light || answers.len() <= 1 {
+            answers.into_iter().for_each(Delivery::send);
+        } else {
+            self.runtime.spawn(async move { answers.into_iter().for_each(Delivery::send) });
+        }
     }
 
     /// Runs the applier's captures and decodes its entries. `None` if it has gone to the slow lane or back to the
@@ -237,7 +333,7 @@ impl Shared {
             applier.run_side_work(&self.store, self.level.in_force())?;
         }
         if applier.entries.is_empty() {
-            (self.report)(Ok(vec![applier]));
+            (self.report)(Ok(vec![applier]), lane);
             return Ok(None);
         }
         let replica_id = applier.machine.replica_id;

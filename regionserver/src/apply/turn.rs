@@ -6,7 +6,7 @@ use crate::directory::LARGE_GET_BYTES;
 use crate::region::{REHEARSED_STEP_BYTES, mutation_of};
 use crate::wire::PartialEntry;
 use crate::wire::command::Admin;
-use rangebase_proto::level;
+use rangebase_proto::{Mutation, level};
 use rangebase_replication::LogPosition;
 use rangebase_storage::{Batch, ColdRow, Store};
 use rangebase_system::failpoint;
@@ -30,6 +30,8 @@ pub(super) struct TurnLimits {
     pub batch_bytes: usize,
     /// Whether a batch may end inside an entry. The first release would not know where to go on.
     pub may_step: bool,
+    /// Light turns are short by construction, so their time on a core is not measured, which takes a system call.
+    pub is_light: bool,
 }
 
 impl TurnLimits {
@@ -67,13 +69,17 @@ impl Applier {
 
     /// Takes the rows of its writes from memory, and returns those that need the disk.
     pub(super) fn prefetch(&self, batch: &mut Batch<'_>, room_bytes: usize) -> Result<Vec<ColdRow>> {
+        batch.prefetch_cached(&self.machine.table, self.admitted_mutations(), room_bytes)
+    }
+
+    /// Those that are yet to be applied. The rows of a refused one may be another region's, and in another thread's
+    /// batch.
+    pub(super) fn admitted_mutations(&self) -> impl Iterator<Item = &Mutation> {
         let machine = &self.machine;
         let commands = self.entries.iter().map_while(|entry| Some((entry.position, entry.command()?)));
         let writes = commands
             .flat_map(|(position, command)| &command.writes[machine.writes_done(position, command.time_ms).0..]);
-        // The rows of a refused write may be another region's, and in another thread's batch.
-        let admitted = writes.filter(|write| machine.check(write).is_ok());
-        batch.prefetch_cached(&machine.table, admitted.filter_map(mutation_of), room_bytes)
+        writes.filter(|write| machine.check(write).is_ok()).filter_map(mutation_of)
     }
 
     /// Applies entries until they or the limits run out. After an error, [`Self::roll_back`] must follow.
@@ -86,9 +92,10 @@ impl Applier {
             // Steps would store the whole mutation beside its cells, which costs more than making it in one go.
             batch.allow_steps(limits.batch_bytes + 3 * largest);
         }
-        let (started, bytes_before, mut writes) = (Stopwatch::start(), batch.bytes(), 0);
+        let (started, bytes_before, mut writes) = ((!limits.is_light).then(Stopwatch::start), batch.bytes(), 0);
         let is_over = |batch: &Batch<'_>| {
-            batch.bytes() > limits.batch_bytes || started.elapsed() > TURN_TIME || failpoint::hit("end_turn")
+            let is_late = started.as_ref().is_some_and(|started| started.elapsed() > TURN_TIME);
+            batch.bytes() > limits.batch_bytes || is_late || failpoint::hit("end_turn")
         };
         while self.done < self.entries.len()
             && self.apply_entry(store, batch, &mut writes, |batch| limits.may_step && is_over(batch))?
@@ -106,7 +113,7 @@ impl Applier {
                 self.shared.has_large_gets.store(true, Relaxed);
             }
         }
-        if started.has_worked_for(QUICK_TIME + QUICK_TIME_PER_WRITE * writes) {
+        if started.is_some_and(|started| started.has_worked_for(QUICK_TIME + QUICK_TIME_PER_WRITE * writes)) {
             self.keep_to_slow_lane();
         }
         Ok(())

@@ -7,8 +7,8 @@ mod stream_quota;
 
 pub use memory::{CallPools, Charge, PendingCharge, TINY_BYTES};
 pub use reply::{
-    Calls, Outgoing, REQUEST_MEMORY_TIMEOUT, REQUEST_OVERHEAD_BYTES, Reply, ReplyChannel, RequestCharge, RequestTimer,
-    refusal,
+    Calls, Delivery, Outgoing, REQUEST_MEMORY_TIMEOUT, REQUEST_OVERHEAD_BYTES, Reply, ReplyChannel, RequestCharge,
+    RequestTimer, refusal,
 };
 pub use stream_quota::{QuotaPermit, StreamQuota};
 

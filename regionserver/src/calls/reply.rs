@@ -127,6 +127,23 @@ pub enum ReplyChannel {
     Once(oneshot::Sender<Outgoing>),
 }
 
+/// An answer that is ready to go.
+#[must_use]
+pub struct Delivery {
+    channel: ReplyChannel,
+    outgoing: Outgoing,
+}
+
+impl Delivery {
+    /// Wakes the caller's task.
+    pub fn send(self) {
+        match self.channel {
+            ReplyChannel::Pipe(sender) => drop(sender.send(self.outgoing)),
+            ReplyChannel::Once(sender) => drop(sender.send(self.outgoing)),
+        }
+    }
+}
+
 /// The way back to the caller of a request that waits. It travels with the request from thread to thread, and keeps the
 /// request's memory charged. Dropping it unanswered tells the caller to retry.
 pub struct Reply {
@@ -191,8 +208,13 @@ impl Reply {
     }
 
     /// `charge` is what was set aside for the answer, if anything.
-    pub fn send_charged(&mut self, mut answer: response::Kind, mut charge: Option<Charge>) {
-        let Some(channel) = self.channel.take() else { return };
+    pub fn send_charged(&mut self, answer: response::Kind, charge: Option<Charge>) {
+        self.answer(answer, charge).into_iter().for_each(Delivery::send);
+    }
+
+    /// As [`Self::send_charged`], and leaves the sending to the caller.
+    pub fn answer(&mut self, mut answer: response::Kind, mut charge: Option<Charge>) -> Option<Delivery> {
+        let channel = self.channel.take()?;
         if charge.is_none() {
             let (pools, bytes) = (&self.calls.pools, memory_of(&answer));
             let is_small = bytes <= TINY_BYTES || !matches!(answer, response::Kind::Write(_));
@@ -204,11 +226,7 @@ impl Reply {
                 answer = response::Kind::Error(Error::new(code, message));
             }
         }
-        let outgoing = (self.timer.close(&self.calls, answer), charge);
-        match channel {
-            ReplyChannel::Pipe(sender) => drop(sender.send(outgoing)),
-            ReplyChannel::Once(sender) => drop(sender.send(outgoing)),
-        }
+        Some(Delivery { channel, outgoing: (self.timer.close(&self.calls, answer), charge) })
     }
 
     pub fn refuse(&mut self, error: Error) {

@@ -30,6 +30,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use tokio_util::sync::CancellationToken;
 
+/// Larger writes are worth waking the driver's own thread, which leaves Tokio's to other callers.
+const STAND_IN_BYTES: usize = 128 << 10;
+
 #[derive(Clone)]
 pub struct DataService(pub Slot<Arc<Serving>>);
 
@@ -173,9 +176,12 @@ impl<'a> Admission<'a> {
 
 impl Drop for Admission<'_> {
     fn drop(&mut self) {
-        if !self.writes.is_empty() {
-            self.serving.driver.send(DriverMessage::Writes(std::mem::take(&mut self.writes)));
+        if self.writes.is_empty() {
+            return;
         }
+        let bytes: usize = self.writes.iter().map(|pending| pending.reply.cost).sum();
+        let driver = self.serving.driver.queue(DriverMessage::Writes(std::mem::take(&mut self.writes)));
+        if bytes <= STAND_IN_BYTES { driver.stand_in_task() } else { driver.wake() }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Decides which regions get a turn of apply, sends their appliers to the pool, and takes them back.
+//! Decides which regions get a turn of apply, hands their appliers out, and takes them back.
 
 use super::operations::Operation;
 use super::{Driver, Halt, LocalReplica};
@@ -46,9 +46,10 @@ impl Driver {
         Ok(())
     }
 
-    pub(super) fn dispatch_appliers(&mut self, dispatched: &mut Vec<Box<Applier>>) {
+    /// The appliers that get a turn now.
+    pub(super) fn dispatch_appliers(&mut self) -> Vec<Box<Applier>> {
         if self.to_apply.is_empty() && self.gathered.is_empty() {
-            return;
+            return Vec::new();
         }
         let now = self.host.woke_at();
         let round =
@@ -57,7 +58,7 @@ impl Driver {
             self.to_apply.append(&mut self.gathered);
         }
         let mut woken = std::mem::take(&mut self.to_apply);
-        dispatched.extend(woken.drain(..).filter_map(|id| self.dispatch(id, round)));
+        let dispatched: Vec<_> = woken.drain(..).filter_map(|id| self.dispatch(id, round)).collect();
         let follows = |applier: &Applier| !self.host.group(applier.machine.id()).is_some_and(Group::leads);
         if round.are_followers_due && dispatched.iter().any(|applier| follows(applier)) {
             self.followers_due = now + GATHER_PERIOD;
@@ -68,9 +69,7 @@ impl Driver {
         if self.to_apply.is_empty() {
             self.to_apply = woken;
         }
-        if !dispatched.is_empty() {
-            self.pool.dispatch(dispatched);
-        }
+        dispatched
     }
 
     /// The region's applier with its next entries, if it gets a turn now.

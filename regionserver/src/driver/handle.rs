@@ -10,7 +10,7 @@ use rangebase_replication::Handle;
 use rangebase_system::Fault;
 use tokio::sync::oneshot;
 
-/// Any thread may use it, and none of it blocks. The closures that it takes run on the driver's thread, between two
+/// Any thread may use it, and none of it blocks. The closures that it takes run in one of the driver's
 /// rounds, and must not block either. Once the driver has ended, every answer is that the server is stopping.
 #[derive(Clone)]
 pub struct DriverHandle(pub(super) Handle<DriverMessage>);

@@ -1,4 +1,4 @@
-//! The driver: the region server's Raft thread, which owns every replica.
+//! The driver: the region server's Raft loop, which owns every replica.
 //!
 //! One round takes commands, runs [`operations`], proposes the waiting writes ([`propose`]), lets Raft advance, and
 //! [`dispatch`]es the regions with committed entries to [`crate::apply`]. Entries that change a region itself come back
@@ -18,6 +18,7 @@ mod records;
 mod replica;
 mod reports;
 mod rewrite;
+mod rounds;
 mod throttle;
 mod ticks;
 
@@ -45,7 +46,7 @@ use throttle::Throttle;
 use ticks::Roster;
 use tokio::sync::mpsc::UnboundedSender;
 
-/// Code that runs on the driver's thread, and must not block. A fault stops the server.
+/// Code that runs in the driver's round, and must not block. A fault stops the server.
 type Action = Box<dyn FnOnce(&mut Driver) -> Result<(), Fault> + Send>;
 
 /// A member that needs a snapshot of a region from this server.
@@ -68,10 +69,17 @@ pub enum DriverMessage {
     Stop,
 }
 
+/// Who runs a round.
+enum Runner<'a> {
+    OwnThread,
+    /// One that can make light turns gives a list, which gets the round's turns if they all look light.
+    StandIn(Option<&'a mut Vec<Box<Applier>>>),
+}
+
 /// Every replica of this server, and their Raft groups.
 ///
-/// The thread `driver` owns it; others reach it through a [`DriverHandle`]. Once it has started it never reads the
-/// disk, syncs or waits for RocksDB, so that nothing slow can hold up a lease.
+/// One thread at a time runs its [`rounds`]; all reach it through a [`DriverHandle`]. Once it has started it never
+/// reads the disk, syncs or waits for RocksDB, so that nothing slow can hold up a lease.
 pub struct Driver {
     node: Arc<Node>,
     snapshot_requests: UnboundedSender<SnapshotRequest>,
@@ -100,51 +108,54 @@ pub struct Driver {
     roster: Roster,
     tick: u64,
     rated_at: Instant,
+    round_seconds: metrics::Histogram,
 }
 
 impl Driver {
-    pub async fn run(mut self) {
-        if let Err(fault) = self.serve().await {
-            self.node.fail(fault);
-        }
-        self.node.directory.withdraw_all();
-    }
-
     pub fn handle(&self) -> DriverHandle {
         DriverHandle(self.host.handle())
     }
 
-    async fn serve(&mut self) -> Result<(), Fault> {
-        let (mut messages, mut events, mut dispatched) = (Vec::new(), Vec::new(), Vec::new());
-        let round_seconds = metrics::histogram!("rangebase_raft_round_seconds");
-        loop {
-            let is_busy = !self.to_propose.is_empty() || !self.to_apply.is_empty() || self.operations.are_due();
-            self.host.wait(is_busy, &mut messages).await;
-            if self.node.fault().is_some() {
-                return Ok(());
-            }
-            for message in messages.drain(..) {
-                match message {
-                    DriverMessage::Writes(writes) => writes.into_iter().for_each(|write| self.enqueue(write)),
-                    DriverMessage::Applied(appliers) => appliers.into_iter().for_each(|applier| self.end_turn(applier)),
-                    DriverMessage::WriteLimits(limits) => self.throttle.set_limits(&limits),
-                    DriverMessage::Run(operation) => self.operations.push(operation),
-                    DriverMessage::Persisted(then) => self.end_persisting(then)?,
-                    DriverMessage::Stop => return Ok(()),
-                }
-            }
-            self.run_operations()?;
-            self.propose_writes();
-            self.host.advance(&mut events);
-            for event in events.drain(..) {
-                self.handle_event(event)?;
-            }
-            if std::mem::replace(&mut self.tick, self.host.ticks()) != self.tick {
-                self.on_tick();
-            }
-            self.dispatch_appliers(&mut dispatched);
-            round_seconds.record(self.host.woke_at().elapsed());
+    /// When the next round is due if no message comes. `None` if that is at once.
+    fn next_round(&self) -> Option<Instant> {
+        let is_busy = !self.to_propose.is_empty() || !self.to_apply.is_empty() || self.operations.are_due();
+        self.host.next_round().filter(|_| !is_busy)
+    }
+
+    /// Returns whether the driver goes on.
+    fn round(&mut self, runner: Runner<'_>) -> Result<bool, Fault> {
+        let (mut messages, mut events) = (Vec::new(), Vec::new());
+        self.host.begin_round(&mut messages);
+        if self.node.fault().is_some() {
+            return Ok(false);
         }
+        for message in messages {
+            match message {
+                DriverMessage::Writes(writes) => writes.into_iter().for_each(|write| self.enqueue(write)),
+                DriverMessage::Applied(appliers) => appliers.into_iter().for_each(|applier| self.end_turn(applier)),
+                DriverMessage::WriteLimits(limits) => self.throttle.set_limits(&limits),
+                DriverMessage::Run(operation) => self.operations.push(operation),
+                DriverMessage::Persisted(then) => self.end_persisting(then)?,
+                DriverMessage::Stop => return Ok(false),
+            }
+        }
+        if let Runner::OwnThread = runner {
+            self.run_operations()?;
+        }
+        self.propose_writes();
+        self.host.advance(&mut events);
+        events.into_iter().try_for_each(|event| self.handle_event(event))?;
+        if std::mem::replace(&mut self.tick, self.host.ticks()) != self.tick {
+            self.on_tick();
+        }
+        let dispatched = self.dispatch_appliers();
+        match runner {
+            _ if dispatched.is_empty() => {}
+            Runner::StandIn(Some(light)) if Applier::look_light(&dispatched) => *light = dispatched,
+            _ => self.pool.dispatch(dispatched),
+        }
+        self.round_seconds.record(self.host.woke_at().elapsed());
+        Ok(true)
     }
 
     fn handle_event(&mut self, event: GroupEvent) -> Result<(), Fault> {

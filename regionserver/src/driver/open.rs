@@ -4,7 +4,7 @@ use super::operations::OperationQueue;
 use super::throttle::Throttle;
 use super::ticks::Roster;
 use super::{Driver, DriverMessage, LocalReplica, SnapshotRequest, install, rewrite};
-use crate::apply::Pool;
+use crate::apply::{Lane, Pool};
 use crate::node::Node;
 use crate::region::{Record, RegionStateMachine};
 use crate::wire::AddressBook;
@@ -26,8 +26,13 @@ impl Driver {
         rewrite::finish_discard(&node)?;
         let machines = RegionStateMachine::load_all(&node.store)?;
         let (failing, commands) = (node.clone(), host.handle());
-        let report = move |applied| match applied {
-            Ok(appliers) => commands.send(DriverMessage::Applied(appliers)),
+        let report = move |applied: Result<_>, lane| match applied
+            .map(|applied| commands.queue(DriverMessage::Applied(applied)))
+        {
+            // The stand-in that made the turn runs another round.
+            Ok(_) if lane == Lane::Light => {}
+            Ok(driver) if lane == Lane::Quick => driver.stand_in(),
+            Ok(driver) => driver.wake(),
             Err(fault) => drop(failing.fail(fault)),
         };
         let (store, level) = (node.store.clone(), node.level.clone());
@@ -49,6 +54,7 @@ impl Driver {
             roster: Roster::default(),
             tick: 0,
             rated_at: Instant::now(),
+            round_seconds: metrics::histogram!("rangebase_raft_round_seconds"),
             node: node.clone(),
         };
         for (_, book) in Record::Addresses.load::<AddressBook>(&node.store)? {

@@ -35,10 +35,10 @@ impl Records {
     pub(super) fn commit(mut self, mut batch: Batch<'_>, store: &Store) -> Result<Vec<Box<Applier>>> {
         self.erased.iter_mut().try_for_each(|applier| applier.machine.erase(&mut batch))?;
         self.saved.iter_mut().for_each(|applier| applier.machine.save(&mut batch));
-        for (key, value) in &self.others {
+        for (key, value) in self.others {
             match value {
-                Some(value) => batch.put_meta(key, value),
-                None => batch.delete_meta(key),
+                Some(value) => batch.put_meta(&key, value),
+                None => batch.delete_meta(&key),
             }
         }
         batch.commit()?;

@@ -142,7 +142,7 @@ fn keep_sole_voters(
         }
     }
     for (region_id, replica_id) in &destroyed {
-        batch.put_meta(&Record::Tombstone.key(*region_id), &replica_id.encode_to_vec());
+        batch.put_meta(&Record::Tombstone.key(*region_id), replica_id.encode_to_vec());
     }
     // The rollback may have brought back a note to clear rows that have been filled again since.
     for (id, OrphanRange { schema, range }) in Record::OrphanRange.load(store)? {
@@ -202,14 +202,14 @@ fn tombstone_unrecorded(layout: &FolderLayout, store: &Store, batch: &mut Batch<
         logged => logged?,
     };
     if let Some(highest) = logged.into_iter().chain(Record::Tombstone.load_of(ANY_REGION, store)?).max() {
-        batch.put_meta(&Record::Tombstone.key(ANY_REGION), &highest.encode_to_vec());
+        batch.put_meta(&Record::Tombstone.key(ANY_REGION), highest.encode_to_vec());
     }
     Ok(())
 }
 
 fn add_orphan_range(batch: &mut Batch<'_>, schema: &TableSchema, range: KeyRange) {
     let orphan = OrphanRange { schema: schema.clone(), range };
-    batch.put_meta(&Record::OrphanRange.key(rand::random()), &orphan.encode_to_vec());
+    batch.put_meta(&Record::OrphanRange.key(rand::random()), orphan.encode_to_vec());
 }
 
 fn applied(machines: &[RegionStateMachine]) -> Vec<(u64, LogPosition)> {

@@ -208,7 +208,7 @@ impl RegionStateMachine {
     pub fn save_apply_state(&mut self, batch: &mut Batch<'_>) {
         let id = self.id();
         self.applied.retry_clock = self.retry_cache.clock;
-        batch.put_meta(&Record::ApplyState.key(id), &self.applied.encode_to_vec());
+        batch.put_meta(&Record::ApplyState.key(id), self.applied.encode_to_vec());
         self.retry_cache.save(batch);
     }
 
@@ -219,7 +219,7 @@ impl RegionStateMachine {
         let damage = (self.damage != Damage::default()).then(|| self.damage.clone());
         let installing = self.installing.clone().or_else(|| damage.as_ref().map(|_| NO_FOLDER.to_owned()));
         let stored = StoredReplica { state: self.state.clone(), replica_id: self.replica_id, installing, damage };
-        batch.put_meta(&Record::Replica.key(self.id()), &stored.encode_to_vec());
+        batch.put_meta(&Record::Replica.key(self.id()), stored.encode_to_vec());
         self.save_apply_state(batch);
     }
 

@@ -51,7 +51,7 @@ impl RegionStateMachine {
     pub fn set_partial(&mut self, batch: &mut Batch<'_>, partial: Option<PartialEntry>) {
         let key = Record::PartialEntry.key(self.id());
         match (std::mem::replace(&mut self.partial, partial), partial) {
-            (_, Some(partial)) => batch.put_meta(&key, &partial.encode_to_vec()),
+            (_, Some(partial)) => batch.put_meta(&key, partial.encode_to_vec()),
             (Some(_), None) => batch.delete_meta(&key),
             (None, None) => {}
         }
@@ -59,8 +59,8 @@ impl RegionStateMachine {
 
     pub(super) fn begin_steps(&mut self, batch: &mut Batch<'_>, unfinished: Unfinished) {
         assert!(self.unfinished.is_none(), "a mutation is finished before the next begins");
-        batch.put_meta(&Record::UnfinishedMutation.key(self.id()), &unfinished.mutation.encode_to_vec());
-        batch.put_meta(&Record::Remainder.key(self.id()), &unfinished.remainder.encode_to_vec());
+        batch.put_meta(&Record::UnfinishedMutation.key(self.id()), unfinished.mutation.encode_to_vec());
+        batch.put_meta(&Record::Remainder.key(self.id()), unfinished.remainder.encode_to_vec());
         self.unfinished = Some(unfinished);
     }
 
@@ -87,7 +87,7 @@ impl RegionStateMachine {
         match stepped.remainder {
             Some(place) => {
                 remainder.place = place;
-                batch.put_meta(&key, &remainder.encode_to_vec());
+                batch.put_meta(&key, remainder.encode_to_vec());
             }
             None => drop(self.end_steps(batch)),
         }

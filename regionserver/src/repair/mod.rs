@@ -232,5 +232,6 @@ async fn examine(node: &Arc<Node>, driver: &DriverHandle) -> Result<Vec<SsTable>
 
 /// Reads every cell of a replica. Damage is noted on the way.
 async fn read_through(node: &Arc<Node>, view: Arc<ReadView>) -> Result<()> {
-    node.in_background(move |node| view.validate(view.table.read_through(&node.store.snapshot(), view.range()))).await?
+    node.in_background(move |node| view.validate(view.table.read_through(&node.store.snapshot()?, view.range())))
+        .await?
 }

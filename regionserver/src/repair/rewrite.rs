@@ -22,7 +22,7 @@ pub(super) async fn run(node: &Arc<Node>, driver: &DriverHandle, rewrite: &Rewri
     let ids: Vec<u64> = kept.iter().map(|kept| kept.view.region.id).collect();
     let (plan, file) = (rewrite.clone(), rewrite.bad_file.as_ref().map(|file| &file.name));
     tracing::debug!(table_id = rewrite.table_id, file, regions = ?ids, "writing replicas anew");
-    let done = match node.blocking(move |node| export_all(node, &plan, kept, &node.store.snapshot())).await.flatten() {
+    let done = match node.blocking(move |node| export_all(node, &plan, kept, &node.store.snapshot()?)).await.flatten() {
         Ok(exported) => replace(node, driver, rewrite, exported).await,
         Err(error) => Err(error),
     };

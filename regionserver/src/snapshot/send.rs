@@ -107,7 +107,7 @@ impl SnapshotSender {
                 return Err(Error::unavailable(format!("this replica of region {region_id} is damaged")));
             }
             let retry_cache = RetryChunks { chunks: machine.retry_cache.encode_all()? };
-            Ok((machine.snapshot_header(cluster_id, to.id), retry_cache, view, store.snapshot()))
+            Ok((machine.snapshot_header(cluster_id, to.id), retry_cache, view, store.snapshot()?))
         };
         let (header, retry_cache, view, snapshot) = driver.between_entries(region_id, is_sound, capture).await?;
         let folder = Arc::new(node.blocking(|node| node.disk.layout.new_transit_folder()).await??);

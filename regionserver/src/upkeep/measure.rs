@@ -50,7 +50,7 @@ pub async fn measure(node: &Arc<Node>, driver: &DriverHandle, id: u64) -> Result
     let started = Instant::now();
     let (directory, store) = (node.directory.clone(), node.store.clone());
     let capture =
-        move |applier: &mut Applier| Ok((applier.view(&directory)?, applier.machine.applied, store.snapshot()));
+        move |applier: &mut Applier| Ok((applier.view(&directory)?, applier.machine.applied, store.snapshot()?));
     let (view, applied, snapshot) =
         driver.between_entries(id, move |driver| driver.leader(id).map(drop), capture).await?;
     let surveyed = view.clone();

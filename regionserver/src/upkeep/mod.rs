@@ -115,6 +115,7 @@ async fn pace_writes(node: &Arc<Node>, driver: &DriverHandle) {
             postpone_compactions_for_a_test(node)?;
             metrics::gauge!("rangebase_write_stalled").set(u8::from(node.store.is_stalled()));
             let in_use = node.store.memory_use();
+            metrics::gauge!("rangebase_memory_bytes", "use" => "row_cache").set(in_use.row_cache as f64);
             metrics::gauge!("rangebase_memory_bytes", "use" => "block_cache").set(in_use.block_cache as f64);
             metrics::gauge!("rangebase_memory_bytes", "use" => "memtables").set(in_use.memtables as f64);
             Result::<_>::Ok(node.store.write_limits())

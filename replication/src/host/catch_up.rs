@@ -28,7 +28,7 @@ impl CatchUp {
                 simulation::reached("entries read back for a follower");
                 simulation::wait(Wait::Disk).await;
                 let entries = log.entries(fetch.replica, fetch.indexes.clone(), MESSAGE_BYTES);
-                host.0.send(Input::Fetched(Box::new((fetch, entries))));
+                host.queue_input(Input::Fetched(Box::new((fetch, entries)))).wake();
             }
         };
         let thread = threads::spawn("raft-read", read).expect("a thread can be started");

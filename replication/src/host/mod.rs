@@ -8,7 +8,7 @@ mod network;
 mod tests;
 mod ticks;
 
-pub use handle::Handle;
+pub use handle::{Handle, StandIn};
 
 use crate::group::{GroupEvent, Output};
 use crate::log::{LogReader, LogStore, LogWriter};
@@ -57,12 +57,14 @@ struct InFlight {
     _frame_memory: Vec<Reservation>,
 }
 
-/// All the Raft groups of one node. One thread owns it, and blocks only in [`Self::wait`], at the start, and in the
-/// methods that say so. Other threads send it commands of type `C` through a [`Handle`].
+/// All the Raft groups of one node. One thread at a time runs its rounds. It blocks only in [`Self::wait`], at the
+/// start, and in the methods that say so. Other threads send it commands of type `C` through a [`Handle`].
 pub struct Host<C> {
     handle: Handle<C>,
 
     inputs: Receiver<Input<C>>,
+    /// The last round took as many inputs as it may.
+    has_more_inputs: bool,
     groups: HashMap<u64, Group>,
     /// The groups that may have output.
     dirty: Vec<u64>,
@@ -114,24 +116,27 @@ impl<C: Send + 'static> Host<C> {
     fn start(config: HostConfig, memory_bytes: usize, applies_elsewhere: bool) -> Result<Self> {
         let store = Arc::new(LogStore::open(&config.log_dir, config.memory_bytes, config.create_log)?);
         let (sender, inputs) = threads::channel();
-        let (written, arrived) = (sender.clone(), sender.clone());
+        let handle = Handle::new(sender);
+        let (written, arrived) = (handle.clone(), handle.clone());
         let Identity { cluster_id, node_id } = config.identity;
-        let deliver = move |arrival| _ = arrived.send(Input::Arrival(arrival));
+        let deliver = move |arrival| arrived.queue_input(Input::Arrival(arrival)).stand_in_task();
+        let report = move |result| written.queue_input(Input::Written(result)).stand_in_task();
         config.receiver.connect(cluster_id, node_id, memory_bytes / 4, deliver);
         Ok(Self {
             catch_up: CatchUp::start(
                 LogReader { store: store.clone(), spills_unapplied: applies_elsewhere },
-                Handle(sender.clone()),
+                handle.clone(),
             ),
-            handle: Handle(sender),
+            handle,
             inputs,
+            has_more_inputs: false,
             groups: HashMap::new(),
             dirty: Vec::new(),
             awake: Vec::new(),
             alarms: Alarms::default(),
             peers: Peers::new(node_id),
             network: Network::new(config.identity, config.address, config.dialer, memory_bytes / 2),
-            writer: LogWriter::start(store.clone(), move |result| _ = written.send(Input::Written(result))),
+            writer: LogWriter::start(store.clone(), report),
             store,
             output: Output::default(),
             in_flight: VecDeque::new(),
@@ -158,17 +163,23 @@ impl<C: Send + 'static> Host<C> {
 
     /// Waits for work, but no longer than a tick and not at all if the owner `is_busy`. Adds commands to `commands`.
     pub async fn wait(&mut self, is_busy: bool, commands: &mut Vec<C>) {
-        let is_idle = !is_busy && self.dirty.is_empty() && self.output.batch.is_empty();
-        let deadline = self.wake_by.take().into_iter().chain(self.next_turn).fold(self.next_tick, Instant::min);
-        let mut next = if is_idle {
-            self.inputs.recv_timeout(deadline.saturating_duration_since(Instant::now())).await.ok()
-        } else {
-            self.inputs.try_recv()
-        };
+        let due = self.next_round().filter(|_| !is_busy).unwrap_or_else(Instant::now);
+        self.handle.wait_until(due).await;
         simulation::wait(Wait::Core).await;
+        self.begin_round(commands);
+    }
+
+    /// When the next round is due if no input comes. `None` if that is at once.
+    pub fn next_round(&self) -> Option<Instant> {
+        let is_idle = !self.has_more_inputs && self.dirty.is_empty() && self.output.batch.is_empty();
+        is_idle.then(|| self.wake_by.into_iter().chain(self.next_turn).fold(self.next_tick, Instant::min))
+    }
+
+    /// Takes the inputs that have come, adds the commands among them to `commands`, and ticks if that is due.
+    pub fn begin_round(&mut self, commands: &mut Vec<C>) {
+        (self.woke_at, self.wake_by) = (Instant::now(), None);
         let mut room = INPUTS_PER_ROUND;
-        self.woke_at = Instant::now();
-        while let Some(input) = next {
+        while let Some(input) = (room > 0).then(|| self.inputs.try_recv()).flatten() {
             match input {
                 Input::Command(command) => commands.push(command),
                 Input::Arrival(Arrival::Frame { frame, at, memory, has_entries }) => {
@@ -185,8 +196,8 @@ impl<C: Send + 'static> Host<C> {
                 }
             }
             room -= 1;
-            next = if room > 0 { self.inputs.try_recv() } else { None };
         }
+        self.has_more_inputs = room == 0;
         let now = Instant::now();
         if now >= self.next_tick {
             self.tick(now);
@@ -203,12 +214,12 @@ impl<C: Send + 'static> Host<C> {
         events.append(&mut self.output.events);
     }
 
-    /// The next [`Self::wait`] ends by then.
+    /// The next round is due by then.
     pub fn wake_by(&mut self, deadline: Instant) {
         self.wake_by = Some(deadline);
     }
 
-    /// When [`Self::wait`] last stopped waiting.
+    /// When the last round began.
     pub fn woke_at(&self) -> Instant {
         self.woke_at
     }

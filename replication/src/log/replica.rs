@@ -15,7 +15,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// Its group owns it, on the host's thread.
+/// Its group owns it.
 #[derive(Clone)]
 pub(crate) struct ReplicaLog {
     replica: u64,

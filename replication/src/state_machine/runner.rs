@@ -25,7 +25,7 @@ const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 /// A recovery skips this many epochs, past any that the lost members reached.
 const RECOVERY_EPOCHS: u64 = 1 << 32;
 
-/// Unlike a region server's Raft thread, this one applies entries and saves checkpoints itself, and so blocks.
+/// Unlike a region server's driver, it applies entries and saves checkpoints itself, and so blocks.
 pub(super) struct Runner<S> {
     host: Host<Command>,
     dir: PathBuf,

@@ -6,11 +6,15 @@ use crate::cursor::{PackedCells, WideCells};
 use crate::engine::ReadView;
 use crate::filter::{self, Matcher};
 use crate::meter::Meter;
+use crate::row_cache::HeadRead;
 use crate::value::Head;
 use crate::{ReadTime, StoreSnapshot, Table, error, key};
 use rangebase_proto::packed::USUAL_CELLS;
 use rangebase_proto::{Code, Error, Get, GetResult, Result, limits};
 
+/// A write to the row's shard of the cache, between the reads of two families, spoils them. So many tries are made
+/// before a store snapshot is taken.
+const ATTEMPTS: usize = 3;
 /// A long row is packed in pieces of this size, as a `Cell` takes several times the memory of a small cell's bytes.
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -34,17 +38,25 @@ impl Table {
             let read = |snapshot: Option<&StoreSnapshot>| {
                 self.get_in(ReadView { snapshot, mode: allowance.mode() }, &plan, get, now, allowance, meter)
             };
-            // A packed row in one family is a single lookup, which is atomic without a store snapshot.
-            if (snapshot.is_some() || plan.families.len() == 1)
-                && let Some(result) = read(snapshot)?
-            {
+            if let Some(result) = read(snapshot)? {
                 return Ok(result);
             }
-            Ok(read(Some(&self.store().snapshot()))?.unwrap_or_default())
+            let snapshot = self.snapshot(allowance.effort).ok_or_else(error::give_up)??;
+            Ok(read(Some(&snapshot))?.unwrap_or_default())
         })
     }
 
-    /// `None` if the row is wide and `view` has no snapshot.
+    /// Reads the heads through the row cache, and tells whether they are of one instant.
+    fn read_heads(&self, key: &[u8], heads: &mut [HeadRead<'_>], view: ReadView<'_>) -> Result<bool> {
+        for _ in 0..ATTEMPTS {
+            if self.store().0.row_cache.read(key, heads, view.mode, true)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// `None` if it needs a store snapshot, as a wide row does, and `view` has none.
     fn get_in(
         &self,
         view: ReadView<'_>,
@@ -62,11 +74,16 @@ impl Table {
         }
         let row = self.schema().placement_key(&get.row);
         let head = key::head(&row);
+        let mut latest: Vec<_> = plan.families.iter().map(|chosen| HeadRead::of(&chosen.family.cells)).collect();
+        if view.snapshot.is_none() && !self.read_heads(&head, &mut latest, view)? {
+            return Ok(None);
+        }
         let mut packed = Vec::new();
-        for (index, chosen) in plan.families.iter().enumerate() {
-            let family = &*chosen.family.cells;
-            let Some(value) = family.counting_bloom_checks(|| view.get(family, &head))? else { continue };
-            match Head::decode(&value)? {
+        for (index, &HeadRead { family, head: ref cached, .. }) in latest.iter().enumerate() {
+            let stored = view.snapshot.map(|_| family.counting_bloom_checks(|| view.get(family, &head))).transpose()?;
+            let stored = stored.flatten();
+            let Some(value) = stored.as_deref().or_else(|| cached.as_ref()?.value()) else { continue };
+            match Head::decode(value)? {
                 Head::Packed { stamp, cells } => {
                     let may_pack = get.takes_packed && reader.cells.is_empty();
                     if may_pack && reader.take_as_stored(index, &row, stamp, cells, &mut packed)? {

@@ -35,9 +35,14 @@ impl Store {
                 let handle = ColumnFamily::find(&self.0.engine, (schema.id, id), layout, filter_bytes)?;
                 self.0.families.write().insert((schema.id, id), handle);
             }
-            tuning.reserve_for_families(count);
+            self.reserve_for_families();
         }
         Ok(self.handles(schema).expect("no family is dropped under this lock"))
+    }
+
+    pub(super) fn reserve_for_families(&self) {
+        let families = self.0.families.read().len();
+        self.0.row_cache.set_capacity(self.0.tuning.reserve_for_families(families));
     }
 
     fn apply_file_options(&self, schema: &TableSchema, handles: &[Arc<ColumnFamily>]) -> Result<()> {
@@ -83,12 +88,13 @@ impl Store {
     /// Durably drops a family. Its files are deleted once no `Table` holds its handle.
     pub fn drop_family(&self, table_id: u64, family_id: u64) -> Result<()> {
         let _changing = self.0.changing_families.lock();
-        if self.family(table_id, family_id).is_some() {
+        if let Some(family) = self.family(table_id, family_id) {
             // A drop is durable at once, and must not overtake the writes that led to it.
             self.sync_wal()?;
             self.0.families.write().remove(&(table_id, family_id));
             self.db().drop_cf(&ColumnFamily::name(table_id, family_id)).map_err(error::engine)?;
-            self.0.tuning.reserve_for_families(self.0.families.read().len());
+            family.caching.note_dropped();
+            self.reserve_for_families();
             self.0.reclaimer.release_log_soon();
         }
         Ok(())

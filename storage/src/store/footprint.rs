@@ -50,7 +50,7 @@ mod tests {
         create(&store, 1);
         let grow = |file: &u32| store.reclaim().map(|()| add_file(&store, 1, *file));
         let first_partitioned = (0..40).find(|file| grow(file).unwrap());
-        assert_eq!(first_partitioned, Some(26));
+        assert_eq!(first_partitioned, Some(18));
         create(&store, 2);
         assert!(add_file(&store, 2, 0));
 

@@ -13,16 +13,20 @@ pub const META: u8 = b'm';
 
 impl Store {
     pub fn get_meta(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(self.db().get([&[META], key].concat()).map_err(error::engine)?.map(Bytes::from))
+        let key = [&[META], key].concat();
+        let value = self.held_record(&key).map_or_else(|| self.db().get(&key).map_err(error::engine), Ok)?;
+        Ok(value.map(Bytes::from))
     }
 
     /// The meta records whose keys start with `prefix`, in key order.
     pub fn meta(&self, prefix: &[u8]) -> Result<Vec<(Bytes, Bytes)>> {
+        self.write_back()?;
         self.records(META, prefix)
     }
 
     /// Shows `visit` the value of each meta record from `low` up to but not including `high`, in key order.
     pub fn visit_meta(&self, low: &[u8], high: &[u8], mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.write_back()?;
         self.visit_records(&[&[META], low].concat(), &[&[META], high].concat(), |_, value| visit(value))
     }
 

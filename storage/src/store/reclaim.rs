@@ -186,6 +186,7 @@ impl Store {
     /// Flushes every family, as a WAL can be deleted only when all that wrote to it have flushed. A failure does not
     /// keep the others from being tried.
     pub(crate) fn flush_all(&self) -> Result<()> {
+        self.write_back()?;
         self.0.reclaimer.logged_bytes.store(0, Relaxed);
         let mut families = self.all_families();
         families.retain(|family| has_unflushed_writes(family));

@@ -3,6 +3,7 @@
 //! No compaction gets past a bad block, even one whose keys are all deleted. So a bad file never goes by itself.
 
 use crate::engine::ColumnFamily;
+use crate::row_cache::FamilyCaching;
 use crate::{Store, error, key};
 use bytes::Bytes;
 use librocksdb_sys as ffi;
@@ -160,6 +161,7 @@ impl Store {
             return self.drop_family(file.table_id, file.family_id);
         }
         self.sync_wal()?;
+        let _suspended = FamilyCaching::suspend(&family);
         self.db().delete_file_in_range_cf(family.handle(), &file.first_key, &file.last_key).map_err(error::engine)
     }
 }

@@ -43,6 +43,7 @@ impl Store {
             pressure::write_limits(&lags, records, Memtables { size, budget, in_use: tuning.in_use().memtables });
         let lagging = watched.iter().zip(&lags).filter(|(_, (id, lag))| lag.memtables > 0 || limits.contains_key(id));
         throttle.lagging = lagging.map(|(family, _)| (family.table_id, family.id)).collect();
+        self.0.write_back.is_suspended.store(!limits.is_empty(), Relaxed);
         limits
     }
 

@@ -2,6 +2,7 @@
 
 use crate::engine::{ColumnFamily, ReadMode, ReadView};
 use crate::open::ingested_files;
+use crate::row_cache::FamilyCaching;
 use crate::{StoreSnapshot, Table, error, key};
 use rangebase_proto::KeyRange;
 use rangebase_system::fault::{Fault, Kind, Result};
@@ -97,6 +98,7 @@ impl Table {
         let store = self.store();
         // Deleting and ingesting files are durable at once, and must not overtake the caller's record of intent.
         store.sync_wal()?;
+        let _suspended: Vec<_> = self.families().iter().map(|family| FamilyCaching::suspend(&family.cells)).collect();
         for family in self.families() {
             store.unless_dropped(&family.cells, self.clear(&family.cells, &low, &high))?;
         }

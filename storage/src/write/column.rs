@@ -237,9 +237,9 @@ pub struct RowStats {
 }
 
 impl RowStats {
-    pub fn add(&mut self, qualifier: &[u8], version: &OwnedVersion) {
+    pub fn add(&mut self, qualifier: &[u8], version: Version<'_>) {
         self.totals.cells += 1;
-        self.totals.bytes += weight(qualifier, &version.value);
+        self.totals.bytes += weight(qualifier, version.value);
         self.totals.latest = self.totals.latest.max(version.timestamp);
         self.totals.cell_ttls |= version.ttl_ms.is_some();
     }

@@ -43,7 +43,9 @@ pub fn decide(
         let row = batch.row(family, &plan.key, plan.now)?;
         let run = |column: &mut ColumnEditor<'_>| dry_run.run(column, positions);
         // The column is kept for the edit itself, while there is room.
-        let outcome = if only_reads && (!budget.is_spent() || row.columns.contains_key(&first.qualifier)) {
+        let outcome = if only_reads
+            && (!budget.is_spent() || !row.partial || row.columns.contains_key(&first.qualifier))
+        {
             row.edit(&first.qualifier, plan.now, budget, run)?
         } else {
             row.edit_copy(&first.qualifier, plan.now, &mut StepBudget::new(usize::MAX, budget.listed_versions), run)?

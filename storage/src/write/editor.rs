@@ -114,7 +114,7 @@ impl<'a> ColumnEditor<'a> {
         if let Some(replaced) = replaced {
             self.remove(replaced);
         }
-        self.stats.add(self.qualifier, &version);
+        self.stats.add(self.qualifier, version.version());
         self.column.add(version);
         (self.column.changed, self.column.stamp) = (true, policy.stamp);
         if !alone {

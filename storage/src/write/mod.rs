@@ -11,6 +11,7 @@ mod condition;
 mod decide;
 mod edit;
 mod editor;
+mod light;
 mod plan;
 mod prefetch;
 mod purge;
@@ -20,11 +21,13 @@ mod sweep;
 mod versions;
 mod work;
 
+pub use light::LIGHT_EDITS;
 pub use prefetch::ColdRow;
 pub use sweep::Expired;
 
-use crate::engine::ReadView;
-use crate::store::META;
+use crate::engine::ReadMode;
+use crate::row_cache::HeadRead;
+use crate::store::{ChangedRecord, Changes, META};
 use crate::table::Family;
 use crate::{Store, Table, error, key};
 use budget::StepBudget;
@@ -33,7 +36,6 @@ use foldhash::HashMap;
 use prost::Message;
 use rangebase_proto::{Error, KeyRange, Mutation, WriteResult, level};
 use rangebase_system::fault::Result;
-use rocksdb::WriteBatch;
 use row::BatchRow;
 use std::sync::Arc;
 use sweep::Sweep;
@@ -44,8 +46,8 @@ use sweep::Sweep;
 /// After any `Fault` it must be dropped.
 pub struct Batch<'a> {
     store: &'a Store,
-    /// Holds the meta records and range tombstones. The rows follow at commit, so they are the later writes.
-    writes: WriteBatch,
+    /// Has the meta records and range tombstones. The rows follow at commit, so they are the later writes.
+    changes: Changes,
     rows: Vec<BatchRow>,
     /// Indexes into `rows`, by family and placement key.
     index: HashMap<(FamilyId, Bytes), usize>,
@@ -56,7 +58,7 @@ pub struct Batch<'a> {
     level: u32,
     /// What that entry's mutations have cost so far. It is the same on every replica.
     work: u64,
-    /// The memory of the deleted ranges, and of all rows but the open one.
+    /// The memory of the meta records, the deleted ranges, and all rows but the open one.
     settled_bytes: usize,
     /// The only row that may be changing.
     open_row: Option<usize>,
@@ -66,6 +68,7 @@ pub struct Batch<'a> {
 
 /// The bytes that a range tombstone counts as. It is small, but every later row of the batch is compared with it.
 const RANGE_BYTES: usize = 1024;
+const USUAL_HEAD_BYTES: usize = 2048;
 
 type FamilyId = (u64, u64);
 
@@ -94,7 +97,7 @@ impl Store {
     pub fn batch(&self) -> Batch<'_> {
         Batch {
             store: self,
-            writes: WriteBatch::default(),
+            changes: Changes::default(),
             rows: Vec::new(),
             index: HashMap::default(),
             deleted_ranges: Vec::new(),
@@ -122,7 +125,8 @@ impl Batch<'_> {
 
     /// About how much memory the batch holds, with what its commit will build.
     pub fn bytes(&self) -> usize {
-        self.writes.size_in_bytes() + self.settled_bytes + self.open_row.map_or(0, |index| self.rows[index].bytes())
+        let open_bytes = self.open_row.map_or(0, |index| self.rows[index].bytes());
+        self.changes.writes.size_in_bytes() + self.settled_bytes + open_bytes
     }
 
     /// Lets a mutation stop once it has read or built about `step_bytes`, and leave a remainder for [`Self::step`].
@@ -161,7 +165,8 @@ impl Batch<'_> {
         }
         let (low, high) = key::bounds(range);
         for family in table.families() {
-            self.store.0.reclaimer.clear(&mut self.writes, &family.cells, &low, &high);
+            self.store.0.reclaimer.clear(&mut self.changes.writes, &family.cells, &low, &high);
+            self.changes.cleared.push(family.cells.clone());
             self.deleted_ranges.push((id(family), range.clone()));
             self.settled_bytes += RANGE_BYTES;
         }
@@ -199,23 +204,26 @@ impl Batch<'_> {
         Ok(bytes_added - std::mem::take(&mut self.bytes_cleaned))
     }
 
-    pub fn put_meta(&mut self, key: &[u8], value: &[u8]) {
-        self.writes.put([&[META], key].concat(), value);
+    pub fn put_meta(&mut self, key: &[u8], value: impl Into<Vec<u8>>) {
+        self.change_record(([&[META], key].concat(), Some(value.into())));
     }
 
     pub fn delete_meta(&mut self, key: &[u8]) {
-        self.writes.delete([&[META], key].concat());
+        self.change_record(([&[META], key].concat(), None));
     }
 
-    /// Writes the batch atomically. It is durable after the next [`Store::sync_wal`].
+    fn change_record(&mut self, record: ChangedRecord) {
+        // The commit copies it.
+        self.settled_bytes += size_of_val(&record) + 2 * (record.0.len() + record.1.as_ref().map_or(0, Vec::len));
+        self.changes.records.push(record);
+    }
+
+    /// Shows the batch to readers, each row atomically. It is durable after the next [`Store::sync_wal`], and a crash
+    /// before that keeps all or none of it.
     pub fn commit(mut self) -> Result<()> {
         self.stage_rows()?;
-        if self.writes.is_empty() {
-            return Ok(());
-        }
-        self.store.0.reclaimer.note_logged(self.writes.size_in_bytes());
-        self.store.0.engine.write(self.writes)?;
-        // Garbage is noted after the write, or a compaction could come before the deletes and take it for gone.
+        self.store.commit(self.changes)?;
+        // Garbage is noted after the commit, or a compaction could come before the deletes and take it for gone.
         self.rows.iter().for_each(BatchRow::note_garbage);
         Ok(())
     }
@@ -227,8 +235,9 @@ impl Batch<'_> {
 
     fn stage_rows(&mut self) -> Result<()> {
         assert_eq!(self.index.len(), self.rows.len(), "a batch has each row once");
-        let mut buffer = Vec::new();
-        self.rows.iter().try_for_each(|row| row.write(self.store, &mut self.writes, &mut buffer))
+        let mut buffer = Vec::with_capacity(if self.rows.is_empty() { 0 } else { USUAL_HEAD_BYTES });
+        self.changes.heads.reserve(self.rows.len());
+        self.rows.iter_mut().try_for_each(|row| row.stage(self.store, &mut self.changes, &mut buffer))
     }
 
     fn is_deleted(&self, family: &Family, row: &[u8]) -> bool {
@@ -245,13 +254,16 @@ impl Batch<'_> {
     }
 
     /// The index in `rows` of the row with this placement key.
-    fn find_or_read(&mut self, family: &Arc<Family>, row: &Bytes, view: ReadView<'_>) -> Result<usize> {
+    fn find_or_read(&mut self, family: &Arc<Family>, row: &Bytes, mode: ReadMode) -> Result<usize> {
         if let Some(&index) = self.index.get(&(id(family), row.clone())) {
             return Ok(index);
         }
         let head = key::head(row);
-        let value = if self.is_deleted(family, row) { None } else { view.get(&family.cells, &head)? };
-        let read = BatchRow::new(family.clone(), row.clone(), head, value.as_deref())?;
+        let mut stored = HeadRead::of(&family.cells);
+        if !self.is_deleted(family, row) {
+            self.store.0.row_cache.read(&head, std::slice::from_mut(&mut stored), mode, false)?;
+        }
+        let read = BatchRow::new(family.clone(), row.clone(), head, stored.head)?;
         self.index.insert((id(family), row.clone()), self.rows.len());
         self.settled_bytes += read.bytes();
         self.rows.push(read);
@@ -260,7 +272,7 @@ impl Batch<'_> {
 
     /// As `find_or_read`, and brings the row under the family's schema.
     fn locate(&mut self, family: &Arc<Family>, row: &Bytes, now: i64) -> Result<usize> {
-        let index = self.find_or_read(family, row, ReadView::LATEST)?;
+        let index = self.find_or_read(family, row, ReadMode::Full)?;
         let row = self.open(index);
         let size = row.size();
         row.attach(family, now)?;

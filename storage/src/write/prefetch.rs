@@ -89,7 +89,7 @@ impl Batch<'_> {
     /// It makes one lookup for each key. RocksDB's MultiGet will not do: told to stay off the disk, it reports a key in
     /// an uncached block as found, with an empty value.
     fn take_cached(&mut self, family: &Arc<Family>, row: &Bytes, mutation: &Mutation, limit: usize) -> Result<()> {
-        let index = self.find_or_read(family, row, CACHED)?;
+        let index = self.find_or_read(family, row, CACHED.mode)?;
         if self.rows[index].partial {
             for qualifier in named_columns(mutation, family) {
                 if self.bytes() < limit {

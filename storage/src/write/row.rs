@@ -1,6 +1,7 @@
 //! One row of one family while a batch edits it. Whether it is packed or wide is chosen only at the commit.
 
 mod cells;
+mod packed;
 mod stage;
 
 use super::budget::StepBudget;
@@ -8,10 +9,12 @@ use super::column::{BatchColumn, COLUMN_BYTES, HISTORY_BYTES, OwnedVersion, RowS
 use super::editor::{ColumnEditor, EditStatus};
 use crate::cursor::{Cells, WideCells};
 use crate::engine::{ReadMode, ReadView, tombstones_crossed};
+use crate::row_cache::CachedHead;
 use crate::table::Family;
-use crate::value::{Head, RowTotals, take_cell};
+use crate::value::RowTotals;
 use bytes::Bytes;
 use cells::ColumnCursor;
+use packed::{StoredCells, StoredRow};
 use rangebase_proto::{TimeRange, key_after};
 use rangebase_system::fault::Result;
 use std::borrow::Cow;
@@ -21,6 +24,9 @@ use std::sync::Arc;
 
 /// Reads through this view pause now and then in a long run of tombstones, at a column without versions.
 const PAGED: ReadView<'static> = ReadView { snapshot: None, mode: ReadMode::Paged };
+
+/// Finding a column among packed cells walks them. After so many columns, all are unpacked.
+const SINGLY_UNPACKED: usize = 4;
 
 /// A packed row is all in memory. Of a wide row, only the columns that the batch has read or edited are.
 pub struct BatchRow {
@@ -34,52 +40,48 @@ pub struct BatchRow {
     pub partial: bool,
     /// A column without versions hides the stored one.
     pub columns: BTreeMap<Bytes, BatchColumn>,
+    /// Of a packed row, until all its columns are in `columns`.
+    packed: Option<StoredCells>,
     pub stats: RowStats,
     pub changed: bool,
     /// No column of a row that is not partial has an older stamp.
     pub stamp: u64,
     /// In a partial row, the memory of `columns`.
     column_bytes: usize,
+    /// The most cells and bytes that the batch's light mutations add.
+    light_growth: (u64, u64),
 }
 
 impl BatchRow {
-    pub fn new(family: Arc<Family>, key: Bytes, head: Vec<u8>, value: Option<&[u8]>) -> Result<Self> {
-        let (mut columns, mut stats) = (BTreeMap::<Bytes, BatchColumn>::new(), RowStats::default());
-        let (mut wide, mut row_stamp) = (false, family.policy.stamp);
-        match value.map(Head::decode).transpose()? {
-            None => {}
-            Some(Head::Wide(totals)) => (wide, stats.totals) = (true, totals),
-            Some(Head::Packed { stamp, cells }) => {
-                row_stamp = stamp;
-                let copy = Bytes::copy_from_slice(cells);
-                let (mut rest, mut timestamp) = (&copy[..], 0);
-                while let Some((qualifier, version)) = take_cell(&mut rest, timestamp)? {
-                    let column = columns.entry(copy.slice_ref(qualifier)).or_default();
-                    let oldest = column.unwritten().next_back().or(column.newest.as_ref());
-                    if oldest.is_some_and(|oldest| oldest.timestamp <= version.timestamp) {
-                        return Err(crate::error::corrupt("row, with versions out of order"));
-                    }
-                    timestamp = version.timestamp;
-                    let held = OwnedVersion { timestamp, ttl_ms: version.ttl_ms, value: copy.slice_ref(version.value) };
-                    stats.add(qualifier, &held);
-                    column.stamp = stamp;
-                    column.add(held);
-                }
-            }
-        }
+    pub fn new(family: Arc<Family>, key: Bytes, head: Vec<u8>, stored: Option<CachedHead>) -> Result<Self> {
+        let (packed, totals, wide) = match stored.map(StoredRow::of).transpose()?.flatten() {
+            None => (None, RowTotals::default(), false),
+            Some(StoredRow::Wide(totals)) => (None, totals, true),
+            Some(StoredRow::Packed(cells, totals)) => (Some(cells), totals, false),
+        };
+        let stamp = packed.as_ref().map_or(family.policy.stamp, StoredCells::stamp);
         Ok(Self {
             family,
             key,
             head,
-            stored: stats.totals,
+            stored: totals,
             stored_wide: wide,
             partial: wide,
-            columns,
-            stats,
+            columns: BTreeMap::new(),
+            packed,
+            stats: RowStats { totals, dead_blobs: 0 },
             changed: false,
-            stamp: row_stamp,
+            stamp,
             column_bytes: 0,
+            light_growth: (0, 0),
         })
+    }
+
+    /// Puts all columns of a packed row into `columns`.
+    fn unpack(&mut self) {
+        if let Some(packed) = self.packed.take() {
+            packed.unpack_into(&mut self.columns);
+        }
     }
 
     /// Brings the row under the schema of the write at hand, which may have changed within the batch.
@@ -108,7 +110,8 @@ impl BatchRow {
             self.column_bytes
         } else {
             // The commit may give each cell a key.
-            let (cells, columns) = (self.stats.totals.cells as usize, self.columns.len());
+            let cells = self.stats.totals.cells as usize;
+            let columns = if self.packed.is_some() { cells } else { self.columns.len() };
             let histories = cells.saturating_sub(columns).min(columns);
             cells.max(columns) * (COLUMN_BYTES + self.head.len())
                 + histories * HISTORY_BYTES
@@ -138,6 +141,9 @@ impl BatchRow {
         budget: &mut StepBudget,
         edit: impl FnOnce(&mut ColumnEditor<'_>) -> Result<T>,
     ) -> Result<T> {
+        if self.columns.len() >= SINGLY_UNPACKED {
+            self.unpack();
+        }
         let (family, row, head, stats) = (&*self.family, &self.key[..], &self.head[..], &mut self.stats);
         let key_bytes = head.len() + qualifier.len();
         let column = match self.columns.entry(qualifier.clone()) {
@@ -150,7 +156,7 @@ impl BatchRow {
                 budget.spend(column.newest.as_ref().map_or(0, |newest| newest.value.len()));
                 column
             }
-            entry => entry.or_default(),
+            entry => entry.or_insert_with(|| unpack_column(self.packed.as_ref(), qualifier)),
         };
         let result = edit(&mut ColumnEditor { family, row, head, qualifier, column, stats, budget, now });
         self.changed |= column.changed;
@@ -172,7 +178,7 @@ impl BatchRow {
         let mut column = match self.columns.get(qualifier) {
             Some(held) => held.clone(),
             None if self.partial => read_stored(ReadView::LATEST, family, head, qualifier)?,
-            None => BatchColumn::default(),
+            None => unpack_column(self.packed.as_ref(), qualifier),
         };
         edit(&mut ColumnEditor { family, row, head, qualifier, column: &mut column, stats: &mut stats, budget, now })
     }
@@ -186,6 +192,7 @@ impl BatchRow {
         budget: &mut StepBudget,
         mut edit: impl FnMut(&mut ColumnEditor<'_>) -> Result<EditStatus>,
     ) -> Result<Option<Bytes>> {
+        self.unpack();
         let family = self.family.clone();
         let mut columns =
             ColumnCursor::new(self.partial.then(|| WideCells::new(PAGED, &family.cells, self.head.clone())));
@@ -256,29 +263,35 @@ impl BatchRow {
         self.changed |= self.stats.totals.cells > 0 || self.partial;
         (self.partial, self.stats.totals, self.stamp) = (false, RowTotals::default(), self.family.policy.stamp);
         self.columns.clear();
+        self.packed = None;
     }
 
     /// Takes all of a small partial row into memory, so that the commit packs it. No version may be dead.
     pub fn repack(&mut self) -> Result<()> {
-        let (mut all, mut cells) = (Vec::new(), self.cells());
+        let (mut all, count) = (Vec::new(), self.stats.totals.cells);
+        let mut cells = self.cells();
         let mut more = cells.seek(&[])?;
         while more {
             while let Some(version) = cells.version() {
                 all.push((Bytes::copy_from_slice(cells.qualifier()), OwnedVersion::copy(version)));
                 cells.next_version(i64::MAX)?;
             }
-            more = (all.len() as u64) < self.stats.totals.cells && cells.next_column()?;
+            more = (all.len() as u64) < count && cells.next_column()?;
         }
         drop(cells);
         self.clear();
         for (qualifier, version) in all {
-            self.stats.add(&qualifier, &version);
+            self.stats.add(&qualifier, version.version());
             let column = self.columns.entry(qualifier).or_default();
             column.stamp = self.stamp;
             column.add(version);
         }
         Ok(())
     }
+}
+
+fn unpack_column(packed: Option<&StoredCells>, qualifier: &[u8]) -> BatchColumn {
+    packed.map(|packed| packed.column(qualifier)).unwrap_or_default()
 }
 
 pub fn read_stored(view: ReadView<'_>, family: &Family, head: &[u8], qualifier: &[u8]) -> Result<BatchColumn> {

@@ -110,7 +110,7 @@ impl Table {
     /// Looks, with bounded work, for expired or surplus cells. `resume` is the previous call's.
     pub fn find_expired(&self, range: &KeyRange, resume: Option<Bytes>, now: i64) -> Result<Expired> {
         let from = SweepResume::decode(resume.unwrap_or_default()).map_err(|_| error::corrupt("place of a sweep"))?;
-        let snapshot = self.store().snapshot();
+        let snapshot = self.store().snapshot()?;
         let view = ReadView::of(&snapshot, ReadMode::Background);
         let mut search =
             SweepSearch { view, now, budget: ReadBudget::new(ReadMode::Background), found: Found::default() };

@@ -4,6 +4,7 @@ mod bounds;
 mod dice;
 mod edits;
 mod filters;
+mod in_memory;
 mod model;
 mod prefetch;
 mod random;

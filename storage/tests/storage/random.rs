@@ -61,6 +61,8 @@ impl Manner {
         while outcomes.len() < writes.len() {
             let (mut batch, rest, mut remainder) = (self.batch(&replica, work), &writes[outcomes.len()..], None);
             let mutations = rest.iter().map(|(_, mutation)| mutation);
+            let may_be_light = self.step_bytes == usize::MAX && rest.iter().all(|(deleted, _)| deleted.is_none());
+            let is_light = may_be_light && batch.take_if_light(&replica.table, mutations.clone()).unwrap();
             match self.prefetches {
                 1 => drop(batch.prefetch_cached(&replica.table, mutations, usize::MAX).unwrap()),
                 2 => drop(batch.prefetch_cached(&replica.table, mutations, 5_000).unwrap()),
@@ -75,7 +77,7 @@ impl Manner {
                     break;
                 }
             }
-            batch.commit().unwrap();
+            if is_light { batch.commit_light() } else { batch.commit() }.unwrap();
             while let Some(left) = remainder {
                 if steps == self.restart {
                     replica = replica.restart();
@@ -154,7 +156,7 @@ fn compare_reads(dice: &mut Dice, model: &Model, [plain, tidied]: [&Replica; 2])
 fn copy(from: &Replica, to: &Replica) {
     for half in [KeyRange::new("", "ab"), KeyRange::new("ab", "")] {
         let files = TempDir::new().unwrap();
-        from.table.export(&from.store.snapshot(), &half, files.path()).unwrap();
+        from.table.export(&from.store.snapshot().unwrap(), &half, files.path()).unwrap();
         to.table.replace_range(&half, Some(files.path())).unwrap();
     }
 }
@@ -211,7 +213,9 @@ fn run(seed: u64, shape: Shape, rounds: usize, is_modelled: bool) {
     };
     plain
         .table
-        .walk_rows(&plain.store.snapshot(), &EVERYTHING, model.now.into(), &mut |row, is_live| !is_live || visit(row))
+        .walk_rows(&plain.store.snapshot().unwrap(), &EVERYTHING, model.now.into(), &mut |row, is_live| {
+            !is_live || visit(row)
+        })
         .unwrap();
     assert_eq!(visited, rows.into_iter().map(|row| row.key).collect::<Vec<_>>());
 }

@@ -26,7 +26,7 @@ fn with_tombstones(write: impl Fn(&Replica), keys: impl Iterator<Item = Vec<u8>>
 /// The rows, and the most tombstones that one page crossed.
 fn scan_counting_tombstones(replica: &Replica, reverse: bool) -> (Vec<Row>, u64) {
     rocksdb::perf::set_perf_stats(PerfStatsLevel::EnableCount);
-    let (mut scan, snapshot) = (Scan { reverse, ..whole_table(all_versions()) }, replica.store.snapshot());
+    let (mut scan, snapshot) = (Scan { reverse, ..whole_table(all_versions()) }, replica.store.snapshot().unwrap());
     let (mut pages, mut most, counters) = (Vec::new(), 0, PerfContext::default());
     loop {
         let before = counters.metric(PerfMetric::InternalDeleteSkippedCount);
@@ -106,13 +106,13 @@ fn a_row_in_pages_shows_one_state_or_starts_again() {
     let replica = Replica::new(schema(vec![FamilySchema { ttl_ms: Some(10), ..family(1, "f", 1) }]), WIDE);
     let write = |value: &str, now| replica.write("r", ["f:a", "f:b"].map(|column| put(column, now, value)), now);
     write("old", 1);
-    let (snapshot, scan) = (replica.store.snapshot(), Scan { page_bytes: 1, ..whole_table(all_versions()) });
+    let (snapshot, scan) = (replica.store.snapshot().unwrap(), Scan { page_bytes: 1, ..whole_table(all_versions()) });
     let first = replica.table.scan(&snapshot, &EVERYTHING, &scan, false, 1).unwrap();
     assert!(first.inside_row);
     write("new", 50);
     let scan = Scan { cursor: first.page.next.clone(), page_bytes: 0, ..scan };
     for (snapshot, same, expected) in
-        [(snapshot, true, "f:a@1=old f:b@1=old"), (replica.store.snapshot(), false, "f:a@50=new f:b@50=new")]
+        [(snapshot, true, "f:a@1=old f:b@1=old"), (replica.store.snapshot().unwrap(), false, "f:a@50=new f:b@50=new")]
     {
         let second = replica.table.scan(&snapshot, &EVERYTHING, &scan, same, 50).unwrap().page;
         assert_eq!(spell(&assemble(vec![first.page.clone(), second])[0].cells), expected);
@@ -125,7 +125,7 @@ fn a_made_up_cursor_is_refused() {
     for state in [&b"\xff"[..], b"\x0a\x02\x08\x09"] {
         let cursor = Some(ScanCursor { position: "a".into(), state: bytes(state), lease: 0 });
         let scan = Scan { cursor, ..whole_table(filtered(filter::Kind::Page(1))) };
-        let refusal = replica.table.scan(&replica.store.snapshot(), &EVERYTHING, &scan, false, 1).unwrap_err();
+        let refusal = replica.table.scan(&replica.store.snapshot().unwrap(), &EVERYTHING, &scan, false, 1).unwrap_err();
         assert_eq!(refusal.code(), Code::InvalidArgument);
     }
 }

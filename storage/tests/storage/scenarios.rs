@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 fn export(replica: &Replica, range: &KeyRange) -> TempDir {
     let files = TempDir::new().unwrap();
-    replica.table.export(&replica.store.snapshot(), range, files.path()).unwrap();
+    replica.table.export(&replica.store.snapshot().unwrap(), range, files.path()).unwrap();
     files
 }
 
@@ -32,7 +32,8 @@ fn deleted_data_stays_deleted_when_its_tombstone_is_in_another_file() {
         source.store.flush_table(1).unwrap();
 
         // The right half moves to a server with a stale copy, and the left is compacted in mid-transfer.
-        let (right, snapshot, files) = (KeyRange::new("m", ""), source.store.snapshot(), TempDir::new().unwrap());
+        let (right, snapshot, files) =
+            (KeyRange::new("m", ""), source.store.snapshot().unwrap(), TempDir::new().unwrap());
         source.compact();
         source.table.export(&snapshot, &right, files.path()).unwrap();
         target.table.replace_range(&right, Some(files.path())).unwrap();
@@ -60,7 +61,7 @@ fn compacting_the_old_copies_under_a_snapshot_drops_nothing_live() {
         }
         source.write("r", [put("f:q", 3, "3"), edit(Kind::DeleteColumn, "f:gone", None)], 3);
         target.write("z", [put("f:q", 3, "neighbour")], 3);
-        let (range, before) = (KeyRange::new("", "s"), target.store.snapshot());
+        let (range, before) = (KeyRange::new("", "s"), target.store.snapshot().unwrap());
         let files = export(&source, &range);
         // The second time is the repeat after a crash. `reclaim` compacts just the range that was replaced.
         for _ in 0..2 {
@@ -215,7 +216,8 @@ fn damage_to_the_synced_log_or_to_a_file_is_corruption() {
     let dir = written().restart().close();
     flip_a_byte(&file_ending(dir.path(), "sst"), 50_000);
     let replica = Replica::open(dir, schema(vec![family(1, "f", 1)]), Retention::default(), 64);
-    let failure = replica.table.scan(&replica.store.snapshot(), &EVERYTHING, &whole_table(all_versions()), false, 1);
+    let failure =
+        replica.table.scan(&replica.store.snapshot().unwrap(), &EVERYTHING, &whole_table(all_versions()), false, 1);
     assert_eq!(failure.unwrap_err().code(), Code::Corruption);
 }
 
@@ -231,7 +233,7 @@ fn a_bad_sstable_is_found_under_the_cache_and_its_readable_rows_are_saved() {
     assert_eq!(replica.store.verify(file), Ok(false));
 
     let replica = replica.restart();
-    let (snapshot, saved) = (replica.store.snapshot(), TempDir::new().unwrap());
+    let (snapshot, saved) = (replica.store.snapshot().unwrap(), TempDir::new().unwrap());
     assert_eq!(replica.table.read_through(&snapshot, &EVERYTHING).unwrap_err().kind, fault::Kind::Corruption);
     let lost = replica.table.export_readable(&snapshot, &EVERYTHING, saved.path()).unwrap();
     replica.store.discard(file).unwrap();

@@ -84,7 +84,7 @@ impl Replica {
     /// A small page that ends between rows, or `None` if it needs the disk or much work.
     pub fn scan_if_quick(&self, region: &KeyRange, scan: &Scan, now: i64) -> Option<Result<ScanPage>> {
         let quick = Allowance::patient(ReadEffort::Quick);
-        let read = self.table.scan_within(&self.store.snapshot(), region, scan, false, now.into(), quick)?;
+        let read = self.table.scan_within(&self.store.snapshot().unwrap(), region, scan, false, now.into(), quick)?;
         Some(read.map(|scanned| scanned.page))
     }
 
@@ -110,11 +110,11 @@ impl Replica {
     }
 
     pub fn checksum(&self, now: i64) -> u64 {
-        self.table.checksum(&self.store.snapshot(), &EVERYTHING, now).unwrap()
+        self.table.checksum(&self.store.snapshot().unwrap(), &EVERYTHING, now).unwrap()
     }
 
     pub fn survey(&self, now: i64) -> rangebase_storage::Survey {
-        self.table.survey(&self.store.snapshot(), &EVERYTHING, now).unwrap()
+        self.table.survey(&self.store.snapshot().unwrap(), &EVERYTHING, now).unwrap()
     }
 
     /// Follows the cursor over `regions`, as a client does. The snapshot is lost wherever `lose` says so.
@@ -123,7 +123,7 @@ impl Replica {
         loop {
             let region = regions.iter().find(|region| region.holds(scan.position())).unwrap();
             let kept = lease.take().filter(|_| !lose());
-            let snapshot = kept.clone().unwrap_or_else(|| self.store.snapshot());
+            let snapshot = kept.clone().unwrap_or_else(|| self.store.snapshot().unwrap());
             let scanned = self.table.scan(&snapshot, region, &scan, kept.is_some(), now).unwrap();
             lease = scanned.inside_row.then_some(snapshot);
             scan.cursor = scanned.page.next.clone();

@@ -4,9 +4,11 @@
 //! waits block, and the future runs straight through. A thread that is started in any other way
 //! escapes the simulator, so it must not affect what the server does.
 
+mod bell;
 mod channel;
 mod condvar;
 
+pub use bell::Bell;
 pub use channel::{Receiver, Sender, channel};
 pub use condvar::Condvar;
 

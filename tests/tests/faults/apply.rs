@@ -39,7 +39,8 @@ fn read_by_raft_thread(node: &Node) -> u64 {
 #[tokio::test]
 async fn the_raft_thread_reads_nothing_for_cold_rows_splits_or_a_follower_that_is_behind() {
     let builder = rangebase_tests::Cluster::builder().servers(3).flags(&["--memory", "64MiB"]);
-    let rig = Rig::under_shim(builder, &[]).await;
+    // So that this one thread runs every round.
+    let rig = Rig::under_shim(builder.env("FAILPOINTS", "no_stand_in=return"), &[]).await;
     let [leader, _, behind] = rig.cast("").await;
     let (region, value) = (rig.region("").await.id, "x".repeat(3000));
     let write_all = async || {

@@ -72,6 +72,8 @@ async fn a_recovery_that_an_error_stops_before_any_cut_leaves_a_sound_server() {
 /// Writes the rows that must survive, and then a value at which the cell store's log can be damaged.
 async fn rows_and_mark(rig: &Rig, near: &str) -> (Rows, String) {
     let (rows, mark) = (write_noise(&rig.table, 100).await, noise(100));
+    // Writes that are held in memory together share a record of the log. A scan has these written first.
+    rig.rows().await;
     rig.put(&format!("{near}mark"), &mark).await;
     (rows, mark)
 }

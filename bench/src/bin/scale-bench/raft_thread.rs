@@ -55,13 +55,24 @@ pub async fn run(old_bin: &Path, scale: Scale, targets: &mut Targets) {
     }
 }
 
+/// The old release runs its rounds on one thread. This one uses any, so its rounds count by the clock, which also
+/// includes their waits for a core.
+async fn raft_time(cluster: &Cluster) -> Duration {
+    let mut total = Duration::ZERO;
+    for server in &cluster.servers {
+        let in_rounds = server.metric("rangebase_raft_round_seconds_sum").await.map(Duration::from_secs_f64);
+        total += in_rounds.unwrap_or_else(|| server.thread_cpu_time(RAFT_THREAD));
+    }
+    total
+}
+
 async fn load(cluster: &Cluster, table: &str, scale: &Scale, cost: &mut Cost) {
-    let raft_time = || cluster.servers.iter().map(|server| server.thread_cpu_time(RAFT_THREAD)).sum::<Duration>();
-    let (Scale { rows, regions, callers, .. }, raft_before, before) = (scale, raft_time(), cpu_time(cluster));
+    let (Scale { rows, regions, callers, .. }, raft_before, before) =
+        (scale, raft_time(cluster).await, cpu_time(cluster));
     let shape = format!("--table {table} --replicas {REPLICAS} --regions {regions}");
     let report = bench(cluster, &format!("load {shape} --records {rows} --concurrency {callers}")).await;
     settle(cluster, table).await;
-    cost.raft_threads += raft_time() - raft_before;
+    cost.raft_threads += raft_time(cluster).await - raft_before;
     cost.servers += cpu_time(cluster) - before;
     cost.seconds += number(&report, "seconds");
 }

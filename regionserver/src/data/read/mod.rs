@@ -279,7 +279,7 @@ impl Read {
         {
             return read;
         }
-        let snapshot = match pin.snapshot(&serving.node.store) {
+        let snapshot = match pin.snapshot(&view.table, allowance.effort)? {
             Ok(snapshot) => snapshot,
             Err(refusal) => return Some(Err(refusal)),
         };

@@ -128,7 +128,7 @@ impl Chunks {
     pub fn save(&mut self, batch: &mut Batch<'_>) {
         for id in std::mem::take(&mut self.unsaved) {
             match self.cached.get(&id).and_then(Option::as_ref) {
-                Some(chunk) => batch.put_meta(&self.key(id), &chunk.encode_to_vec()),
+                Some(chunk) => batch.put_meta(&self.key(id), chunk.encode_to_vec()),
                 None => {
                     batch.delete_meta(&self.key(id));
                     // Without the store behind it, absence needs no note.
@@ -138,7 +138,7 @@ impl Chunks {
                 }
             }
         }
-        std::mem::take(&mut self.staged).into_iter().for_each(|(id, bytes)| batch.put_meta(&self.key(id), &bytes));
+        std::mem::take(&mut self.staged).into_iter().for_each(|(id, bytes)| batch.put_meta(&self.key(id), bytes));
     }
 
     /// Deletes them from the store. They can be read until the batch is committed.

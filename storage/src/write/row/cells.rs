@@ -63,7 +63,8 @@ pub struct BatchCells<'a> {
 }
 
 impl BatchRow {
-    pub fn cells(&self) -> BatchCells<'_> {
+    pub fn cells(&mut self) -> BatchCells<'_> {
+        self.unpack();
         let stored = self.partial.then(|| WideCells::new(ReadView::LATEST, &self.family.cells, self.head.clone()));
         BatchCells {
             row: self,

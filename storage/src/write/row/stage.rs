@@ -1,7 +1,9 @@
-//! Turns an edited row into RocksDB writes.
+//! Turns an edited row into its new head and, if it is wide, into RocksDB writes of its cells.
 
-use super::BatchRow;
+use super::{BatchRow, packed};
 use crate::engine::ReadView;
+use crate::row_cache::{CachedHead, ChangedHead};
+use crate::store::Changes;
 use crate::value::{self, ColumnHeader};
 use crate::write::column::{BatchColumn, Older};
 use crate::{Options, Store, error, key};
@@ -20,35 +22,41 @@ impl BatchRow {
         totals.cells <= options.packed_row_cells as u64 && totals.bytes <= options.packed_row_bytes as u64
     }
 
-    pub fn write(&self, store: &Store, writes: &mut WriteBatch, buffer: &mut Vec<u8>) -> Result<()> {
+    /// Counts the growth of a light mutation, and tells whether the row is packed now and after all of those.
+    pub fn stays_packed(&mut self, cells: u64, bytes: u64, options: &Options) -> bool {
+        self.light_growth = (self.light_growth.0 + cells, self.light_growth.1 + bytes);
+        !self.stored_wide
+            && self.stored.cells + self.light_growth.0 <= options.packed_row_cells as u64
+            && self.stored.bytes + self.light_growth.1 <= options.packed_row_bytes as u64
+    }
+
+    pub fn stage(&mut self, store: &Store, changes: &mut Changes, buffer: &mut Vec<u8>) -> Result<()> {
         if !self.changed {
             return Ok(());
         }
         assert!(self.stored_wide || !self.partial, "only a wide row is read in part");
-        let (handle, totals) = (self.family.cells.handle(), self.stats.totals);
+        let (writes, totals) = (&mut changes.writes, self.stats.totals);
         if self.stored_wide && !self.partial {
             self.delete_stored_cells(store, writes)?;
         }
         let packed = self.fits_packed(&store.0.options) && !self.partial;
         if !packed {
+            self.unpack();
             for (qualifier, column) in self.columns.iter().filter(|(_, column)| column.changed || !self.partial) {
                 self.write_column(store, qualifier, column, writes, buffer);
             }
         }
-        if totals.cells == 0 {
-            if self.stored.cells > 0 {
-                writes.delete_cf(handle, &self.head);
-            }
-        } else if packed {
-            let cells = self.columns.iter().flat_map(|(qualifier, column)| {
-                column.newest.iter().chain(column.unwritten()).map(|version| (&qualifier[..], version.version()))
-            });
-            value::encode_packed(buffer, self.stamp, cells);
-            writes.put_cf(handle, &self.head, &buffer);
-        } else if !self.partial || totals != self.stored {
-            value::encode_wide_head(buffer, totals);
-            writes.put_cf(handle, &self.head, &buffer);
+        if totals.cells == 0 && self.stored.cells == 0 || self.partial && totals == self.stored {
+            return Ok(());
         }
+        if packed {
+            value::encode_packed(buffer, self.stamp, packed::merged(&self.columns, self.packed.as_ref()));
+        } else {
+            value::encode_wide_head(buffer, totals);
+        }
+        let family = self.family.cells.clone();
+        let head = CachedHead::new(&family, &self.head, (totals.cells > 0).then_some(buffer));
+        changes.heads.push(ChangedHead { family, head, is_new: self.stored.cells == 0 });
         Ok(())
     }
 

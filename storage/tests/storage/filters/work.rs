@@ -156,7 +156,7 @@ fn every_kind_of_costly_read_gives_up_or_is_refused_by_its_cause() {
     ] {
         let (scan, get) = (whole_table(filtered(kind.clone())), Get { row: row.clone(), ..get(kind) });
         let get = |effort| replica.table.get_within(None, &get, 1.into(), Allowance::patient(effort));
-        let snapshot = replica.store.snapshot();
+        let snapshot = replica.store.snapshot().unwrap();
         let page = |effort| {
             replica.table.scan_within(&snapshot, &EVERYTHING, &scan, false, 1.into(), Allowance::patient(effort))
         };
@@ -207,7 +207,7 @@ fn without_room_a_get_gives_up_and_a_page_ends_early() {
         replica.table.get_within(None, &Get { row: "r".into(), ..Default::default() }, 1.into(), allowance).is_none()
     );
 
-    let (mut scan, snapshot, mut pages) = (whole_table(all_versions()), replica.store.snapshot(), Vec::new());
+    let (mut scan, snapshot, mut pages) = (whole_table(all_versions()), replica.store.snapshot().unwrap(), Vec::new());
     while pages.is_empty() || scan.cursor.is_some() {
         let page =
             replica.table.scan_within(&snapshot, &EVERYTHING, &scan, true, 1.into(), allowance).unwrap().unwrap().page;
@@ -222,7 +222,7 @@ fn without_room_a_get_gives_up_and_a_page_ends_early() {
 fn a_long_row_is_packed_as_it_is_read_and_comes_from_its_snapshot() {
     let replica = long_row();
     let plain = Get { row: "r".into(), selection: Some(all_versions()), ..Default::default() };
-    let (expected, snapshot) = (replica.table.get(&plain, 1).unwrap(), replica.store.snapshot());
+    let (expected, snapshot) = (replica.table.get(&plain, 1).unwrap(), replica.store.snapshot().unwrap());
     replica.write("r", [put("f:0", 3, "later")], 3);
     let (request, long) = (Get { takes_packed: true, ..plain }, Allowance::patient(ReadEffort::LONG));
     let packed = replica.table.get_within(Some(&snapshot), &request, 3.into(), long).unwrap().unwrap();
@@ -240,6 +240,6 @@ fn a_long_row_is_packed_as_it_is_read_and_comes_from_its_snapshot() {
 fn a_cursor_with_more_parts_than_any_filter_is_refused_undecoded() {
     let cursor = Some(ScanCursor { position: "a".into(), state: b"\x0a\0".repeat(30_000).into(), lease: 0 });
     let (replica, scan) = (with_cell(b""), Scan { cursor, ..whole_table(filtered(F::Page(1))) });
-    let refusal = replica.table.scan(&replica.store.snapshot(), &EVERYTHING, &scan, false, 1).unwrap_err();
+    let refusal = replica.table.scan(&replica.store.snapshot().unwrap(), &EVERYTHING, &scan, false, 1).unwrap_err();
     assert_eq!(refusal.code(), Code::InvalidArgument);
 }
