@@ -29,7 +29,8 @@ pub use identity::Identity;
 pub use lease::{LEASE, Lease};
 pub use level::FeatureLevel;
 pub use log::{
-    CommittedEntry, LoadedLog, LogPosition, LogReader, LogScrub, check_log, give_up_damaged_log, logged_replicas,
+    CommittedEntry, LoadedLog, LogLoan, LogPosition, LogReader, LogScrub, check_log, give_up_damaged_log,
+    logged_replicas,
 };
 pub use transport::{RaftReceiver, RaftService};
 pub use wire::{Health, LogEntry};

@@ -25,8 +25,6 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a refused client gets to read why.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
-/// Reads from memory never wait. After so many bytes of replies, other tasks get the thread.
-const SLICE_BYTES: usize = 256 << 10;
 
 const SIMPLE: &[u8; 6] = b"HBas\0\x50";
 const KERBEROS: &[u8; 6] = b"HBas\0\x51";
@@ -125,7 +123,6 @@ async fn serve_calls(
     let (mut reader, mut writer) = socket.split();
     let (mut input, mut output) = (FrameReader::new(account.clone()), ReplyQueue::default());
     let mut calls = RunningCalls::new();
-    let mut sent_in_slice = 0;
     // The next frame's wait for memory.
     let mut admission: Option<BoxFuture<'_, Result<Charge>>> = None;
     let mut ticks = interval_at(Instant::now() + TICK_INTERVAL, TICK_INTERVAL);
@@ -173,10 +170,6 @@ async fn serve_calls(
                 return Ok(output);
             }
         }
-        if sent_in_slice >= SLICE_BYTES {
-            sent_in_slice = 0;
-            tokio::task::yield_now().await;
-        }
         let is_busy = !calls.is_empty() || !output.unsent().is_empty() || input.is_inside_frame();
         let reads = wants_bytes && !has_ended;
         // Calls are polled whatever the client does: one that is not would keep its place in the budget's queue.
@@ -190,11 +183,7 @@ async fn serve_calls(
                 admission = None;
                 input.admit(admitted);
             }
-            sent = writer.write(output.unsent()), if !output.unsent().is_empty() => {
-                let sent = sent?;
-                output.mark_sent(sent);
-                sent_in_slice += sent;
-            }
+            sent = writer.write(output.unsent()), if !output.unsent().is_empty() => output.mark_sent(sent?),
             // The block keeps the buffer untouched unless it is read into.
             read = async { reader.read_buf(input.space()).await }, if reads => match read? {
                 0 => has_ended = true,

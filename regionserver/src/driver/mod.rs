@@ -35,7 +35,7 @@ use crate::region::Record;
 use crate::wire::{AddressBook, OrphanRange};
 use operations::{Operation, OperationQueue};
 use rangebase_proto::{Code, Error, Result, Server};
-use rangebase_replication::{Group, GroupEvent, GroupSpec, Host, LoadedLog, Member};
+use rangebase_replication::{Group, GroupEvent, GroupSpec, Host, LoadedLog, LogLoan, Member};
 use rangebase_system::Fault;
 use records::Records;
 use std::collections::{BTreeMap, HashMap};
@@ -69,11 +69,13 @@ pub enum DriverMessage {
     Stop,
 }
 
-/// Who runs a round.
-enum Runner<'a> {
-    OwnThread,
-    /// One that can make light turns gives a list, which gets the round's turns if they all look light.
-    StandIn(Option<&'a mut Vec<Box<Applier>>>),
+/// What a stand-in offers to do once it has let go of the driver, and what its round has left to it.
+#[derive(Default)]
+struct StandInWork {
+    may_apply: bool,
+    may_write_log: bool,
+    light_turns: Vec<Box<Applier>>,
+    log: Option<LogLoan>,
 }
 
 /// Every replica of this server, and their Raft groups.
@@ -123,7 +125,7 @@ impl Driver {
     }
 
     /// Returns whether the driver goes on.
-    fn round(&mut self, runner: Runner<'_>) -> Result<bool, Fault> {
+    fn round(&mut self, mut stand_in: Option<&mut StandInWork>) -> Result<bool, Fault> {
         let (mut messages, mut events) = (Vec::new(), Vec::new());
         self.host.begin_round(&mut messages);
         if self.node.fault().is_some() {
@@ -139,19 +141,22 @@ impl Driver {
                 DriverMessage::Stop => return Ok(false),
             }
         }
-        if let Runner::OwnThread = runner {
+        if stand_in.is_none() {
             self.run_operations()?;
         }
         self.propose_writes();
-        self.host.advance(&mut events);
+        match &mut stand_in {
+            Some(work) => work.log = self.host.advance_or_lend(&mut events, work.may_write_log),
+            None => self.host.advance(&mut events),
+        }
         events.into_iter().try_for_each(|event| self.handle_event(event))?;
         if std::mem::replace(&mut self.tick, self.host.ticks()) != self.tick {
             self.on_tick();
         }
         let dispatched = self.dispatch_appliers();
-        match runner {
+        match stand_in {
             _ if dispatched.is_empty() => {}
-            Runner::StandIn(Some(light)) if Applier::look_light(&dispatched) => *light = dispatched,
+            Some(work) if work.may_apply && Applier::look_light(&dispatched) => work.light_turns = dispatched,
             _ => self.pool.dispatch(dispatched),
         }
         self.round_seconds.record(self.host.woke_at().elapsed());

@@ -4,7 +4,7 @@
 //! of Tokio's, when writes, frames or word from the log have come, or one of apply, after its turns. The driver's own
 //! thread runs the ticks, the operations that it is asked for, and whatever a stand-in finds taken or leaves over.
 
-use super::{Driver, Runner};
+use super::{Driver, StandInWork};
 use parking_lot::Mutex;
 use rangebase_replication::{Handle, StandIn};
 use rangebase_system::failpoint;
@@ -15,9 +15,11 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 /// A stand-in has its own work to go back to.
-const STAND_IN_ROUNDS: usize = 3;
+const STAND_IN_ROUNDS: usize = 4;
+/// The task lets others run after so many calls in a row. Yielding wakes a second thread, so it does not do so sooner.
+const TASK_PASSES: usize = 4;
 /// The task that stands in may be queued behind a long one. Work that finds it later than this wakes the own thread.
-const TASK_DELAY: Duration = Duration::from_micros(300);
+const TASK_DELAY: Duration = Duration::from_millis(2);
 
 struct Rounds {
     /// Locked for each round. Only its own thread takes the driver out, as dropping it waits for the others.
@@ -64,9 +66,9 @@ impl Driver {
 }
 
 impl Running {
-    fn round(&mut self, runner: Runner<'_>) {
+    fn round(&mut self, stand_in: Option<&mut StandInWork>) {
         if !self.has_ended {
-            let goes_on = self.driver.round(runner).unwrap_or_else(|fault| {
+            let goes_on = self.driver.round(stand_in).unwrap_or_else(|fault| {
                 self.driver.node.fail(fault);
                 false
             });
@@ -91,13 +93,15 @@ impl Rounds {
     fn own_round(&self) -> Option<Instant> {
         let (mut running, _runtime) = (self.running.lock(), self.runtime.enter());
         let running = running.as_mut()?;
-        running.round(Runner::OwnThread);
+        running.round(None);
         running.alarm = running.driver.next_round().unwrap_or_else(Instant::now);
         (!running.has_ended).then_some(running.alarm)
     }
 
-    fn stand_in(&self, mut may_apply: bool) {
+    /// A task `is_fresh` if it has woken no other, which could not run while this thread waited for the disk.
+    fn stand_in(&self, mut may_apply: bool, is_fresh: bool) {
         let _runtime = self.runtime.enter();
+        let mut may_write_log = is_fresh && self.runtime.metrics().num_workers() > 1;
         for _ in 0..STAND_IN_ROUNDS {
             if self.host.is_woken() {
                 return;
@@ -108,14 +112,18 @@ impl Rounds {
             if Instant::now() >= running.alarm || running.driver.operations.are_due() || failpoint::hit("no_stand_in") {
                 break;
             }
-            let mut light = Vec::new();
-            running.round(Runner::StandIn(may_apply.then_some(&mut light)));
+            let mut work =
+                StandInWork { may_apply, may_write_log: std::mem::take(&mut may_write_log), ..Default::default() };
+            running.round(Some(&mut work));
             let (next_round, alarm, has_ended) = (running.driver.next_round(), running.alarm, running.has_ended);
-            let lane = (!light.is_empty()).then(|| running.driver.pool.light_lane());
+            let lane = (!work.light_turns.is_empty()).then(|| running.driver.pool.light_lane());
             drop(locked);
+            let has_written = work.log.map(|loan| self.host.write_lent(loan)).is_some();
             if let Some(lane) = lane {
-                lane.run(light);
+                lane.run(work.light_turns);
                 may_apply = false;
+            } else if has_written {
+                continue;
             } else if has_ended || next_round.is_some_and(|due| due < alarm) {
                 break;
             } else if next_round.is_some() {
@@ -129,15 +137,17 @@ impl Rounds {
 impl StandIns {
     /// Light turns are made here, as their callers' tasks can then be woken without waking a thread.
     async fn serve_tasks(self) {
+        let mut passes = 0;
         loop {
             self.task.notify.notified().await;
             simulation::wait(Wait::Core).await;
             *self.task.since.lock() = None;
             let Some(rounds) = self.rounds.upgrade() else { return };
-            rounds.stand_in(true);
+            rounds.stand_in(true, passes == 0);
             drop(rounds);
-            // Or it could go on for ever, and the tasks that it has woken would not run.
-            if self.task.since.lock().is_some() {
+            passes = if self.task.since.lock().is_some() { passes + 1 } else { 0 };
+            if passes == TASK_PASSES {
+                passes = 0;
                 tokio::task::yield_now().await;
             }
         }
@@ -147,7 +157,7 @@ impl StandIns {
 impl StandIn for StandIns {
     fn now(&self) {
         if let Some(rounds) = self.rounds.upgrade() {
-            rounds.stand_in(false);
+            rounds.stand_in(false, false);
         }
     }
 

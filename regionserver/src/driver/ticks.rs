@@ -60,6 +60,10 @@ impl Driver {
         self.node.clock_is_sound.store(self.host.clock().is_some(), Relaxed);
         self.host.announce_disk(self.node.disk.is_full());
         self.node.disk.note_full_peers(self.host.full_peers());
+        if self.host.has_lent_log() {
+            // If that thread of Tokio's waits for the disk, no other may be watching the sockets. Any task wakes one.
+            tokio::spawn(async {});
+        }
         self.rouse_those_due();
         let is_storing = self.tick < self.roster.stored_in + STORING_TICKS;
         self.node.is_storing.send_if_modified(|was| std::mem::replace(was, is_storing) != is_storing);

@@ -2,7 +2,7 @@
 
 use crate::group::{Fetch, ReadWaiter};
 use crate::transport::Arrival;
-use crate::{Lease, LogEntry};
+use crate::{Lease, LogEntry, LogLoan};
 use rangebase_system::fault::Result;
 use rangebase_system::threads::{Bell, Sender};
 use std::sync::{Arc, OnceLock};
@@ -65,6 +65,11 @@ impl<C> Handle<C> {
     pub(super) fn queue_input(&self, input: Input<C>) -> &Self {
         self.inputs.send(input);
         self
+    }
+
+    /// Blocks while it writes. The caller must see to it that a round follows.
+    pub fn write_lent(&self, loan: LogLoan) {
+        loan.write(|result| _ = self.queue_input(Input::Written(result)));
     }
 
     /// Has the host's own thread run a round.

@@ -11,7 +11,7 @@ mod ticks;
 pub use handle::{Handle, StandIn};
 
 use crate::group::{GroupEvent, Output};
-use crate::log::{LogReader, LogStore, LogWriter};
+use crate::log::{LogLoan, LogReader, LogStore, LogWriter};
 use crate::peers::Peers;
 use crate::transport::Arrival;
 use crate::wire::{Envelope, Frame, Kind};
@@ -208,10 +208,21 @@ impl<C: Send + 'static> Host<C> {
 
     /// Writes and sends what the groups have produced, and adds what they have to report to `events`.
     pub fn advance(&mut self, events: &mut Vec<GroupEvent>) {
-        self.run_groups();
+        assert!(self.advance_or_lend(events, false).is_none(), "the log is lent only on request");
+    }
+
+    /// As [`Self::advance`]. If it `may_lend`, a node without peers may leave a small write that needs no sync to the
+    /// caller, for [`Handle::write_lent`]. With peers, a thread that waited for the disk could hold up their frames.
+    pub fn advance_or_lend(&mut self, events: &mut Vec<GroupEvent>, may_lend: bool) -> Option<LogLoan> {
+        let loan = self.run_groups(may_lend && self.network.is_alone());
         self.network.send(&mut self.output.envelopes, &self.peers);
         self.start_fetch();
         events.append(&mut self.output.events);
+        loan
+    }
+
+    pub fn has_lent_log(&self) -> bool {
+        self.writer.is_lent()
     }
 
     /// The next round is due by then.
@@ -243,7 +254,7 @@ impl<C: Send + 'static> Host<C> {
         self.awake.iter().filter_map(|id| self.groups.get(id))
     }
 
-    fn run_groups(&mut self) {
+    fn run_groups(&mut self, may_lend: bool) -> Option<LogLoan> {
         let now = Instant::now();
         for id in self.dirty.drain(..) {
             if let Some(group) = self.groups.get_mut(&id) {
@@ -252,7 +263,8 @@ impl<C: Send + 'static> Host<C> {
             }
         }
         if self.output.batch.is_empty() && self.output.waiting_groups.is_empty() {
-            return self.frame_memory.clear();
+            self.frame_memory.clear();
+            return None;
         }
         let (batch, number) = (std::mem::take(&mut self.output.batch), self.output.batch_number);
         self.output.batch_number += 1;
@@ -260,7 +272,7 @@ impl<C: Send + 'static> Host<C> {
         let (waiting_groups, _frame_memory) =
             (std::mem::take(&mut self.output.waiting_groups), std::mem::take(&mut self.frame_memory));
         self.in_flight.push_back(InFlight { number, waiting_groups, _frame_memory });
-        self.writer.submit(number, batch);
+        self.writer.submit(number, batch, may_lend)
     }
 
     fn written(&mut self, number: u64) {

@@ -48,6 +48,10 @@ impl Network {
         self.links.get(&node).map(|link| link.address.as_str())
     }
 
+    pub(super) fn is_alone(&self) -> bool {
+        self.links.is_empty()
+    }
+
     pub(super) fn nodes(&self) -> Vec<u64> {
         self.links.keys().copied().collect()
     }

@@ -1,5 +1,6 @@
 //! The Raft logs of all groups, in one RocksDB.
 
+mod loan;
 mod reader;
 mod replica;
 mod salvage;
@@ -7,6 +8,7 @@ mod store;
 mod tail;
 mod writer;
 
+pub use loan::LogLoan;
 pub use reader::{LoadedLog, LogReader};
 pub(crate) use replica::ReplicaLog;
 pub use salvage::{check_log, give_up_damaged_log, logged_replicas};
