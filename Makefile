@@ -2,7 +2,7 @@
 
 # `build` and `demo` also take PROFILE=dev, which compiles sooner and runs slower.
 PROFILE ?= release
-# The release that `test-upgrade` starts from, and that `bench-scale` compares with.
+# The release that `test-upgrade` starts from, and that the benchmarks compare with.
 OLD_RELEASE = 42b44ae
 OLD_FOLDER = $(or $(CARGO_TARGET_DIR),target)/release-$(OLD_RELEASE)
 BINARY = $(or $(CARGO_TARGET_DIR),target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/rangebase
@@ -72,8 +72,9 @@ simulate: simulator ## Simulate clusters under faults on every core, for DURATIO
 simulate-bugs: simulator ## Plant each known bug, and require the simulator to find it within a minute
 	@$(SIMULATE) --find-bugs
 
-bench: $(if $(RANGEBASE_BIN),,release) ## Measure Rangebase beside HBase; QUICK=1 is the short form, RANGEBASE_BIN=PATH skips the build
-	@scripts/setup compat
+bench: $(if $(RANGEBASE_BIN),,release) ## Measure Rangebase beside HBase; QUICK=1 is the short form, RANGEBASE_BIN=PATH and OLD_BIN=PATH skip the builds
+	@scripts/setup compat $(if $(OLD_BIN),,build)
+	$(if $(OLD_BIN),,scripts/build-release $(OLD_RELEASE) target/release-$(OLD_RELEASE)-optimised release)
 	bench/run $(if $(filter-out 0,$(QUICK)),--quick)
 
 # A missed target fails the whole, but only after every benchmark has run.

@@ -14,7 +14,7 @@ from testbed import tools
 from testbed.process import TestbedError
 from testbed.rangebase import Cluster, Server
 
-from .contenders import TABLE, Baseline, OwnClient, Run, in_turn, start_standalone, table_flags
+from .contenders import TABLE, Baseline, OwnClient, Run, in_turn, loads_in_turn, start_standalone, table_flags
 from .findings import Findings, cpu_micros, number, p99, p999, rate, ratio, spread
 from .settings import Settings
 
@@ -30,12 +30,12 @@ AFTERMATH_SECONDS = 8
 def baseline(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
     """Workload C and a full scan, against the storage engine in the client's process."""
     server = start_standalone(stack, folder / "standalone", settings.memory_gib)
-    served = OwnClient("Server", [server], settings.rows, table_flags())
+    served = OwnClient("Server", [server], table_flags())
     embedded = Baseline("In process", folder / "baseline", settings)
-    served.run("load")
-    embedded.run("load")
+    served.load(settings.rows)
+    embedded.load(settings.rows)
     # The baseline opens its files anew for each run, and so has nothing in its memtables either.
-    server.cli("flush", TABLE)
+    served.flush()
     findings, rows = Findings(), []
     for workload, label in [("c", "C"), ("scan", "Full scan")]:
         runs = in_turn([served, embedded], settings, workload)
@@ -46,33 +46,46 @@ def baseline(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
     return findings
 
 
-def _start_cluster(stack: ExitStack, folder: Path, size: int, rows: int) -> tuple[Cluster, OwnClient]:
+def fsync(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
+    """The load and A with an fsync before each answer, and without."""
+    clients = [
+        OwnClient(name, [start_standalone(stack, folder / kind, settings.memory_gib)], table_flags(kind))
+        for name, kind in [("Without fsync", "os"), ("With fsync", "fsync")]
+    ]
+    runs = {"Load": loads_in_turn(clients, settings), "A": in_turn(clients, settings, "a")}
+    rows = (
+        [f"{label}, {name.lower()}", spread(map(rate, own)), spread(map(cpu_micros, own))]
+        for label, each in runs.items()
+        for name, own in each.items()
+    )
+    findings = Findings()
+    findings.table("Own client", ["", "Operations a second", "CPU, µs per operation"], rows)
+    return findings
+
+
+def _start_cluster(stack: ExitStack, folder: Path, size: int) -> tuple[Cluster, OwnClient]:
     cluster = Cluster(stack, tools.rangebase_binary("release"), folder, size, ["--memory", f"{SMALL_MEMORY_GIB}GiB"])
     flags = [*table_flags("fsync"), "--replicas", REPLICAS]
-    return cluster, OwnClient(f"{size} servers", [cluster.master, *cluster.servers], rows, flags)
+    return cluster, OwnClient(f"{size} servers", [cluster.master, *cluster.servers], flags)
 
 
 def replicas(_: ExitStack, folder: Path, settings: Settings) -> Findings:
     """The load with three replicas, against standalone."""
 
-    def load(size: int, durability: str) -> Run:
+    def load(size: int) -> Run:
         with ExitStack() as stack:
             place = Path(stack.enter_context(TemporaryDirectory(dir=folder)))
             if size > 1:
-                return _start_cluster(stack, place, size, settings.rows)[1].run("load")
+                return _start_cluster(stack, place, size)[1].load(settings.rows)
             server = start_standalone(stack, place, SMALL_MEMORY_GIB)
-            return OwnClient("standalone", [server], settings.rows, table_flags(durability)).run("load")
+            return OwnClient("standalone", [server], table_flags("fsync")).load(settings.rows)
 
     # A replicated region always fsyncs, so the target compares it with a single one that does.
-    kinds = {
-        "standalone, no fsync": (1, "os"),
-        "standalone": (1, "fsync"),
-        "3 replicas": (REPLICAS, "fsync"),
-    }
+    kinds = {"standalone": 1, "3 replicas": REPLICAS}
     runs: dict[str, list[Run]] = {name: [] for name in kinds}
     for _round in range(settings.rounds):
-        for name, (size, durability) in kinds.items():
-            run = load(size, durability)
+        for name, size in kinds.items():
+            run = load(size)
             runs[name].append(replace(run, cpu_seconds=run.cpu_seconds / size))
     findings, measured = Findings(), ratio(cpu_micros, runs["3 replicas"], runs["standalone"])
     findings.at_most("Load, 3 replicas: CPU per row and replica against standalone", measured, 1.3)
@@ -90,8 +103,8 @@ def large(_: ExitStack, folder: Path, settings: Settings) -> Findings:
     def measure(name: str, rows: int) -> tuple[dict[str, list[Run]], float]:
         with ExitStack() as stack:
             server = start_standalone(stack, folder / name, SMALL_MEMORY_GIB)
-            client = OwnClient(f"{rows:,} rows", [server], rows, table_flags())
-            runs = {"Load": [client.run("load")], "A": in_turn([client], settings, "a")[client.name]}
+            client = OwnClient(f"{rows:,} rows", [server], table_flags())
+            runs = {"Load": [client.load(rows)], "A": in_turn([client], settings, "a")[client.name]}
             return runs, server.peak_resident_bytes() / GIB
 
     (few, few_peak), (many, many_peak) = measure("few", settings.rows), measure("many", settings.large_rows)
@@ -123,9 +136,9 @@ def large(_: ExitStack, folder: Path, settings: Settings) -> Findings:
 def moves(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
     """p99 of A while regions split and replicas move, against the same rate on a quiet cluster."""
     rows = min(settings.rows, ROWS_THAT_MOVE)
-    cluster, client = _start_cluster(stack, folder, REPLICAS + 1, rows)
+    cluster, client = _start_cluster(stack, folder, REPLICAS + 1)
     cluster.master.cli("balancer", "pause")
-    client.run("load")
+    client.load(rows)
     half = client.run("a", settings.seconds).rate / 2
     quiet, busy = [], []
     changes, dice = Counter[str](), random.Random(1)

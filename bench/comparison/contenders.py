@@ -1,12 +1,13 @@
 """Servers with a client that loads them, and the measuring of one run."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,18 @@ from testbed.hbase import HBase
 from testbed.process import LOOPBACK, Process, TestbedError
 from testbed.rangebase import Server, run_cli
 
-from .settings import REGIONS, THREADS, Settings
+from .settings import OLD_RELEASE, REGIONS, THREADS, Settings
 
 TABLE = "usertable"
 # A server that uses less than this share of a core has finished its flushes and compactions.
 IDLE_LOAD = 0.1
 IDLE_WINDOW_SECONDS = 0.3
-SETTLING_SECONDS = 60
+SETTLING_SECONDS = 300
+# A warm-up goes on, in windows, until one saves less than a twentieth of the least cost before it.
+LEVEL = 0.95
+MOST_WINDOWS = 12
+# A window of a load's warm-up takes about so many rows for each second.
+WARMUP_ROWS_PER_SECOND = 10_000
 
 Report = dict[str, Any]
 
@@ -46,13 +52,38 @@ class Run:
 
 
 class Contender(ABC):
+    # How many windows a warm-up takes at least.
+    least_windows = 2
+
     def __init__(self, name: str, servers: Sequence[Process]) -> None:
         self.name, self.servers = name, servers
+        # Read before each run, as another contender's files may have pushed them out of the page cache.
+        self.files_to_cache: Path | None = None
 
-    def run(self, workload: str, seconds: float = 0, rate: float = 0, ended: Callable[[], None] = lambda: None) -> Run:
-        """The CPU time includes the flushes and compactions that the run leaves behind. A load runs to its end."""
+    def run(self, workload: str, seconds: float, rate: float = 0, ended: Callable[[], None] = lambda: None) -> Run:
+        if self.files_to_cache:
+            _read_all(self.files_to_cache)
+        return self._measure(workload, lambda: self._drive(workload, seconds, rate), ended)
+
+    def load(self, rows: int, workload: str = "load") -> Run:
+        """Loads a new table."""
+        self._empty()
+        self.settle()
+        return self._measure(workload, lambda: self._load(workload, rows), lambda: None)
+
+    def warm(self, window: Callable[["Contender"], Run]) -> None:
+        """Repeats the window until the cost of an operation no longer falls."""
+        costs: list[float] = []
+        while len(costs) < self.least_windows or costs[-1] < LEVEL * min(costs[:-1]):
+            if len(costs) == MOST_WINDOWS:
+                raise TestbedError(f"{self.name}'s cost still falls after {MOST_WINDOWS} windows: lengthen --warmup")
+            costs.append(window(self).cpu_micros)
+        print(f"  {self.name} is warm", file=sys.stderr, flush=True)
+
+    def _measure(self, workload: str, drive: Callable[[], Report], ended: Callable[[], None]) -> Run:
+        """The CPU time includes the flushes and compactions that the run leaves behind."""
         before = self._cpu_seconds()
-        report = self.drive(workload, seconds, rate)
+        report = drive()
         ended()
         self.settle()
         cpu_seconds = self._cpu_seconds() - before if self.servers else report["cpu_seconds"]
@@ -65,12 +96,15 @@ class Contender(ABC):
         return run
 
     @abstractmethod
-    def drive(self, workload: str, seconds: float, rate: float) -> Report:
+    def _drive(self, workload: str, seconds: float, rate: float) -> Report:
         """Raises an error if any operation fails."""
 
-    def warm(self, workload: str, seconds: float, rate: float) -> None:
-        self.drive(workload, seconds, rate)
-        self.settle()
+    @abstractmethod
+    def _load(self, workload: str, rows: int) -> Report: ...
+
+    @abstractmethod
+    def _empty(self) -> None:
+        """Drops what an earlier load has left."""
 
     def settle(self) -> None:
         deadline = time.monotonic() + SETTLING_SECONDS
@@ -84,26 +118,53 @@ class Contender(ABC):
         return sum(server.cpu_seconds() for server in self.servers)
 
 
+def _read_all(folder: Path) -> None:
+    with open(os.devnull, "wb") as nowhere:
+        for path in folder.rglob("*"):
+            # A compaction may have removed it since.
+            with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:
+                while os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
+                    pass
+
+
 def in_turn(
     contenders: Sequence[Contender], settings: Settings, workload: str, rate: float = 0
 ) -> dict[str, list[Run]]:
     """Warms each contender, and then alternates between them, so that a slow minute of the machine hits them all."""
-    runs: dict[str, list[Run]] = {contender.name: [] for contender in contenders}
     for contender in contenders if settings.warmup else ():
-        contender.warm(workload, settings.warmup, rate)
+        contender.warm(lambda each: each.run(workload, settings.warmup, rate))
+    return _alternate(contenders, settings, lambda each: each.run(workload, settings.seconds, rate))
+
+
+def loads_in_turn(contenders: Sequence[Contender], settings: Settings, workload: str = "load") -> dict[str, list[Run]]:
+    """As `in_turn`, with a new table for each run. The last one stays."""
+    for contender in contenders if settings.warmup else ():
+        contender.warm(lambda each: each.load(round(settings.warmup * WARMUP_ROWS_PER_SECOND), workload))
+    return _alternate(contenders, settings, lambda each: each.load(settings.rows, workload))
+
+
+def _alternate(
+    contenders: Sequence[Contender], settings: Settings, run: Callable[[Contender], Run]
+) -> dict[str, list[Run]]:
+    runs: dict[str, list[Run]] = {contender.name: [] for contender in contenders}
     for _ in range(settings.rounds):
         for contender in contenders:
-            runs[contender.name].append(contender.run(workload, settings.seconds, rate))
+            runs[contender.name].append(run(contender))
     return runs
 
 
 class JavaClient(Contender):
     """HBase's Java client under YCSB's workloads."""
 
-    def __init__(self, stack: ExitStack, name: str, server: Process, zookeeper_port: int, rows: int) -> None:
+    def __init__(self, stack: ExitStack, name: str, server: HBase | Server) -> None:
         super().__init__(name, [server])
+        if isinstance(server, HBase):
+            # A JVM's cost can stand still for a window, and then fall again.
+            zookeeper_port, self.least_windows = server.zookeeper_port, 4
+        else:
+            zookeeper_port = server.ports["zookeeper"]
         classes = tools.java_classes("bench-classes", tools.ROOT / "bench" / "java")
-        arguments = map(str, [f"{LOOPBACK}:{zookeeper_port}", rows, REGIONS, THREADS])
+        arguments = map(str, [f"{LOOPBACK}:{zookeeper_port}", REGIONS, THREADS])
         command = [*tools.java(classes, options=["-Xmx1g", "-XX:+UseParallelGC"]), "bench.Driver", *arguments]
         self._log = server.log.with_name("client.log")
         with open(self._log, "wb") as log:
@@ -113,14 +174,22 @@ class JavaClient(Contender):
         stack.callback(self._driver.kill)
         self._answer()
 
-    def drive(self, workload: str, seconds: float, rate: float) -> Report:
-        print(workload, seconds, rate, file=self._driver.stdin, flush=True)
-        return self._answer()
-
     def flush(self) -> None:
-        print("flush", file=self._driver.stdin, flush=True)
-        self._answer()
+        self._ask("flush")
         self.settle()
+
+    def _drive(self, workload: str, seconds: float, rate: float) -> Report:
+        return self._ask(workload, seconds, rate)
+
+    def _load(self, workload: str, rows: int) -> Report:
+        return self._ask(workload, rows)
+
+    def _empty(self) -> None:
+        self._ask("empty")
+
+    def _ask(self, *words: object) -> Report:
+        print(*words, file=self._driver.stdin, flush=True)
+        return self._answer()
 
     def _answer(self) -> Report:
         for line in self._driver.stdout or ():
@@ -132,38 +201,45 @@ class JavaClient(Contender):
 class OwnClient(Contender):
     """`rangebase bench`, aimed at the first of `servers`."""
 
-    def __init__(self, name: str, servers: Sequence[Server], rows: int, flags: Sequence[object]) -> None:
+    def __init__(self, name: str, servers: Sequence[Server], flags: Sequence[object]) -> None:
         super().__init__(name, servers)
+        self._cluster = ["--cluster", servers[0].address] if servers else []
+        self._flags, self._run_flags = flags, list[str]()
+        self._rows = 0
+
+    def flush(self) -> None:
+        self._cli("flush", TABLE)
+        self.settle()
+
+    def _drive(self, workload: str, seconds: float, rate: float) -> Report:
+        arguments: list[object] = ["--workload", workload, "--duration", _duration(seconds)]
+        # Workloads that insert count the rows, so that they go on after the last one.
+        arguments += [] if workload in ("d", "e") else ["--records", self._rows]
+        arguments += ["--target", round(rate)] if rate else []
+        return self._cli("bench", "run", *arguments, *self._flags, *self._run_flags)[0]
+
+    def _load(self, workload: str, rows: int) -> Report:
         self._rows = rows
-        self._flags = [*flags, "--cluster", servers[0].address] if servers else flags
+        return self._cli("bench", workload, "--records", rows, *self._flags)[0]
 
-    def drive(self, workload: str, seconds: float, rate: float) -> Report:
-        return self._bench(workload, seconds, rate, [])
+    def _empty(self) -> None:
+        if self._rows:
+            self._cli("drop", TABLE, "--yes")
 
-    def _bench(self, workload: str, seconds: float, rate: float, flags: Sequence[str]) -> Report:
-        arguments: list[object] = ["load", "--records", self._rows]
-        if workload != "load":
-            arguments = ["run", "--workload", workload, "--duration", _duration(seconds)]
-            # Workloads that insert count the rows, so that they go on after the last one.
-            arguments += [] if workload in ("d", "e") else ["--records", self._rows]
-            arguments += ["--target", round(rate)] if rate else []
-        return run_cli(tools.rangebase_binary("release"), "bench", *arguments, *self._flags, *flags)[0]
+    def _cli(self, *arguments: object) -> list[Report]:
+        return run_cli(tools.rangebase_binary("release"), *arguments, *self._cluster)
 
 
 class Baseline(OwnClient):
     """The storage engine inside `rangebase bench`. Each run is a new process, which first warms its own cache."""
 
     def __init__(self, name: str, folder: Path, settings: Settings) -> None:
-        super().__init__(name, [], settings.rows, ["--baseline", folder, "--memory", f"{settings.memory_gib}GiB"])
-        self._warmup = settings.warmup
-
-    def warm(self, workload: str, seconds: float, rate: float) -> None:
-        pass
-
-    def drive(self, workload: str, seconds: float, rate: float) -> Report:
+        super().__init__(name, [], ["--baseline", folder, "--memory", f"{settings.memory_gib}GiB"])
         # The server's CPU time does not include the client's checking of values, so neither does this.
-        flags = [] if workload == "load" else ["--no-verify", "--warmup", _duration(self._warmup)]
-        return self._bench(workload, seconds, rate, flags)
+        self._run_flags = ["--no-verify", "--warmup", _duration(settings.warmup)]
+
+    def warm(self, window: Callable[[Contender], Run]) -> None:
+        pass
 
 
 def _duration(seconds: float) -> str:
@@ -180,8 +256,17 @@ def start_hbase(stack: ExitStack, folder: Path, memory_gib: int) -> HBase:
     return hbase
 
 
-def start_standalone(stack: ExitStack, folder: Path, memory_gib: int, ports: Sequence[str] = ()) -> Server:
-    flags = ["--memory", f"{memory_gib}GiB"]
-    server = stack.enter_context(Server(tools.rangebase_binary("release"), folder, "standalone", flags, ports))
+def start_standalone(
+    stack: ExitStack, folder: Path, memory_gib: int, ports: Sequence[str] = (), binary: Path | None = None
+) -> Server:
+    binary, flags = binary or tools.rangebase_binary("release"), ["--memory", f"{memory_gib}GiB"]
+    server = stack.enter_context(Server(binary, folder, "standalone", flags, ports))
     server.wait_ready()
     return server
+
+
+def old_binary() -> Path:
+    path = Path(os.environ.get("OLD_BIN") or tools.ROOT / "target" / f"release-{OLD_RELEASE}-optimised" / "rangebase")
+    if not path.is_file():
+        raise TestbedError(f"{path} does not exist: run `make bench`, or name an optimised {OLD_RELEASE} in OLD_BIN")
+    return path.resolve()

@@ -23,6 +23,15 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Gain:
+    """Operations per server CPU-second against HBase's, of this release and of the old one."""
+
+    label: str
+    now: float
+    before: float
+
+
+@dataclass(frozen=True)
 class Table:
     title: str
     # The first is the header.
@@ -33,6 +42,7 @@ class Table:
 class Findings:
     verdicts: list[Verdict] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    gains: list[Gain] = field(default_factory=list)
     # When and how they were measured.
     conditions: str = ""
 

@@ -3,16 +3,15 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from math import log2
+from math import ceil
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from .findings import Findings, Table, Verdict, number
+from .findings import Findings, Gain, Table, Verdict, number
+from .settings import OLD_RELEASE
 
-MET, MISSED, INK, RULE = "#2b7bba", "#d95f02", "#222222", "#dddddd"
-LABELS_WIDTH, BARS_WIDTH, FIGURES_WIDTH, LINE, TOP = 470, 360, 190, 22, 62
-# The chart shows from an eighth of the target to eight times it.
-OCTAVES = 3
+NOW, BEFORE, INK, RULE = "#2b7bba", "#b8b8b8", "#222222", "#e4e4e4"
+LABELS_WIDTH, BARS_WIDTH, MARGIN, BAR, LINE, TOP = 150, 520, 50, 11, 30, 76
 
 
 def save(findings: Findings, path: Path) -> None:
@@ -22,7 +21,8 @@ def save(findings: Findings, path: Path) -> None:
 def load(path: Path) -> Findings:
     saved = json.loads(path.read_text(encoding="utf-8"))
     verdicts = [Verdict(**verdict) for verdict in saved["verdicts"]]
-    return Findings(verdicts, [Table(**table) for table in saved["tables"]], saved["conditions"])
+    tables, gains = [Table(**table) for table in saved["tables"]], [Gain(**gain) for gain in saved["gains"]]
+    return Findings(verdicts, tables, gains, saved["conditions"])
 
 
 def _measured(verdict: Verdict) -> str:
@@ -54,29 +54,35 @@ def markdown(sections: Mapping[str, Findings]) -> str:
 
 
 def chart(sections: Mapping[str, Findings]) -> str:
-    """One bar for each target, as SVG: to the right of the line where it is met, and to the left where it is missed."""
-    verdicts = [verdict for findings in sections.values() for verdict in findings.verdicts]
-    width, bottom = LABELS_WIDTH + BARS_WIDTH + FIGURES_WIDTH, TOP + LINE * len(verdicts)
-    svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width} {bottom + LINE}", fill=INK)
+    """Two bars for each workload that was measured beside HBase, as SVG."""
+    gains = [gain for findings in sections.values() for gain in findings.gains]
+    most = ceil(max((max(gain.now, gain.before) for gain in gains), default=1))
+    width, bottom = LABELS_WIDTH + BARS_WIDTH + MARGIN, TOP + LINE * len(gains)
+    svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width} {bottom + BAR}", fill=INK)
     svg.attrib |= {"width": str(width), "font-family": "sans-serif", "font-size": "12"}
 
     def add(tag: str, text: str | None = None, **attributes: object) -> None:
         SubElement(svg, tag, {name.replace("_", "-"): str(value) for name, value in attributes.items()}).text = text
 
-    def x_of(octave: float) -> int:
-        return round(LABELS_WIDTH + BARS_WIDTH * (max(-OCTAVES, min(OCTAVES, octave)) + OCTAVES) / (2 * OCTAVES))
+    def x_of(times: float) -> int:
+        return round(LABELS_WIDTH + BARS_WIDTH * times / most)
 
     add("rect", width="100%", height="100%", fill="white")
-    add("text", "Each measure against its target: right of the line is better", x=12, y=24, font_size=15)
-    for octave in range(-OCTAVES, OCTAVES + 1):
-        label = "target" if octave == 0 else f"{2 ** abs(octave)}× {'better' if octave > 0 else 'worse'}"
-        add("line", x1=x_of(octave), x2=x_of(octave), y1=TOP - 4, y2=bottom, stroke=RULE if octave else INK)
-        add("text", label, x=x_of(octave), y=TOP - 10, text_anchor="middle", font_size=10)
-    for index, verdict in enumerate(verdicts):
-        y = TOP + LINE * index
-        left, right = sorted([x_of(0), x_of(log2(verdict.attainment))])
-        add("text", verdict.measure, x=LABELS_WIDTH - 10, y=y + 15, text_anchor="end")
-        colour = MET if verdict.attainment >= 1 else MISSED
-        add("rect", x=left, y=y + 4, width=max(right - left, 2), height=LINE - 8, fill=colour)
-        add("text", f"{_measured(verdict)} (target {_target(verdict)})", x=LABELS_WIDTH + BARS_WIDTH + 12, y=y + 15)
+    add("text", "Operations per server CPU-second, against HBase with the same Java client", x=12, y=22, font_size=15)
+    for x, colour, name in [
+        (LABELS_WIDTH, NOW, "This release"),
+        (LABELS_WIDTH + 120, BEFORE, f"Release {OLD_RELEASE}"),
+    ]:
+        add("rect", x=x, y=34, width=BAR, height=BAR, fill=colour)
+        add("text", name, x=x + BAR + 5, y=44)
+    for times in range(1, most + 1):
+        add("line", x1=x_of(times), x2=x_of(times), y1=TOP - 4, y2=bottom, stroke=INK if times == 1 else RULE)
+        label = "HBase" if times == 1 else f"{times}×"
+        add("text", label, x=x_of(times), y=TOP - 9, text_anchor="middle", font_size=10)
+    for index, gain in enumerate(gains):
+        top = TOP + LINE * index
+        add("text", gain.label, x=LABELS_WIDTH - 8, y=top + BAR + 4, text_anchor="end")
+        for y, colour, value in [(top, NOW, gain.now), (top + BAR, BEFORE, gain.before)]:
+            add("rect", x=LABELS_WIDTH, y=y, width=x_of(value) - LABELS_WIDTH, height=BAR, fill=colour)
+            add("text", number(value), x=x_of(value) + 4, y=y + BAR - 2, font_size=10)
     return tostring(svg, encoding="unicode") + "\n"

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 THREADS = 32
 REGIONS = 4
+# The release that is measured beside this one.
+OLD_RELEASE = "42b44ae"
 
 
 @dataclass(frozen=True)
@@ -16,5 +18,5 @@ class Settings:
     memory_gib: int
 
 
-FULL = Settings(rows=1_000_000, large_rows=10_000_000, seconds=10, warmup=10, rounds=3, memory_gib=8)
-QUICK = Settings(rows=100_000, large_rows=1_000_000, seconds=2, warmup=2, rounds=1, memory_gib=8)
+FULL = Settings(rows=1_000_000, large_rows=10_000_000, seconds=30, warmup=10, rounds=3, memory_gib=8)
+QUICK = Settings(rows=100_000, large_rows=1_000_000, seconds=2, warmup=1, rounds=1, memory_gib=8)

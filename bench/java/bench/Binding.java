@@ -1,7 +1,9 @@
 package bench;
 
 import java.io.IOException;
+import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.Vector;
@@ -24,23 +26,33 @@ import site.ycsb.Status;
 /** YCSB's operations on HBase's blocking client, for one thread. A failure or an incomplete row ends the run. */
 final class Binding extends DB {
   static final byte[] FAMILY = Bytes.toBytes("f");
+  private static final byte[] COUNT = Bytes.toBytes("count");
   private static final int FIELDS = 10;
 
   private final Table table;
   private final LongAdder inserts;
+  private final Mix mix;
+  private final List<Get> gets = new ArrayList<>();
+  private final List<Put> puts = new ArrayList<>();
 
   private interface Call {
     void run() throws IOException;
   }
 
-  Binding(Table table, LongAdder inserts) {
+  Binding(Table table, LongAdder inserts, Mix mix) {
     this.table = table;
     this.inserts = inserts;
+    this.mix = mix;
   }
 
   @Override
   public Status read(String name, String key, Set<String> fields, Map<String, ByteIterator> row) {
-    return call(key, () -> unpack(table.get(new Get(Bytes.toBytes(key)).addFamily(FAMILY)), row));
+    Get get = new Get(Bytes.toBytes(key)).addFamily(FAMILY);
+    if (mix.batch() == 1) {
+      return call(key, () -> unpack(table.get(get), row));
+    }
+    gets.add(get);
+    return gets.size() < mix.batch() ? Status.OK : sendBatch();
   }
 
   @Override
@@ -62,10 +74,29 @@ final class Binding extends DB {
 
   @Override
   public Status update(String name, String key, Map<String, ByteIterator> values) {
-    // HBase's default, said aloud so that Rangebase does not fsync either.
+    // SYNC_WAL is HBase's default, said aloud so that Rangebase does not fsync either.
+    if (mix.counts()) {
+      return call(key, () -> table.incrementColumnValue(Bytes.toBytes(key), FAMILY, COUNT, 1, Durability.SYNC_WAL));
+    }
     Put put = new Put(Bytes.toBytes(key)).setDurability(Durability.SYNC_WAL);
     values.forEach((field, value) -> put.addColumn(FAMILY, Bytes.toBytes(field), value.toArray()));
-    return call(key, () -> table.put(put));
+    if (mix.batch() == 1) {
+      return call(key, () -> table.put(put));
+    }
+    puts.add(put);
+    return puts.size() < mix.batch() ? Status.OK : sendBatch();
+  }
+
+  /** Sends the operations that wait for their batch to fill. */
+  Status sendBatch() {
+    return call("a batch", () -> {
+      for (Result result : table.get(gets)) {
+        unpack(result, new HashMap<>());
+      }
+      table.put(puts);
+      gets.clear();
+      puts.clear();
+    });
   }
 
   @Override

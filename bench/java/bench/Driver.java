@@ -36,30 +36,24 @@ import site.ycsb.workloads.CoreWorkload;
 /**
  * Runs YCSB's core workloads, many in one JVM so that it stays warm.
  *
- * <p>Arguments: a ZooKeeper address, and the numbers of rows, regions and threads. Each line of input is {@code
- * flush} or {@code WORKLOAD SECONDS RATE}, with a rate of 0 for full speed, and is answered by a line of JSON.
+ * <p>Arguments: a ZooKeeper address, and the numbers of regions and threads. Each line of input is answered by a line of
+ * JSON. It is {@code empty}, which makes the tables anew; {@code flush}; {@code load ROWS}; {@code fill ROWS}, which
+ * loads in batches; or {@code WORKLOAD SECONDS RATE}, with a rate of 0 for full speed.
  */
 public final class Driver {
   private static final TableName TABLE = TableName.valueOf("usertable");
-  private static final Map<String, Map<String, String>> MIXES = Map.of(
-      "load", Map.of(),
-      "a", Map.of("readproportion", "0.5", "updateproportion", "0.5"),
-      "b", Map.of("readproportion", "0.95", "updateproportion", "0.05"),
-      "c", Map.of("readproportion", "1"),
-      "d", Map.of("readproportion", "0.95", "insertproportion", "0.05", "requestdistribution", "latest"),
-      "e", Map.of("scanproportion", "0.95", "insertproportion", "0.05", "maxscanlength", "100"),
-      "f", Map.of("readproportion", "0.5", "readmodifywriteproportion", "0.5"));
+  private static final TableName COUNTERS = TableName.valueOf("counters");
 
   private final Map<String, CoreWorkload> workloads = new HashMap<>();
   private final LongAdder inserts = new LongAdder();
   private final ExecutorService pool = Executors.newCachedThreadPool();
   private final Connection connection;
-  private final long records;
+  private final int regions;
   private final int threads;
 
-  private Driver(Connection connection, long records, int threads) {
+  private Driver(Connection connection, int regions, int threads) {
     this.connection = connection;
-    this.records = records;
+    this.regions = regions;
     this.threads = threads;
   }
 
@@ -80,37 +74,53 @@ public final class Driver {
     configuration.set("hbase.zookeeper.quorum", arguments[0]);
     try (Connection connection = ConnectionFactory.createConnection(configuration);
         Admin admin = connection.getAdmin()) {
-      createTable(admin, Integer.parseInt(arguments[2]));
-      Driver driver = new Driver(connection, Long.parseLong(arguments[1]), Integer.parseInt(arguments[3]));
+      Driver driver = new Driver(connection, Integer.parseInt(arguments[1]), Integer.parseInt(arguments[2]));
       System.out.println("{}");
       BufferedReader input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
       for (String line = input.readLine(); line != null; line = input.readLine()) {
-        String[] words = line.split(" ");
-        if (words[0].equals("flush")) {
-          admin.flush(TABLE);
-          System.out.println("{}");
-        } else {
-          System.out.println(driver.run(words[0], Double.parseDouble(words[1]), Double.parseDouble(words[2])));
-        }
+        System.out.println(driver.obey(admin, line.split(" ")));
       }
     }
   }
 
+  private String obey(Admin admin, String[] words) throws Exception {
+    switch (words[0]) {
+      case "empty" -> {
+        createAnew(admin, TABLE);
+        createAnew(admin, COUNTERS);
+        workloads.clear();
+        inserts.reset();
+      }
+      case "flush" -> admin.flush(TABLE);
+      case "load", "fill" -> {
+        return run(words[0], Long.parseLong(words[1]), 0, 0);
+      }
+      default -> {
+        return run(words[0], 0, Double.parseDouble(words[1]), Double.parseDouble(words[2]));
+      }
+    }
+    return "{}";
+  }
+
   /** Nine keys in ten are "user" and 19 digits, up to 2^63. */
-  private static void createTable(Admin admin, int regions) throws IOException {
+  private void createAnew(Admin admin, TableName name) throws IOException {
+    if (admin.tableExists(name)) {
+      admin.disableTable(name);
+      admin.deleteTable(name);
+    }
     byte[][] splits = IntStream.range(1, regions)
         .mapToObj(region -> Bytes.toBytes("user" + (1000 + 8223 * region / regions)))
         .toArray(byte[][]::new);
-    TableDescriptorBuilder table = TableDescriptorBuilder.newBuilder(TABLE);
+    TableDescriptorBuilder table = TableDescriptorBuilder.newBuilder(name);
     admin.createTable(table.setColumnFamily(ColumnFamilyDescriptorBuilder.of(Binding.FAMILY)).build(), splits);
   }
 
-  private CoreWorkload workload(String name) throws WorkloadException {
+  private CoreWorkload workload(String name, long rowsToLoad) throws WorkloadException {
     if (!workloads.containsKey(name)) {
       Properties properties = new Properties();
       properties.putAll(Map.of("readproportion", "0", "updateproportion", "0", "requestdistribution", "zipfian"));
-      properties.putAll(MIXES.get(name));
-      properties.put("recordcount", Long.toString(Math.max(records, inserts.sum())));
+      properties.putAll(Mix.named(name).properties());
+      properties.put("recordcount", Long.toString(rowsToLoad + inserts.sum()));
       properties.put("operationcount", "0");
       CoreWorkload workload = new CoreWorkload();
       workload.init(properties);
@@ -120,19 +130,21 @@ public final class Driver {
   }
 
   /** At a fixed rate, an operation is timed from when it was due, so that a stall counts for all that it delays. */
-  private String run(String name, double seconds, double rate) throws Exception {
-    CoreWorkload workload = workload(name);
-    boolean loading = name.equals("load");
+  private String run(String name, long rowsToLoad, double seconds, double rate) throws Exception {
+    CoreWorkload workload = workload(name, rowsToLoad);
+    Mix mix = Mix.named(name);
+    boolean loading = rowsToLoad > 0;
     AtomicLong tickets = new AtomicLong();
     long start = System.nanoTime();
     Callable<Histogram> caller = () -> {
       Histogram micros = new Histogram(2);
-      try (Table table = connection.getTable(TABLE)) {
-        Binding binding = new Binding(table, inserts);
+      try (Table table = connection.getTable(mix.counts() ? COUNTERS : TABLE)) {
+        Binding binding = new Binding(table, inserts, mix);
         while (true) {
           long ticket = tickets.getAndIncrement();
           long due = rate > 0 ? start + (long) (ticket * 1e9 / rate) : System.nanoTime();
-          if (loading ? ticket >= records : due - start >= seconds * 1e9) {
+          if (loading ? ticket >= rowsToLoad : due - start >= seconds * 1e9) {
+            binding.sendBatch();
             return micros;
           }
           for (long wait = due - System.nanoTime(); wait > 0; wait = due - System.nanoTime()) {
