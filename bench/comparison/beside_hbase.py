@@ -4,11 +4,13 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from testbed.process import Process
 
+from . import page_cache
 from .contenders import (
     TABLE,
     JavaClient,
@@ -107,7 +109,7 @@ def tenfold(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
     """A and C on ten times as many bytes as the servers' 1 GiB of memory, with their files in the page cache."""
     clients, folders = _start_three(stack, folder, TENFOLD_MEMORY_GIB)
     for client, files in zip(_filled(clients, settings.large_rows), folders, strict=True):
-        client.files_to_cache = files
+        client.prepare = partial(page_cache.fill_with, files, folders)
     runs = {f"{workload.upper()}, ten times memory": in_turn(clients, settings, workload) for workload in ("c", "a")}
     return _compare(runs, dict.fromkeys(runs, 3))
 

@@ -7,7 +7,7 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,9 @@ TABLE = "usertable"
 IDLE_LOAD = 0.1
 IDLE_WINDOW_SECONDS = 0.3
 SETTLING_SECONDS = 300
-# A warm-up goes on, in windows, until one saves less than a twentieth of the least cost before it.
+# A warm-up goes on, in windows, until two in a row save less than a twentieth of the least cost before them.
 LEVEL = 0.95
-MOST_WINDOWS = 12
+MOST_WINDOWS = 30
 # A window of a load's warm-up takes about so many rows for each second.
 WARMUP_ROWS_PER_SECOND = 10_000
 
@@ -53,16 +53,15 @@ class Run:
 
 class Contender(ABC):
     # How many windows a warm-up takes at least.
-    least_windows = 2
+    least_windows = 3
 
     def __init__(self, name: str, servers: Sequence[Process]) -> None:
         self.name, self.servers = name, servers
-        # Read before each run, as another contender's files may have pushed them out of the page cache.
-        self.files_to_cache: Path | None = None
+        # Comes before each run, and is not measured.
+        self.prepare: Callable[[], None] = lambda: None
 
     def run(self, workload: str, seconds: float, rate: float = 0, ended: Callable[[], None] = lambda: None) -> Run:
-        if self.files_to_cache:
-            _read_all(self.files_to_cache)
+        self.prepare()
         return self._measure(workload, lambda: self._drive(workload, seconds, rate), ended)
 
     def load(self, rows: int, workload: str = "load") -> Run:
@@ -74,7 +73,7 @@ class Contender(ABC):
     def warm(self, window: Callable[["Contender"], Run]) -> None:
         """Repeats the window until the cost of an operation no longer falls."""
         costs: list[float] = []
-        while len(costs) < self.least_windows or costs[-1] < LEVEL * min(costs[:-1]):
+        while len(costs) < self.least_windows or min(costs[-2:]) < LEVEL * min(costs[:-2]):
             if len(costs) == MOST_WINDOWS:
                 raise TestbedError(f"{self.name}'s cost still falls after {MOST_WINDOWS} windows: lengthen --warmup")
             costs.append(window(self).cpu_micros)
@@ -116,15 +115,6 @@ class Contender(ABC):
 
     def _cpu_seconds(self) -> float:
         return sum(server.cpu_seconds() for server in self.servers)
-
-
-def _read_all(folder: Path) -> None:
-    with open(os.devnull, "wb") as nowhere:
-        for path in folder.rglob("*"):
-            # A compaction may have removed it since.
-            with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:
-                while os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
-                    pass
 
 
 def in_turn(
@@ -207,14 +197,21 @@ class OwnClient(Contender):
         self._flags, self._run_flags = flags, list[str]()
         self._rows = 0
 
+    def run(self, workload: str, seconds: float, rate: float = 0, ended: Callable[[], None] = lambda: None) -> Run:
+        run = super().run(workload, seconds, rate, ended)
+        if workload in ("d", "e"):
+            # The next inserts go on after the last row. Left to the next run, the count would be part of its cost.
+            self._rows = self._cli("count", TABLE)[0]["rows"]
+            self.settle()
+        return run
+
     def flush(self) -> None:
         self._cli("flush", TABLE)
         self.settle()
 
     def _drive(self, workload: str, seconds: float, rate: float) -> Report:
         arguments: list[object] = ["--workload", workload, "--duration", _duration(seconds)]
-        # Workloads that insert count the rows, so that they go on after the last one.
-        arguments += [] if workload in ("d", "e") else ["--records", self._rows]
+        arguments += ["--records", self._rows]
         arguments += ["--target", round(rate)] if rate else []
         return self._cli("bench", "run", *arguments, *self._flags, *self._run_flags)[0]
 

@@ -18,5 +18,6 @@ class Settings:
     memory_gib: int
 
 
-FULL = Settings(rows=1_000_000, large_rows=10_000_000, seconds=30, warmup=10, rounds=3, memory_gib=8)
-QUICK = Settings(rows=100_000, large_rows=1_000_000, seconds=2, warmup=1, rounds=1, memory_gib=8)
+# Four servers run at once, and must fit a machine of 24 GiB. Each still caches all its rows.
+FULL = Settings(rows=1_000_000, large_rows=10_000_000, seconds=30, warmup=10, rounds=3, memory_gib=5)
+QUICK = Settings(rows=100_000, large_rows=1_000_000, seconds=2, warmup=1, rounds=1, memory_gib=5)
