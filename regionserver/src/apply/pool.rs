@@ -17,7 +17,7 @@ use rangebase_system::simulation::{self, Wait};
 use rangebase_system::threads::{self, Condvar, Thread};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A thread of the quick lane takes regions until they have so many bytes of entries, and leaves the rest to others.
 const TAKE_BYTES: usize = 64 << 10;
@@ -175,7 +175,7 @@ impl Drop for Pool {
         self.shared.write_backs.close();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
         while Arc::get_mut(&mut self.lent).is_none() {
-            std::thread::yield_now();
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 }

@@ -5,6 +5,7 @@
 //! thread runs the ticks, the operations that it is asked for, and whatever a stand-in finds taken or leaves over.
 
 use super::{Driver, StandInWork};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use rangebase_replication::{Handle, StandIn};
 use rangebase_system::failpoint;
@@ -139,17 +140,16 @@ impl StandIns {
     async fn serve_tasks(self) {
         let mut passes = 0;
         loop {
-            self.task.notify.notified().await;
+            passes = self.task.notify.notified().now_or_never().map_or(0, |()| passes + 1);
+            if passes == 0 {
+                self.task.notify.notified().await;
+            } else if passes % TASK_PASSES == 0 {
+                tokio::task::yield_now().await;
+            }
             simulation::wait(Wait::Core).await;
             *self.task.since.lock() = None;
             let Some(rounds) = self.rounds.upgrade() else { return };
             rounds.stand_in(true, passes == 0);
-            drop(rounds);
-            passes = if self.task.since.lock().is_some() { passes + 1 } else { 0 };
-            if passes == TASK_PASSES {
-                passes = 0;
-                tokio::task::yield_now().await;
-            }
         }
     }
 }

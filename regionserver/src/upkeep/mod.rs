@@ -61,7 +61,7 @@ async fn sync_and_truncate_logs(node: &Arc<Node>, driver: &DriverHandle) -> Resu
 
 /// A Raft log is truncated only up to an index that a sync of the store's WAL covers, as a restart applies the rest
 /// again. Ends when a sync fails.
-async fn truncate_logs(node: &Node, driver: &DriverHandle, syncs: threads::Sender<SyncRequest>) -> Result<()> {
+async fn truncate_logs(node: &Arc<Node>, driver: &DriverHandle, syncs: threads::Sender<SyncRequest>) -> Result<()> {
     let retained_entries = node.config.tuning.retained_log_entries;
     loop {
         pause(node, WAL_SYNC_PERIOD).await;
@@ -70,6 +70,8 @@ async fn truncate_logs(node: &Node, driver: &DriverHandle, syncs: threads::Sende
         let applied: Vec<(u64, u64)> = driver.ask(positions).await?;
         let (done, synced) = oneshot::channel();
         if !failpoint::hit("bug_truncate_before_sync") {
+            // Scans may wait for a write-back, so it is not left to the sync, which runs in the background.
+            node.blocking(|node| node.store.write_back()).await??;
             syncs.send(done);
             synced.await.map_err(|_| stopping())??;
         }

@@ -2,7 +2,7 @@
 
 use super::{LogBatch, LogStore};
 use parking_lot::{Condvar, Mutex};
-use rangebase_system::fault::Result;
+use rangebase_system::fault::{Fault, Result};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,8 @@ struct State {
     submitted: usize,
     is_lent: bool,
     slow_until: Option<Instant>,
+    /// No batch may follow one that has failed, or the log would have a gap.
+    failure: Option<Fault>,
     /// Written on loan since the log's own thread last asked.
     bytes: usize,
 }
@@ -33,7 +35,7 @@ impl Lending {
     pub(super) fn lend_or_submit(&self, batch: &LogBatch, may_lend: bool) -> bool {
         let mut state = self.state.lock();
         let is_light = !batch.needs_sync && !batch.deletes && batch.payload_bytes <= MOST_BYTES;
-        let is_free = state.submitted == 0 && !state.is_lent;
+        let is_free = state.submitted == 0 && !state.is_lent && state.failure.is_none();
         let lends = may_lend && is_light && is_free && state.slow_until.is_none_or(|until| Instant::now() >= until);
         state.is_lent |= lends;
         state.submitted += usize::from(!lends);
@@ -45,10 +47,10 @@ impl Lending {
     }
 
     /// Blocks while the log is lent. Returns the bytes written on loan since the last call.
-    pub(super) fn wait_for_return(&self) -> usize {
+    pub(super) fn wait_for_return(&self) -> Result<usize> {
         let mut state = self.state.lock();
         self.returned.wait_while(&mut state, |state| state.is_lent);
-        std::mem::take(&mut state.bytes)
+        state.failure.clone().map_or(Ok(std::mem::take(&mut state.bytes)), Err)
     }
 
     pub(super) fn note_reported(&self, batches: usize) {
@@ -72,10 +74,10 @@ impl LogLoan {
         let written = store.append(batch).and_then(|bytes| store.flush().map(|()| bytes));
         // Whoever waits for the loan's end may go on to close the log.
         drop(store);
-        let bytes = *written.as_ref().unwrap_or(&0);
+        let (bytes, failure) = (*written.as_ref().unwrap_or(&0), written.as_ref().err().cloned());
         report(written.map(|_| number));
         let (mut state, now) = (lending.state.lock(), Instant::now());
-        (state.is_lent, state.bytes) = (false, state.bytes + bytes);
+        (state.is_lent, state.bytes, state.failure) = (false, state.bytes + bytes, failure);
         if now > started + SLOW_WRITE {
             state.slow_until = Some(now + SLOW_BACKOFF);
         }

@@ -72,7 +72,7 @@ async fn run(
     let (mut bytes, mut deleted) = (0, false);
     loop {
         let received = batches.recv_timeout(COMPACTION_DELAY).await;
-        let lent_bytes = lending.wait_for_return();
+        let lent_bytes = lending.wait_for_return()?;
         bytes += lent_bytes;
         let first = match received {
             Ok(first) => first,
