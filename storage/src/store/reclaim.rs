@@ -1,12 +1,14 @@
 //! Gives disk space back. RocksDB compacts when new writes push it to, so an idle table would keep its garbage.
 
 use super::blob_files::FileListing;
+use super::space::FreeSpace;
 use crate::engine::{ColumnFamily, Removed};
 use crate::{Store, error};
 use parking_lot::Mutex;
 use rangebase_proto::Error;
 use rangebase_system::fault::Result;
 use rocksdb::WriteBatch;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -20,6 +22,10 @@ const IDLE_SHARE: u64 = 20;
 const FULL_SHARE: u64 = 100;
 /// A busy family waits for this much, and an idle store keeps a write-ahead log of this size.
 const WORTHWHILE_BYTES: u64 = 4 << 20;
+/// Each compaction rewrites the files at its edges, so more ranges than this cost more than one over them all.
+const SEPARATE_RANGES: usize = 8;
+/// A busy family lets so many ranges of replicas wait: few enough that each still gets a compaction of its own.
+const WAITING_RANGES: usize = SEPARATE_RANGES / 2;
 /// After compacting, `reclaim` waits this many times as long.
 const BACKOFF_FACTOR: u32 = 3;
 const FAILURE_BACKOFF: Duration = Duration::from_secs(10);
@@ -31,6 +37,8 @@ pub struct Reclaimer {
     backoff_until: Mutex<Option<Instant>>,
     logged_bytes: AtomicU64,
     cleared_serial: AtomicU64,
+    /// The serial numbers of the cleared ranges that may wait. After a restart none does.
+    unhurried: Mutex<HashSet<u64>>,
     stopped: AtomicBool,
 }
 
@@ -52,11 +60,35 @@ impl Reclaimer {
     }
 
     /// Adds a range tombstone to `batch`, with a record that outlives a restart: nothing else tells how much it hides.
-    pub fn clear(&self, batch: &mut WriteBatch, family: &ColumnFamily, low: &[u8], high: &[u8]) {
+    /// Returns the record's serial number.
+    pub fn clear(&self, batch: &mut WriteBatch, family: &ColumnFamily, low: &[u8], high: &[u8]) -> u64 {
         batch.delete_range_cf(family.handle(), low, high);
         family.garbage.note_write();
-        let ids = [family.table_id, family.id, self.cleared_serial.fetch_add(1, Relaxed)].map(u64::to_be_bytes);
+        let serial = self.cleared_serial.fetch_add(1, Relaxed);
+        let ids = [family.table_id, family.id, serial].map(u64::to_be_bytes);
         batch.put([&[CLEARED], ids.as_flattened()].concat(), [&(low.len() as u64).to_be_bytes(), low, high].concat());
+        serial
+    }
+
+    /// As [`Self::clear`], for the range of a whole replica. One tombstone hides all its cells, which cost little but
+    /// space.
+    pub fn clear_replica(&self, batch: &mut WriteBatch, family: &ColumnFamily, low: &[u8], high: &[u8]) {
+        let serial = self.clear(batch, family, low, high);
+        self.unhurried.lock().insert(serial);
+    }
+
+    /// Whether a busy family leaves these ranges for later. To compact even a small one takes a flush, and then
+    /// rewrites all of level 0 and what that overlaps.
+    fn lets_wait(&self, family: &ColumnFamily, cleared: &[&Cleared], space: FreeSpace) -> bool {
+        let hidden_bytes = || {
+            let ranges: Vec<_> = cleared.iter().map(|range| rocksdb::Range::new(&range.low, &range.high)).collect();
+            family.db().get_approximate_sizes_cf(family.handle(), &ranges).iter().sum::<u64>()
+        };
+        (1..=WAITING_RANGES).contains(&cleared.len())
+            && cleared.iter().all(|range| self.unhurried.lock().contains(&range.serial))
+            // The estimate leaves blob files out.
+            && family.property("rocksdb.live-blob-file-size") == 0
+            && hidden_bytes() < space.spare().min(size(family) / BUSY_SHARE)
     }
 }
 
@@ -97,8 +129,7 @@ struct ReclaimJob<'a> {
 impl ReclaimJob<'_> {
     fn ranges(&self) -> Vec<(&[u8], &[u8])> {
         let mut ranges: Vec<_> = self.cleared.iter().map(|range| (&range.low[..], &range.high[..])).collect();
-        // Each compaction rewrites the files at its edges, so many small ones cost more than one over them all.
-        if ranges.len() > 8 {
+        if ranges.len() > SEPARATE_RANGES {
             ranges = vec![(ranges[0].0, ranges.iter().map(|range| range.1).max().unwrap_or_default())];
         }
         ranges.extend(self.removed.iter().map(|removed| (&removed.low[..], &removed.high[..])));
@@ -126,7 +157,8 @@ impl Store {
     fn reclaim_now(&self) -> Result<(), Error> {
         let mut cleared = self.cleared_ranges()?;
         cleared.sort_by(|left, right| (left.family, &left.low).cmp(&(right.family, &right.low)));
-        let (is_full, mut all_idle, mut jobs) = (self.0.disk.space()?.is_full(), true, Vec::new());
+        let space = self.0.disk.space()?;
+        let (is_full, mut all_idle, mut jobs) = (space.is_full(), true, Vec::new());
         for family in self.all_families() {
             let idle = family.garbage.is_idle();
             all_idle &= idle;
@@ -142,7 +174,10 @@ impl Store {
             let removed = family.garbage.removed.lock().take_if(is_due);
             let ids = (family.table_id, family.id);
             let from_own = &cleared[cleared.partition_point(|range| range.family < ids)..];
-            let cleared = from_own.iter().take_while(|range| range.family == ids).collect();
+            let mut cleared: Vec<_> = from_own.iter().take_while(|range| range.family == ids).collect();
+            if !idle && self.0.reclaimer.lets_wait(&family, &cleared, space) {
+                cleared.clear();
+            }
             jobs.push(ReclaimJob { family, cleared, removed, share });
         }
         let log_is_large = self.0.reclaimer.logged_bytes.load(Relaxed) >= WORTHWHILE_BYTES;
@@ -167,6 +202,7 @@ impl Store {
             let mut batch = WriteBatch::default();
             done.iter().for_each(|range| batch.delete(&range.key));
             self.0.engine.write(batch)?;
+            done.iter().for_each(|range| _ = self.0.reclaimer.unhurried.lock().remove(&range.serial));
         }
         outcome
     }

@@ -27,6 +27,12 @@ impl FreeSpace {
         self.free < self.reserve
     }
 
+    /// The bytes that the store can leave to garbage for a while: a tenth of what is free above twice the reserve. Near
+    /// the reserve, the master gives a server no more replicas.
+    pub fn spare(self) -> u64 {
+        self.free.saturating_sub(self.reserve.saturating_mul(2)) / 10
+    }
+
     /// The bytes that one step of a compaction should write: half of the space above the reserve, or else half of the
     /// reserve.
     pub fn step(self) -> u64 {

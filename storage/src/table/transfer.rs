@@ -124,7 +124,7 @@ impl Table {
             return Ok(());
         }
         let mut batch = WriteBatch::default();
-        self.store().0.reclaimer.clear(&mut batch, family, low, high);
+        self.store().0.reclaimer.clear_replica(&mut batch, family, low, high);
         self.store().0.engine.write(batch)
     }
 

@@ -63,9 +63,13 @@ fn compacting_the_old_copies_under_a_snapshot_drops_nothing_live() {
         target.write("z", [put("f:q", 3, "neighbour")], 3);
         let (range, before) = (KeyRange::new("", "s"), target.store.snapshot().unwrap());
         let files = export(&source, &range);
-        // The second time is the repeat after a crash. `reclaim` compacts just the range that was replaced.
+        // The second time is the repeat after a crash. `reclaim` compacts just the ranges that were cleared.
         for _ in 0..2 {
             target.table.replace_range(&range, Some(files.path())).unwrap();
+            // Beside a range delete, the replaced range does not wait.
+            let mut batch = target.store.batch();
+            batch.delete_range(&target.table, &KeyRange::new("", "a")).unwrap();
+            batch.commit().unwrap();
             target.store.reclaim().unwrap();
             assert_eq!(target.row("r", 3), "f:q@3=3 f:q@2=2");
         }

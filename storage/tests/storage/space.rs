@@ -3,6 +3,7 @@
 use crate::support::{Replica, *};
 use rangebase_proto::edit::Kind;
 use rangebase_proto::*;
+use rangebase_storage::{Options, Retention, Store};
 use std::time::{Duration, Instant};
 
 const MIB: u64 = 1 << 20;
@@ -56,6 +57,58 @@ fn after_a_region_moves_away() {
         shrinks_to(&replica, MIB / 2);
         assert_eq!(replica.scan(&whole_table(all_versions()), 1).len(), 1);
     }
+}
+
+#[test]
+fn from_a_busy_table_after_five_small_moves_or_a_large_one() {
+    let file_bytes = |replica: &Replica| replica.store.stats(1)[0].sstable_bytes;
+    let move_away = |replica: &Replica, first: u64, rows: u64| {
+        let range = KeyRange::new(format!("{first:05}"), format!("{:05}", first + rows));
+        replica.table.replace_range(&range, None).unwrap();
+    };
+    let shrinks_while_busy = |replica: &Replica, bytes: u64| {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while file_bytes(replica) > bytes {
+            assert!(Instant::now() < deadline, "{} bytes remain", file_bytes(replica));
+            replica.write("busy", [put("f:q", 1, "")], 1);
+            replica.store.reclaim().unwrap();
+        }
+    };
+
+    let (replica, rows) = filled(1_000, None);
+    let full = file_bytes(&replica);
+    (1..=4).for_each(|place| move_away(&replica, place * 1_000, 200));
+    replica.store.reclaim().unwrap();
+    assert_eq!(file_bytes(&replica), full, "nothing is flushed or compacted yet");
+    assert_eq!(replica.scan(&whole_table(all_versions()), 1).len(), rows.len() - 800);
+    move_away(&replica, 5_000, 200);
+    shrinks_while_busy(&replica, full - 900_000);
+
+    let (replica, _) = filled(1_000, None);
+    move_away(&replica, 1_000, 2_900);
+    shrinks_while_busy(&replica, full - 2_700_000);
+}
+
+#[test]
+fn at_once_after_a_small_move_if_the_disk_is_near_its_reserve() {
+    let (replica, _) = filled(1_000, None);
+    let (schema, dir) = (replica.schema(), replica.close());
+    let disk = nix::sys::statvfs::statvfs(dir.path()).unwrap();
+    let disk_reserve_bytes = disk.blocks_available() * disk.fragment_size() / 4 * 3;
+    let store = Store::open(dir.path(), Options { disk_reserve_bytes, ..Options::new(128 << 20) }).unwrap();
+    let table = store.table(schema, Retention::default()).unwrap();
+    let full = store.stats(1)[0].sstable_bytes;
+    table.replace_range(&KeyRange::new("01000", "01200"), None).unwrap();
+    store.reclaim().unwrap();
+    assert!(store.stats(1)[0].sstable_bytes < full - 150_000);
+}
+
+#[test]
+fn after_one_small_move_once_the_table_is_idle() {
+    let (replica, _) = filled(1_000, None);
+    let full = replica.disk_bytes();
+    replica.table.replace_range(&KeyRange::new("01000", "02000"), None).unwrap();
+    shrinks_to(&replica, full - 800_000);
 }
 
 #[test]
