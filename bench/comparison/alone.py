@@ -2,7 +2,6 @@
 
 import random
 import threading
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -23,8 +22,8 @@ REPLICAS = 3
 SMALL_MEMORY_GIB = 2
 # Each move copies a region, so this is the most that lets several fit into one run.
 ROWS_THAT_MOVE = 200_000
-# A server compacts away a moved region some seconds later, which must not fall into a quiet run.
-AFTERMATH_SECONDS = 8
+# On few cores, half the top rate leaves little to spare: the Raft rounds only get smaller.
+SHARES_OF_TOP_RATE = {"half": 1 / 2, "a quarter of": 1 / 4}
 
 
 def baseline(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
@@ -34,8 +33,6 @@ def baseline(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
     embedded = Baseline("In process", folder / "baseline", settings)
     served.load(settings.rows)
     embedded.load(settings.rows)
-    # The baseline opens its files anew for each run, and so has nothing in its memtables either.
-    served.flush()
     findings, rows = Findings(), []
     for workload, label in [("c", "C"), ("scan", "Full scan")]:
         runs = in_turn([served, embedded], settings, workload)
@@ -139,29 +136,29 @@ def moves(stack: ExitStack, folder: Path, settings: Settings) -> Findings:
     cluster, client = _start_cluster(stack, folder, REPLICAS + 1)
     cluster.master.cli("balancer", "pause")
     client.load(rows)
-    half = client.run("a", settings.seconds).rate / 2
-    quiet, busy = [], []
-    changes, dice = Counter[str](), random.Random(1)
-    for _ in range(settings.rounds):
-        quiet.append(client.run("a", settings.seconds, half))
-        done = threading.Event()
-        with ThreadPoolExecutor(1) as thread:
-            churn = thread.submit(_churn, cluster.master, cluster.servers, dice, done)
-            try:
-                busy.append(client.run("a", settings.seconds, half, ended=done.set))
-            finally:
-                done.set()
-            changes += churn.result()
-        time.sleep(AFTERMATH_SECONDS)
-        client.settle()
-    findings = Findings()
-    findings.at_most("A: p99 during splits and moves against a quiet cluster", ratio(p99, busy, quiet), 2)
-    during = f"{changes['split']} splits and {changes['move']} moves of a replica"
-    findings.table(
-        f"A on four servers and {rows:,} rows, at half the top rate: {number(half)}/s",
-        ["", "p99, ms", "p99.9, ms"],
-        ([name, spread(map(p99, runs)), spread(map(p999, runs))] for name, runs in [("Quiet", quiet), (during, busy)]),
-    )
+    top, dice = client.run("a", settings.seconds).rate, random.Random(1)
+    findings, table = Findings(), []
+    for name, share in SHARES_OF_TOP_RATE.items():
+        quiet, busy, changes = [], [], Counter[str]()
+        for _ in range(settings.rounds):
+            # A new table, as the last round has left its regions small and cheap to move.
+            client.load(rows)
+            if settings.warmup:
+                client.run("a", settings.warmup * client.window_share)
+            quiet.append(client.run("a", settings.seconds, top * share))
+            done = threading.Event()
+            with ThreadPoolExecutor(1) as thread:
+                churn = thread.submit(_churn, cluster.master, cluster.servers, dice, done)
+                try:
+                    busy.append(client.run("a", settings.seconds, top * share, ended=done.set))
+                finally:
+                    done.set()
+                changes += churn.result()
+        measure = f"A at {name} its top rate: p99 during splits and moves against a quiet cluster"
+        findings.at_most(measure, ratio(p99, busy, quiet), 2)
+        for state, runs in [("quiet", quiet), (f"{changes['split']} splits and {changes['move']} moves", busy)]:
+            table.append([f"{number(top * share)}/s, {state}", spread(map(p99, runs)), spread(map(p999, runs))])
+    findings.table(f"A on four servers and {rows:,} rows", ["", "p99, ms", "p99.9, ms"], table)
     return findings
 
 

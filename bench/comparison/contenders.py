@@ -28,7 +28,9 @@ SETTLING_SECONDS = 300
 LEVEL = 0.95
 MOST_WINDOWS = 30
 # A window of a load's warm-up takes about so many rows for each second.
-WARMUP_ROWS_PER_SECOND = 10_000
+WARMUP_RATE = 10_000
+# In milliseconds. By default HBase keeps old logs and files for up to 20 minutes: three times the size of a new table.
+CLEANING = {f"hbase.master.{name}": 60_000 for name in ("cleaner.interval", "logcleaner.ttl", "hfilecleaner.ttl")}
 
 Report = dict[str, Any]
 
@@ -52,8 +54,10 @@ class Run:
 
 
 class Contender(ABC):
-    # How many windows a warm-up takes at least.
-    least_windows = 3
+    # How many windows a warm-up takes at least, and their length as a share of `Settings.warmup`.
+    least_windows, window_share = 3, 0.5
+    # Rangebase flushes some seconds after its last write. That must count for its own run, and not disturb the next.
+    flushes_when_idle = True
 
     def __init__(self, name: str, servers: Sequence[Process]) -> None:
         self.name, self.servers = name, servers
@@ -70,13 +74,13 @@ class Contender(ABC):
         self.settle()
         return self._measure(workload, lambda: self._load(workload, rows), lambda: None)
 
-    def warm(self, window: Callable[["Contender"], Run]) -> None:
+    def warm(self, seconds: float, window: Callable[["Contender", float], Run]) -> None:
         """Repeats the window until the cost of an operation no longer falls."""
         costs: list[float] = []
         while len(costs) < self.least_windows or min(costs[-2:]) < LEVEL * min(costs[:-2]):
             if len(costs) == MOST_WINDOWS:
                 raise TestbedError(f"{self.name}'s cost still falls after {MOST_WINDOWS} windows: lengthen --warmup")
-            costs.append(window(self).cpu_micros)
+            costs.append(window(self, seconds * self.window_share).cpu_micros)
         print(f"  {self.name} is warm", file=sys.stderr, flush=True)
 
     def _measure(self, workload: str, drive: Callable[[], Report], ended: Callable[[], None]) -> Run:
@@ -84,6 +88,8 @@ class Contender(ABC):
         before = self._cpu_seconds()
         report = drive()
         ended()
+        if self.flushes_when_idle:
+            self._flush()
         self.settle()
         cpu_seconds = self._cpu_seconds() - before if self.servers else report["cpu_seconds"]
         latencies = (report[name] for name in ("p99_ms", "p999_ms", "max_ms"))
@@ -105,6 +111,13 @@ class Contender(ABC):
     def _empty(self) -> None:
         """Drops what an earlier load has left."""
 
+    @abstractmethod
+    def _flush(self) -> None: ...
+
+    def flush(self) -> None:
+        self._flush()
+        self.settle()
+
     def settle(self) -> None:
         deadline = time.monotonic() + SETTLING_SECONDS
         while time.monotonic() < deadline:
@@ -122,14 +135,14 @@ def in_turn(
 ) -> dict[str, list[Run]]:
     """Warms each contender, and then alternates between them, so that a slow minute of the machine hits them all."""
     for contender in contenders if settings.warmup else ():
-        contender.warm(lambda each: each.run(workload, settings.warmup, rate))
+        contender.warm(settings.warmup, lambda each, seconds: each.run(workload, seconds, rate))
     return _alternate(contenders, settings, lambda each: each.run(workload, settings.seconds, rate))
 
 
 def loads_in_turn(contenders: Sequence[Contender], settings: Settings, workload: str = "load") -> dict[str, list[Run]]:
     """As `in_turn`, with a new table for each run. The last one stays."""
     for contender in contenders if settings.warmup else ():
-        contender.warm(lambda each: each.load(round(settings.warmup * WARMUP_ROWS_PER_SECOND), workload))
+        contender.warm(settings.warmup, lambda each, seconds: each.load(round(seconds * WARMUP_RATE), workload))
     return _alternate(contenders, settings, lambda each: each.load(settings.rows, workload))
 
 
@@ -149,13 +162,15 @@ class JavaClient(Contender):
     def __init__(self, stack: ExitStack, name: str, server: HBase | Server) -> None:
         super().__init__(name, [server])
         if isinstance(server, HBase):
-            # A JVM's cost can stand still for a window, and then fall again.
-            zookeeper_port, self.least_windows = server.zookeeper_port, 4
+            zookeeper_port = server.zookeeper_port
+            # A JVM's cost can stand still for a while, and then fall again.
+            self.least_windows, self.window_share = 4, 1
+            self.flushes_when_idle = False
         else:
             zookeeper_port = server.ports["zookeeper"]
         classes = tools.java_classes("bench-classes", tools.ROOT / "bench" / "java")
         arguments = map(str, [f"{LOOPBACK}:{zookeeper_port}", REGIONS, THREADS])
-        command = [*tools.java(classes, options=["-Xmx1g", "-XX:+UseParallelGC"]), "bench.Driver", *arguments]
+        command = [*tools.java(classes, options=["-Xmx512m", "-XX:+UseParallelGC"]), "bench.Driver", *arguments]
         self._log = server.log.with_name("client.log")
         with open(self._log, "wb") as log:
             self._driver = stack.enter_context(
@@ -164,9 +179,8 @@ class JavaClient(Contender):
         stack.callback(self._driver.kill)
         self._answer()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         self._ask("flush")
-        self.settle()
 
     def _drive(self, workload: str, seconds: float, rate: float) -> Report:
         return self._ask(workload, seconds, rate)
@@ -205,9 +219,8 @@ class OwnClient(Contender):
             self.settle()
         return run
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         self._cli("flush", TABLE)
-        self.settle()
 
     def _drive(self, workload: str, seconds: float, rate: float) -> Report:
         arguments: list[object] = ["--workload", workload, "--duration", _duration(seconds)]
@@ -230,12 +243,14 @@ class OwnClient(Contender):
 class Baseline(OwnClient):
     """The storage engine inside `rangebase bench`. Each run is a new process, which first warms its own cache."""
 
+    flushes_when_idle = False
+
     def __init__(self, name: str, folder: Path, settings: Settings) -> None:
         super().__init__(name, [], ["--baseline", folder, "--memory", f"{settings.memory_gib}GiB"])
         # The server's CPU time does not include the client's checking of values, so neither does this.
         self._run_flags = ["--no-verify", "--warmup", _duration(settings.warmup)]
 
-    def warm(self, window: Callable[[Contender], Run]) -> None:
+    def warm(self, seconds: float, window: Callable[[Contender, float], Run]) -> None:
         pass
 
 
@@ -248,7 +263,7 @@ def table_flags(durability: str = "os") -> list[object]:
 
 
 def start_hbase(stack: ExitStack, folder: Path, memory_gib: int) -> HBase:
-    hbase = stack.enter_context(HBase(folder, [f"-Xmx{memory_gib}g"]))
+    hbase = stack.enter_context(HBase(folder, [f"-Xmx{memory_gib}g"], CLEANING))
     hbase.wait_ready()
     return hbase
 

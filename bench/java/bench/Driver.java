@@ -91,7 +91,10 @@ public final class Driver {
         workloads.clear();
         inserts.reset();
       }
-      case "flush" -> admin.flush(TABLE);
+      case "flush" -> {
+        admin.flush(TABLE);
+        admin.flush(COUNTERS);
+      }
       case "load", "fill" -> {
         return run(words[0], Long.parseLong(words[1]), 0, 0);
       }
