@@ -32,6 +32,7 @@ pub async fn recover(config: &Config, map: Option<RegionMap>, confirmed: bool) -
     };
     let mut notes = vec![
         "Writes that follow the damage in a log are lost, or take effect in only some of a row's families.".to_owned(),
+        "The damaged record is lost too, and may hold half a second of writes.".to_owned(),
         "Regions with replicas on other servers are given up here, and copied back from those.".to_owned(),
     ];
     if !confirmed {

@@ -23,9 +23,9 @@ async fn recovering_servers_that_are_sound_takes_nothing_from_them() {
 #[tokio::test]
 async fn a_recovery_that_stops_halfway_does_not_pass_for_a_sound_server() {
     let rig = Rig::standalone().await;
-    let (node, rows) = (&rig.cluster.servers[0], write_noise(&rig.table, 100).await);
+    let (node, (rows, mark)) = (&rig.cluster.servers[0], rows_and_mark(&rig, "").await);
     assert!(node.stop().await.success());
-    let (log, offset) = find(files(node, "data/cells", "log"), &rows["row050"]);
+    let (log, offset) = find(files(node, "data/cells", "log"), &mark);
     flip_bit(&log, offset, 0).unwrap();
 
     // The Raft log cannot be opened, and its turn comes after the cell store has been cut.
@@ -41,7 +41,7 @@ async fn a_recovery_that_stops_halfway_does_not_pass_for_a_sound_server() {
     assert!(!starts_damaged(&rig).await);
     rig.put("row100", "new").await;
     let left = rig.rows().await;
-    assert!(rows.iter().take(50).all(|(row, value)| left.get(row) == Some(value)), "{} rows are left", left.len());
+    assert!(rows.iter().all(|(row, value)| left.get(row) == Some(value)), "{} rows are left", left.len());
 }
 
 #[tokio::test]
