@@ -70,6 +70,19 @@ impl Engine {
         unsafe { librocksdb_sys::rocksdb_enable_manual_compaction(self.db.as_raw_ptr()) }
     }
 
+    /// Waits for the deletions of replaced files that are under way, and then makes those that have yet to begin, except
+    /// of files that are newer than a running flush or compaction. RocksDB does both only when it lists its logs.
+    pub fn finish_purges(&self) {
+        let mut failure = std::ptr::null_mut();
+        // SAFETY: the database is open. The list and the message are ours, and either may be null.
+        unsafe {
+            let logs = librocksdb_sys::rocksdb_get_sorted_wal_files(self.db.as_raw_ptr(), &raw mut failure);
+            librocksdb_sys::rocksdb_wal_files_destroy(logs);
+            // Only the listing can fail, and the rest is done all the same.
+            rangebase_durability::take_message(failure);
+        }
+    }
+
     /// A write reads nothing, so whatever fails it has stopped the whole store. Such a failure is never reported as
     /// corruption, which would blame the rows written.
     pub fn write(&self, batch: WriteBatch) -> Result<()> {
@@ -152,6 +165,10 @@ impl ColumnFamily {
 
     pub fn db(&self) -> &Db {
         &self.engine.db
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
     }
 
     /// Whether the family's table has unreadable cells on this server. It is not compacted until they are gone.

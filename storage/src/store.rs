@@ -2,6 +2,7 @@
 
 mod blob_files;
 mod compact;
+mod dropped;
 mod families;
 mod footprint;
 mod meta;
@@ -81,6 +82,7 @@ pub(crate) struct StoreInner {
     families: RwLock<BTreeMap<(u64, u64), Arc<ColumnFamily>>>,
     /// Held to create, change or drop a family. That is slow, so it must not hold the lock of `families`.
     changing_families: Mutex<()>,
+    dropped: Mutex<dropped::DroppedFamilies>,
     write_back: write_back::WriteBack,
     syncer: Mutex<Syncer>,
     throttle: Mutex<throttle::ThrottleState>,
@@ -103,7 +105,7 @@ impl Store {
         let names = open::prepare(dir, &database_options, options.gives_up_damaged)?;
         let filter_bytes = tuning.memtable_filter_bytes(names.len() - 1);
         let row_cache = RowCache::new(tuning.reserve_for_families(names.len() - 1));
-        let record_options = tuning.family_options(FileOptions::DEFAULT, 0)?;
+        let record_options = tuning.family_options(FileOptions::DEFAULT, tuning.record_filter_bytes())?;
         let mut family_options = tuning.family_options(FileOptions::DEFAULT, filter_bytes)?;
         if disk.space()?.is_full() {
             family_options.set_disable_auto_compactions(true);
@@ -129,6 +131,7 @@ impl Store {
             database_options,
             families: RwLock::new(families),
             changing_families: Mutex::new(()),
+            dropped: Mutex::default(),
             write_back: Default::default(),
             syncer: Mutex::new(syncer),
             throttle: Mutex::default(),

@@ -24,6 +24,9 @@ const FAMILY_BYTES: usize = 64 * KIB;
 /// Reads slow down with every range tombstone in the memtable.
 const MEMTABLE_RANGE_DELETIONS: usize = 256;
 const BLOCK_BYTES: usize = 8 * KIB;
+/// The blocks of a file that a compaction has replaced leave the cache at once, or they would push live ones out. At
+/// this setting RocksDB stops looking for them when about one in twenty is there. See `store/dropped.rs` for a trap.
+const UNCACHING: u32 = 300;
 
 /// RocksDB delays the writes to all families when one has so many level-0 files. `Store::write_limits` stops that one
 /// table far sooner. The distance lets a family whose compactions were held catch up without stalling the others.
@@ -171,6 +174,11 @@ impl Tuning {
         (self.memtable_bytes() as f64 * share) as u64
     }
 
+    /// The same for the meta records. Each increment from an HBase client asks for one that is almost never there.
+    pub fn record_filter_bytes(&self) -> u64 {
+        self.memtable_filter_bytes(1)
+    }
+
     /// There is no prefix extractor: with one, a scan can miss cells in silence.
     pub fn family_options(&self, layout: FileOptions, memtable_filter_bytes: u64) -> Result<Options> {
         let mut options = Options::default();
@@ -210,7 +218,9 @@ impl Tuning {
         options.set_blob_gc_age_cutoff(0.0);
         // The Rust binding lacks these.
         let (name, value) = (Footprint::OPTION, self.footprint.lock().setting());
-        let unbound = format!("memtable_max_range_deletions={MEMTABLE_RANGE_DELETIONS};{name}={value}");
+        let unbound = format!(
+            "memtable_max_range_deletions={MEMTABLE_RANGE_DELETIONS};uncache_aggressiveness={UNCACHING};{name}={value}"
+        );
         options.get_options_from_string(unbound).map_err(error::engine)
     }
 }

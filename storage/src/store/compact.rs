@@ -29,7 +29,7 @@ impl Store {
 
     pub(crate) fn flush_records(&self) -> fault::Result<()> {
         let bytes = self.db().property_int_value("rocksdb.cur-size-all-mem-tables").map_err(error::engine)?;
-        self.check_flush_fits(bytes.unwrap_or(0))?;
+        self.check_flush_fits(bytes.unwrap_or(0).saturating_sub(self.0.tuning.record_filter_bytes()))?;
         self.db().flush().map_err(error::engine)
     }
 

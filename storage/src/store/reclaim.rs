@@ -139,10 +139,11 @@ impl ReclaimJob<'_> {
 
 impl Store {
     /// Compacts where deletes, sweeps and cleared ranges left garbage, and flushes an idle store so that its
-    /// write-ahead log can go. It also fits new files to the store's size.
+    /// write-ahead log can go. It also fits new files to the store's size, and closes dropped families.
     /// Call it every few seconds; it takes at most a quarter of the time.
     pub fn reclaim(&self) -> Result<(), Error> {
         let reclaimer = &self.0.reclaimer;
+        self.0.dropped.lock().release(&self.0.engine);
         let tuned = self.tune_for_footprint().map_err(Error::from);
         let Some(mut backoff_until) = reclaimer.backoff_until.try_lock() else { return tuned };
         let started = Instant::now();

@@ -1,4 +1,4 @@
-//! Disk space comes back by itself.
+//! Space comes back by itself, on disk and in the block cache.
 
 use crate::support::{Replica, *};
 use rangebase_proto::edit::Kind;
@@ -136,4 +136,19 @@ fn after_a_change_of_compression_and_a_compaction() {
     replica.store.table(behind, Default::default()).unwrap();
     replica.compact();
     assert!(replica.store.stats(1)[0].sstable_bytes < 200_000);
+}
+
+#[test]
+fn in_the_block_cache_after_a_compaction() {
+    let (replica, rows) = filled(1_000, None);
+    for time in 2..5 {
+        (0..).zip(&rows).for_each(|(seed, row)| _ = replica.write(row, [put("f:q", time, noise(seed, 1_000))], time));
+        replica.compact();
+    }
+    let (cached, deadline) = (|| replica.store.memory_use().block_cache, Instant::now() + Duration::from_secs(60));
+    while cached() > 9 * MIB {
+        assert!(Instant::now() < deadline, "{} bytes are cached", cached());
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    assert!(cached() > 5 * MIB, "the live file is cached");
 }
