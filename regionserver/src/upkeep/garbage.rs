@@ -43,8 +43,10 @@ pub async fn drop_unwanted_families(node: &Arc<Node>, driver: &DriverHandle) -> 
     let guard = node.families.clone().write_owned().await;
     let unwanted = unwanted_families(node, driver).await?;
     let drop_all = move |node: &Node| {
-        let _guard = guard;
-        unwanted.into_iter().try_for_each(|(table_id, family_id)| node.store.drop_family(table_id, family_id))
+        let dropped = unwanted.into_iter().try_for_each(|(table, family)| node.store.drop_family(table, family));
+        drop(guard);
+        node.store.close_dropped_families();
+        dropped
     };
     Ok(node.blocking(drop_all).await??)
 }

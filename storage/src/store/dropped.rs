@@ -4,24 +4,28 @@
 //! reads the family's options, which it frees with the family's last handle, whether or not a file still waits. The
 //! files that a family has in use at its drop are purged without that look.
 
-use crate::engine::{ColumnFamily, Engine};
+use crate::Store;
+use crate::engine::ColumnFamily;
 use std::sync::Arc;
 
 #[derive(Default)]
 pub struct DroppedFamilies(Vec<Arc<ColumnFamily>>);
 
 impl DroppedFamilies {
-    /// Takes a family that RocksDB has just dropped. Most are let go at once.
-    pub fn add(&mut self, family: Arc<ColumnFamily>, engine: &Engine) {
+    pub fn add(&mut self, family: Arc<ColumnFamily>) {
         self.0.push(family);
-        self.release(engine);
     }
+}
 
-    /// Lets go of those with no file that is yet to join the queue, none in it, and none in a purge. A file passes
-    /// through in that order, so the checks must be in it too.
-    pub fn release(&mut self, engine: &Engine) {
+impl Store {
+    /// Lets go of the dropped families with no file that is yet to join the queue, none in it, and none in a purge. A
+    /// file passes through in that order, so the checks must be in it too.
+    ///
+    /// It lists the store's folder and may wait for a flush, so call it once for a batch of drops, and under no lock.
+    pub fn close_dropped_families(&self) {
+        let engine = &self.0.engine;
         let has_no_old_version = |family: &mut Arc<ColumnFamily>| family.property("rocksdb.num-live-versions") == 1;
-        let mut ready: Vec<_> = self.0.extract_if(.., has_no_old_version).collect();
+        let ready: Vec<_> = self.0.dropped.lock().0.extract_if(.., has_no_old_version).collect();
         if ready.is_empty() {
             return;
         }
@@ -29,7 +33,7 @@ impl DroppedFamilies {
         if !is_queue_empty() {
             engine.finish_purges();
         }
-        if is_queue_empty() { engine.finish_purges() } else { self.0.append(&mut ready) }
+        if is_queue_empty() { engine.finish_purges() } else { self.0.dropped.lock().0.extend(ready) }
     }
 }
 
@@ -69,6 +73,7 @@ mod tests {
             family.compact_range(None, 0.0);
         }
         store.drop_family(id, id).unwrap();
+        store.close_dropped_families();
         Arc::downgrade(&family)
     }
 

@@ -85,7 +85,8 @@ impl Store {
         self.family(family.table_id, family.id).is_some_and(|live| std::ptr::eq(&*live, family))
     }
 
-    /// Durably drops a family. Its files are deleted once no `Table` holds its handle, and [`super::dropped`] does not.
+    /// Durably drops a family. Its files are deleted once no `Table` holds its handle, and
+    /// [`Self::close_dropped_families`] has let go of it.
     pub fn drop_family(&self, table_id: u64, family_id: u64) -> Result<()> {
         let _changing = self.0.changing_families.lock();
         if let Some(family) = self.family(table_id, family_id) {
@@ -96,7 +97,7 @@ impl Store {
             family.caching.note_dropped();
             self.reserve_for_families();
             self.0.reclaimer.release_log_soon();
-            self.0.dropped.lock().add(family, &self.0.engine);
+            self.0.dropped.lock().add(family);
         }
         Ok(())
     }

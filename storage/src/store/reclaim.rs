@@ -143,7 +143,7 @@ impl Store {
     /// Call it every few seconds; it takes at most a quarter of the time.
     pub fn reclaim(&self) -> Result<(), Error> {
         let reclaimer = &self.0.reclaimer;
-        self.0.dropped.lock().release(&self.0.engine);
+        self.close_dropped_families();
         let tuned = self.tune_for_footprint().map_err(Error::from);
         let Some(mut backoff_until) = reclaimer.backoff_until.try_lock() else { return tuned };
         let started = Instant::now();
