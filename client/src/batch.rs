@@ -110,8 +110,13 @@ fn joinable_puts(mutations: &[Mutation]) -> usize {
 }
 
 fn join(puts: &[Mutation]) -> Mutation {
-    let mut joined = puts[0].clone();
-    joined.wire.edits.extend(puts[1..].iter().flat_map(|put| put.wire.edits.iter().cloned()));
+    let settled = |put: &Mutation| {
+        let mut put = put.clone();
+        put.settle_ttl();
+        put
+    };
+    let mut joined = settled(&puts[0]);
+    joined.wire.edits.extend(puts[1..].iter().flat_map(|put| settled(put).wire.edits));
     joined
 }
 
@@ -132,7 +137,7 @@ mod tests {
     fn only_plain_puts_are_joined() {
         let put = |qualifier| Mutation::new("r").put("f", qualifier, "v");
         let stops = [
-            put("c").only_if(Condition::absent("f", "c")),
+            put("c").when(Condition::absent("f", "c")),
             put("c").increment("f", "n", 1),
             put("c").durability(crate::Durability::Os),
             put("c").put("f", "big", vec![0; JOINED_BYTES]),

@@ -38,7 +38,7 @@ pub enum ErrorKind {
     NamespaceExists,
     /// The request is well formed, but the present state rules it out.
     FailedPrecondition,
-    /// An increment met a cell that is not 8 bytes long.
+    /// An increment met a cell that is not 8 bytes long, or a condition on a number met one of another length.
     NotACounter,
     /// The token or certificate is missing or wrong.
     Unauthenticated,
@@ -59,7 +59,8 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    /// An error such as a call could return, for a fake in a test.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
 

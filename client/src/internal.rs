@@ -1,11 +1,13 @@
 //! The client in terms of wire types, for Rangebase's own crates. It may change in any release.
 
 pub use crate::filter::parse::parse_filter;
-pub use crate::raw::{OrderedWrites, RawAdmin, RawTable, RowAssembler, WriteAnswer, placement_range, scanned_rows};
+pub use crate::raw::{
+    OrderedWrites, RawAdmin, RawTable, RowAssembler, WriteAnswer, placement_range, ranges_after, scanned_rows,
+};
 
 use crate::raw::Session;
 use crate::writer::Cost;
-use crate::{Bytes, Client, FailedWrites, Mutation, Table, Writer};
+use crate::{Bytes, Client, FailedWrites, Mutation, ReadStats, Table, Writer};
 use rangebase_proto::net::{Dialer, LocalServer, Rights};
 use rangebase_proto::{Edit, Result};
 use std::sync::Arc;
@@ -46,6 +48,10 @@ pub fn mutation(row: Bytes, edits: Vec<Edit>) -> Mutation {
     let mut mutation = Mutation::new(row);
     mutation.wire.edits = edits;
     mutation
+}
+
+pub fn add_stats(stats: &mut ReadStats, answer: Option<rangebase_proto::ReadStats>) {
+    stats.add(answer);
 }
 
 pub fn admin(client: &Client) -> RawAdmin {

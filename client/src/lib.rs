@@ -27,6 +27,7 @@
 mod admin;
 mod batch;
 mod client;
+mod condition;
 mod error;
 mod filter;
 #[doc(hidden)]
@@ -41,23 +42,27 @@ mod read;
 mod row;
 mod scan;
 mod schema;
+mod stats;
 mod table;
 mod time;
+pub mod typed;
 mod writer;
 
 pub use admin::Splits;
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder, Tls};
+pub use condition::{Condition, Number, Operator};
 pub use error::{Error, ErrorKind, Result};
 pub use filter::{ColumnTest, Comparator, Comparison, Filter};
 pub use into_bytes::IntoBytes;
 pub use key_filter::KeyFilter;
-pub use mutation::{Condition, Mutation, Outcome};
+pub use mutation::{Mutation, Outcome};
 pub use range::RowRange;
 pub use read::{Get, Scan};
 pub use row::{Cell, Row};
-pub use scan::Rows;
+pub use scan::{Page, PageToken, Rows};
 pub use schema::{Compression, Durability, Family, Partitioning, Schema};
+pub use stats::ReadStats;
 pub use table::Table;
 pub use writer::{FailedWrites, Writer};
 
@@ -74,6 +79,7 @@ fn _every_call_can_be_spawned(client: Client, table: Table, key: String) {
         let _ = (table.put(&key, "f", "q", "v").await, table.mutate_many([put()]).await);
         let _ = (table.delete_range(&key..).await, table.key_filter(..&key, 0.1).await);
         let _ = (table.count(Scan::all()).await, table.scan(Scan::all()).try_next().await);
+        let _ = (table.page(Scan::all()).await, table.get_with_stats(&key).await);
         let _ = (table.writer().write(put()).await, table.writer().flush().await);
     });
 }

@@ -1,12 +1,9 @@
 //! Atomic changes to one row.
 
-use crate::time::{millis, time_range};
-use crate::{Cell, Comparison, Durability, Error, Filter, IntoBytes, Result};
-use bytes::Bytes;
-use rangebase_proto::column_check::Test;
+use crate::time::millis;
+use crate::{Cell, Condition, Durability, Error, IntoBytes, Result, Row};
 use rangebase_proto::edit::Kind;
-use rangebase_proto::{self as wire, ColumnCheck, Edit, condition, limits, validate};
-use std::ops::RangeBounds;
+use rangebase_proto::{self as wire, Branch, Edit, condition, limits, validate};
 use std::time::Duration;
 
 /// Edits to one row, which take effect in order, together and once, or not at all. With no edit it changes nothing.
@@ -20,23 +17,26 @@ use std::time::Duration;
 ///     .put("info", "state", "shipped")
 ///     .increment("stats", "updates", 1)
 ///     .delete_column("info", "hold")
-///     .only_if(Condition::equals("info", "state", "paid"));
+///     .when(Condition::equals("info", "state", "paid"));
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Mutation {
     pub(crate) wire: wire::Mutation,
     pub(crate) durability: Option<Durability>,
+    /// For the cells that get none of their own.
     ttl_ms: Option<u64>,
-    /// On the wire, an empty family would widen one kind of delete to the whole row.
-    names_empty_family: bool,
+    /// `when` has been called, after which no condition is ever replaced.
+    combines: bool,
+    /// What the wire cannot express, and so would not refuse.
+    mistake: Option<&'static str>,
 }
 
 impl Mutation {
     /// Starts on a change to `row`.
     pub fn new(row: impl IntoBytes) -> Self {
         let wire = wire::Mutation { row: row.into_bytes(), ..wire::Mutation::default() };
-        Self { wire, durability: None, ttl_ms: None, names_empty_family: false }
+        Self { wire, durability: None, ttl_ms: None, combines: false, mistake: None }
     }
 
     /// The row key.
@@ -47,6 +47,18 @@ impl Mutation {
     /// Writes a cell, stamped with the server's time.
     pub fn put(self, family: impl IntoBytes, qualifier: impl IntoBytes, value: impl IntoBytes) -> Self {
         self.write(Edit { value: value.into_bytes(), ..edit(Kind::Put, family, qualifier) })
+    }
+
+    /// Writes a cell with a time to live of its own, which touches no other cell, and which [`ttl`](Self::ttl) does not
+    /// change. The family's TTL still holds if it is shorter.
+    pub fn put_with_ttl(
+        self,
+        family: impl IntoBytes,
+        qualifier: impl IntoBytes,
+        value: impl IntoBytes,
+        ttl: Duration,
+    ) -> Self {
+        self.write(Edit { value: value.into_bytes(), ttl_ms: Some(millis(ttl)), ..edit(Kind::Put, family, qualifier) })
     }
 
     /// Writes the version at `timestamp`, in place of any that is there.
@@ -103,7 +115,8 @@ impl Mutation {
     /// Deletes the version at exactly `timestamp` in every column of a family.
     pub fn delete_family_version(mut self, family: impl IntoBytes, timestamp: i64) -> Self {
         let edit = edit(Kind::DeleteFamilyVersion, family, "");
-        self.names_empty_family |= edit.family.is_empty();
+        // On the wire, an empty family would widen this delete to the whole row.
+        self.mistake = self.mistake.or(edit.family.is_empty().then_some("the family's name is empty"));
         self.delete(edit, Some(timestamp))
     }
 
@@ -133,18 +146,50 @@ impl Mutation {
         self.delete(edit(Kind::DeleteVersion, family, qualifier), None)
     }
 
-    /// Gives each cell that this mutation writes a time to live, counted from the cell's timestamp. The family's TTL
-    /// still holds if it is shorter.
+    /// Gives each cell that this mutation writes a time to live, counted from the cell's timestamp: counters too. For
+    /// one cell there is [`put_with_ttl`](Self::put_with_ttl). The family's TTL still holds if it is shorter.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl_ms = Some(millis(ttl));
-        let writes = |edit: &&mut Edit| matches!(edit.kind(), Kind::Put | Kind::Increment | Kind::Append);
-        self.wire.edits.iter_mut().filter(writes).for_each(|edit| edit.ttl_ms = self.ttl_ms);
         self
     }
 
-    /// Takes effect only if the row meets `condition`, which replaces any earlier one.
-    pub fn only_if(mut self, condition: Condition) -> Self {
-        self.wire.condition = Some(Box::new(condition.0));
+    /// Takes effect only if the row meets `condition`, and every other condition that the mutation is given.
+    pub fn when(mut self, condition: Condition) -> Self {
+        self.combines = true;
+        self.with_condition(condition)
+    }
+
+    /// Takes effect only if the row meets `condition`, which replaces any earlier one, unless [`when`](Self::when) has
+    /// been called.
+    #[deprecated(note = "a second `only_if` replaces the first condition: use `when`, which combines them")]
+    pub fn only_if(self, condition: Condition) -> Self {
+        self.with_condition(condition)
+    }
+
+    /// Adds edits that are made in place of the others if the condition does not hold. `edits` adds them to an empty
+    /// mutation of the same row.
+    ///
+    /// ```
+    /// use rangebase_client::{Condition, Mutation, Operator};
+    ///
+    /// let order = Mutation::new("item/7")
+    ///     .when(Condition::counter("stock", "left", Operator::Greater, 0))
+    ///     .increment("stock", "left", -1)
+    ///     .otherwise(|edits| edits.increment("stock", "missed", 1));
+    /// ```
+    pub fn otherwise(mut self, edits: impl FnOnce(Self) -> Self) -> Self {
+        let mut other = edits(Self::new(self.wire.row.clone()));
+        let has_more = other.wire.row != self.wire.row || other.wire.condition.is_some() || other.durability.is_some();
+        let excess = has_more.then_some("an else branch takes only edits, and only of the mutation's own row");
+        self.mistake = self.mistake.or(other.mistake).or(excess);
+        other.settle_ttl();
+        self.branch().otherwise.append(&mut other.wire.edits);
+        self
+    }
+
+    /// Asks for the cells that the condition's tests of columns saw: see [`Outcome::seen`].
+    pub fn return_seen(mut self) -> Self {
+        self.branch().returns_seen = true;
         self
     }
 
@@ -154,19 +199,56 @@ impl Mutation {
         self
     }
 
+    pub(crate) fn with_condition(mut self, condition: Condition) -> Self {
+        let combines = self.combines;
+        let test = if self.wire.branch().is_some() { &mut self.branch().test } else { &mut self.wire.condition };
+        let condition = match test.take().filter(|_| combines) {
+            Some(earlier) => Condition(*earlier).and(condition),
+            None => condition,
+        };
+        *test = Some(Box::new(condition.0));
+        self
+    }
+
+    /// Makes the condition so far the test of a branch, unless it is one.
+    fn branch(&mut self) -> &mut Branch {
+        if self.wire.branch().is_none() {
+            let branch = Branch { test: self.wire.condition.take(), ..Branch::default() };
+            let kind = Some(condition::Kind::Branch(branch.into()));
+            self.wire.condition = Some(Box::new(wire::Condition { kind, time_range: None }));
+        }
+        match self.wire.condition.as_mut().and_then(|condition| condition.kind.as_mut()) {
+            Some(condition::Kind::Branch(branch)) => branch,
+            _ => unreachable!("it has just been made one"),
+        }
+    }
+
+    /// Moves the mutation's TTL into its edits.
+    pub(crate) fn settle_ttl(&mut self) {
+        let Some(ttl_ms) = self.ttl_ms.take() else { return };
+        let settle = |edits: &mut [Edit]| {
+            let writes = |edit: &&mut Edit| matches!(edit.kind(), Kind::Put | Kind::Increment | Kind::Append);
+            edits.iter_mut().filter(writes).for_each(|edit| edit.ttl_ms = edit.ttl_ms.or(Some(ttl_ms)));
+        };
+        settle(&mut self.wire.edits);
+        if self.wire.branch().is_some() {
+            settle(&mut self.branch().otherwise);
+        }
+    }
+
     fn write(mut self, edit: Edit) -> Self {
-        self.wire.edits.push(Edit { ttl_ms: self.ttl_ms, ..edit });
+        self.wire.edits.push(edit);
         self
     }
 
-    fn delete(mut self, edit: Edit, timestamp: Option<i64>) -> Self {
-        self.wire.edits.push(Edit { timestamp, ..edit });
-        self
+    fn delete(self, edit: Edit, timestamp: Option<i64>) -> Self {
+        self.write(Edit { timestamp, ..edit })
     }
 
-    pub(crate) fn into_wire(self) -> Result<wire::Mutation> {
-        validate::given_timestamps(&self.wire.edits)?;
-        if self.names_empty_family { Err(Error::invalid("the family's name is empty")) } else { Ok(self.wire) }
+    pub(crate) fn into_wire(mut self) -> Result<wire::Mutation> {
+        self.settle_ttl();
+        validate::given_timestamps(self.wire.possible_edits())?;
+        self.mistake.map_or(Ok(self.wire), |mistake| Err(Error::invalid(mistake)))
     }
 }
 
@@ -174,64 +256,40 @@ fn edit(kind: Kind, family: impl IntoBytes, qualifier: impl IntoBytes) -> Edit {
     Edit { kind: kind.into(), family: family.into_bytes(), qualifier: qualifier.into_bytes(), ..Edit::default() }
 }
 
-/// A test of a row, made atomically with a [`Mutation`].
-#[derive(Clone, Debug, PartialEq)]
-#[must_use]
-pub struct Condition(wire::Condition);
-
-impl Condition {
-    /// The column has no cell.
-    pub fn absent(family: impl IntoBytes, qualifier: impl IntoBytes) -> Self {
-        Self::column(family.into_bytes(), qualifier.into_bytes(), Test::Absent, None)
-    }
-
-    /// The column has a cell, which may be empty.
-    pub fn present(family: impl IntoBytes, qualifier: impl IntoBytes) -> Self {
-        Self::column(family.into_bytes(), qualifier.into_bytes(), Test::Present, None)
-    }
-
-    /// The column's newest value is `value`.
-    pub fn equals(family: impl IntoBytes, qualifier: impl IntoBytes, value: impl IntoBytes) -> Self {
-        Self::value(family, qualifier, Comparison::equal(value))
-    }
-
-    /// The column has a cell, and its newest value passes `comparison`.
-    pub fn value(family: impl IntoBytes, qualifier: impl IntoBytes, comparison: Comparison) -> Self {
-        Self::column(family.into_bytes(), qualifier.into_bytes(), Test::Compare, Some(comparison.0))
-    }
-
-    /// Some cell of the row passes `filter`.
-    pub fn filter(filter: Filter) -> Self {
-        Self(wire::Condition { kind: Some(condition::Kind::Filter(filter.wire)), time_range: None })
-    }
-
-    /// Looks only at versions with these timestamps.
-    pub fn time_range(mut self, timestamps: impl RangeBounds<i64>) -> Self {
-        self.0.time_range = Some(time_range(timestamps));
-        self
-    }
-
-    fn column(family: Bytes, qualifier: Bytes, test: Test, comparison: Option<wire::Comparison>) -> Self {
-        let check = ColumnCheck { family, qualifier, test: test.into(), comparison };
-        Self(wire::Condition { kind: Some(condition::Kind::Column(check)), time_range: None })
-    }
-}
-
 /// What a [`Mutation`] did.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
     pub(crate) applied: bool,
     pub(crate) cells: Vec<Cell>,
+    pub(crate) seen: Option<Box<Row>>,
 }
 
 impl Outcome {
-    /// False if the condition did not hold, so that nothing changed.
+    /// An outcome such as a mutation could have, for a fake in a test.
+    pub fn new(applied: bool, cells: impl IntoIterator<Item = Cell>) -> Self {
+        Self { applied, cells: cells.into_iter().collect(), seen: None }
+    }
+
+    /// The same outcome of a condition that saw this row.
+    #[must_use]
+    pub fn with_seen(self, seen: Row) -> Self {
+        Self { seen: Some(seen.into()), ..self }
+    }
+
+    /// False if the condition did not hold, so that nothing changed but for the edits of [`Mutation::otherwise`].
     pub fn applied(&self) -> bool {
         self.applied
     }
 
-    /// The new cell of each increment and append, in the order of the edits.
+    /// The new cell of each increment and append that was made, in the order of the edits.
     pub fn cells(&self) -> &[Cell] {
         &self.cells
+    }
+
+    /// The cells that the condition's tests of columns saw, before any edit, whether it held or not. A filter adds none.
+    ///
+    /// `None` unless the mutation asked with [`Mutation::return_seen`].
+    pub fn seen(&self) -> Option<&Row> {
+        self.seen.as_deref()
     }
 }

@@ -1,7 +1,7 @@
 //! What a get or a scan asks for.
 
 use crate::time::{millis, time_range};
-use crate::{Filter, IntoBytes, RowRange};
+use crate::{Filter, IntoBytes, PageToken, RowRange};
 use bytes::Bytes;
 use rangebase_proto::{self as wire, FamilySelection, KeyRange};
 use std::ops::RangeBounds;
@@ -159,6 +159,9 @@ pub struct Scan {
     pub(crate) page_bytes: u32,
     pub(crate) partial_rows: bool,
     pub(crate) parallel_regions: usize,
+    /// The scan starts after both.
+    pub(crate) token: Option<PageToken>,
+    pub(crate) after_row: Bytes,
 }
 
 impl Scan {
@@ -187,12 +190,29 @@ impl Scan {
             page_bytes: 0,
             partial_rows: false,
             parallel_regions: 1,
+            token: None,
+            after_row: Bytes::new(),
         }
     }
 
     /// Returns the same rows from the highest key down. The cells of a row keep their order.
     pub fn reverse(mut self) -> Self {
         self.reverse = true;
+        self
+    }
+
+    /// Goes on where a scan of the same table, ranges and direction gave `token`. With `None` it starts at the start.
+    ///
+    /// The scan fails on any other token. Its limit, and a filter that counts rows, count from the token on.
+    pub fn after(mut self, token: impl Into<Option<PageToken>>) -> Self {
+        self.token = token.into();
+        self
+    }
+
+    /// Goes on after this row, which need not exist, in the scan's own order: also in reverse, and in a hashed table.
+    /// An empty key stands before all rows.
+    pub fn after_row(mut self, row: impl IntoBytes) -> Self {
+        self.after_row = row.into_bytes();
         self
     }
 

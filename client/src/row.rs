@@ -1,7 +1,10 @@
 //! What reads return.
 
+use crate::IntoBytes;
+use crate::time::millis;
 use bytes::Bytes;
 use rangebase_proto as wire;
+use std::cmp::Reverse;
 use std::time::Duration;
 
 /// The cells of one row that a read selected, ordered by family, then qualifier, then newest first.
@@ -15,7 +18,14 @@ pub struct Row {
 }
 
 impl Row {
-    pub(crate) fn new(key: Bytes, cells: Vec<wire::Cell>, stale: bool) -> Self {
+    /// A row such as a read could return, for a fake in a test. The cells are put in order.
+    pub fn new(key: impl IntoBytes, cells: impl IntoIterator<Item = Cell>) -> Self {
+        let mut cells: Vec<_> = cells.into_iter().map(|cell| cell.0).collect();
+        cells.sort_by_key(|cell| (cell.family.clone(), cell.qualifier.clone(), Reverse(cell.timestamp)));
+        Self::from_wire(key.into_bytes(), cells, false)
+    }
+
+    pub(crate) fn from_wire(key: Bytes, cells: Vec<wire::Cell>, stale: bool) -> Self {
         Self { key, cells: cells.into_iter().map(Cell).collect(), stale, partial: false, retraction: false }
     }
 
@@ -80,6 +90,18 @@ impl Row {
 pub struct Cell(pub(crate) wire::Cell);
 
 impl Cell {
+    /// A cell such as a read could return, for a fake in a test.
+    pub fn new(family: impl IntoBytes, qualifier: impl IntoBytes, timestamp: i64, value: impl IntoBytes) -> Self {
+        let (family, qualifier, value) = (family.into_bytes(), qualifier.into_bytes(), value.into_bytes());
+        Self(wire::Cell { family, qualifier, timestamp, value, ttl_ms: None })
+    }
+
+    /// The same cell with a time to live of its own.
+    #[must_use]
+    pub fn with_ttl(self, ttl: Duration) -> Self {
+        Self(wire::Cell { ttl_ms: Some(millis(ttl)), ..self.0 })
+    }
+
     /// The family's name.
     pub fn family(&self) -> &[u8] {
         &self.0.family

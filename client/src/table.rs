@@ -1,9 +1,9 @@
 //! Reading and writing one table.
 
 use crate::raw::{RawTable, placement_range};
-use crate::{Cell, Condition, Error, ErrorKind, Get, IntoBytes, Mutation, Outcome, Result, Row, RowRange};
+use crate::{Cell, Condition, Error, ErrorKind, Get, IntoBytes, Mutation, Outcome, ReadStats, Result, Row, RowRange};
 use bytes::Bytes;
-use rangebase_proto::KeyRange;
+use rangebase_proto::{self as wire, KeyRange};
 use std::fmt;
 use std::time::Duration;
 
@@ -42,7 +42,16 @@ impl Table {
         let get = get.into().into_wire(false);
         let key = get.row.clone();
         let result = self.raw.get(get).await?;
-        Ok(Row::new(key, result.cells, result.stale))
+        Ok(Row::from_wire(key, result.cells, result.stale))
+    }
+
+    /// As [`get`](Self::get), and tells what that cost the server.
+    pub async fn get_with_stats(&self, get: impl Into<Get>) -> Result<(Row, ReadStats)> {
+        let get = wire::Get { wants_stats: true, ..get.into().into_wire(false) };
+        let (key, mut stats) = (get.row.clone(), ReadStats::default());
+        let result = self.raw.get(get).await?;
+        stats.add(result.stats);
+        Ok((Row::from_wire(key, result.cells, result.stale), stats))
     }
 
     /// Whether the get would return a cell. No cell travels.
@@ -53,11 +62,16 @@ impl Table {
     /// Changes one row, atomically and once.
     pub async fn mutate(&self, mutation: Mutation) -> Result<Outcome> {
         let durability = mutation.durability.map(|durability| durability.to_wire());
-        let result = self.raw.mutate(mutation.into_wire()?, None, durability).await?;
-        Ok(Outcome { applied: !result.condition_failed, cells: result.cells.into_iter().map(Cell).collect() })
+        let mutation = mutation.into_wire()?;
+        let seen_row = mutation.branch().filter(|branch| branch.returns_seen).map(|_| mutation.row.clone());
+        let result = self.raw.mutate(mutation, None, durability).await?;
+        let seen = seen_row.map(|key| Row::from_wire(key, result.seen, false).into());
+        Ok(Outcome { applied: !result.condition_failed, cells: result.cells.into_iter().map(Cell).collect(), seen })
     }
 
     /// Applies `mutation` if the row meets `condition`, and tells whether it did.
+    ///
+    /// Conditions that the mutation has from [`Mutation::when`] must hold too.
     ///
     /// ```no_run
     /// # use rangebase_client::{Condition, Mutation};
@@ -69,7 +83,7 @@ impl Table {
     /// # Ok(()) }
     /// ```
     pub async fn check_and_mutate(&self, condition: Condition, mutation: Mutation) -> Result<bool> {
-        Ok(self.mutate(mutation.only_if(condition)).await?.applied)
+        Ok(self.mutate(mutation.with_condition(condition)).await?.applied)
     }
 
     /// Writes one cell, stamped with the server's time.

@@ -63,11 +63,11 @@ impl WriteRules {
             let message = format!("table {} is read only: it has the attribute {READONLY}", schema.name);
             return Err(Error::precondition(message));
         }
-        let Some(Mutation { row, edits, .. }) = mutation.filter(|_| self.most_cell_bytes.is_some()) else {
+        let Some(mutation) = mutation.filter(|_| self.most_cell_bytes.is_some()) else {
             return Ok(());
         };
-        let mut puts = edits.iter().filter(|edit| edit.kind() == edit::Kind::Put);
-        puts.try_for_each(|put| self.check_cell(row, put, put.value.len()))
+        let mut puts = mutation.possible_edits().filter(|edit| edit.kind() == edit::Kind::Put);
+        puts.try_for_each(|put| self.check_cell(&mutation.row, put, put.value.len()))
     }
 
     /// Checks the size of the cell that `edit` leaves, with a value of so many bytes.

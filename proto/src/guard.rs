@@ -20,6 +20,8 @@ pub static REQUEST: LazyLock<Guard> = LazyLock::new(|| {
     let rules = [
         Rule::bytes("Write.mutation", "the mutation", limits::MUTATION_BYTES),
         Rule::items("Mutation.edits", "the mutation", "edits or more", limits::MUTATION_EDITS),
+        Rule::items("Branch.otherwise", "the mutation", "edits or more", limits::MUTATION_EDITS),
+        Rule::items("ConditionList.conditions", "the condition", "parts or more", limits::CONDITION_PARTS),
         Rule::items("Scan.ranges", "the scan", "ranges or more", limits::SCAN_RANGES),
         Rule::items("Selection.families", "the read", "columns or more", limits::SELECTED_COLUMNS),
         Rule::items("FamilySelection.qualifiers", "the read", "columns or more", limits::SELECTED_COLUMNS),

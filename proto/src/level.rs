@@ -26,6 +26,9 @@ pub const SWITCHES: u32 = 2;
 /// From this level on, a region's lease rests on the support between servers, and a silent server is replaced sooner.
 pub const SERVER_LEASE: u32 = 2;
 
+/// From this level on, conditions combine, compare numbers, have an else branch and return what they saw.
+pub const COMPOUND_CONDITIONS: u32 = 2;
+
 /// The level that a server knows to be in force, and in which cluster. Its calls to other servers name both.
 #[derive(Default)]
 pub struct InForce {

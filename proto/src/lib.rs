@@ -4,6 +4,7 @@
 
 pub mod attributes;
 pub mod caller;
+mod conditions;
 pub mod fields;
 pub mod guard;
 mod keys;

@@ -3,8 +3,8 @@
 use crate::edit::Kind;
 use crate::limits::{self, check};
 use crate::{
-    Comparison, Edit, Error, FamilySchema, Filter, Get, Mutation, Result, Scan, Selection, TableSchema, TimeRange,
-    comparison, condition, filter, text,
+    Comparison, Condition, Edit, Error, FamilySchema, Filter, Get, Mutation, Result, Scan, Selection, TableSchema,
+    TimeRange, comparison, condition, filter, text,
 };
 use prost::Message;
 use std::collections::BTreeMap;
@@ -26,14 +26,14 @@ pub fn given_timestamp(timestamp: i64) -> Result<()> {
 }
 
 /// As [`given_timestamp`], for each of the edits that a user has written.
-pub fn given_timestamps(edits: &[Edit]) -> Result<()> {
-    edits.iter().filter_map(|edit| edit.timestamp).try_for_each(given_timestamp)
+pub fn given_timestamps<'a>(edits: impl IntoIterator<Item = &'a Edit>) -> Result<()> {
+    edits.into_iter().filter_map(|edit| edit.timestamp).try_for_each(given_timestamp)
 }
 
 pub fn mutation(mutation: &Mutation) -> Result<()> {
     row_key(&mutation.row)?;
-    check("the mutation", mutation.edits.len(), "edits", limits::MUTATION_EDITS)?;
-    for edit in &mutation.edits {
+    check("the mutation", mutation.edits.len() + mutation.otherwise().len(), "edits", limits::MUTATION_EDITS)?;
+    for edit in mutation.possible_edits() {
         let kind = Kind::try_from(edit.kind).map_err(|_| Error::invalid(format!("unknown edit kind {}", edit.kind)))?;
         check("the qualifier", edit.qualifier.len(), "bytes", limits::QUALIFIER_BYTES)?;
         check("the value", edit.value.len(), "bytes", limits::VALUE_BYTES)?;
@@ -46,15 +46,56 @@ pub fn mutation(mutation: &Mutation) -> Result<()> {
             _ => {}
         }
     }
-    if let Some(condition) = &mutation.condition {
-        time_range(condition.time_range)?;
-        match &condition.kind {
-            Some(condition::Kind::Filter(test)) => filter(test)?,
-            Some(condition::Kind::Column(test)) => test.comparison.iter().try_for_each(comparison)?,
-            None => return Err(Error::invalid("the condition tests nothing")),
-        }
-    }
+    mutation.condition.as_deref().map_or(Ok(()), condition)?;
     check("the mutation", mutation.encoded_len(), "bytes", limits::MUTATION_BYTES)
+}
+
+/// How every release refuses a condition of a kind that it does not know.
+pub const UNKNOWN_CONDITION: &str = "the condition tests nothing";
+
+pub fn condition_needs_upgrade() -> Error {
+    Error::precondition(format!(
+        "a condition that combines tests, compares numbers, has an else branch or returns what it saw needs feature \
+         level {}, which this cluster has not reached: `rangebase status` says what holds it back",
+        crate::level::COMPOUND_CONDITIONS
+    ))
+}
+
+/// A condition and its filters share one limit of depth, which keeps the log entry within what Protobuf decodes.
+fn condition(root: &Condition) -> Result<()> {
+    let (mut next, mut pending) = (Some((root, 1)), Vec::new());
+    let (mut parts, mut filters) = (0, 0);
+    while let Some((node, depth)) = next.take().or_else(|| pending.pop()) {
+        check("the condition", depth, "levels of nesting or more", limits::FILTER_DEPTH)?;
+        time_range(node.time_range)?;
+        let mut inner_depth = depth + 1;
+        match node.kind.as_ref().ok_or_else(|| Error::invalid(UNKNOWN_CONDITION))? {
+            condition::Kind::Column(test) => test.comparison.iter().try_for_each(comparison)?,
+            condition::Kind::Number(test) => {
+                operator(test.op)?;
+                test.given.ok_or_else(|| Error::invalid("a test of a number is of no known type"))?;
+            }
+            condition::Kind::Filter(test) => {
+                filters += 1;
+                check("the condition", filters, "filters or more", limits::CONDITION_FILTERS)?;
+                filter_at(test, depth)?;
+            }
+            condition::Kind::Branch(_) if !std::ptr::eq(node, root) => {
+                return Err(Error::invalid("a branch must be the mutation's whole condition"));
+            }
+            condition::Kind::Branch(branch) => {
+                let message = "an else branch, or asking for the values that were seen, needs a condition";
+                branch.test.as_ref().ok_or_else(|| Error::invalid(message))?;
+                inner_depth = depth;
+            }
+            condition::Kind::All(_) | condition::Kind::Any(_) | condition::Kind::Not(_) => {}
+        }
+        let inner = node.parts().unwrap_or_default();
+        parts += if inner_depth > depth { inner.len() } else { 0 };
+        check("the condition", parts, "parts or more", limits::CONDITION_PARTS)?;
+        pending.extend(inner.iter().map(|part| (part, inner_depth)));
+    }
+    Ok(())
 }
 
 pub fn get(get: &Get) -> Result<()> {
@@ -82,7 +123,11 @@ pub fn selection(selection: &Selection) -> Result<()> {
 }
 
 pub fn filter(root: &Filter) -> Result<()> {
-    let mut pending = vec![(root, 1)];
+    filter_at(root, 1)
+}
+
+fn filter_at(root: &Filter, depth: usize) -> Result<()> {
+    let mut pending = vec![(root, depth)];
     let mut nodes = 0;
     while let Some((node, depth)) = pending.pop() {
         nodes += 1;
@@ -102,8 +147,12 @@ pub fn filter(root: &Filter) -> Result<()> {
     check("the filter", root.encoded_len(), "bytes", limits::FILTER_BYTES)
 }
 
+fn operator(op: i32) -> Result<()> {
+    comparison::Op::try_from(op).map(drop).map_err(|_| Error::invalid(format!("unknown operator {op}")))
+}
+
 fn comparison(test: &Comparison) -> Result<()> {
-    comparison::Op::try_from(test.op).map_err(|_| Error::invalid(format!("unknown operator {}", test.op)))?;
+    operator(test.op)?;
     match &test.comparator {
         Some(comparison::Comparator::Regex(regex)) => {
             check("the regular expression", regex.pattern.len(), "bytes", limits::REGEX_BYTES)

@@ -18,7 +18,7 @@ mod write_ids;
 pub use admin::RawAdmin;
 pub use assemble::RowAssembler;
 pub use ordered::{OrderedWrites, WriteAnswer};
-pub use placement::{placement_range, scanned_rows};
+pub use placement::{placement_range, ranges_after, scanned_rows};
 pub(crate) use session::Session;
 pub use table::RawTable;
 

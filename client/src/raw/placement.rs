@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use rangebase_proto::{Error, HASH_BYTES, KeyRange, Result, TableSchema, key_after, text};
 
+const RESUME: &str = "; to go on after a row, use `Scan::after`, or `--after` on the command line";
+
 /// The row keys from `start` until before `stop`. A reversed scan starts at the high key. An empty key is an open end.
 pub fn scanned_rows(start: Bytes, stop: Bytes, reverse: bool) -> KeyRange {
     let after = |key: Bytes| if key.is_empty() { key } else { key_after(&key) };
@@ -27,13 +29,32 @@ pub fn placement_range(schema: &TableSchema, rows: &KeyRange) -> Result<KeyRange
     }
     let (table, separator) = (&schema.name, text::escape(&hash.separator));
     Err(Error::invalid(if separator.is_empty() {
-        format!("table {table} is hashed by the whole row key, so a range of keys is scattered: use the whole table")
+        format!(
+            "table {table} is hashed by the whole row key, so a range of keys is scattered: use the whole table{RESUME}"
+        )
     } else {
         format!(
             "table {table} is hashed by the part of the row key before '{separator}', so this range is scattered: \
-             use the whole table, or keys that share a prefix up to and including the first '{separator}'"
+             use the whole table, or keys that share a prefix up to and including the first '{separator}'{RESUME}"
         )
     }))
+}
+
+/// What is left of sorted ranges of placement keys after `row`, in a scan's order. An empty row leaves all.
+pub fn ranges_after(schema: &TableSchema, ranges: Vec<KeyRange>, row: &Bytes, reverse: bool) -> Vec<KeyRange> {
+    if row.is_empty() {
+        return ranges;
+    }
+    // Within one hashed part the order is that of the row keys, also for a `row` from outside the part.
+    let hash_of = |range: Option<&KeyRange>| Some(range?.start.get(..HASH_BYTES)?.to_vec());
+    let key = match hash_of(ranges.first()) {
+        Some(hash) if schema.hash.is_some() && Some(&hash) == hash_of(ranges.last()).as_ref() => {
+            [&hash[..], row].concat().into()
+        }
+        _ => schema.placement_key(row),
+    };
+    let rest = if reverse { KeyRange::new(Bytes::new(), key) } else { KeyRange::new(key_after(&key), Bytes::new()) };
+    ranges.iter().filter_map(|range| range.intersect(&rest)).collect()
 }
 
 #[cfg(test)]

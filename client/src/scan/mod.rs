@@ -1,17 +1,23 @@
 //! Scans as streams: from a [`Scan`] to requests for pages, and from pages to rows.
 
+mod page;
+mod reader;
 mod rows;
+mod token;
 
-use crate::raw::RawTable;
-use crate::{Error, Result, Row, Scan, Table};
-use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+pub use page::Page;
+pub use reader::Rows;
+pub use token::PageToken;
+
+use crate::raw::{RawTable, ranges_after};
+use crate::{Error, ReadStats, Result, Row, Scan, Table};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use futures::{FutureExt, TryFutureExt, future};
+use parking_lot::Mutex;
 use rangebase_proto::{self as wire, KeyRange, ScanPage};
 use rows::RowBuilder;
-use std::fmt;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 impl Table {
     /// Reads rows as a stream. Nothing is sent until it is polled, and at most one page is fetched ahead.
@@ -31,33 +37,71 @@ impl Table {
     pub fn scan(&self, scan: Scan) -> Rows {
         let table = self.clone();
         let limit = scan.limit.filter(|_| scan.parallel_regions > 1);
+        let scan_hash = (scan.parallel_regions == 1).then(|| token::hash_of(&scan));
+        let token = scan.token.clone();
         let opening = async move {
             if limit.is_some() && scan.partial_rows {
                 return Err(Error::invalid("a parallel scan cannot have both a limit and partial rows"));
             }
             // The first page is fetched within `placed`, which mends a wrong idea of the table's partitioning.
-            let first_page = |raw, ranges| pages(raw, ranges, &scan).into_future().map(put_back);
-            table.placed(&scan.ranges, first_page).await
+            table.place_scan(&scan, |raw, ranges| pages(raw, ranges, &scan).into_future().map(put_back)).await
         };
         let pages = stream::once(opening).try_flatten().boxed();
-        Rows { pages: Some(pages), ready: Vec::new().into_iter(), remaining: limit.unwrap_or(u64::MAX) }
+        Rows::new(pages, limit, scan_hash, token)
     }
 
     /// Counts the rows that the scan would return. No row travels.
     pub async fn count(&self, scan: Scan) -> Result<u64> {
-        let (scan, limit) = (&scan, scan.limit.unwrap_or(u64::MAX));
+        Ok(self.count_with_stats(scan).await?.0)
+    }
+
+    /// As [`count`](Self::count), and tells what that cost the servers.
+    pub async fn count_with_stats(&self, scan: Scan) -> Result<(u64, ReadStats)> {
+        let (scan, limit, stats) = (&scan, scan.limit.unwrap_or(u64::MAX), &Mutex::default());
         let count = |raw: RawTable, ranges| async move {
             let parts = parts(&raw, ranges, scan).await?;
-            let counts = stream::iter(parts).map(|request| raw.count(request, limit).err_into::<Error>());
+            let counts =
+                stream::iter(parts).map(|request| raw.count_with_stats(request, limit, stats).err_into::<Error>());
             counts.buffer_unordered(scan.parallel_regions).try_fold(0, |sum, count| future::ok(sum + count)).await
         };
-        Ok(self.placed(&scan.ranges, count).await?.min(limit))
+        let rows = self.place_scan(scan, count).await?.min(limit);
+        Ok((rows, std::mem::take(&mut stats.lock())))
+    }
+
+    /// As `placed`, with what is left of the scan's ranges after its token and its row.
+    async fn place_scan<T, F>(&self, scan: &Scan, act: impl Fn(RawTable, Vec<KeyRange>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        if let Some(token) = &scan.token {
+            // The cached schema may be older than the token.
+            if token.table_id != self.raw.schema().id {
+                token.check_table(self.raw.refresh().await?.id, self.name())?;
+            }
+            token.check_scan(scan)?;
+        }
+        let resumed = |raw: RawTable, ranges| {
+            let rows = scan.token.iter().map(|token| &token.row).chain([&scan.after_row]);
+            let ranges = rows.fold(ranges, |ranges, row| ranges_after(&raw.schema(), ranges, row, scan.reverse));
+            act(raw.clone(), ranges).map(move |result| {
+                let answer = result?;
+                scan.token.iter().try_for_each(|token| token.check_table(raw.table_id(), raw.name())).map(|()| answer)
+            })
+        };
+        self.placed(&scan.ranges, resumed).await
     }
 }
 
-type Pages = BoxStream<'static, Result<Vec<Row>>>;
+/// What one answer of a server gives the reader.
+struct Fetched {
+    rows: Vec<Row>,
+    table_id: u64,
+    stats: Option<wire::ReadStats>,
+}
 
-fn put_back((first, rest): (Option<Result<Vec<Row>>>, Pages)) -> Result<Pages> {
+type Pages = BoxStream<'static, Result<Fetched>>;
+
+fn put_back((first, rest): (Option<Result<Fetched>>, Pages)) -> Result<Pages> {
     Ok(match first.transpose()? {
         Some(first) => stream::once(future::ok(first)).chain(rest).boxed(),
         None => stream::empty().boxed(),
@@ -116,7 +160,7 @@ struct PrefetchingPager {
 }
 
 impl PrefetchingPager {
-    async fn next_page(pager: Option<Self>) -> Result<Option<(Vec<Row>, Option<Self>)>> {
+    async fn next_page(pager: Option<Self>) -> Result<Option<(Fetched, Option<Self>)>> {
         let Some(mut pager) = pager else { return Ok(None) };
         let page = match pager.ahead.take() {
             Some(ahead) => ahead.await.map_err(|_| wire::Error::unavailable("the scan's runtime has shut down"))??,
@@ -126,64 +170,15 @@ impl PrefetchingPager {
             }
         };
         pager.request.cursor = page.next.clone();
-        let rows = pager.builder.take_page(page)?;
+        let fetched =
+            Fetched { table_id: pager.raw.table_id(), stats: page.stats, rows: pager.builder.take_page(page)? };
         if pager.request.cursor.is_none() || pager.builder.rows_wanted() == 0 {
-            return Ok(Some((rows, None)));
+            return Ok(Some((fetched, None)));
         }
         pager.request.page_rows = page_rows(pager.builder.rows_wanted());
         let (raw, request) = (pager.raw.clone(), pager.request.clone());
-        pager.ahead = Some(AbortOnDropHandle::new(tokio::spawn(async move { raw.scan_page(&request).await })));
-        Ok(Some((rows, Some(pager))))
-    }
-}
-
-/// The rows of a scan, as a [`Stream`]. It ends after an error. Dropping it ends the scan.
-#[must_use]
-pub struct Rows {
-    pages: Option<Pages>,
-    ready: std::vec::IntoIter<Row>,
-    /// What is left of a parallel scan's limit.
-    remaining: u64,
-}
-
-impl Rows {
-    /// The next row, or `None` at the end. No row is lost if this future is dropped.
-    pub async fn try_next(&mut self) -> Result<Option<Row>> {
-        self.next().await.transpose()
-    }
-
-    /// All the remaining rows.
-    pub async fn into_vec(self) -> Result<Vec<Row>> {
-        self.try_collect().await
-    }
-}
-
-impl Stream for Rows {
-    type Item = Result<Row>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Row>>> {
-        while self.remaining > 0 {
-            if let Some(row) = self.ready.next() {
-                self.remaining -= 1;
-                return Poll::Ready(Some(Ok(row)));
-            }
-            let Some(pages) = &mut self.pages else { break };
-            match ready!(pages.poll_next_unpin(context)) {
-                Some(Ok(rows)) => self.ready = rows.into_iter(),
-                Some(Err(error)) => {
-                    self.pages = None;
-                    return Poll::Ready(Some(Err(error)));
-                }
-                None => break,
-            }
-        }
-        self.pages = None;
-        Poll::Ready(None)
-    }
-}
-
-impl fmt::Debug for Rows {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Rows").finish_non_exhaustive()
+        let fetch = async move { raw.scan_page(&request).await };
+        pager.ahead = Some(AbortOnDropHandle::new(tokio::spawn(fetch.in_current_span())));
+        Ok(Some((fetched, Some(pager))))
     }
 }

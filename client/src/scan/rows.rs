@@ -30,7 +30,7 @@ impl RowBuilder {
         let mut rows = Vec::with_capacity(page.rows.len());
         let taken_back = self.assembler.take_back(&page).filter(|_| self.in_pieces);
         rows.extend(
-            taken_back.map(|row| Row { retraction: true, ..Row::new(row.key, Vec::new(), self.is_held_stale) }),
+            taken_back.map(|row| Row { retraction: true, ..Row::from_wire(row.key, Vec::new(), self.is_held_stale) }),
         );
         if self.assembler.unfinished.is_none() || self.in_pieces {
             (self.held_bytes, self.is_held_stale) = (0, false);
@@ -39,12 +39,12 @@ impl RowBuilder {
         }
         self.assembler.add(&mut page)?;
         for row in self.assembler.complete.drain(..).take(self.rows_wanted.try_into().unwrap_or(usize::MAX)) {
-            rows.push(Row::new(row.key, row.cells, page.stale | std::mem::take(&mut self.is_held_stale)));
+            rows.push(Row::from_wire(row.key, row.cells, page.stale | std::mem::take(&mut self.is_held_stale)));
             (self.rows_wanted, self.held_bytes) = (self.rows_wanted - 1, 0);
         }
         self.is_held_stale |= page.stale;
         let piece = (self.in_pieces && self.rows_wanted > 0).then(|| self.assembler.take_piece()).flatten();
-        rows.extend(piece.map(|piece| Row { partial: true, ..Row::new(piece.key, piece.cells, page.stale) }));
+        rows.extend(piece.map(|piece| Row { partial: true, ..Row::from_wire(piece.key, piece.cells, page.stale) }));
         Ok(rows)
     }
 

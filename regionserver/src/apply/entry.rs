@@ -6,11 +6,13 @@ use crate::wire::Command;
 use crate::wire::command::Admin;
 use bytes::Bytes;
 use rangebase_proto::comparison::Comparator;
-use rangebase_proto::{Write, condition};
+use rangebase_proto::{Condition, Write, condition};
 use rangebase_replication::{CommittedEntry, LogPosition, LogReader};
 use rangebase_system::fault::Result;
 use tokio::sync::oneshot;
 
+/// A condition of more tests counts as costly, as each may read the disk.
+const CHEAP_TESTS: usize = 16;
 /// Up to this size an entry is not worth reading and decoding twice.
 const SMALL_BYTES: usize = 16 << 10;
 
@@ -97,12 +99,14 @@ impl Entry {
 }
 
 fn has_costly_condition(write: &Write) -> bool {
-    match mutation_of(write).and_then(|mutation| mutation.condition.as_ref()?.kind.as_ref()) {
+    let is_costly = |(place, (test, _)): (usize, (&Condition, _))| match &test.kind {
         Some(condition::Kind::Filter(_)) => true,
+        _ if place >= CHEAP_TESTS => true,
         Some(condition::Kind::Column(check)) => {
             let comparator = check.comparison.as_ref().and_then(|comparison| comparison.comparator.as_ref());
             matches!(comparator, Some(Comparator::Regex(_) | Comparator::Substring(_)))
         }
-        None => false,
-    }
+        _ => false,
+    };
+    mutation_of(write).is_some_and(|mutation| mutation.tests().enumerate().any(is_costly))
 }

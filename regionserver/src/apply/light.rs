@@ -23,7 +23,7 @@ impl Applier {
             (writes, bytes) = (writes + command.writes.len(), bytes + entry.payload_bytes);
             let mut has_room = |write| {
                 let Some(mutation) = mutation_of(write) else { return false };
-                edits += mutation.edits.len() + usize::from(mutation.condition.is_some());
+                edits += mutation.edits.len() + mutation.otherwise().len() + mutation.tests().count();
                 edits <= LIGHT_EDITS
             };
             writes <= LIGHT_WRITES

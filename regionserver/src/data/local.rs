@@ -70,7 +70,7 @@ fn start(
 /// as well.
 fn memory_of(request: &Request) -> usize {
     let edits = match &request.kind {
-        Some(request::Kind::Write(write)) => mutation_of(write).map_or(0, |mutation| mutation.edits.len()),
+        Some(request::Kind::Write(write)) => mutation_of(write).map_or(0, |mutation| mutation.possible_edits().count()),
         _ => 0,
     };
     request.encoded_len() + edits * size_of::<Edit>() + REQUEST_OVERHEAD_BYTES

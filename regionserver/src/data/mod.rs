@@ -22,7 +22,7 @@ use paused_scans::PausedScans;
 use prost::Message;
 use rangebase_proto::edit::Kind as Edit;
 use rangebase_proto::net::Rights;
-use rangebase_proto::{Condition, Error, Request, Result, Write, limits, request, response, validate, write};
+use rangebase_proto::{Condition, Error, Request, Result, Write, level, limits, request, response, validate, write};
 use rangebase_storage::{check_condition, is_costly_to_prepare};
 use read::Read;
 use std::borrow::Cow;
@@ -156,7 +156,11 @@ impl<'a> Admission<'a> {
         let takes_space = match &write.kind {
             Some(write::Kind::Mutation(mutation)) => {
                 validate::mutation(mutation)?;
-                mutation.edits.iter().any(|edit| adds(edit.kind()))
+                let needed = mutation.condition.as_deref().map_or(level::FIRST, Condition::level);
+                if needed > level::FIRST && needed > self.serving.node.level.in_force() {
+                    return Err(validate::condition_needs_upgrade());
+                }
+                mutation.possible_edits().any(|edit| adds(edit.kind()))
             }
             _ => limits::check("the range", bytes, "bytes", limits::FILTER_BYTES).map(|()| false)?,
         };

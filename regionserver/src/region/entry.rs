@@ -27,13 +27,15 @@ impl Command {
 
 fn is_known(write: &Write) -> bool {
     let Some(write::Kind::Mutation(mutation)) = &write.kind else { return write.kind.is_some() };
-    let has_known_operator = match mutation.condition.as_ref().and_then(|condition| condition.kind.as_ref()) {
+    let is_known_operator = |op| comparison::Op::try_from(op).is_ok();
+    let has_known_operators = mutation.tests().all(|(test, _)| match &test.kind {
         Some(condition::Kind::Column(check)) => {
-            check.comparison.iter().all(|comparison| comparison::Op::try_from(comparison.op).is_ok())
+            check.comparison.iter().all(|comparison| is_known_operator(comparison.op))
         }
+        Some(condition::Kind::Number(check)) => is_known_operator(check.op),
         _ => true,
-    };
-    has_known_operator && mutation.edits.iter().all(|edit| edit::Kind::try_from(edit.kind).is_ok())
+    });
+    has_known_operators && mutation.possible_edits().all(|edit| edit::Kind::try_from(edit.kind).is_ok())
 }
 
 #[cfg(test)]

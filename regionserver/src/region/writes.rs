@@ -110,7 +110,7 @@ pub fn mutation_of(write: &Write) -> Option<&Mutation> {
 /// No cell that `mutation` writes dies of age before this time.
 fn first_expiry(schema: &TableSchema, mutation: &Mutation, now: i64) -> Option<i64> {
     let written =
-        mutation.edits.iter().filter(|edit| matches!(edit.kind(), Edit::Put | Edit::Increment | Edit::Append));
+        mutation.possible_edits().filter(|edit| matches!(edit.kind(), Edit::Put | Edit::Increment | Edit::Append));
     let expiries = written.filter_map(|edit| {
         let mut mortal = schema.families.iter().filter(|family| family.ttl_ms.is_some());
         let family_ttl = mortal.find(|family| family.name.as_bytes() == edit.family).and_then(|family| family.ttl_ms);

@@ -14,23 +14,23 @@ pub fn condition_meter() -> Meter<'static> {
 
 /// Whether [`check_condition`] has something to find, and needs a thread that may block.
 pub fn is_costly_to_prepare(condition: &Condition) -> bool {
-    match &condition.kind {
+    condition.tests().any(|(test, _)| match &test.kind {
         Some(condition::Kind::Column(test)) => compared(test).is_some_and(is_regex),
         Some(condition::Kind::Filter(filter)) => !is_simple(filter),
-        None => false,
-    }
+        _ => false,
+    })
 }
 
 /// Refuses a condition that no row could be tested with, as it cannot be compiled within the limits.
 pub fn check_condition(condition: &Condition) -> Result<()> {
     let meter = condition_meter();
-    match &condition.kind {
+    condition.tests().try_for_each(|(test, _)| match &test.kind {
         Some(condition::Kind::Column(test)) => {
             compared(test).map_or(Ok(()), |comparison| Test::required(Some(comparison), 0, &meter).map(drop))
         }
         Some(condition::Kind::Filter(filter)) => Matcher::new(filter, Order::Forward, 0, &meter).map(drop),
-        None => Ok(()),
-    }
+        _ => Ok(()),
+    })
 }
 
 fn compared(check: &ColumnCheck) -> Option<&Comparison> {

@@ -105,7 +105,7 @@ impl Table {
         let exists = reader.finish_row();
         let (cells, packed) =
             if exists && output == ReadOutput::Cells { (reader.cells, packed) } else { Default::default() };
-        Ok(Some(GetResult { cells, exists, stale: false, packed_cells: packed.into() }))
+        Ok(Some(GetResult { cells, exists, stale: false, packed_cells: packed.into(), stats: None }))
     }
 }
 

@@ -8,7 +8,7 @@ use crate::engine::ReadMode;
 use crate::value::weight;
 use crate::{Table, error};
 use rangebase_proto::edit::Kind;
-use rangebase_proto::{Edit, Mutation, condition};
+use rangebase_proto::{Edit, Mutation};
 use rangebase_system::fault::Result;
 
 /// The most edits and conditions that are worth offering to one light batch.
@@ -19,22 +19,22 @@ impl Batch<'_> {
     /// it was given before. It does not block.
     pub fn take_if_light<'m>(&mut self, table: &Table, mutations: impl Iterator<Item = &'m Mutation>) -> Result<bool> {
         for mutation in mutations {
-            let tested = match mutation.condition.as_ref().map(|condition| &condition.kind) {
-                None => None,
-                Some(Some(condition::Kind::Column(check))) => Some((&check.family, 0, 0)),
-                Some(_) => return Ok(false),
-            };
+            if mutation.tests().any(|(test, _)| test.column().is_none()) {
+                return Ok(false);
+            }
+            let tested = mutation.tests().filter_map(|(test, _)| Some((test.column()?.0, 0, 0)));
             // Where an append keeps the old version, it adds a copy of the whole value.
             let copies_value = |edit: &Edit| {
                 edit.kind() == Kind::Append
                     && table.family(&edit.family).is_ok_and(|family| family.policy.rule.max_versions > 1)
             };
-            if mutation.edits.iter().any(|edit| edit::spans_columns(edit) || copies_value(edit)) {
+            if mutation.possible_edits().any(|edit| edit::spans_columns(edit) || copies_value(edit)) {
                 return Ok(false);
             }
             // An increment's value is not in its edit.
             let growth = |edit: &Edit| weight(&edit.qualifier, &edit.value) + size_of::<i64>() as u64;
-            let runs = mutation.edits.chunk_by(|left, right| left.family == right.family);
+            let branches = [&mutation.edits[..], mutation.otherwise()].into_iter();
+            let runs = branches.flat_map(|edits| edits.chunk_by(|left, right| left.family == right.family));
             let edited = runs.map(|run| (&run[0].family, run.len() as u64, run.iter().map(growth).sum()));
             let key = table.schema().placement_key(&mutation.row);
             for (name, cells, bytes) in edited.chain(tested) {

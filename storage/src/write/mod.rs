@@ -12,6 +12,7 @@ mod decide;
 mod edit;
 mod editor;
 mod light;
+mod number;
 mod plan;
 mod prefetch;
 mod purge;

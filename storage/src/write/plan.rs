@@ -10,7 +10,7 @@ use crate::Table;
 use crate::table::Family;
 use bytes::Bytes;
 use rangebase_proto::edit::Kind;
-use rangebase_proto::{Edit, Mutation, Result, limits};
+use rangebase_proto::{Edit, Result, limits};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -38,8 +38,8 @@ pub struct MutationPlan<'m> {
 
 impl<'m> MutationPlan<'m> {
     /// Refuses a mutation that names an unknown family, or has too many wide deletes by timestamp.
-    pub fn new(table: &'m Table, mutation: &'m Mutation, now: i64) -> Result<Self> {
-        let (edits, key) = (&mutation.edits[..], table.schema().placement_key(&mutation.row));
+    pub fn new(table: &'m Table, row: &Bytes, edits: &'m [Edit], now: i64) -> Result<Self> {
+        let key = table.schema().placement_key(row);
         let mut plan = Self { table, key, edits, now, sorted: None, clears: vec![], timed: vec![], has_extends: false };
         let mut has_wide_deletes = false;
         for (position, edit) in edits.iter().enumerate() {

@@ -7,7 +7,7 @@ use crate::tuning::BLOB_BYTES;
 use crate::value::Head;
 use crate::{Table, error, key};
 use bytes::Bytes;
-use rangebase_proto::{Mutation, condition};
+use rangebase_proto::Mutation;
 use rangebase_system::fault::Result;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -102,19 +102,13 @@ impl Batch<'_> {
 }
 
 fn needs(mutation: &Mutation, family: &Family) -> bool {
-    let is_tested = |kind: &condition::Kind| match kind {
-        condition::Kind::Column(check) => check.family == family.name,
-        condition::Kind::Filter(_) => true,
-    };
-    mutation.edits.iter().any(|edit| edit::touches(edit, family))
-        || mutation.condition.as_ref().and_then(|condition| condition.kind.as_ref()).is_some_and(is_tested)
+    mutation.possible_edits().any(|edit| edit::touches(edit, family))
+        || mutation.tests().any(|(test, _)| test.column().is_none_or(|(name, _)| *name == family.name))
 }
 
 fn named_columns<'a>(mutation: &'a Mutation, family: &'a Family) -> impl Iterator<Item = &'a Bytes> {
-    let tested = match mutation.condition.as_ref().and_then(|condition| condition.kind.as_ref()) {
-        Some(condition::Kind::Column(check)) if check.family == family.name => Some(&check.qualifier),
-        _ => None,
-    };
-    let edited = mutation.edits.iter().filter(|edit| edit.family == family.name && !edit::spans_columns(edit));
-    tested.into_iter().chain(edited.map(|edit| &edit.qualifier)).take(COLUMNS)
+    let tested = mutation.tests().filter_map(|(test, _)| test.column());
+    let edited = mutation.possible_edits().filter(|edit| !edit::spans_columns(edit));
+    let named = tested.chain(edited.map(|edit| (&edit.family, &edit.qualifier)));
+    named.filter(|(name, _)| **name == family.name).map(|(_, qualifier)| qualifier).take(COLUMNS)
 }

@@ -6,7 +6,7 @@
 
 use super::budget::{PurgeCursor, StepBudget};
 use super::column::OwnedVersion;
-use super::condition::{self, ConditionResult};
+use super::condition;
 use super::decide::{Decided, decide};
 use super::editor::{ColumnEditor, EditStatus};
 use super::plan::MutationPlan;
@@ -16,7 +16,7 @@ use crate::table::Family;
 use crate::{Table, error};
 use bytes::Bytes;
 use prost::Message;
-use rangebase_proto::{Cell, Mutation, WriteResult, level};
+use rangebase_proto::{Cell, Mutation, WriteResult, level, limits};
 use rangebase_system::fault::Result;
 use std::sync::Arc;
 
@@ -42,6 +42,9 @@ struct Remainder {
     /// In an edit: its column holds no dead version. Or each step would walk a long column again to find that out.
     #[prost(bool, tag = "7")]
     is_clean: bool,
+    /// The condition did not hold, and the edits are those of its else branch.
+    #[prost(bool, tag = "8")]
+    is_otherwise: bool,
 }
 
 /// The part of a mutation that is made in one batch.
@@ -60,7 +63,8 @@ struct MutationStep<'s, 'a> {
 /// Tests and decides a mutation, and makes its first step, which is mostly the only one.
 pub fn first(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64) -> Result<Mutated> {
     let unchanged = |result| Ok(Mutated { result, bytes_added: 0, remainder: None });
-    let plan = match MutationPlan::new(table, mutation, now) {
+    let plan_of = |edits| MutationPlan::new(table, &mutation.row, edits, now);
+    let mut plan = match plan_of(&mutation.edits) {
         Ok(plan) => plan,
         Err(refusal) => return unchanged(Err(refusal)),
     };
@@ -69,17 +73,30 @@ pub fn first(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
     {
         return unchanged(Err(refusal));
     }
-    let mut put_time = now;
+    let (mut put_time, mut result) = (now, WriteResult::default());
     if let Some(test) = &mutation.condition {
-        batch.work += work::of_condition(table, test);
-        match condition::check(batch, &plan, &mutation.row, test)? {
-            ConditionResult::Refused(error) => return unchanged(Err(error)),
-            ConditionResult::Fails => {
-                return unchanged(Ok(WriteResult { condition_failed: true, ..Default::default() }));
+        // A mistake in the else branch is refused whether or not the branch is taken.
+        let otherwise =
+            match plan_of(mutation.otherwise()).and_then(|plan| Ok((plan, work::of_condition(table, test)?))) {
+                Ok((otherwise, work)) => {
+                    batch.work += work;
+                    otherwise
+                }
+                Err(refusal) => return unchanged(Err(refusal)),
+            };
+        let verdict = match condition::check(batch, &plan, &mutation.row, test)? {
+            Ok(verdict) => verdict,
+            Err(refusal) => return unchanged(Err(refusal)),
+        };
+        (result.condition_failed, result.seen) = (!verdict.holds, verdict.seen);
+        if !verdict.holds {
+            if otherwise.edits.is_empty() {
+                return unchanged(Ok(result));
             }
-            // A put that is older than the checked cell would be hidden by the very cell that it means to replace.
-            ConditionResult::Holds(checked) => put_time = now.max(checked.unwrap_or(now)),
+            plan = otherwise;
         }
+        // A put that is older than a checked cell would be hidden by the very cell that it means to replace.
+        put_time = now.max(verdict.latest.unwrap_or(now));
     }
     let (mut budget, bytes_before) = (batch.budget(), batch.bytes());
     let decided = match plan.has_extends.then(|| decide(batch, &plan, put_time, &mut budget)).transpose()? {
@@ -89,28 +106,34 @@ pub fn first(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
     };
     let rules = table.write_rules(batch.level);
     let fits = |(position, new): &(usize, OwnedVersion)| {
-        rules.check_cell(&mutation.row, &mutation.edits[*position], new.value.len())
+        rules.check_cell(&mutation.row, &plan.edits[*position], new.value.len())
     };
     if let Err(refusal) = decided.iter().try_for_each(fits) {
         return unchanged(Err(refusal));
     }
-    let at = Remainder { put_time, ..Remainder::default() };
+    let seen_bytes = result.seen.iter().map(|cell| cell.qualifier.len() + cell.value.len());
+    let result_bytes = seen_bytes.chain(decided.iter().map(|(_, new)| new.value.len())).sum();
+    if let Err(refusal) = limits::check("the mutation's result", result_bytes, "bytes", limits::MUTATION_BYTES) {
+        return unchanged(Err(refusal));
+    }
+    let at = Remainder { put_time, is_otherwise: result.condition_failed, ..Remainder::default() };
     let step = MutationStep { batch, plan: &plan, decided: &decided, at, budget, bytes_added: 0, located: None };
     let Stepped { bytes_added, remainder } = step.run(bytes_before)?;
     let cells = decided.into_iter().map(|(position, new)| {
-        let edit = &mutation.edits[position];
+        let edit = &plan.edits[position];
         // The answer is kept for retries, and must not hold on to the request's whole buffer.
         let (family, qualifier) = (plan.family(edit).name.clone(), Bytes::copy_from_slice(&edit.qualifier));
         Cell { family, qualifier, timestamp: new.timestamp, value: new.value, ttl_ms: new.ttl_ms }
     });
-    let result = WriteResult { cells: cells.collect(), ..Default::default() };
+    result.cells = cells.collect();
     Ok(Mutated { result: Ok(result), bytes_added, remainder })
 }
 
 pub fn next(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64, remainder: &[u8]) -> Result<Stepped> {
     let damaged = || error::corrupt("remainder of a mutation");
     let mut at = Remainder::decode(remainder).map_err(|_| damaged())?;
-    let plan = MutationPlan::new(table, mutation, now).map_err(|_| damaged())?;
+    let edits = if at.is_otherwise { mutation.otherwise() } else { &mutation.edits };
+    let plan = MutationPlan::new(table, &mutation.row, edits, now).map_err(|_| damaged())?;
     if at.part >= plan.parts().iter().sum::<usize>() as u64 {
         return Err(damaged());
     }
@@ -278,7 +301,11 @@ mod tests {
             cursor,
             has_walked: true,
             is_clean: true,
+            is_otherwise: true,
         };
-        assert_eq!(all.encode_to_vec(), b"\x08\x07\x10\x03\x18\x01\x22\x01q\x2a\x04\x08\x09\x10\x01\x30\x01\x38\x01");
+        assert_eq!(
+            all.encode_to_vec(),
+            b"\x08\x07\x10\x03\x18\x01\x22\x01q\x2a\x04\x08\x09\x10\x01\x30\x01\x38\x01\x40\x01"
+        );
     }
 }

@@ -6,7 +6,7 @@
 use super::edit::{extends, spans_columns};
 use crate::Table;
 use crate::table::Family;
-use rangebase_proto::{Code, Condition, Edit, Error, Mutation, condition};
+use rangebase_proto::{Code, Condition, Edit, Error, Mutation, TimeRange, limits};
 
 /// Once an entry has done this much, its further mutations run only if they are cheap whatever the row holds.
 const ALLOWANCE: u64 = 1 << 20;
@@ -40,14 +40,16 @@ pub fn of_search(family: &Family) -> u64 {
 }
 
 /// The work for the cells that a condition may pass over and its meter does not count.
-pub fn of_condition(table: &Table, condition: &Condition) -> u64 {
-    match &condition.kind {
-        Some(condition::Kind::Column(check)) if condition.time_range.is_some() => {
-            table.family(&check.family).map_or(0, |family| of_search(family))
-        }
-        Some(condition::Kind::Filter(_)) => WALK,
-        _ => 0,
-    }
+/// It refuses a condition whose parts together pass an entry's whole allowance.
+pub fn of_condition(table: &Table, condition: &Condition) -> Result<u64, Error> {
+    let of_test = |(test, time_range): (&Condition, Option<TimeRange>)| match test.column() {
+        Some((family, _)) if time_range.is_some() => table.family(family).map_or(0, |family| of_search(family)),
+        Some(_) => 0,
+        None => WALK,
+    };
+    let work = condition.tests().map(of_test).sum();
+    let unit = "units of work for its time ranges in families that keep many versions";
+    limits::check("the condition", work as usize, unit, ALLOWANCE as usize).map(|()| work)
 }
 
 pub fn keeps_long_histories(family: &Family) -> bool {

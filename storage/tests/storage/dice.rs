@@ -110,18 +110,35 @@ impl Dice {
 
     pub fn mutation(&mut self) -> Mutation {
         let condition = self.maybe(5, |dice| {
-            let kind = match dice.one_in(3) {
-                true => condition::Kind::Filter(dice.filter(2, false)),
-                false => condition::Kind::Column(ColumnCheck {
-                    family: dice.family(),
-                    qualifier: dice.qualifier(),
-                    test: dice.below(5) as i32,
-                    comparison: Some(dice.comparison(Self::value)),
-                }),
-            };
-            Box::new(Condition { kind: Some(kind), time_range: dice.time_range() })
+            let test = Box::new(dice.condition(2));
+            if dice.one_in(2) {
+                return test;
+            }
+            let otherwise = dice.some(0, dice.shape.edits, Self::edit);
+            let branch = Branch { test: Some(test), otherwise, returns_seen: dice.one_in(2) };
+            Box::new(Condition { kind: Some(condition::Kind::Branch(branch.into())), time_range: None })
         });
         Mutation { row: self.row(), edits: self.some(1, self.shape.edits, Self::edit), condition }
+    }
+
+    fn condition(&mut self, depth: u32) -> Condition {
+        let part = |dice: &mut Self| dice.condition(depth - 1);
+        let (family, qualifier) = (self.family(), self.qualifier());
+        let kind = match self.below(if depth > 0 { 10 } else { 7 }) {
+            0 | 1 => condition::Kind::Filter(self.filter(2, false)),
+            2 => {
+                let given = Some(number_check::Given::Counter(self.below(5) as i64 - 2));
+                condition::Kind::Number(NumberCheck { family, qualifier, op: self.below(7) as i32, given })
+            }
+            7 => condition::Kind::All(ConditionList { conditions: self.some(0, 3, part) }),
+            8 => condition::Kind::Any(ConditionList { conditions: self.some(0, 3, part) }),
+            9 => condition::Kind::Not(part(self).into()),
+            _ => {
+                let (test, comparison) = (self.below(5) as i32, Some(self.comparison(Self::value)));
+                condition::Kind::Column(ColumnCheck { family, qualifier, test, comparison })
+            }
+        };
+        Condition { kind: Some(kind), time_range: self.time_range() }
     }
 
     fn comparison(&mut self, given: fn(&mut Self) -> Bytes) -> Comparison {

@@ -45,16 +45,16 @@ impl Model {
 
     pub fn mutate(&mut self, mutation: &Mutation) -> Result<WriteResult, Code> {
         let (now, mut cells) = (self.now, self.rows.get(&mutation.row).cloned().unwrap_or_default());
-        let mut put_time = now;
+        let (mut result, mut tested) = (WriteResult::default(), Vec::new());
         if let Some(condition) = &mutation.condition {
-            let (holds, seen) = self.check(&mutation.row, condition);
-            if !holds {
-                return Ok(WriteResult { condition_failed: true, ..Default::default() });
-            }
-            put_time = put_time.max(seen.map_or(0, |cell| cell.timestamp));
+            result.condition_failed = !self.check(&mutation.row, condition, None, &mut tested)?;
         }
-        let mut result = WriteResult::default();
-        for edit in &mutation.edits {
+        let put_time = tested.iter().map(|(cell, _)| cell.timestamp).fold(now, i64::max);
+        if mutation.branch().is_some_and(|branch| branch.returns_seen) {
+            let is_seen = |cell: &&Cell| tested.contains(&((*cell).clone(), true));
+            result.seen = cells.iter().filter(is_seen).cloned().collect();
+        }
+        for edit in if result.condition_failed { mutation.otherwise() } else { &mutation.edits } {
             let (family, qualifier) = (edit.family.clone(), edit.qualifier.clone());
             let given = edit.timestamp.filter(|&timestamp| timestamp != REGION_TIME);
             let mut new = Cell {
@@ -104,30 +104,46 @@ impl Model {
         Ok(result)
     }
 
-    fn check(&self, row: &Bytes, condition: &Condition) -> (bool, Option<Cell>) {
+    /// Notes each cell that is tested, and whether by the name of its column.
+    fn check(
+        &self,
+        row: &Bytes,
+        condition: &Condition,
+        range: Option<TimeRange>,
+        tested: &mut Vec<(Cell, bool)>,
+    ) -> Result<bool, Code> {
         use column_check::Test;
-        let mut selection = Selection { time_range: condition.time_range, ..Default::default() };
-        match condition.kind.as_ref().unwrap() {
+        let time_range = condition.time_range.or(range);
+        let mut selection = Selection { time_range, ..Default::default() };
+        let named = |cell: &Cell| condition.column() == Some((&cell.family, &cell.qualifier));
+        let cell = self.get(row, &selection).into_iter().find(named);
+        tested.extend(cell.clone().map(|cell| (cell, true)));
+        let value = cell.as_ref().map(|cell| &cell.value);
+        let parts = condition.parts().unwrap_or_default().iter();
+        let parts: Vec<_> = parts.map(|part| self.check(row, part, time_range, tested)).collect::<Result<_, _>>()?;
+        Ok(match condition.kind.as_ref().unwrap() {
+            condition::Kind::All(_) | condition::Kind::Branch(_) => !parts.contains(&false),
+            condition::Kind::Any(_) => parts.contains(&true),
+            condition::Kind::Not(_) => !parts[0],
             condition::Kind::Filter(filter) => {
                 selection.filter = Some(Box::new(filter.clone()));
                 let first = self.get(row, &selection).into_iter().next();
-                (first.is_some(), first)
+                tested.extend(first.clone().map(|cell| (cell, false)));
+                first.is_some()
             }
-            condition::Kind::Column(check) => {
-                let cells = self.get(row, &selection);
-                let cell =
-                    cells.into_iter().find(|cell| cell.family == check.family && cell.qualifier == check.qualifier);
-                let value = cell.as_ref().map(|cell| &cell.value);
-                let holds = match check.test() {
-                    Test::Compare => value.is_some_and(|value| compares(check.comparison.as_ref().unwrap(), value)),
-                    Test::Absent => value.is_none(),
-                    Test::Present => value.is_some(),
-                    Test::AbsentOrEmpty => value.is_none_or(|value| value.is_empty()),
-                    Test::PresentAndNotEmpty => value.is_some_and(|value| !value.is_empty()),
-                };
-                (holds, cell)
+            condition::Kind::Number(check) => {
+                let Some(number_check::Given::Counter(given)) = check.given else { panic!("not modelled") };
+                let stored = value.map_or(Ok([0; 8]), |value| value[..].try_into()).map_err(|_| Code::NotACounter)?;
+                is_so(check.op(), i64::from_be_bytes(stored).cmp(&given))
             }
-        }
+            condition::Kind::Column(check) => match check.test() {
+                Test::Compare => value.is_some_and(|value| compares(check.comparison.as_ref().unwrap(), value)),
+                Test::Absent => value.is_none(),
+                Test::Present => value.is_some(),
+                Test::AbsentOrEmpty => value.is_none_or(|value| value.is_empty()),
+                Test::PresentAndNotEmpty => value.is_some_and(|value| !value.is_empty()),
+            },
+        })
     }
 
     pub fn get(&self, row: &Bytes, selection: &Selection) -> Vec<Cell> {
@@ -185,7 +201,11 @@ fn compares(comparison: &Comparison, stored: &[u8]) -> bool {
         Comparator::BinaryPrefix(given) => stored[..given.len().min(stored.len())].cmp(given),
         other => panic!("{other:?} is not modelled"),
     };
-    match comparison.op() {
+    is_so(comparison.op(), order)
+}
+
+fn is_so(op: Op, order: std::cmp::Ordering) -> bool {
+    match op {
         Op::Equal => order.is_eq(),
         Op::NotEqual => order.is_ne(),
         Op::Less => order.is_lt(),

@@ -15,7 +15,7 @@ async fn each_item_of_a_batch_has_its_own_result() {
         Mutation::new("z").put("f", "r", "3"),
         Mutation::new("").put("f", "q", "4"),
         Mutation::new("z").append("f", "q", "5"),
-        Mutation::new("z").delete_row().only_if(Condition::equals("f", "q", "1")),
+        Mutation::new("z").delete_row().when(Condition::equals("f", "q", "1")),
     ];
     let results = table.mutate_many(batch).await.unwrap();
     let applied: Vec<_> = results.iter().map(|it| it.as_ref().map(|it| it.applied()).map_err(|it| it.kind())).collect();
@@ -40,7 +40,7 @@ async fn the_writer_keeps_each_rows_order_and_hands_back_every_failure() {
         let row = Mutation::new(format!("r{:04}", number % 4));
         let mutation = match number % 7 {
             0 => row.put("nope", "q", number.to_string()),
-            1 => row.put("f", "q", number.to_string()).only_if(Condition::present("g", "q")),
+            1 => row.put("f", "q", number.to_string()).when(Condition::present("g", "q")),
             2 | 3 => {
                 logs[number % 4] += &format!("{number},");
                 row.append("f", "log", format!("{number},"))

@@ -158,7 +158,7 @@ async fn an_explosive_condition_is_refused_alike_by_every_replica() {
     })
     .await;
     let guarded =
-        Mutation::new("large").put("f", "mark", "").only_if(Condition::filter(Filter::value(matching(EXPLOSIVE))));
+        Mutation::new("large").put("f", "mark", "").when(Condition::filter(Filter::value(matching(EXPLOSIVE))));
     assert_refused(table.mutate(guarded).await, ErrorKind::LimitExceeded, "matching a regular expression");
     other.put("later", "f", "q", "v").await.unwrap();
 

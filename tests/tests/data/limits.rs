@@ -35,7 +35,7 @@ async fn oversized_requests_are_refused_with_the_limit_named() {
     );
     table.put("large", "f", "q", vec![0; MIB]).await.unwrap();
     let costly = Filter::any((0..1000).map(|_| Filter::value(Comparison::equal(Comparator::substring("x")))));
-    let guarded = Mutation::new("large").delete_row().only_if(rangebase_client::Condition::filter(costly));
+    let guarded = Mutation::new("large").delete_row().when(rangebase_client::Condition::filter(costly));
     assert_refused(table.mutate(guarded).await, too_large, "the limit is 1000000");
     assert_eq!(cells(&table.get("r").await.unwrap()), ["f:q=r"]);
 }

@@ -1,6 +1,7 @@
 //! The data path, through the Rust client and real processes.
 
 mod batches;
+mod conditions;
 mod costly;
 mod examples;
 mod key_filter;
@@ -8,6 +9,7 @@ mod limits;
 mod memory;
 mod model;
 mod old_folder;
+mod paging;
 mod raw;
 mod retries;
 mod scans;
@@ -15,4 +17,5 @@ mod schema_changes;
 mod space;
 mod stale_reads;
 mod support;
+mod typed;
 mod user_cases;

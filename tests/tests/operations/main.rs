@@ -2,10 +2,14 @@
 
 mod access;
 mod browser;
+mod causes;
+mod client_telemetry;
 mod console;
 mod half_open;
 mod monitoring;
 mod open_files;
 mod secured;
+mod slow_requests;
 mod startup;
 mod tls;
+mod top;

@@ -89,7 +89,7 @@ impl<'a> Costly<'a> {
         let filter = Filter::value(Comparison::equal(Comparator::regex(PATTERN)));
         let (impatient, patient) = (table.with_timeout(PATIENCE), table.with_timeout(Duration::from_secs(300)));
         let put = async || {
-            let put = Mutation::new(TEXT).put("f", "other", "value").only_if(Condition::filter(filter.clone()));
+            let put = Mutation::new(TEXT).put("f", "other", "value").when(Condition::filter(filter.clone()));
             self.note("puts with a costly condition", [table.mutate(put).await]);
         };
         let get = async || {

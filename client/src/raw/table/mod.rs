@@ -6,7 +6,9 @@ mod same_table;
 
 use super::Session;
 use super::locator::{Locator, ROUTES_PER_MISS};
+use crate::ReadStats;
 use dispatch::dispatch;
+use parking_lot::Mutex;
 use rangebase_proto::{
     BuildKeyFilter, Code, Durability, Error, Get, GetResult, KeyFilterPart, KeyRange, Mutation, Position, Result, Scan,
     ScanPage, TableSchema, Write, WriteId, WriteResult, request, response, text, validate, write,
@@ -59,6 +61,11 @@ impl RawTable {
         Self { pinned: Some(Arc::new(SameTable::new(schema))), ..self.clone() }
     }
 
+    /// The id of the table that answers a pinned handle. Before the first answer, that of its schema.
+    pub fn table_id(&self) -> u64 {
+        self.pinned.as_ref().and_then(|pin| pin.answered_by()).unwrap_or_else(|| self.schema().id)
+    }
+
     /// Fetches the schema from the master.
     pub async fn refresh(&self) -> Result<Arc<TableSchema>> {
         self.locate(&[], 0).await?;
@@ -104,7 +111,11 @@ impl RawTable {
         durability: Option<Durability>,
     ) -> Result<WriteResult> {
         validate::mutation(&mutation)?;
-        self.write(write::Kind::Mutation(mutation), id, durability).await
+        self.write(write::Kind::Mutation(mutation), id, durability).await.map_err(|error| {
+            // The condition has passed the checks here, so the server is of a release that does not know its kind.
+            let is_unknown = error.code() == Code::InvalidArgument && error.message == validate::UNKNOWN_CONDITION;
+            if is_unknown { validate::condition_needs_upgrade() } else { error }
+        })
     }
 
     /// Deletes region by region. The timeout holds for each.
@@ -154,13 +165,19 @@ impl RawTable {
     }
 
     /// Counts a scan's rows, and may stop once it has `limit`.
-    pub async fn count(&self, mut scan: Scan, limit: u64) -> Result<u64> {
+    pub async fn count(&self, scan: Scan, limit: u64) -> Result<u64> {
+        self.count_with_stats(scan, limit, &Mutex::default()).await
+    }
+
+    /// As [`Self::count`], and adds each page's cost to `stats`.
+    pub async fn count_with_stats(&self, mut scan: Scan, limit: u64, stats: &Mutex<ReadStats>) -> Result<u64> {
         scan.count_only = true;
         let mut rows = 0;
         while rows < limit {
             // 0 sets no limit.
             scan.page_rows = (limit - rows).try_into().unwrap_or(0);
             let page = self.scan_page(&scan).await?;
+            stats.lock().add(page.stats);
             (rows, scan.cursor) = (rows + page.rows_counted, page.next);
             if scan.cursor.is_none() {
                 break;

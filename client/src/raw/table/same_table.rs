@@ -17,6 +17,10 @@ impl SameTable {
         Self { schema, table_id: OnceLock::new() }
     }
 
+    pub fn answered_by(&self) -> Option<u64> {
+        self.table_id.get().copied()
+    }
+
     /// Whether a request may go to this table.
     pub fn check(&self, table: &TableSchema) -> Result<()> {
         let is_same = self.table_id.get().is_none_or(|&id| id == table.id);

@@ -25,10 +25,10 @@ pub fn mutation(row: &Key, edits: &[Edit], ttl_ms: Option<i64>, check: Option<&C
     });
     let mutation = ttl_ms.into_iter().fold(mutation, |it, ttl_ms| it.ttl(Duration::from_millis(ttl_ms as u64)));
     match check {
-        Some(Check::Absent((family, name))) => mutation.only_if(Condition::absent(family, name)),
-        Some(Check::Present((family, name))) => mutation.only_if(Condition::present(family, name)),
+        Some(Check::Absent((family, name))) => mutation.when(Condition::absent(family, name)),
+        Some(Check::Present((family, name))) => mutation.when(Condition::present(family, name)),
         Some(Check::Below((family, name), given)) => {
-            mutation.only_if(Condition::value(family, name, Comparison::less(given)))
+            mutation.when(Condition::value(family, name, Comparison::less(given)))
         }
         None => mutation,
     }
