@@ -23,6 +23,19 @@ pub trait ReadCaller {
     /// Asks for the memory of a result of so many bytes, with its encoded copy. Returns the bytes that are granted. If
     /// those are fewer, a page ends early or the read gives up.
     fn make_room(&self, bytes: usize) -> usize;
+
+    /// Hears what an attempt has read, also one that failed or gave up.
+    fn note_counts(&self, _counts: ReadCounts) {}
+}
+
+/// What one get or page has looked at, and what of that it returns. No limit depends on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ReadCounts {
+    pub rows_examined: u64,
+    pub cells_examined: u64,
+    /// Whole rows, or those that a count has counted.
+    pub rows_returned: u64,
+    pub cells_returned: u64,
 }
 
 /// What work is charged for. A refusal names the cause with the most.
@@ -80,6 +93,7 @@ pub struct Meter<'a> {
     burst_began: Cell<u64>,
     polled_at: Cell<u64>,
     stop: Cell<Option<StopReason>>,
+    pub counts: Cell<ReadCounts>,
 }
 
 impl<'a> Meter<'a> {
@@ -104,6 +118,13 @@ impl<'a> Meter<'a> {
         self.add(CELL_STEPS + (bytes - bytes % SMALL_CELL_BYTES) as u64, Cause::Cells);
         self.burst_began.set(self.spent.get());
         self.may_go_on()
+    }
+
+    #[inline]
+    pub fn count(&self, change: impl FnOnce(&mut ReadCounts)) {
+        let mut counts = self.counts.get();
+        change(&mut counts);
+        self.counts.set(counts);
     }
 
     #[inline]

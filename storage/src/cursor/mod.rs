@@ -41,6 +41,11 @@ pub trait Cells {
     /// `None` past the column's last version. A column without any is a pause in a long run of tombstones.
     fn version(&self) -> Option<Version<'_>>;
 
+    /// How many cells it has come to or stepped over. A cursor that serves no get or scan need not count.
+    fn examined(&self) -> u64 {
+        0
+    }
+
     /// The qualifier and value as owned bytes, for a caller that takes most of the row.
     fn share(&mut self, arena: &mut Arena) -> (Bytes, Bytes) {
         (arena.copy(self.qualifier()), arena.copy(self.version().map_or(&[], |version| version.value)))

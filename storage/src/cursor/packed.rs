@@ -14,6 +14,7 @@ pub struct PackedCells<'a> {
     /// Whether `cell` is already the next column's.
     column_ended: bool,
     copy: Option<Bytes>,
+    examined: u64,
 }
 
 impl<'a> PackedCells<'a> {
@@ -21,12 +22,22 @@ impl<'a> PackedCells<'a> {
     pub fn new(stamp: u64, all: &'a [u8]) -> Result<Self> {
         let mut rest = all;
         let cell = take_cell(&mut rest, 0)?;
-        Ok(Self { stamp, all, rest, qualifier: &[], cell, column_ended: true, copy: None })
+        Ok(Self {
+            stamp,
+            all,
+            rest,
+            qualifier: &[],
+            cell,
+            column_ended: true,
+            copy: None,
+            examined: cell.is_some().into(),
+        })
     }
 
     #[inline]
     fn step(&mut self) -> Result<()> {
         self.cell = take_cell(&mut self.rest, self.cell.map_or(0, |(_, version)| version.timestamp))?;
+        self.examined += u64::from(self.cell.is_some());
         Ok(())
     }
 
@@ -77,6 +88,10 @@ impl Cells for PackedCells<'_> {
     #[inline]
     fn version(&self) -> Option<Version<'_>> {
         self.cell.filter(|_| !self.column_ended).map(|(_, version)| version)
+    }
+
+    fn examined(&self) -> u64 {
+        self.examined
     }
 
     /// Copies the row once, and hands out slices of the copy.

@@ -22,6 +22,7 @@ pub struct WideCells<'a> {
     source: ValueSource<'a>,
     /// The present version's timestamp and TTL, and the length of its value, which ends the source's bytes.
     version: Option<(i64, Option<u64>, usize)>,
+    examined: u64,
 }
 
 /// What holds the present version's bytes.
@@ -45,6 +46,7 @@ impl<'a> WideCells<'a> {
             columns: None,
             source: ValueSource::Lookup(None),
             version: None,
+            examined: 0,
         }
     }
 
@@ -72,6 +74,7 @@ impl<'a> WideCells<'a> {
         }
         self.older_left = if newest { header.older } else { self.older_left - 1 };
         (self.header, self.version) = (header, version);
+        self.examined += u64::from(version.is_some());
         Ok(())
     }
 
@@ -185,6 +188,10 @@ impl Cells for WideCells<'_> {
 
     fn stamp(&self) -> u64 {
         self.header.stamp
+    }
+
+    fn examined(&self) -> u64 {
+        self.examined
     }
 
     fn version(&self) -> Option<Version<'_>> {

@@ -76,6 +76,7 @@ impl<'a> Allowance<'a> {
         };
         let meter = Meter::for_read(limit, burst, self.caller);
         let result = read(&meter);
+        self.caller.note_counts(meter.counts.get());
         match (meter.stop(), self.effort) {
             (None, ReadEffort::Long(_)) => Some(result),
             // In a read, only `error::give_up` leads to this code.

@@ -66,6 +66,8 @@ impl Table {
         allowance: Allowance<'_>,
         meter: &Meter<'_>,
     ) -> Result<Option<GetResult>> {
+        // The row may have been begun without a store snapshot.
+        meter.counts.take();
         let filter = Matcher::of(get.selection.as_ref(), filter::Order::Forward, meter)?;
         let output = if get.existence_only { ReadOutput::Existence } else { ReadOutput::Cells };
         let mut reader = RowReader::new(plan, filter, output, now, allowance.get_budget(), meter);
@@ -83,6 +85,7 @@ impl Table {
             let stored = view.snapshot.map(|_| family.counting_bloom_checks(|| view.get(family, &head))).transpose()?;
             let stored = stored.flatten();
             let Some(value) = stored.as_deref().or_else(|| cached.as_ref()?.value()) else { continue };
+            meter.count(|counts| counts.rows_examined = 1);
             match Head::decode(value)? {
                 Head::Packed { stamp, cells } => {
                     let may_pack = get.takes_packed && reader.cells.is_empty();
@@ -105,6 +108,10 @@ impl Table {
         let exists = reader.finish_row();
         let (cells, packed) =
             if exists && output == ReadOutput::Cells { (reader.cells, packed) } else { Default::default() };
+        meter.count(|counts| {
+            counts.rows_returned = exists.into();
+            counts.cells_returned = if exists { counts.cells_returned + cells.len() as u64 } else { 0 };
+        });
         Ok(Some(GetResult { cells, exists, stale: false, packed_cells: packed.into(), stats: None }))
     }
 }

@@ -50,7 +50,7 @@ pub struct RowReader<'a> {
     output: ReadOutput,
     pub time: ReadTime<'a>,
     pub budget: ReadBudget,
-    meter: &'a Meter<'a>,
+    pub meter: &'a Meter<'a>,
     /// The units that went into preparing the filter. Counting them would leave each page room for a single row.
     units_before: u64,
     /// The memory that the caller has granted for the result.
@@ -188,6 +188,7 @@ impl<'a> RowReader<'a> {
             packed::push_string(out, &cells[0].family);
             packed::push_string(out, &family);
         }
+        self.meter.count(|counts| counts.cells_returned += self.cells.len() as u64);
         self.cells.clear();
     }
 
@@ -207,6 +208,7 @@ impl<'a> RowReader<'a> {
         }
         let mut version_filter = VersionFilter::new(&plan.family.policy, row, self.time);
         let (mut rest, mut column, mut versions, mut timestamp, mut bytes) = (cells, None, 0, 0, 0);
+        let mut count = 0;
         while let Some((qualifier, version)) = crate::value::take_cell(&mut rest, timestamp)? {
             if column.replace(qualifier) != Some(qualifier) {
                 version_filter.start_column(stamp);
@@ -219,11 +221,16 @@ impl<'a> RowReader<'a> {
             }
             self.budget.spend(version.value.len());
             bytes += plan.family.name.len() + qualifier.len() + version.value.len() + CELL_OVERHEAD;
+            count += 1;
         }
         if column.is_none() || !self.has_room(bytes) {
             return Ok(false);
         }
         self.bytes += bytes;
+        self.meter.count(|counts| {
+            counts.cells_examined += count;
+            counts.cells_returned += count;
+        });
         self.found.get_or_insert(timestamp);
         out.reserve(plan.family.name.len() + cells.len() + CELL_OVERHEAD);
         packed::push_string(out, &plan.family.name);
@@ -233,7 +240,20 @@ impl<'a> RowReader<'a> {
 
     /// Reads the family at `index` in the plan, of the row with the placement key `row`. If the bytes or the work
     /// run out first, returns where to go on.
-    pub fn read_family<C: Cells>(
+    pub fn read_family(
+        &mut self,
+        index: usize,
+        row: &[u8],
+        cells: &mut impl Cells,
+        from: Option<Bookmark>,
+    ) -> Result<Option<Bookmark>> {
+        let rest = self.read_columns(index, row, cells, from);
+        self.meter.count(|counts| counts.cells_examined += cells.examined());
+        rest
+    }
+
+    #[inline]
+    fn read_columns<C: Cells>(
         &mut self,
         index: usize,
         row: &[u8],

@@ -171,11 +171,16 @@ impl PageBuilder<'_> {
         while let Some(row) = rows.row() {
             self.reader.come_to_row(row);
             let range = scan.ranges.get(scan.ranges.partition_point(|range| !range.ends_after(row)));
+            let is_in_range = range.is_some_and(|range| range.contains(row));
             let hint = match &self.reader.filter {
-                _ if !range.is_some_and(|range| range.contains(row)) => RowHint::SkipTo(self.past(row)),
+                _ if !is_in_range => RowHint::SkipTo(self.past(row)),
                 Some(filter) if resumed.is_none() => filter.row_hint(row),
                 _ => RowHint::Read,
             };
+            if is_in_range && !matches!(hint, RowHint::Read) {
+                // The filter has judged the row by its key.
+                self.reader.meter.count(|counts| counts.rows_examined += 1);
+            }
             match hint {
                 RowHint::End => return Ok(PageEnd::FilterEnd),
                 RowHint::SkipTo(position) => {
@@ -222,6 +227,7 @@ impl PageBuilder<'_> {
             for index in 0..plan.families.len() {
                 stored = stored || rows.head(index)?.is_some();
             }
+            reader.meter.count(|counts| counts.rows_examined += u64::from(stored));
             // A row that awaits a sweep must not be the one that ends the scan.
             let families = plan.families.iter().map(|chosen| chosen.family);
             let may_end = reader.filter.as_ref().is_some_and(Matcher::ends_at_a_mismatch);
@@ -299,7 +305,7 @@ impl PageBuilder<'_> {
     /// Adds the row as it is stored, if all its families can go so. Tells whether it did.
     fn pack(&mut self, rows: &RowCursor<'_>, row: &[u8]) -> Result<bool> {
         let (reader, PackedRows { bytes, count, families }) = (&mut self.reader, &mut self.packed);
-        let bytes_before = reader.bytes;
+        let (bytes_before, counts_before) = (reader.bytes, reader.meter.counts.get());
         families.clear();
         for index in 0..reader.plan.families.len() {
             let is_taken = match rows.head(index)? {
@@ -309,6 +315,7 @@ impl PageBuilder<'_> {
             };
             if !is_taken {
                 (reader.bytes, reader.found) = (bytes_before, None);
+                reader.meter.counts.set(counts_before);
                 return Ok(false);
             }
         }
@@ -335,6 +342,7 @@ impl PageBuilder<'_> {
         let cells = std::mem::replace(&mut self.reader.cells, room);
         self.reader.bytes += row_key.len();
         self.reader.items_kept += cells.len() + 1;
+        self.reader.meter.count(|counts| counts.cells_returned += cells.len() as u64);
         self.page.rows.push(Row { key: self.reader.arena.copy(row_key), cells, partial });
     }
 
@@ -360,6 +368,8 @@ impl PageBuilder<'_> {
 
     fn finish(mut self, stop: PageEnd, region: &KeyRange) -> Scanned {
         let inside_row = matches!(stop, PageEnd::InsideRow(..));
+        let unfinished = self.page.rows.last().is_some_and(|row| row.partial);
+        self.reader.meter.count(|counts| counts.rows_returned = self.rows_taken() - u64::from(unfinished));
         self.page.packed_rows = std::mem::take(&mut self.packed.bytes).into();
         self.page.ended_by_filter = matches!(stop, PageEnd::FilterEnd);
         let edge = if self.scan.reverse { &region.start } else { &region.end };
