@@ -27,6 +27,7 @@ mod listener;
 mod memory;
 mod meta;
 mod multi;
+mod origin;
 mod paging;
 mod region_cache;
 mod regions;
@@ -42,6 +43,7 @@ mod zookeeper;
 pub use availability::Availability;
 pub use listener::Listener;
 pub use memory::GatewayMemory;
+pub use origin::Origin;
 
 use rangebase_client::Client;
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! Serving a port's connections, up to a limit, and noticing their end.
 
+use crate::Origin;
 use futures::FutureExt;
 use std::io;
 use std::time::Duration;
@@ -43,7 +44,8 @@ where
             drop(socket);
             continue;
         }
-        let (peer, serving, open) = (socket.peer_addr().ok(), serve(socket), open.clone());
+        let peer = socket.peer_addr().ok();
+        let (serving, open) = (Origin { address: peer, protocol: port }.serve(serve(socket)), open.clone());
         open.increment(1);
         connections.spawn(async move {
             if let Err(error) = serving.await {

@@ -2,9 +2,11 @@
 
 use crate::cells::{self, PackedRow};
 use crate::memory::Charge;
+use crate::origin;
 use bytes::Bytes;
 use rangebase_client::internal::RawTable;
 use rangebase_proto::{Result, Scan, ScanPage, packed};
+use std::sync::Arc;
 
 /// A page, whose first rows may be packed.
 pub struct Page {
@@ -43,11 +45,13 @@ pub struct PageReader {
     table: RawTable,
     pub scan: Scan,
     last_page_memory: usize,
+    /// Its end tells a region server in this process that the scan is over.
+    open: Arc<()>,
 }
 
 impl PageReader {
     pub fn new(table: RawTable, scan: Scan) -> Self {
-        Self { table, scan, last_page_memory: 0 }
+        Self { table, scan, last_page_memory: 0, open: Arc::default() }
     }
 
     /// Adds the page's rows to `charge`, and moves on unless it fails. The last page has no `next`.
@@ -59,7 +63,8 @@ impl PageReader {
             charge.pass_overdraft_on();
         }
         let expected = if is_inside_row { self.last_page_memory + self.last_page_memory / 8 + 1 } else { 0 };
-        let read = || async { Page::new(self.table.scan_page_packed(&self.scan).await?) };
+        let read =
+            || async { Page::new(origin::for_scanner(&self.open, self.table.scan_page_packed(&self.scan)).await?) };
         let page = charge.read(expected, read, Page::memory).await?;
         self.scan.cursor.clone_from(&page.rest.next);
         if let Some(cursor) = &mut self.scan.cursor {

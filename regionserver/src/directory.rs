@@ -6,7 +6,7 @@ use crate::traffic::Traffic;
 use crate::wire::RegionState;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
-use rangebase_proto::{Code, Error, KeyRange, Position, Region, Result};
+use rangebase_proto::{Code, Error, KeyRange, Position, Region, Result, TableSchema};
 use rangebase_replication::Lease;
 use rangebase_storage::Table;
 use rangebase_system::Fault;
@@ -130,8 +130,8 @@ impl Directory {
         self.0.read().values().flat_map(BTreeMap::values).for_each(visit);
     }
 
-    pub fn table_name(&self, table_id: u64) -> Option<String> {
-        Some(self.0.read().get(&table_id)?.values().next()?.table.schema().name.clone())
+    pub fn schema(&self, table_id: u64) -> Option<Arc<TableSchema>> {
+        Some(self.0.read().get(&table_id)?.values().next()?.table.schema().clone())
     }
 
     /// Reads in progress start again, unless only the members have changed.

@@ -5,12 +5,13 @@
 //! | Modules | Job | Runs on |
 //! |---|---|---|
 //! | `region` | One replica's state machine: what each log entry does | Whichever thread holds it |
-//! | `directory`, `calls`, `node` | What all threads share: replicas for readers, calls' memory, store and disk | Any |
+//! | `directory`, `activity`, `calls`, `node` | Shared: replicas for readers, slow log, calls' memory, store | Any |
 //! | `apply` | Applies committed entries | Its own pool, and Tokio |
 //! | `driver` | Owns every replica: Raft, proposals, splits and merges. It never waits for the disk | One thread at a time |
 //! | `data` | Clients' requests. Writes go to the driver; reads go straight to the store | Tokio, and read lanes |
 //! | `snapshot`, `repair`, `upkeep`, `heartbeat`, `control`, `peer` | Tasks that ask the driver | Tokio |
 
+mod activity;
 mod addresses;
 #[allow(clippy::vec_box, reason = "an applier is large, and changes hands twice in each turn")]
 mod apply;
@@ -47,6 +48,7 @@ mod wire {
     tonic::include_proto!("rangebase.raft.region.v1");
 }
 
+pub use activity::{Caller, Presence};
 pub use config::{Config, Tuning};
 pub use memory::MemoryShares;
 pub use recover::{RegionMap, recover};

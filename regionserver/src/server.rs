@@ -1,9 +1,10 @@
 //! A region server's life: register, serve, and then stop, retire or rebuild.
 
+use crate::activity::{Caller, Presence};
 use crate::boot::{Running, boot};
 use crate::contact::Contact;
 use crate::control::ControlService;
-use crate::data::{DataService, Serving};
+use crate::data::{DataService, LocalService, Serving};
 use crate::driver::{Driver, DriverHandle, DriverMessage};
 use crate::folder::FolderLayout;
 use crate::masters::Masters;
@@ -13,6 +14,7 @@ use crate::slot::Slot;
 use crate::wire::region_peer_server::RegionPeerServer;
 use crate::{Config, Exit, heartbeat, upkeep};
 use parking_lot::Mutex;
+use rangebase_proto::cluster::region_activity_server::RegionActivityServer;
 use rangebase_proto::cluster::region_control_server::RegionControlServer;
 use rangebase_proto::limits::MESSAGE_BYTES;
 use rangebase_proto::net::LocalServer;
@@ -83,13 +85,15 @@ impl RegionServer {
             ControlService { slot: slot(), contact: self.0.contact.clone(), dialer: self.0.config.dialer.clone() };
         routes
             .add_service(DataService(self.0.data.clone()))
+            .add_service(RegionActivityServer::new(DataService(self.0.data.clone())))
             .add_service(RegionControlServer::new(control).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(RegionPeerServer::new(PeerService(slot())).max_decoding_message_size(MESSAGE_BYTES))
             .add_service(self.0.raft_receiver.service());
     }
 
-    pub fn local(&self) -> Arc<dyn LocalServer> {
-        Arc::new(DataService(self.0.data.clone()))
+    /// `identify` runs in each calling task, and tells for whom that calls.
+    pub fn local(&self, identify: fn() -> (Caller, Presence)) -> Arc<dyn LocalServer> {
+        Arc::new(LocalService { data: DataService(self.0.data.clone()), identify })
     }
 
     pub fn level(&self) -> &FeatureLevel {

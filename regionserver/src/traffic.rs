@@ -2,22 +2,41 @@
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const SAMPLES: usize = 128;
 const REQUESTS_PER_SAMPLE: u64 = 8;
 /// The time in which a rate has moved most of the way to a new level.
 const SMOOTHING: Duration = Duration::from_millis(1500);
+/// A row is hot by the samples of so long, and only with so many of them. Fewer may be chance.
+const HOT_WINDOW: Duration = Duration::from_secs(10);
+const HOT_SAMPLES: u32 = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Get,
+    Mutation,
+    /// These two name only the key at which they start.
+    RangeRead,
+    RangeDelete,
+}
+
+struct Sample {
+    /// A placement key.
+    key: Bytes,
+    access: Access,
+    at: Instant,
+}
 
 #[derive(Default)]
 pub struct Traffic {
     reads: AtomicU64,
     writes: AtomicU64,
     bytes: AtomicU64,
-    /// Placement keys, oldest first.
-    samples: Mutex<VecDeque<Bytes>>,
+    /// Oldest first.
+    samples: Mutex<VecDeque<Sample>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,25 +56,39 @@ pub enum KeyPattern {
 }
 
 impl Traffic {
-    pub fn note_read(&self, key: &[u8], bytes: usize) {
-        self.note(&self.reads, key, bytes);
-    }
-
-    pub fn note_write(&self, key: &[u8], bytes: usize) {
-        self.note(&self.writes, key, bytes);
-    }
-
-    fn note(&self, counter: &AtomicU64, key: &[u8], bytes: usize) {
+    /// Tells whether the request was taken as a sample.
+    pub fn note(&self, access: Access, key: &[u8], bytes: usize) -> bool {
+        let counter = if matches!(access, Access::Get | Access::RangeRead) { &self.reads } else { &self.writes };
         counter.fetch_add(1, Relaxed);
         self.bytes.fetch_add(bytes as u64, Relaxed);
         // At random, or a caller that cycles through its keys would always be caught at the same ones.
-        if rand::random::<u64>().is_multiple_of(REQUESTS_PER_SAMPLE) {
+        let is_sample = rand::random::<u64>().is_multiple_of(REQUESTS_PER_SAMPLE);
+        if is_sample {
+            let sample = Sample { key: Bytes::copy_from_slice(key), access, at: Instant::now() };
             let mut samples = self.samples.lock();
             if samples.len() == SAMPLES {
                 samples.pop_front();
             }
-            samples.push_back(Bytes::copy_from_slice(key));
+            samples.push_back(sample);
         }
+        is_sample
+    }
+
+    /// The placement keys that recur among the latest samples, each with its gets and its mutations a second.
+    pub fn hot_rows(&self, now: Instant) -> Vec<(Bytes, [f64; 2])> {
+        let samples = self.samples.lock();
+        let recent = samples.range(samples.partition_point(|sample| now > sample.at + HOT_WINDOW)..);
+        let Some(oldest) = recent.clone().next() else { return Vec::new() };
+        // A few samples that come together are a burst, and not a high rate.
+        let least_span = Duration::from_millis(if recent.len() == SAMPLES { 1 } else { 1000 });
+        let span = now.saturating_duration_since(oldest.at).max(least_span);
+        let mut counts = BTreeMap::<&Bytes, [u32; 2]>::new();
+        for sample in recent.filter(|sample| matches!(sample.access, Access::Get | Access::Mutation)) {
+            counts.entry(&sample.key).or_default()[usize::from(sample.access == Access::Mutation)] += 1;
+        }
+        let rate = |count| f64::from(count) * REQUESTS_PER_SAMPLE as f64 / span.as_secs_f64();
+        let hot = counts.into_iter().filter(|(_, [gets, mutations])| gets + mutations >= HOT_SAMPLES);
+        hot.map(|(key, counts)| (key.clone(), counts.map(rate))).collect()
     }
 
     /// Folds the requests of the last `period` into `rates`.
@@ -80,7 +113,8 @@ impl Traffic {
     }
 
     pub fn key_pattern(&self) -> KeyPattern {
-        pattern_of(self.samples.lock().make_contiguous())
+        let keys: Vec<_> = self.samples.lock().iter().map(|sample| sample.key.clone()).collect();
+        pattern_of(&keys)
     }
 }
 
@@ -110,6 +144,21 @@ mod tests {
 
     fn key_pattern(key: impl Fn(usize) -> usize) -> KeyPattern {
         pattern_of(&(0..SAMPLES).map(|turn| format!("{:03}", key(turn)).into()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_row_is_hot_by_its_recent_gets_and_mutations() {
+        let (traffic, start) = (Traffic::default(), Instant::now());
+        let (gets, mutations) = ([("hot", Access::Get); 4], [("hot", Access::Mutation); 2]);
+        let others = [[("start", Access::RangeRead); 3], ["a", "a", "b"].map(|key| (key, Access::Get))];
+        let samples = [&gets[..], &mutations, others.as_flattened()].concat();
+        traffic.samples.lock().extend(samples.iter().map(|&(key, access)| Sample {
+            key: key.into(),
+            access,
+            at: start,
+        }));
+        assert_eq!(traffic.hot_rows(start + Duration::from_secs(2)), [("hot".into(), [16.0, 8.0])]);
+        assert_eq!(traffic.hot_rows(start + 2 * HOT_WINDOW), []);
     }
 
     #[test]

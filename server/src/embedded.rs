@@ -23,13 +23,12 @@ where
     let stores_cells = roles.regions.is_some();
     let limit = ConnectionLimit::new(process::file_limit()?, stores_cells);
     let rules = PortRules { memory: calls::memory(memory_bytes, stores_cells), unanswered_bytes: usize::MAX };
-    let connections =
-        sockets.filter_map(move |socket| {
-            let (limit, rules) = (limit.clone(), rules.clone());
-            async move {
-                Some(Ok::<_, Infallible>(ServedConnection::new(socket, limit.admit_pending().await?, false, &rules)))
-            }
-        });
+    let connections = sockets.filter_map(move |socket| {
+        let (limit, rules) = (limit.clone(), rules.clone());
+        async move {
+            Some(Ok::<_, Infallible>(ServedConnection::new(socket, None, limit.admit_pending().await?, false, &rules)))
+        }
+    });
     let routes = Routes::from(grpc::router(&roles, Default::default()).await?).prepare();
     tokio::spawn(http_server(Protocol::Grpc).serve_with_incoming(routes, connections));
     roles.run().await

@@ -5,8 +5,9 @@ use crate::connections::{Acceptor, ConnectionLimit};
 use crate::ports::GatewayPorts;
 use crate::roles::Roles;
 use rangebase_client::{Client, internal};
-use rangebase_hbase::{Availability, Gateway, GatewayMemory, thrift};
+use rangebase_hbase::{Availability, Gateway, GatewayMemory, Origin, thrift};
 use rangebase_proto::net::Rights;
+use rangebase_regionserver::{Caller, Presence};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,10 +53,16 @@ impl Gateways<'_> {
     fn client(&self, grant: Option<Grant>) -> Client {
         let (client, rights) = (self.client.clone(), grant.map_or(Rights::Admin, Rights::from));
         match &self.roles.regions {
-            Some(regions) => internal::with_local(client, self.address, regions.local(), rights),
+            Some(regions) => internal::with_local(client, self.address, regions.local(identify), rights),
             None => internal::with_rights(client, rights),
         }
     }
+}
+
+/// The gateway's client for whom the present task calls the region server in this process.
+fn identify() -> (Caller, Presence) {
+    let Origin { address, protocol } = Origin::of_task();
+    (Caller { address, protocol }, Origin::scanner_of_task())
 }
 
 /// A server cannot tell masters that are down from masters that only it has lost. It turns new clients away in both

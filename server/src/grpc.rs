@@ -89,6 +89,9 @@ async fn admit(access: &Access, roles: &Roles, request: &mut Request) -> Result<
         keep_connection(&slot, request.uri().path())?;
         request.extensions_mut().insert(slot.hangup.clone());
     }
+    if let Some(peer) = ConnectionInfo::of(request).peer {
+        request.extensions_mut().insert(peer);
+    }
     request.extensions_mut().insert(rights);
     versions::admit(roles, request.headers(), request.uri().path()).await
 }

@@ -68,7 +68,8 @@ pub fn spawn(mut port: Acceptor, protocol: Protocol, tls: Option<TlsAcceptor>, r
         tokio::spawn(async move {
             loop {
                 let (socket, slot) = port.next_pending().await;
-                let _ = plain.send(ServedConnection::new(socket, slot, false, &rules));
+                let peer = socket.peer_addr().ok();
+                let _ = plain.send(ServedConnection::new(socket, peer, slot, false, &rules));
             }
         });
         return;
@@ -105,12 +106,12 @@ async fn handshake(
     let shake = async {
         let mut first = [0];
         if socket.peek(&mut first).await? == 1 && first != [TLS_HANDSHAKE_RECORD] {
-            let _ = plain.send(ServedConnection::new(socket, slot.clone(), true, &rules));
+            let _ = plain.send(ServedConnection::new(socket, Some(peer), slot.clone(), true, &rules));
             return Err(io::Error::other("the caller speaks plain text"));
         }
         let stream = tls.accept(socket).await?;
         let lacks_certificate = stream.get_ref().1.peer_certificates().is_none();
-        let _ = encrypted.send(ServedConnection::new(stream, slot.clone(), lacks_certificate, &rules));
+        let _ = encrypted.send(ServedConnection::new(stream, Some(peer), slot.clone(), lacks_certificate, &rules));
         Ok(())
     };
     let outcome = tokio::select! {

@@ -7,6 +7,7 @@ mod namespace;
 mod read;
 mod regions;
 mod schema;
+mod top;
 mod transfer;
 mod write;
 
@@ -95,6 +96,8 @@ pub enum Command {
     Move(regions::Move),
     /// Show the masters and servers; fails unless the cluster is ready
     Status(cluster::Status),
+    /// Show the running requests, and the hottest and the largest rows
+    Top(top::Top),
     /// Look for gaps, overlaps, missing leaders or replicas, and replicas that differ
     Check,
     /// Stop or restart the automatic moving of regions
@@ -115,7 +118,7 @@ pub enum Command {
 impl Command {
     /// Whether it catches Ctrl-C itself, and must be left to finish.
     pub fn tidies_up_when_interrupted(&self) -> bool {
-        matches!(self, Self::Backup(_) | Self::Restore(_))
+        matches!(self, Self::Backup(_) | Self::Restore(_)) || matches!(self, Self::Top(top) if top.refreshes())
     }
 
     pub async fn run(self, context: &Context) -> Result<()> {
@@ -150,6 +153,7 @@ impl Command {
             Self::Merge(choice) => regions::merge(context, choice).await,
             Self::Move(order) => order.run(context).await,
             Self::Status(status) => status.run(context).await,
+            Self::Top(top) => top.run(context).await,
             Self::Check => cluster::check(context).await,
             Self::Balancer(command) => command.run(context).await,
             Self::Drain { address } => change(context, format!("Drained {address}."), Kind::DrainServer(address)).await,

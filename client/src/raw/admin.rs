@@ -8,7 +8,7 @@ use rangebase_proto::net::Rights;
 use rangebase_proto::{
     ChangeRequest, ChangeResponse, CheckReport, ClusterStatus, DescribeRequest, Empty, ListRegionsRequest,
     LocateRequest, LocateResponse, Namespace, RegionStatus, Result, RouteChanges, TableDescription, TableSchema,
-    Version, WatchRequest,
+    TopReport, TopRequest, Version, WatchRequest,
 };
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,8 @@ use tonic::{Response, Status};
 
 /// What a new table's timeout grows by for each of its regions.
 const EXTRA_TIME_PER_REGION: Duration = Duration::from_millis(100);
+/// Covers the master's wait for a server that does not answer `top`.
+const TOP_WAIT: Duration = Duration::from_secs(3);
 
 /// The masters' `Admin` service. Each call finds the leading master and retries until the timeout.
 #[derive(Clone)]
@@ -86,6 +88,18 @@ impl RawAdmin {
         self.session.rights.require(Rights::Admin)?;
         let options = CallOptions { long: true, ..CallOptions::default() };
         self.call(options, Empty {}, |mut stub, request| async move { stub.check(request).await }).await
+    }
+
+    /// What the region servers are busy with. `None` from a master of release 42b44ae.
+    pub async fn top(&self, request: TopRequest) -> Result<Option<TopReport>> {
+        self.session.rights.require(Rights::Admin)?;
+        let top = |mut stub: Stub, request| async move {
+            match stub.top(request).await {
+                Err(status) if status.code() == tonic::Code::Unimplemented => Ok(Response::new(None)),
+                answer => answer.map(|answer| answer.map(Some)),
+            }
+        };
+        self.call(CallOptions { waits: true, extra_time: TOP_WAIT, ..CallOptions::default() }, request, top).await
     }
 
     pub async fn change(&self, kind: Kind) -> Result<ChangeResponse> {

@@ -9,6 +9,7 @@ mod servers;
 mod status;
 mod switches;
 mod tables;
+mod top;
 
 use crate::catalog::{Catalog, Table};
 use crate::leader::{LeaderState, Leadership};
@@ -24,7 +25,7 @@ use rangebase_proto::net::Rights;
 use rangebase_proto::{
     ChangeRequest, ChangeResponse, CheckReport, ClusterStatus, Code, DescribeRequest, Empty, Error, KnownFields,
     ListRegionsRequest, LocateRequest, LocateResponse, Namespace, NamespaceList, Position, RegionList, Result,
-    RouteChanges, TableDescription, TableList, WatchRequest, caller, validate,
+    RouteChanges, TableDescription, TableList, TopReport, TopRequest, WatchRequest, caller, validate,
 };
 use std::sync::Arc;
 use std::time::Duration;
@@ -87,6 +88,10 @@ impl Admin for Leadership {
 
     async fn check(&self, request: Request<Empty>) -> Reply<CheckReport> {
         self.serve("check", request, Rights::Admin, async |master, _| Ok(check::check(&master).await)).await
+    }
+
+    async fn top(&self, request: Request<TopRequest>) -> Reply<TopReport> {
+        self.serve("top", request, Rights::Admin, top::top).await
     }
 
     async fn change(&self, request: Request<ChangeRequest>) -> Reply<ChangeResponse> {

@@ -2,11 +2,10 @@
 
 use super::memory::{CallPools, Charge, TINY_BYTES, overloaded};
 use super::quota::Quotas;
-use crate::Config;
-use crate::directory::Directory;
+use crate::activity::{Activity, Kind, WaitingWrite, WriteSubject};
+use crate::node::Node;
 use metrics::{Counter, Histogram};
-use parking_lot::Mutex;
-use rangebase_proto::{Cell, Code, Error, Request, Response, Result, request, response};
+use rangebase_proto::{Cell, Code, Error, Request, Response, Result, response};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
@@ -17,9 +16,6 @@ pub const REQUEST_OVERHEAD_BYTES: usize = 512;
 pub const REQUEST_MEMORY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The task that serves a read.
 const TASK_BYTES: usize = 2048;
-const SLOW_LOG_INTERVAL: Duration = Duration::from_millis(100);
-const KINDS: [&str; 4] = ["get", "write", "scan", "key_filter"];
-const WRITE: usize = 1;
 
 /// The memory of a request.
 pub enum RequestCharge {
@@ -47,28 +43,23 @@ pub struct Calls {
     pub pools: Arc<CallPools>,
     waiting_writes: Quotas,
     waiting_reads: Quotas,
-    /// By [`KINDS`].
-    meters: [(Counter, Histogram); KINDS.len()],
-    slow_request: Duration,
-    slow_logged_at: Mutex<Option<Instant>>,
-    /// For the names of tables in the log.
-    directory: Arc<Directory>,
+    /// By [`Kind`].
+    meters: [(Counter, Histogram); Kind::ALL.len()],
+    pub activity: Activity,
 }
 
 impl Calls {
-    pub fn new(config: &Config, directory: Arc<Directory>) -> Self {
-        let meters = |kind: &'static str| {
-            let count = metrics::counter!("rangebase_requests_total", "kind" => kind);
-            (count, metrics::histogram!("rangebase_request_seconds", "kind" => kind))
+    pub fn new(node: &Node) -> Self {
+        let meters = |kind: Kind| {
+            let count = metrics::counter!("rangebase_requests_total", "kind" => kind.name());
+            (count, metrics::histogram!("rangebase_request_seconds", "kind" => kind.name()))
         };
         Self {
-            pools: CallPools::new(config.memory().calls as usize),
+            pools: CallPools::new(node.config.memory().calls as usize),
             waiting_writes: Quotas::new(),
             waiting_reads: Quotas::new(),
-            meters: KINDS.map(meters),
-            slow_request: config.tuning.slow_request,
-            slow_logged_at: Mutex::default(),
-            directory,
+            meters: Kind::ALL.map(meters),
+            activity: Activity::new(node.id(), &node.config.tuning, node.directory.clone()),
         }
     }
 }
@@ -78,40 +69,32 @@ impl Calls {
 pub struct RequestTimer {
     id: u64,
     table_id: u64,
-    /// An index into [`KINDS`].
-    kind: usize,
-    started: Instant,
+    kind: Kind,
+    pub started: Instant,
 }
 
 impl RequestTimer {
     pub fn new(request: &Request) -> Self {
-        let kind = match request.kind {
-            Some(request::Kind::Get(_)) | None => 0,
-            Some(request::Kind::Write(_)) => WRITE,
-            Some(request::Kind::Scan(_)) => 2,
-            Some(request::Kind::KeyFilter(_)) => 3,
-        };
+        let kind = Kind::of(request.kind.as_ref());
         Self { id: request.id, table_id: request.table_id, kind, started: Instant::now() }
     }
 
-    /// Records the request in the metrics, and makes its response.
-    pub fn close(self, calls: &Calls, answer: response::Kind) -> Response {
-        let ((count, seconds), took) = (&calls.meters[self.kind], self.started.elapsed());
+    /// Records the request in the metrics, lets `judge` see its time and its answer, and makes its response.
+    pub fn close(
+        self,
+        calls: &Calls,
+        mut answer: response::Kind,
+        judge: impl FnOnce(Duration, &mut response::Kind),
+    ) -> Response {
+        let ((count, seconds), took) = (&calls.meters[self.kind as usize], self.started.elapsed());
         count.increment(1);
         seconds.record(took);
-        if took > calls.slow_request {
-            let mut logged_at = calls.slow_logged_at.lock();
-            if logged_at.is_none_or(|at| at.elapsed() > SLOW_LOG_INTERVAL) {
-                *logged_at = Some(Instant::now());
-                let table = calls.directory.table_name(self.table_id).unwrap_or_default();
-                tracing::warn!(table, kind = KINDS[self.kind], seconds = took.as_secs_f64(), "slow request");
-            }
-        }
+        judge(took, &mut answer);
         Response { id: self.id, kind: Some(answer) }
     }
 
     fn quotas(self, calls: &Calls) -> &Quotas {
-        if self.kind == WRITE { &calls.waiting_writes } else { &calls.waiting_reads }
+        if self.kind == Kind::Write { &calls.waiting_writes } else { &calls.waiting_reads }
     }
 }
 
@@ -156,6 +139,8 @@ pub struct Reply {
     charges: (Charge, Option<Charge>),
     /// Whether a write has an id, by which a retry can ask for its result again.
     pub is_repeatable: bool,
+    /// Absent for a read, which its task judges.
+    pub write: Option<WriteSubject>,
     channel: Option<ReplyChannel>,
 }
 
@@ -169,7 +154,7 @@ impl Reply {
         request_charge: RequestCharge,
         channel: impl FnOnce() -> ReplyChannel,
     ) -> Result<Self> {
-        let is_write = timer.kind == WRITE;
+        let is_write = timer.kind == Kind::Write;
         let charges = request_charge.pay(if is_write { 0 } else { TASK_BYTES }, &calls.pools)?;
         let free = calls.pools.small_room();
         if !timer.quotas(calls).admit(timer.table_id, total(&charges, Charge::small_bytes), free) {
@@ -186,6 +171,7 @@ impl Reply {
             cost,
             charges,
             is_repeatable: false,
+            write: None,
             channel: Some(channel()),
         })
     }
@@ -196,6 +182,16 @@ impl Reply {
 
     pub fn age(&self, now: Instant) -> Duration {
         now.saturating_duration_since(self.timer.started)
+    }
+
+    pub fn started(&self) -> Instant {
+        self.timer.started
+    }
+
+    /// `None` once it is answered.
+    pub fn waiting_write(&self) -> Option<WaitingWrite> {
+        let write = self.write.as_ref().filter(|_| self.channel.is_some())?.clone();
+        Some(WaitingWrite { table_id: self.table_id(), started: self.started(), write })
     }
 
     pub fn large_bytes(&self) -> usize {
@@ -226,7 +222,10 @@ impl Reply {
                 answer = response::Kind::Error(Error::new(code, message));
             }
         }
-        Some(Delivery { channel, outgoing: (self.timer.close(&self.calls, answer), charge) })
+        let response = self.timer.close(&self.calls, answer, |took, answer| {
+            self.write.iter().for_each(|write| self.calls.activity.end_write(write, self.table_id(), took, answer));
+        });
+        Some(Delivery { channel, outgoing: (response, charge) })
     }
 
     pub fn refuse(&mut self, error: Error) {

@@ -1,6 +1,7 @@
 //! Calls from within the process, as the gateways make them.
 
-use super::{Admission, DataService, Serving};
+use super::{Admission, DataService, Serving, Source};
+use crate::activity::{Caller, Presence};
 use crate::calls::{REQUEST_MEMORY_TIMEOUT, REQUEST_OVERHEAD_BYTES, ReplyChannel, RequestCharge, refusal};
 use crate::node::stopping;
 use crate::region::mutation_of;
@@ -12,24 +13,31 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-impl LocalServer for DataService {
+pub struct LocalService {
+    pub data: DataService,
+    /// Tells for whom the present task calls.
+    pub identify: fn() -> (Caller, Presence),
+}
+
+impl LocalServer for LocalService {
     fn call(&self, request: Request, table_name: String, rights: Rights) -> BoxFuture<'static, Response> {
         let id = request.id;
-        let serving = match self.0.get() {
+        let serving = match self.data.0.get() {
             Ok(serving) => serving,
             Err(starting) => {
                 return Box::pin(async move { refusal(id, Error::new(Code::WrongServer, starting.message)) });
             }
         };
-        let bytes = memory_of(&request) + table_name.len();
+        let ((caller, presence), bytes) = ((self.identify)(), memory_of(&request) + table_name.len());
+        let source = Source { caller, presence, rights };
         if !serving.calls.pools.is_large(bytes) {
-            return Box::pin(start(serving, request, table_name, rights, RequestCharge::Due(bytes)));
+            return Box::pin(start(serving, request, table_name, &source, RequestCharge::Due(bytes)));
         }
         let serving = serving.clone();
         Box::pin(async move {
             let pools = &serving.calls.pools;
             match pools.charge_later(bytes, 0, REQUEST_MEMORY_TIMEOUT).await {
-                Some(charge) => start(&serving, request, table_name, rights, RequestCharge::Paid(charge, None)).await,
+                Some(charge) => start(&serving, request, table_name, &source, RequestCharge::Paid(charge, None)).await,
                 None => refusal(id, pools.refusal()),
             }
         })
@@ -41,7 +49,7 @@ fn start(
     serving: &Arc<Serving>,
     request: Request,
     table_name: String,
-    rights: Rights,
+    source: &Source,
     request_charge: RequestCharge,
 ) -> impl Future<Output = Response> + use<> {
     let (id, mut later, mut on_drop) = (request.id, None, None);
@@ -55,7 +63,7 @@ fn start(
         on_drop = Some(gone.clone().drop_guard());
         gone
     };
-    let now = Admission::new(serving, rights, None).take(request, table_name.into(), request_charge, channel, gone);
+    let now = Admission::new(serving, source, None).take(request, table_name.into(), request_charge, channel, gone);
     async move {
         let _on_drop = on_drop;
         let answer = match later {

@@ -124,6 +124,7 @@ impl Driver {
         let applier = replica.applier.take_if(|_| has_turn || has_side_work)?;
         replica.applying_bytes = applier.entries.iter().map(|entry| entry.payload_bytes).sum();
         self.applying_bytes += replica.applying_bytes;
+        replica.writes_away = super::waiting::writes_with(&applier).collect();
         // Spent in advance, or all of a table's regions would begin their turns on the same credit.
         self.throttle.spend(replica.summary.table_id(), replica.applying_bytes as f64);
         Some(applier)
@@ -135,6 +136,7 @@ impl Driver {
         self.roster.stored_in = self.tick;
         let advance = std::mem::take(&mut replica.applying_bytes);
         self.applying_bytes -= advance;
+        replica.writes_away = Vec::new();
         self.throttle.spend(replica.summary.table_id(), report.batch_bytes as f64 - advance as f64);
         replica.own_entries_applying = applier.entries.iter().filter(|entry| entry.is_own).count();
         replica.summary.retry_cache_bytes = applier.machine.retry_cache.bytes();

@@ -21,6 +21,7 @@ mod rewrite;
 mod rounds;
 mod throttle;
 mod ticks;
+mod waiting;
 
 pub use handle::DriverHandle;
 pub use members::MemberChange;

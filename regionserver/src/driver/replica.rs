@@ -1,6 +1,7 @@
 //! What the driver keeps of one replica.
 
 use super::ticks::Attention;
+use crate::activity::WaitingWrite;
 use crate::apply::{Applier, Capture, Entry};
 use crate::calls::PendingWrite;
 use crate::directory::{Directory, ReadView, SharedState};
@@ -34,6 +35,8 @@ pub struct LocalReplica {
     /// How many of its own proposals are with the applier.
     pub(super) own_entries_applying: usize,
     pub(super) applying_bytes: usize,
+    /// For `top`: the writes whose replies are away with the applier.
+    pub(super) writes_away: Vec<WaitingWrite>,
     /// Captures, and writes to precheck, that wait for the applier's next turn.
     pub(super) captures: Vec<Capture>,
     pub(super) to_precheck: Vec<PendingWrite>,
@@ -113,6 +116,7 @@ impl LocalReplica {
             proposed: VecDeque::new(),
             own_entries_applying: 0,
             applying_bytes: 0,
+            writes_away: Vec::new(),
             captures: Vec::new(),
             to_precheck: Vec::new(),
             is_in_to_propose: false,

@@ -3,6 +3,7 @@
 use super::Slot;
 use rangebase_system::memory::calls::Account;
 use std::io::{self, ErrorKind, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
@@ -22,6 +23,7 @@ const PREFACE_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct ConnectionInfo {
     /// Weak, as a call may outlast its connection.
     pub slot: Weak<Slot>,
+    pub peer: Option<SocketAddr>,
     /// The connection has TLS, and the caller showed no certificate.
     pub lacks_certificate: bool,
     /// The memory of the connection's calls is charged here.
@@ -55,6 +57,7 @@ pub struct ServedConnection<S> {
     stream: S,
     /// After `stream`, so that the descriptor is closed before another connection gets the slot.
     slot: Arc<Slot>,
+    peer: Option<SocketAddr>,
     lacks_certificate: bool,
     rules: PortRules,
     unanswered_bytes: usize,
@@ -64,11 +67,18 @@ pub struct ServedConnection<S> {
 }
 
 impl<S> ServedConnection<S> {
-    pub fn new(stream: S, slot: Arc<Slot>, lacks_certificate: bool, rules: &PortRules) -> Self {
+    pub fn new(
+        stream: S,
+        peer: Option<SocketAddr>,
+        slot: Arc<Slot>,
+        lacks_certificate: bool,
+        rules: &PortRules,
+    ) -> Self {
         let (evicted, preface_deadline) = (Box::pin(slot.evicted()), Box::pin(sleep(PREFACE_TIMEOUT)));
         Self {
             stream,
             slot,
+            peer,
             lacks_certificate,
             rules: rules.clone(),
             unanswered_bytes: 0,
@@ -104,6 +114,7 @@ impl<S> Connected for ServedConnection<S> {
     fn connect_info(&self) -> ConnectionInfo {
         ConnectionInfo {
             slot: Arc::downgrade(&self.slot),
+            peer: self.peer,
             lacks_certificate: self.lacks_certificate,
             account: self.rules.memory.account(),
         }

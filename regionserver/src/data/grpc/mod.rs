@@ -18,6 +18,7 @@ mod streams;
 pub use streams::Streams;
 
 use super::DataService;
+use crate::activity::Caller;
 use pipe::Pipe;
 use rangebase_proto::data_server::SERVICE_NAME;
 use rangebase_proto::net::Rights;
@@ -75,7 +76,9 @@ impl DataService {
         let body = match self.0.get() {
             Ok(serving) => {
                 let connection = serving.streams.connections.find(request.extensions().get());
-                let pipe = Pipe::new(serving.clone(), rights, method, connection, request.into_body());
+                // The port puts the peer's address there.
+                let caller = Caller::over_grpc(request.extensions().get().copied());
+                let pipe = Pipe::new(serving.clone(), caller, rights, method, connection, request.into_body());
                 Body::new(serving.streams.watch(pipe))
             }
             Err(starting) if method == Method::Call => {

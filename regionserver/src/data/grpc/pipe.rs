@@ -8,10 +8,11 @@ use super::connection::ConnectionState;
 use super::inbox::{Arrival, Inbox};
 use super::outbox::{ResponseBuffer, Unsent};
 use super::stream_state::{StreamState, WindowPermit};
+use crate::activity::Caller;
 use crate::calls::{
     Outgoing, PendingCharge, REQUEST_MEMORY_TIMEOUT, ReplyChannel, RequestCharge, StreamQuota, TINY_BYTES, refusal,
 };
-use crate::data::{Admission, Serving};
+use crate::data::{Admission, Serving, Source};
 use bytes::Bytes;
 use rangebase_proto::Error;
 use rangebase_proto::net::Rights;
@@ -31,7 +32,9 @@ const TIME_SLICE: Duration = Duration::from_millis(1);
 /// The server's end of one stream. A Tokio task polls it, and it never blocks. Other threads reply through `answers`.
 pub struct Pipe {
     serving: Arc<Serving>,
-    rights: Rights,
+    source: Source,
+    /// What the source's presence points to.
+    _open: Arc<()>,
     method: Method,
     state: Arc<StreamState>,
     quota: Arc<StreamQuota>,
@@ -68,6 +71,7 @@ impl Drop for Reads {
 impl Pipe {
     pub fn new(
         serving: Arc<Serving>,
+        caller: Caller,
         rights: Rights,
         method: Method,
         connection: Arc<ConnectionState>,
@@ -78,7 +82,10 @@ impl Pipe {
         let incoming = Some(Incoming { inbox, batch: None, room: None, sender, has_had_request: false });
         let quota = StreamQuota::new(serving.calls.pools.limit(), connection.results.clone());
         let (state, reads) = (StreamState::new(&serving.calls.pools, connection), Reads::default());
-        Self { serving, rights, method, state, quota, incoming, reads, answers, unsent: None, slice_ends: None }
+        let _open = Arc::new(());
+        // With `Call` each page has a stream of its own, whose end says nothing about the scan.
+        let source = Source { caller, presence: (method == Method::Pipe).then(|| Arc::downgrade(&_open)), rights };
+        Self { serving, source, _open, method, state, quota, incoming, reads, answers, unsent: None, slice_ends: None }
     }
 
     pub fn state(&self) -> &Arc<StreamState> {
@@ -141,7 +148,7 @@ impl Pipe {
         gathered: &mut ResponseBuffer,
         slice_ends: Instant,
     ) -> Result<bool, Status> {
-        let (serving, mut admission) = (&*self.serving, Admission::new(&self.serving, self.rights, Some(&self.quota)));
+        let (serving, mut admission) = (&*self.serving, Admission::new(&self.serving, &self.source, Some(&self.quota)));
         while let Some(incoming) = &mut self.incoming {
             if !gathered.has_room() {
                 return Ok(true);

@@ -4,7 +4,7 @@ use crate::directory::ReadView;
 use bloomfilter::Bloom;
 use bytes::Bytes;
 use rangebase_proto::{BuildKeyFilter, Error, HASH_BYTES, KeyFilterPart, KeyRange, Result};
-use rangebase_storage::{ReadCaller, ReadTime, StoreSnapshot};
+use rangebase_storage::{ReadCaller, ReadCounts, ReadTime, StoreSnapshot};
 use std::time::{Duration, Instant};
 
 /// A part ends after so many bytes of keys, or so much time.
@@ -43,6 +43,7 @@ pub fn build(
     let mut room = Some(caller.make_room(LEAST_ROOM)).filter(|&room| room >= LEAST_ROOM)?;
     let hash_bytes = if view.table.schema().hash.is_some() { HASH_BYTES } else { 0 };
     let (mut keys, mut ends, mut stopped_at, started) = (Vec::new(), vec![0], None, Instant::now());
+    let mut rows_examined = 0;
     let walked = view.table.walk_rows(snapshot, &covered, time, &mut |key, is_live| {
         let needed = 2 * (keys.len() + key.len()) + KEY_OVERHEAD_BYTES * ends.len();
         if needed > room {
@@ -53,12 +54,14 @@ pub fn build(
             stopped_at = Some(Bytes::copy_from_slice(key));
             return false;
         }
+        rows_examined += 1;
         if is_live {
             keys.extend_from_slice(&key[hash_bytes..]);
             ends.push(keys.len());
         }
         true
     });
+    caller.note_counts(ReadCounts { rows_examined, rows_returned: ends.len() as u64 - 1, ..ReadCounts::default() });
     if let Some(end) = stopped_at {
         covered = KeyRange { end, ..covered };
     }

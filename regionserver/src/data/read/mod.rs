@@ -3,32 +3,34 @@
 mod damage;
 mod expiry;
 mod key_filter;
+mod progress;
 mod result_memory;
+mod task;
+
+pub use progress::WaitingRead;
 
 use super::Serving;
-use super::fair_queue::Rank;
 use super::lanes::Kind;
-use crate::calls::{Charge, Reply, StreamQuota};
+use crate::activity::{Asked, ReadCost};
+use crate::calls::{Charge, StreamQuota};
 use crate::directory::{LARGE_GET_BYTES, ReadView};
 use crate::region::name;
+use crate::traffic::Access;
 use bytes::Bytes;
 use expiry::ReadClock;
 use rangebase_proto::response::Kind as Answer;
 use rangebase_proto::{BuildKeyFilter, Cell, Code, Error, Get, Position, Result, Scan, ScanPage, validate};
-use rangebase_storage::{Allowance, ReadCaller, ReadEffort, Scanned, StoreSnapshot, is_simple};
+use rangebase_storage::{Allowance, ReadEffort, Scanned, StoreSnapshot, is_simple};
 use rangebase_system::failpoint;
 use result_memory::ResultMemory;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 /// How long a read waits for an election to end, and for its replica to prove that it is current.
 const ELECTION_WAIT: Duration = Duration::from_millis(300);
 const READ_ROUND_WAIT: Duration = Duration::from_secs(3);
-/// A read starts again when its region changes under it, and once when its time must be logged, so many times in all.
-const ATTEMPTS: usize = 4;
 
 /// A read request. It starts on a Tokio thread, and goes on in a lane if it would block.
 pub enum Read {
@@ -57,6 +59,14 @@ impl Read {
             Self::Get(get) => validate::get(get),
             Self::Scan(scan) => validate::scan(scan),
             Self::KeyFilter(order) => key_filter::validate(order),
+        }
+    }
+
+    pub fn asked(&self) -> Asked<'_> {
+        match self {
+            Self::Get(get) => Asked::Get(get),
+            Self::Scan(scan) => Asked::Scan(scan),
+            Self::KeyFilter(order) => Asked::KeyFilter(order),
         }
     }
 
@@ -119,8 +129,10 @@ impl Read {
         table_id: u64,
         table_name: &str,
         quota: Option<&Arc<StreamQuota>>,
+        cost: &mut ReadCost,
     ) -> Result<Option<Charged>> {
         let (view, key) = self.locate(serving, table_id)?;
+        cost.place(self.asked(), &view.region);
         let Some(authority) = self.authority(serving, &view).filter(|_| !failpoint::is_armed("read_admitted")) else {
             return Ok(None);
         };
@@ -133,58 +145,10 @@ impl Read {
                 self.read(serving, &view, &clock, Allowance { effort: ReadEffort::Quick, caller: &caller })
             }
         };
+        cost.counts = memory.counts.get();
         read.filter(|_| view.is_current() && clock.time_to_log().is_none())
             .map(|read| Ok((conclude(self, serving, &view, &key, authority, read)?, memory.into_charge())))
             .transpose()
-    }
-
-    /// Ends early once `gone` is cancelled.
-    pub async fn serve(
-        self,
-        serving: Arc<Serving>,
-        mut reply: Reply,
-        quota: Option<Arc<StreamQuota>>,
-        gone: CancellationToken,
-    ) {
-        let attempts = Arc::new(self).attempt_all(&serving, &reply, quota.as_ref(), &gone);
-        match gone.run_until_cancelled(attempts).await.unwrap_or_else(|| Err(called_off())) {
-            Ok((answer, charge)) => reply.send_charged(answer, charge),
-            Err(error) => reply.refuse(error),
-        }
-    }
-
-    async fn attempt_all(
-        self: Arc<Self>,
-        serving: &Arc<Serving>,
-        reply: &Reply,
-        quota: Option<&Arc<StreamQuota>>,
-        gone: &CancellationToken,
-    ) -> Result<Charged> {
-        let mut time_to_log = None;
-        for _ in 0..ATTEMPTS {
-            let (view, key) = self.locate(serving, reply.table_id())?;
-            let authority = self.obtain_authority(serving, &view).await?;
-            failpoint::visit("read_admitted").await;
-            if let Err(refusal) = check_table(&view, &reply.table_name) {
-                if view.is_current() {
-                    return Err(refusal);
-                }
-                continue;
-            }
-            let clock = match time_to_log {
-                None => ReadClock::wall(&serving.node, &view, self.allowed_staleness().is_none()),
-                Some(goal_ms) => {
-                    expiry::log_time(&serving.driver, &view, goal_ms).await.map(|()| ReadClock::logged(&view))?
-                }
-            };
-            let (read, clock, memory) = self.read_in_lanes(serving, &view, clock, reply, quota, gone).await?;
-            if let Some(goal_ms) = clock.time_to_log() {
-                time_to_log = Some(goal_ms);
-            } else if view.is_current() {
-                return Ok((conclude(&self, serving, &view, &key, authority, read)?, memory.into_charge()));
-            }
-        }
-        Err(Error::new(Code::NotLeader, "the region keeps changing"))
     }
 
     fn is_filtered(&self) -> bool {
@@ -212,53 +176,6 @@ impl Read {
         }
         if self.is_filtered() && !memory.is_too_small() {
             view.shared.has_costly_filters.store(!has_ended, Relaxed);
-        }
-    }
-
-    /// Starts again with more memory, or in the lane for costly reads, if it gives up for want of either.
-    async fn read_in_lanes(
-        self: &Arc<Self>,
-        serving: &Arc<Serving>,
-        view: &Arc<ReadView>,
-        mut clock: ReadClock,
-        reply: &Reply,
-        quota: Option<&Arc<StreamQuota>>,
-        gone: &CancellationToken,
-    ) -> Result<(Result<Answer>, ReadClock, ResultMemory)> {
-        let (lanes, mut memory, mut effort) = (&serving.lanes, ResultMemory::new(quota), ReadEffort::Brief);
-        let mut is_misplaced = false;
-        loop {
-            let lane = if is_misplaced { Kind::Heavy } else { self.lane(view, effort) };
-            let (this, own_serving, view, own_gone) = (self.clone(), serving.clone(), view.clone(), gone.clone());
-            let rank = if memory.is_set_aside() { Rank::Urgent } else { Rank::Usual };
-            let work = move || {
-                // Those ahead of it in the queue may have shown that it belongs elsewhere.
-                let is_misplaced = lane != Kind::Heavy && this.lane(&view, effort) == Kind::Heavy;
-                let caller = memory.as_caller(&own_serving.calls.pools, Some(&own_gone));
-                let allowance = Allowance { effort, caller: &caller };
-                let begins = !is_misplaced && caller.is_waiting() && memory.may_begin();
-                let read = begins.then(|| this.read(&own_serving, &view, &clock, allowance)).flatten();
-                if begins && caller.is_waiting() && effort == ReadEffort::Brief {
-                    this.note_weight(&view, &memory, read.is_some());
-                }
-                drop(caller);
-                (read, clock, memory, is_misplaced)
-            };
-            let read;
-            (read, clock, memory, is_misplaced) = lanes.of(lane).run(reply.table_id(), rank, gone, work).await?;
-            match read {
-                Some(read) => return Ok((read, clock, memory)),
-                None if is_misplaced => {}
-                None if gone.is_cancelled() => return Err(called_off()),
-                None if memory.is_too_small() => {
-                    memory = memory.enlarge(&serving.calls.pools, reply.large_bytes()).await?
-                }
-                None => {
-                    assert!(effort == ReadEffort::Brief, "a long read gives up only for its caller");
-                    // It may wait long for its turn, and must not keep memory from others meanwhile.
-                    (effort, memory) = (ReadEffort::LONG, ResultMemory::new(quota));
-                }
-            }
         }
     }
 
@@ -292,10 +209,6 @@ impl Read {
             }
         })
     }
-}
-
-fn called_off() -> Error {
-    Error::unavailable("the read was called off: its caller has left, or the server is stopping")
 }
 
 fn check_table(view: &ReadView, table_name: &str) -> Result<()> {
@@ -361,7 +274,7 @@ fn conclude(
         }
         _ => 0,
     };
-    view.shared.traffic.note_read(key, bytes);
+    view.shared.traffic.note(if let Read::Get(_) = asked { Access::Get } else { Access::RangeRead }, key, bytes);
     if view.shared.is_resting.load(Relaxed) && view.shared.is_resting.swap(false, Relaxed) {
         let id = view.region.id;
         serving.driver.tell(move |driver| driver.rouse(id));

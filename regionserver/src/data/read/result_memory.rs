@@ -2,7 +2,7 @@
 
 use crate::calls::{CallPools, Charge, QuotaPermit, StreamQuota, TINY_BYTES};
 use rangebase_proto::Result;
-use rangebase_storage::ReadCaller;
+use rangebase_storage::{ReadCaller, ReadCounts};
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,11 +19,19 @@ pub struct ResultMemory {
     permit: RefCell<Option<QuotaPermit>>,
     /// What was asked for and refused, or zero.
     lacking: Cell<usize>,
+    /// What the latest attempt has read.
+    pub counts: Cell<ReadCounts>,
 }
 
 impl ResultMemory {
     pub fn new(quota: Option<&Arc<StreamQuota>>) -> Self {
-        Self { charge: None.into(), quota: quota.cloned(), permit: None.into(), lacking: 0.into() }
+        Self {
+            charge: None.into(),
+            quota: quota.cloned(),
+            permit: None.into(),
+            lacking: 0.into(),
+            counts: Cell::default(),
+        }
     }
 
     /// What storage asks for memory as the result grows. `gone` tells when the caller has left, and is absent where a
@@ -66,7 +74,13 @@ impl ResultMemory {
             None => None,
         };
         let charge = pools.charge_later(bytes, held, MEMORY_TIMEOUT).await.ok_or_else(|| pools.refusal())?;
-        Ok(Self { charge: Some(charge).into(), quota: self.quota, permit: permit.into(), lacking: 0.into() })
+        Ok(Self {
+            charge: Some(charge).into(),
+            quota: self.quota,
+            permit: permit.into(),
+            lacking: 0.into(),
+            counts: self.counts,
+        })
     }
 
     /// `None` for a tiny result.
@@ -93,6 +107,10 @@ struct Reader<'a> {
 impl ReadCaller for Reader<'_> {
     fn is_waiting(&self) -> bool {
         self.gone.is_none_or(|gone| !gone.is_cancelled())
+    }
+
+    fn note_counts(&self, counts: ReadCounts) {
+        self.memory.counts.set(counts);
     }
 
     fn make_room(&self, bytes: usize) -> usize {
