@@ -52,7 +52,7 @@ impl GlobalFlags {
     }
 
     fn builder(&self) -> Result<ClientBuilder> {
-        let mut builder = Client::builder(self.masters());
+        let mut builder = Client::builder(self.masters()).telemetry(false);
         let token = match &self.token_file {
             Some(path) => Some(read("--token-file", path)?),
             None => self.token.clone().filter(|token| !token.is_empty()),
@@ -77,10 +77,16 @@ fn read(flag: &str, path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn read_pem(flag: &str, path: &Path) -> Result<String> {
-    let text = read(flag, path)?;
-    ensure!(text.contains("-----BEGIN"), "{flag} {} is not a PEM file", path.display());
-    Ok(text)
+/// The client checks the rest, but cannot name the file.
+fn read_pem(flag: &str, path: &Path) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {flag} {}", path.display()))?;
+    let hint = if matches!(bytes[..], [0x30, 0x81..=0x83, ..]) { ", but DER: openssl converts it" } else { "" };
+    ensure!(
+        String::from_utf8_lossy(&bytes).contains("-----BEGIN"),
+        "{flag} {} is not a PEM file{hint}",
+        path.display()
+    );
+    Ok(bytes)
 }
 
 /// What a command runs with: a tool's context, and the flags. It connects at its first call.

@@ -1,12 +1,12 @@
 //! Connecting to a cluster.
 
 use crate::Result;
-use crate::raw::Session;
+use crate::raw::tls::{self, Pem};
+use crate::raw::{Connector, Session};
 use rangebase_proto::net::Dialer;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -42,7 +42,7 @@ impl Client {
     pub fn builder(masters: &str) -> ClientBuilder {
         let masters = masters.split(',').map(str::trim).filter(|address| !address.is_empty());
         let masters = masters.map(str::to_owned).collect();
-        ClientBuilder { masters, timeout: DEFAULT_TIMEOUT, token: None, tls: None, zone: None }
+        ClientBuilder { masters, timeout: DEFAULT_TIMEOUT, token: None, tls: None, zone: None, telemetry: true }
     }
 
     /// A clone whose requests have another timeout.
@@ -66,6 +66,7 @@ pub struct ClientBuilder {
     token: Option<String>,
     tls: Option<Tls>,
     zone: Option<String>,
+    telemetry: bool,
 }
 
 impl ClientBuilder {
@@ -93,6 +94,13 @@ impl ClientBuilder {
         self
     }
 
+    /// Whether the client emits `tracing` spans and events, and `metrics`. It does by default, which costs next to
+    /// nothing while no subscriber or recorder is installed.
+    pub fn telemetry(mut self, enabled: bool) -> Self {
+        self.telemetry = enabled;
+        self
+    }
+
     /// Returns once the leading master has answered.
     pub async fn connect(self) -> Result<Client> {
         let client = self.connect_lazy()?;
@@ -100,16 +108,19 @@ impl ClientBuilder {
         Ok(client)
     }
 
-    /// Returns at once. The first call connects, and reports a wrong address.
+    /// Checks the settings, and returns at once. The first call connects, and reports a wrong address.
     pub fn connect_lazy(self) -> Result<Client> {
         let mut dialer = Dialer::default();
         if let Some(token) = &self.token {
             dialer = dialer.with_token(token.trim())?;
         }
-        if let Some(Tls(config)) = self.tls {
-            dialer = dialer.with_tls(config);
-        }
-        Ok(Client { session: Session::new(self.masters, dialer, self.zone)?, timeout: self.timeout })
+        let configure = |Tls { authority, identity }| tls::configure(&authority, identity.as_ref());
+        let (for_calls, for_diagnosis) = self.tls.map(configure).transpose()?.unzip();
+        let connector = Connector::for_application(for_calls.into_iter().fold(dialer, Dialer::with_tls), for_diagnosis);
+        Ok(Client {
+            session: Session::open(self.masters, connector, self.zone, self.telemetry)?,
+            timeout: self.timeout,
+        })
     }
 }
 
@@ -119,20 +130,24 @@ impl fmt::Debug for ClientBuilder {
     }
 }
 
-/// TLS settings, from PEM text.
+/// TLS settings, from PEM text: what the files hold, and not their paths. Connecting checks the text.
 #[derive(Clone)]
 #[must_use]
-pub struct Tls(ClientTlsConfig);
+pub struct Tls {
+    authority: Pem,
+    /// The certificate and its key.
+    identity: Option<(Pem, Pem)>,
+}
 
 impl Tls {
     /// Trusts servers whose certificates this authority signed.
     pub fn new(ca_pem: impl AsRef<[u8]>) -> Self {
-        Self(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca_pem)))
+        Self { authority: Pem::new(ca_pem.as_ref()), identity: None }
     }
 
     /// Presents a client certificate.
     pub fn identity(self, certificate_pem: impl AsRef<[u8]>, key_pem: impl AsRef<[u8]>) -> Self {
-        Self(self.0.identity(Identity::from_pem(certificate_pem, key_pem)))
+        Self { identity: Some((Pem::new(certificate_pem.as_ref()), Pem::new(key_pem.as_ref()))), ..self }
     }
 }
 

@@ -12,6 +12,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 const DEFAULT_BUFFER_BYTES: u32 = 4 << 20;
 /// What a mutation costs beyond its data. It also bounds how many small ones are under way.
@@ -82,7 +83,7 @@ impl Writer {
             Entry::Occupied(mut queue) => queue.get_mut().push(mutation),
             Entry::Vacant(slot) => {
                 slot.insert(Vec::new());
-                let sending = buffer.clone().send_row(mutation);
+                let sending = buffer.clone().send_row(mutation).instrument(buffer.table.raw.caller_span());
                 match buffer.stop.clone() {
                     // The token is polled first, so that no write leaves after it is cancelled.
                     Some(stop) => drop(tokio::spawn(async move {

@@ -78,6 +78,7 @@ impl From<Status> for Error {
         };
         let root_cause = std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last();
         let cause = root_cause.map_or_else(|| status.message().to_owned(), ToString::to_string);
+        let cause = if cause.is_empty() { format!("gRPC status {:?}", status.code()) } else { cause };
         // What rustls makes of an answer in plain text.
         let hint = if cause.contains("InvalidContentType") { "; that port does not speak TLS" } else { "" };
         Self::new(code, cause + hint)

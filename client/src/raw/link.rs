@@ -1,16 +1,20 @@
 //! The connections to one region server.
 
+use super::connector::{Connector, Role};
 use super::liveness::Liveness;
 use super::pipe::{Pending, Pipe};
+use super::roll_call::{Presence, Standing};
 use super::{AttemptError, ErrorSource};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use rangebase_proto::net::{Dialer, LocalServer, Rights};
+use rangebase_proto::net::{LocalServer, Rights};
 use rangebase_proto::{Code, Error, Request, Response, request, response};
 use std::collections::HashMap;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 /// A region server in this process.
 #[derive(Clone)]
@@ -23,13 +27,13 @@ pub(super) struct Local {
 /// One link per address. A link, and with it its connections, lives as long as a route or a call holds it.
 pub(super) struct ServerLinks {
     pub local: Option<Local>,
-    dialer: Dialer,
+    connector: Connector,
     by_address: Mutex<HashMap<String, Weak<ServerLink>>>,
 }
 
 impl ServerLinks {
-    pub fn new(dialer: Dialer, local: Option<Local>) -> Self {
-        Self { dialer, local, by_address: Mutex::default() }
+    pub fn new(connector: Connector, local: Option<Local>) -> Self {
+        Self { connector, local, by_address: Mutex::default() }
     }
 
     pub fn to(&self, address: &str) -> Arc<ServerLink> {
@@ -40,10 +44,12 @@ impl ServerLinks {
         links.retain(|_, link| link.strong_count() > 0);
         let link = Arc::new(ServerLink {
             address: address.to_owned(),
-            dialer: self.dialer.clone(),
+            connector: self.connector.clone(),
             local: self.local.clone().filter(|local| local.address == address),
             pipes: Default::default(),
             liveness: Arc::default(),
+            presence: Presence::default(),
+            heard_before_check: AtomicU64::new(0),
         });
         links.insert(address.to_owned(), Arc::downgrade(&link));
         link
@@ -62,7 +68,10 @@ enum RequestClass {
 pub(super) struct ServerLink {
     pub address: String,
     pub liveness: Arc<Liveness>,
-    dialer: Dialer,
+    presence: Presence,
+    /// The count of messages when the latest check of its presence began.
+    heard_before_check: AtomicU64,
+    connector: Connector,
     local: Option<Local>,
     pipes: [Mutex<Option<Pipe>>; 3],
 }
@@ -94,10 +103,25 @@ impl ServerLink {
         silent
     }
 
+    pub fn check_presence(&self) {
+        if !self.is_local() && self.presence.check(&self.connector, Role::RegionServer, &self.address) {
+            self.heard_before_check.store(self.liveness.messages_heard(), Relaxed);
+        }
+    }
+
+    /// What the checks have found. A server that answers on its open connections is up, even if it takes no new one.
+    pub fn standing(&self, patience: Duration) -> Option<Standing> {
+        let was_heard = self.liveness.messages_heard() > self.heard_before_check.load(Relaxed);
+        self.presence.standing(patience).map(|standing| match standing {
+            Standing::Silent | Standing::Unreachable(_) if was_heard => Standing::Up,
+            found => found,
+        })
+    }
+
     fn with_pipe<T>(&self, class: RequestClass, act: impl FnOnce(&Pipe) -> T) -> T {
         let mut slot = self.pipes[class as usize].lock();
         slot.take_if(|pipe| pipe.needs_reopening());
-        act(slot.get_or_insert_with(|| Pipe::open(self.dialer.clone(), self.address.clone(), self.liveness.clone())))
+        act(slot.get_or_insert_with(|| Pipe::open(self.connector.clone(), self.address.clone(), self.liveness.clone())))
     }
 }
 

@@ -18,6 +18,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
+use tracing::Instrument;
 
 /// Routes fetched when none is known for a key, and when one may be stale.
 pub(super) const ROUTES_PER_MISS: u32 = 256;
@@ -140,7 +141,8 @@ impl Locator {
         let locate_request =
             self.locate_request(position, if stale_id.is_some() { ROUTES_PER_REFRESH } else { ROUTES_PER_MISS });
         let (locator, cache) = (self.clone(), cache.clone());
-        let task = tokio::spawn(async move {
+        let span = cache.masters.caller_span();
+        let asking = async move {
             let answer = cache.masters.locate(locate_request, LOOKUP_TIMEOUT).await;
             let result = answer.map(|answer| locator.learn_table(&cache, answer));
             if result.as_ref().is_err_and(|error| error.code() == Code::TableNotFound) {
@@ -148,7 +150,8 @@ impl Locator {
             }
             locator.lookups.lock().remove(&stale_id);
             result
-        });
+        };
+        let task = tokio::spawn(asking.instrument(span));
         let done = task.map(|ended| ended.unwrap_or_else(|_| Err(Error::unavailable("a look-up was cancelled"))));
         let lookup = Lookup { started: Instant::now(), done: done.boxed().shared() };
         lookups.insert(stale_id, lookup.clone());

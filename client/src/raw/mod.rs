@@ -3,6 +3,7 @@
 mod admin;
 mod assemble;
 mod backoff;
+mod connector;
 mod link;
 mod liveness;
 mod locator;
@@ -10,13 +11,17 @@ mod masters;
 mod ordered;
 mod pipe;
 mod placement;
+mod roll_call;
 mod routes;
 mod session;
 mod table;
+mod telemetry;
+pub(crate) mod tls;
 mod write_ids;
 
 pub use admin::RawAdmin;
 pub use assemble::RowAssembler;
+pub(crate) use connector::Connector;
 pub use ordered::{OrderedWrites, WriteAnswer};
 pub use placement::{placement_range, ranges_after, scanned_rows};
 pub(crate) use session::Session;
@@ -55,6 +60,8 @@ enum ErrorSource {
     Unsent,
     /// The request left, and no answer came.
     Lost,
+    /// No request gets through at that address, for a reason that only an operator can mend, such as a certificate.
+    Rejected,
 }
 
 impl AttemptError {
@@ -62,7 +69,7 @@ impl AttemptError {
         use Code::{Corruption, Internal, OutcomeUnknown, Unavailable};
         match self.source {
             ErrorSource::Server => matches!(self.error.code(), Unavailable | OutcomeUnknown | Internal | Corruption),
-            ErrorSource::Unsent => false,
+            ErrorSource::Unsent | ErrorSource::Rejected => false,
             ErrorSource::Lost => true,
         }
     }

@@ -3,13 +3,13 @@
 //! Requests stay in the queue until the server has accepted the stream, so a failure to connect is known to have had
 //! no effect. A pipe that broke stays broken; its [`ServerLink`](super::link::ServerLink) opens another.
 
+use super::connector::{Connector, Role, all_rejected};
 use super::liveness::Liveness;
 use super::{AttemptError, ErrorSource};
 use futures::Stream;
 use parking_lot::Mutex;
 use prost::Message;
 use rangebase_proto::data_client::DataClient;
-use rangebase_proto::net::Dialer;
 use rangebase_proto::{Error, Request, RequestBatch, Response, Result, limits};
 use std::collections::{HashMap, VecDeque};
 use std::pin::Pin;
@@ -54,19 +54,20 @@ enum PipePhase {
     Open,
     Broken {
         error: Error,
+        is_rejected: bool,
         reopen_at: Instant,
     },
 }
 
 impl Pipe {
-    pub fn open(dialer: Dialer, address: String, liveness: Arc<Liveness>) -> Self {
+    pub fn open(connector: Connector, address: String, liveness: Arc<Liveness>) -> Self {
         let state = Arc::<Mutex<PipeState>>::default();
         let error = Error::unavailable(format!("the connection to {address} was closed"));
-        let mut close_guard = CloseGuard { state: state.clone(), error };
+        let mut close_guard = CloseGuard { state: state.clone(), error, is_rejected: false };
         let task = tokio::spawn(async move {
-            let error = exchange(&dialer, &address, &close_guard.state, &liveness).await;
+            let AttemptError { error, source } = exchange(&connector, &address, &close_guard.state, &liveness).await;
             liveness.mark_silent();
-            close_guard.error = error;
+            (close_guard.error, close_guard.is_rejected) = (error, source == ErrorSource::Rejected);
             drop(close_guard);
         });
         Self { state, task: task.abort_handle() }
@@ -103,19 +104,31 @@ impl Drop for Pipe {
 }
 
 /// Runs the stream until it breaks, and returns the reason.
-async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<PipeState>>, liveness: &Liveness) -> Error {
-    let opening = async {
-        let mut client = DataClient::new(dialer.dial(address)?).max_decoding_message_size(limits::MESSAGE_BYTES);
-        let answers = client.pipe(Batches { state: state.clone(), gathered: false }).await?.into_inner();
-        Result::<_>::Ok((client, answers))
+async fn exchange(
+    connector: &Connector,
+    address: &str,
+    state: &Arc<Mutex<PipeState>>,
+    liveness: &Liveness,
+) -> AttemptError {
+    let unsent = |error| AttemptError { error, source: ErrorSource::Unsent };
+    let mut client = match connector.dialer.dial(address) {
+        Ok(connection) => DataClient::new(connection).max_decoding_message_size(limits::MESSAGE_BYTES),
+        Err(error) => return unsent(error),
     };
-    let (_connection, mut answers) = match timeout(OPEN_TIMEOUT, opening).await {
-        Ok(Ok(opened)) => opened,
-        Ok(Err(error)) if error.is_retryable() => {
-            return Error::unavailable(format!("cannot reach the region server at {address}: {error}"));
+    let mut answers = match timeout(OPEN_TIMEOUT, client.pipe(Batches { state: state.clone(), gathered: false })).await
+    {
+        Ok(Ok(answers)) => answers.into_inner(),
+        Ok(Err(status)) => {
+            let AttemptError { error, source } = connector.diagnose(Role::RegionServer, address, status).await.failure;
+            return match source {
+                ErrorSource::Rejected => {
+                    AttemptError { error: all_rejected(Role::RegionServer, [(address, &error)]), source }
+                }
+                _ if !error.is_retryable() => unsent(error),
+                _ => unsent(Error::unavailable(format!("cannot reach the region server at {address}: {error}"))),
+            };
         }
-        Ok(Err(refusal)) => return refusal,
-        Err(_) => return Error::unavailable(format!("the region server at {address} does not answer")),
+        Err(_) => return unsent(Error::unavailable(format!("the region server at {address} does not answer"))),
     };
     liveness.mark_heard();
     state.lock().enter(PipePhase::Open);
@@ -138,7 +151,8 @@ async fn exchange(dialer: &Dialer, address: &str, state: &Arc<Mutex<PipeState>>,
         }
     };
     // Whatever broke the stream is no verdict on the requests that shared it.
-    Error::unavailable(format!("the connection to the region server at {address} broke: {cause}"))
+    let error = Error::unavailable(format!("the connection to the region server at {address} broke: {cause}"));
+    AttemptError { error, source: ErrorSource::Lost }
 }
 
 impl PipeState {
@@ -174,13 +188,15 @@ impl PipeState {
 struct CloseGuard {
     state: Arc<Mutex<PipeState>>,
     error: Error,
+    is_rejected: bool,
 }
 
 impl Drop for CloseGuard {
     fn drop(&mut self) {
         let mut state = self.state.lock();
         let pause = if matches!(state.phase, PipePhase::Open) { Duration::ZERO } else { REOPEN_BACKOFF };
-        state.enter(PipePhase::Broken { error: self.error.clone(), reopen_at: Instant::now() + pause });
+        let (error, is_rejected) = (self.error.clone(), self.is_rejected);
+        state.enter(PipePhase::Broken { error, is_rejected, reopen_at: Instant::now() + pause });
         state.queue.clear();
         state.waiting.clear();
     }
@@ -252,9 +268,10 @@ impl Future for Pending {
             return Poll::Ready(Ok(response));
         }
         let source = self.withdraw();
-        let error = match &self.state.lock().phase {
-            PipePhase::Broken { error, .. } => error.clone(),
-            PipePhase::Opening | PipePhase::Open => Error::unavailable("the connection was closed"),
+        let (error, source) = match &self.state.lock().phase {
+            PipePhase::Broken { error, is_rejected: true, .. } => (error.clone(), ErrorSource::Rejected),
+            PipePhase::Broken { error, .. } => (error.clone(), source),
+            PipePhase::Opening | PipePhase::Open => (Error::unavailable("the connection was closed"), source),
         };
         Poll::Ready(Err(AttemptError { error, source }))
     }

@@ -4,6 +4,7 @@
 //! left of an older entry stays, because its servers are the best guess for those keys while no master answers.
 
 use super::link::{ServerLink, ServerLinks};
+use super::roll_call::Roll;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rangebase_proto::{KeyRange, Position, Route};
@@ -25,16 +26,50 @@ pub(super) struct ReplicaRoute {
 pub(super) struct RegionRoute {
     pub id: u64,
     pub replicas: Vec<ReplicaRoute>,
+    /// How many replicas vote. One whose server has left the cluster is not among `replicas`.
+    pub voters: usize,
     epoch: u64,
     pub term: u64,
     leader: AtomicUsize,
+    /// Shared by all the routes that the region has had.
+    last_leader: Arc<LastLeader>,
     turn: AtomicUsize,
     /// One bit per replica that was unreachable or disowned the region.
     failed: AtomicU64,
     last_probe: Mutex<Option<Instant>>,
 }
 
+/// The leader that has last served this client, or else the first that was named to it. Only telemetry needs it.
+#[derive(Default)]
+struct LastLeader {
+    /// 0 if there is none. It changes only under the lock of `address`.
+    server_id: AtomicU64,
+    address: Mutex<Option<String>>,
+}
+
 impl RegionRoute {
+    pub fn is_last_leader(&self, replica: usize) -> bool {
+        self.last_leader.server_id.load(Relaxed) == self.replicas[replica].server_id
+    }
+
+    /// Returns the address of the leader before, to one caller for each change.
+    pub fn replace_last_leader(&self, replica: usize) -> Option<String> {
+        let ReplicaRoute { link, server_id, .. } = &self.replicas[replica];
+        let mut address = self.last_leader.address.lock();
+        let is_new = self.last_leader.server_id.swap(*server_id, Relaxed) != *server_id;
+        address.replace(link.address.clone()).filter(|_| is_new)
+    }
+
+    pub fn call_roll(&self) {
+        self.replicas.iter().for_each(|replica| replica.link.check_presence());
+    }
+
+    /// What [`Self::call_roll`] has found of the voters.
+    pub fn roll(&self, patience: Duration) -> Roll {
+        let voters = self.replicas.iter().filter(|replica| !replica.learner).map(|replica| &replica.link);
+        Roll(voters.filter_map(|link| Some((link.address.clone(), link.standing(patience)?))).collect())
+    }
+
     pub fn leader(&self) -> usize {
         self.leader.load(Relaxed)
     }
@@ -151,9 +186,12 @@ impl Routes {
             server_id: server.id,
             learner: described.replica_on(server.id).is_none_or(|replica| replica.learner),
         };
+        let former = overlapped.iter().find(|(_, old)| old.id == described.id);
         let region = RegionRoute {
             id: described.id,
             replicas: route.servers.iter().map(replica).collect(),
+            voters: described.replicas.iter().filter(|replica| !replica.learner).count(),
+            last_leader: former.map(|(_, old)| old.last_leader.clone()).unwrap_or_default(),
             epoch: described.epoch,
             term: route.term,
             leader: AtomicUsize::new(0),
@@ -161,6 +199,9 @@ impl Routes {
             failed: AtomicU64::new(0),
             last_probe: Mutex::default(),
         };
+        if let (None, Some(leader)) = (former, region.replica_on(route.leader_server_id)) {
+            region.replace_last_leader(leader);
+        }
         let earlier_guess =
             || region.replica_on(overlapped.first().map(|(_, old)| old.replicas[old.leader()].server_id)?);
         region.set_leader(region.replica_on(route.leader_server_id).or_else(earlier_guess).unwrap_or(0));
@@ -193,7 +234,8 @@ impl Routes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rangebase_proto::{Server, net::Dialer};
+    use crate::raw::Connector;
+    use rangebase_proto::Server;
 
     fn route(id: u64, (start, end): (&'static str, &'static str), epoch: u64, term: u64, leader: u64) -> Route {
         let replicas = (1..=3).map(|id| rangebase_proto::Replica { id, server_id: id, learner: false }).collect();
@@ -208,7 +250,7 @@ mod tests {
     }
 
     fn learn(routes: &mut Routes, route: Route) {
-        routes.learn(&route, &ServerLinks::new(Dialer::default(), None));
+        routes.learn(&route, &ServerLinks::new(Connector::default(), None));
     }
 
     /// The region's id and its leader's.

@@ -74,10 +74,13 @@ impl Dialer {
 
     /// A connection to `HOST:PORT` that opens at first use and again after each break. Needs a Tokio runtime.
     pub fn dial(&self, address: &str) -> Result<Connection> {
-        let malformed = || Error::invalid(format!("'{}' is not an address: write HOST:PORT", address.escape_debug()));
+        let malformed = || {
+            let hint = if address.contains("://") { ", and not a URL" } else { "" };
+            Error::invalid(format!("'{}' is not an address: write HOST:PORT{hint}", address.escape_debug()))
+        };
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).map_err(|_| malformed())?;
-        if endpoint.uri().port().is_none() || address.contains('/') {
+        if endpoint.uri().port().is_none() || address.contains(['/', '@', '?', '#']) {
             return Err(malformed());
         }
         if let Some(tls) = &self.tls {

@@ -3,6 +3,7 @@
 
 mod failover;
 mod steady;
+mod telemetry;
 
 use clap::{Parser, Subcommand};
 use rangebase_bench::Targets;
@@ -51,6 +52,11 @@ enum Benchmark {
         #[arg(long, default_value_t = 1024)]
         memory_mib: u64,
     },
+    /// What the client's spans and metrics add to its CPU time
+    Telemetry {
+        #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+        duration: Duration,
+    },
 }
 
 #[tokio::main]
@@ -61,6 +67,7 @@ async fn main() -> ExitCode {
         Benchmark::Elections { regions, duration } => steady::elections(regions, duration, &mut targets).await,
         Benchmark::Idle { regions, duration } => steady::idle(regions, duration, &mut targets).await,
         Benchmark::Baseline { records, memory_mib } => steady::baseline(records, memory_mib, &mut targets).await,
+        Benchmark::Telemetry { duration } => telemetry::run(duration, &mut targets).await,
     }
     targets.exit_code()
 }

@@ -4,13 +4,17 @@
 //! have taken effect, the only error that a write can end with is `OUTCOME_UNKNOWN`. Nor does it go to another
 //! table that has got the name since, which would not know its id.
 
+mod give_up;
+
 use super::RawTable;
 use super::same_table::replaced;
 use crate::raw::backoff::Backoff;
+use crate::raw::connector::is_rejection;
 use crate::raw::link::Attempt;
 use crate::raw::locator::Lookup;
 use crate::raw::routes::RegionRoute;
-use crate::raw::{AttemptError, ErrorSource, SILENCE_TIMEOUT, deadline_after};
+use crate::raw::telemetry::{RequestKind, RequestTrace, Telemetry};
+use crate::raw::{AttemptError, ErrorSource, SILENCE_TIMEOUT, deadline_after, roll_call};
 use bytes::Bytes;
 use rangebase_proto::net::Rights;
 use rangebase_proto::request::Kind;
@@ -18,6 +22,7 @@ use rangebase_proto::{Code, Error, Position, Result, TableSchema, response, writ
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tracing::{Instrument, Span};
 
 /// How often a waiting call looks for a new leader once its server has fallen silent.
 const LEADER_SEARCH_INTERVAL: Duration = Duration::from_millis(50);
@@ -30,24 +35,43 @@ pub(super) async fn dispatch(table: &RawTable, request: Kind) -> Result<response
     let is_write = matches!(request, Kind::Write(_));
     table.session.rights.require(if is_write { Rights::Write } else { Rights::Read })?;
     let started = Instant::now();
+    let deadline = deadline_after(started, table.timeout);
+    let begin = |telemetry: &Telemetry| telemetry.begin(RequestKind::of(&request), Some(table.name()), started);
     let mut call = DataCall {
         table,
+        trace: table.session.telemetry.as_deref().map(begin),
         request,
         started,
-        deadline: deadline_after(started, table.timeout),
+        deadline,
+        roll_call_at: deadline - roll_call::notice(table.timeout),
         failures: 0,
         backoff: Backoff::default(),
         lookup: None,
         maybe_applied_in: None,
         earlier: None,
     };
-    match call.run().await {
+    let result = match call.trace.as_ref().and_then(RequestTrace::span) {
+        Some(span) => Box::pin(call.run().instrument(span)).await,
+        None => call.run().await,
+    };
+    let result = match result {
         Err(error) if call.maybe_applied_in.is_some() && error.code() != Code::OutcomeUnknown => {
             let unknown =
                 || Error::new(Code::OutcomeUnknown, format!("the write may or may not have taken effect: {error}"));
             Box::pin(call.ask_former_table(&error)).await.ok_or_else(unknown)
         }
         result => result,
+    };
+    if let Some(trace) = call.trace.take() {
+        trace.end(result.as_ref().err());
+    }
+    result
+}
+
+impl RawTable {
+    /// The span for a task that makes requests on the caller's behalf, so that their spans become its children.
+    pub(crate) fn caller_span(&self) -> Span {
+        self.session.cache.masters.caller_span()
     }
 }
 
@@ -57,6 +81,9 @@ struct DataCall<'a> {
     request: Kind,
     started: Instant,
     deadline: Instant,
+    /// From then on the call finds out which servers are down, so that it can name them at its deadline.
+    roll_call_at: Instant,
+    trace: Option<RequestTrace>,
     failures: usize,
     backoff: Backoff,
     /// A look-up that is under way. The call never waits for it while it has a route to try.
@@ -127,15 +154,37 @@ impl DataCall<'_> {
             let heard_before = link.liveness.messages_heard();
             let usual = if self.any_replica_may_answer() { SILENCE_TIMEOUT } else { SLOW_CALL_INTERVAL };
             let timeout = if link.liveness.is_silent() { LEADER_SEARCH_INTERVAL } else { usual };
+            if let Some(trace) = &mut self.trace {
+                trace.attempt(Some(target.region.id), &link.address);
+            }
             let mut attempt = link.send(target.schema.id, self.table.name(), self.next_request());
-            let outcome = match timeout_at(self.within(timeout), &mut attempt).await {
+            let slow_at = self.within(timeout);
+            let outcome = match timeout_at(slow_at.min(self.roll_call_at), &mut attempt).await {
                 Ok(outcome) => outcome,
-                Err(_) => Box::pin(self.wait_long(attempt, &target, heard_before)).await,
+                Err(_) => Box::pin(self.wait_long(attempt, &target, heard_before, slow_at)).await,
             };
             match outcome {
-                Ok(answer) => return self.accept(target.schema.id).map(|()| answer),
+                Ok(answer) => {
+                    if let Some(telemetry) = &self.table.session.telemetry
+                        && !target.region.is_last_leader(target.replica)
+                    {
+                        self.report_new_leader(telemetry, &target);
+                    }
+                    return self.accept(target.schema.id).map(|()| answer);
+                }
                 Err(failure) => Box::pin(self.recover(failure, &target)).await?,
             }
+        }
+    }
+
+    #[cold]
+    fn report_new_leader(&self, telemetry: &Telemetry, target: &AttemptTarget) {
+        // A deposed leader's last answers may arrive after its successor's first.
+        if !self.any_replica_may_answer()
+            && self.choose_target().is_ok_and(|now| now.address() == target.address())
+            && let Some(former) = target.region.replace_last_leader(target.replica)
+        {
+            telemetry.failover(Some((self.table.name(), target.region.id)), &former, target.address());
         }
     }
 
@@ -229,14 +278,17 @@ impl DataCall<'_> {
     async fn find_route(&mut self, place: &OwnedPosition) -> Result<()> {
         let lookup = self.table.locator.look_up(&self.table.session.cache, place.position(), None);
         self.lookup = Some(lookup);
+        self.await_lookup(self.roll_call_at).await?;
+        if Instant::now() >= self.roll_call_at && self.choose_target().is_err() {
+            self.table.session.cache.masters.call_roll();
+        }
         self.await_lookup(self.deadline).await?;
         if self.choose_target().is_err() {
             let pause = self.backoff.next_pause();
             sleep_until(self.within(pause)).await;
         }
         if Instant::now() >= self.deadline {
-            let cause = self.table.session.cache.masters.last_error();
-            return Err(self.timed_out(cause.unwrap_or_else(|| Error::unavailable("no master gave a route"))));
+            return Err(self.timed_out_without_route());
         }
         Ok(())
     }
@@ -254,13 +306,36 @@ impl DataCall<'_> {
         }
     }
 
-    /// Waits on for a slow answer while asking the other replicas and the master whether someone else leads now.
+    /// As [`Self::await_lookup`], for a call that has a route, and so can do without masters that reject this client.
+    async fn await_refresh(&mut self, until: Instant) -> Result<()> {
+        self.await_lookup(until).await.or_else(|error| if is_rejection(&error) { Ok(()) } else { Err(error) })
+    }
+
+    /// Waits for the attempt's outcome until `until`, and calls the roll when that falls due.
+    async fn await_attempt(
+        &self,
+        attempt: &mut Attempt,
+        target: &AttemptTarget,
+        until: Instant,
+    ) -> Option<Result<response::Kind, AttemptError>> {
+        if let Ok(outcome) = timeout_at(until.min(self.roll_call_at), &mut *attempt).await {
+            return Some(outcome);
+        }
+        self.call_roll_if_due(&target.region);
+        timeout_at(until, attempt).await.ok()
+    }
+
+    /// Waits on for a slow answer. From `slow_at` it asks the other replicas and the master who leads now.
     async fn wait_long(
         &self,
         mut attempt: Attempt,
         target: &AttemptTarget,
         mut heard_before: u64,
+        slow_at: Instant,
     ) -> Result<response::Kind, AttemptError> {
+        if let Some(outcome) = self.await_attempt(&mut attempt, target, slow_at).await {
+            return outcome;
+        }
         let (locator, cache) = (&self.table.locator, &self.table.session.cache);
         let link = &target.region.replicas[target.replica].link;
         let began = Instant::now();
@@ -288,7 +363,7 @@ impl DataCall<'_> {
                 locator.probe_replicas(cache, now.schema.id, &now.region, now.replica, now.place.position());
                 locator.look_up(cache, now.place.position(), Some(now.region.id));
             }
-            if let Ok(outcome) = timeout_at(self.within(timeout), &mut attempt).await {
+            if let Some(outcome) = self.await_attempt(&mut attempt, target, self.within(timeout)).await {
                 return outcome;
             }
         }
@@ -303,9 +378,12 @@ impl DataCall<'_> {
         }
         self.failures += 1;
         let AttemptError { mut error, source } = failure;
-        if !error.is_retryable() {
+        if source == ErrorSource::Rejected {
+            self.require_a_usable_replica(target).await?;
+        } else if !error.is_retryable() {
             return Err(error);
         }
+        self.call_roll_if_due(&target.region);
         let (locator, cache) = (&self.table.locator, &self.table.session.cache);
         let hint = error.route.take();
         let was_refused = self.earlier.as_ref().is_some_and(|earlier| earlier.source == ErrorSource::Server);
@@ -339,22 +417,19 @@ impl DataCall<'_> {
             let has_new_leader = next.region.id == target.region.id && next.region.term > target.region.term;
             next.address() != target.address() && (self.failures <= QUICK_RETRIES || has_new_leader)
         };
-        if !self.choose_target().is_ok_and(is_promising) {
-            let pause = self.backoff.next_pause();
+        let pause = (!self.choose_target().is_ok_and(is_promising)).then(|| self.backoff.next_pause());
+        let failure = AttemptError { error, source };
+        if let Some(pause) = pause {
             let until = self.within(pause);
-            self.await_lookup(until).await?;
+            self.await_refresh(until).await?;
             sleep_until(until).await;
         }
-        if Instant::now() >= self.deadline { Err(self.timed_out(error)) } else { Ok(()) }
-    }
-
-    fn timed_out(&self, cause: Error) -> Error {
-        let earlier = self.earlier.as_ref().map(|earlier| &earlier.error);
-        let is_overloaded = earlier.unwrap_or(&cause).code() == Code::Overloaded;
-        let code = if is_overloaded { Code::Overloaded } else { Code::Unavailable };
-        let earlier = earlier.filter(|earlier| earlier.message != cause.message);
-        let earlier = earlier.map(|earlier| format!("; before that: {earlier}")).unwrap_or_default();
-        let (table, timeout) = (&self.table.locator.name, self.table.timeout);
-        Error::new(code, format!("table {table} did not serve the request within {timeout:?}: {cause}{earlier}"))
+        if Instant::now() >= self.deadline {
+            return Err(self.timed_out(&failure.error, &target.region));
+        }
+        if let Some(trace) = &self.trace {
+            trace.retry(target.address(), &failure, pause.unwrap_or_default());
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Cutting ranges where regions meet, so that the parts can be read at once.
 
 use super::RawTable;
+use crate::raw::connector::is_rejection;
 use bytes::Bytes;
 use rangebase_proto::{KeyRange, Result};
 use std::time::Duration;
@@ -14,7 +15,7 @@ impl RawTable {
         let (Some(first), Some(last)) = (ranges.first(), ranges.last()) else { return Ok(Vec::new()) };
         let hull = KeyRange::new(first.start.clone(), last.end.clone());
         match self.with_timeout(self.timeout.min(ROUTES_TIMEOUT)).refresh_routes(&hull).await {
-            Err(error) if !error.is_retryable() => Err(error),
+            Err(error) if !error.is_retryable() && !is_rejection(&error) => Err(error),
             _ => Ok(cut(ranges, &self.locator.view(|view| view.routes.starts()))),
         }
     }
