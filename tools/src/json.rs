@@ -1,20 +1,26 @@
 //! A row as a JSON object, written a cell at a time so that its size does not matter.
 
-use rangebase_proto::{Cell, text};
+use crate::notation::Notation;
+use rangebase_proto::Cell;
 use std::io::Write;
 
 /// Writes the rows that `get`, `scan` and `export` print and `import` reads.
 #[derive(Clone, Default)]
 pub struct RowObject {
+    notation: Notation,
     has_cells: bool,
 }
 
 impl RowObject {
     pub fn open(out: &mut Vec<u8>, key: &[u8]) -> Self {
+        Self::open_in(Notation::Escaped, out, key)
+    }
+
+    pub fn open_in(notation: Notation, out: &mut Vec<u8>, key: &[u8]) -> Self {
         out.extend_from_slice(b"{\"row\":");
-        string(out, &text::escape(key));
+        string(out, &notation.text(key));
         out.extend_from_slice(b",\"cells\":[");
-        Self::default()
+        Self { notation, has_cells: false }
     }
 
     pub fn cell(&mut self, out: &mut Vec<u8>, cell: &Cell) {
@@ -22,9 +28,9 @@ impl RowObject {
             out.push(b',');
         }
         out.extend_from_slice(b"{\"column\":");
-        string(out, &column_name(cell));
+        string(out, &self.notation.column(cell));
         let _ = write!(out, ",\"timestamp\":{},\"value\":", cell.timestamp);
-        string(out, &text::escape(&cell.value));
+        string(out, &self.notation.text(&cell.value));
         if let Some(ttl_ms) = cell.ttl_ms {
             let _ = write!(out, ",\"ttl_ms\":{ttl_ms}");
         }
@@ -39,11 +45,6 @@ impl RowObject {
         }
         out.extend_from_slice(b"}\n");
     }
-}
-
-/// A cell's column as it is typed.
-pub fn column_name(cell: &Cell) -> String {
-    format!("{}:{}", text::escape(&cell.family), text::escape(&cell.qualifier))
 }
 
 fn string(out: &mut Vec<u8>, text: &str) {

@@ -10,6 +10,7 @@ mod file_format;
 mod import;
 pub mod json;
 mod loader;
+pub mod notation;
 pub mod query;
 pub mod scanner;
 mod settings;

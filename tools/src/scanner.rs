@@ -5,7 +5,8 @@
 
 use anyhow::{Context, Result};
 use prost::Message;
-use rangebase_client::internal::{RawTable, RowAssembler};
+use rangebase_client::ReadStats;
+use rangebase_client::internal::{RawTable, RowAssembler, add_stats};
 use rangebase_proto::{Row, Scan, ScanPage};
 use std::collections::VecDeque;
 use std::io::{Read, Seek, Write};
@@ -23,12 +24,13 @@ pub struct RowScanner {
     rows_wanted: Option<u64>,
     spooler: Spooler,
     stale: bool,
+    pub stats: ReadStats,
 }
 
 impl RowScanner {
     pub fn new(table: RawTable, scan: Scan, limit: Option<u64>) -> Self {
         let scan = (!scan.ranges.is_empty()).then_some(scan);
-        Self { table, scan, rows_wanted: limit, spooler: Spooler::default(), stale: false }
+        Self { table, scan, rows_wanted: limit, spooler: Spooler::default(), stale: false, stats: ReadStats::default() }
     }
 
     /// The next rows in order. One that is `partial` is certain to be continued, unless the scan fails.
@@ -41,6 +43,7 @@ impl RowScanner {
             scan.page_rows = self.rows_wanted.map_or(0, |rows| rows.try_into().unwrap_or(u32::MAX));
             let page = self.table.scan_page(&scan).await?;
             self.stale = page.stale;
+            add_stats(&mut self.stats, page.stats);
             self.scan = page.next.clone().map(|cursor| Scan { cursor: Some(cursor), ..scan });
             let whole = self.spooler.add(page).context("cannot keep a wide row in a temporary file")?;
             self.rows_wanted = self.rows_wanted.map(|rows| rows.saturating_sub(whole));

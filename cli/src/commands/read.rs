@@ -1,13 +1,15 @@
 //! `get`, `scan` and `count`.
 
 use crate::context::Context;
-use crate::output::rows::RowPrinter;
+use crate::output::rows::{RowPrinter, Spelling};
 use crate::output::{self, Format};
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
-use rangebase_proto::{self as proto, Row};
+use rangebase_client::ReadStats;
+use rangebase_client::internal::{add_stats, ranges_after};
+use rangebase_proto::{self as proto, Row, validate};
 use rangebase_tools::query::{Bounds, Consistency, Criteria, without_values};
 use rangebase_tools::scanner::{PARALLEL_REGIONS, RowScanner};
 use rangebase_tools::values::{self, Columns};
@@ -15,6 +17,31 @@ use serde_json::json;
 use std::io::Write;
 
 const STALE_NOTE: &str = "note: this came from a replica that may be behind";
+
+#[derive(Args)]
+struct StatsFlag {
+    /// Afterwards, say on standard error what the read cost the servers
+    #[arg(long = "stats")]
+    is_set: bool,
+}
+
+impl StatsFlag {
+    fn report(&self, context: &Context, stats: &ReadStats) {
+        match context.format {
+            _ if !self.is_set => {}
+            Format::Table => output::note(stats),
+            Format::Json => output::note(json!({
+                "regions": stats.regions(),
+                "requests": stats.requests(),
+                "rows_examined": stats.rows_examined(),
+                "cells_examined": stats.cells_examined(),
+                "waiting_seconds": stats.waiting().as_secs_f64(),
+                "working_seconds": stats.working().as_secs_f64(),
+                "complete": stats.is_complete(),
+            })),
+        }
+    }
+}
 
 #[derive(Args)]
 pub struct Get {
@@ -30,25 +57,28 @@ pub struct Get {
     #[command(flatten)]
     criteria: Criteria,
     /// Write the one cell's value as it is, with no escapes and no newline
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["i64", "bytes"])]
     raw: bool,
-    /// Show values of 8 bytes as the numbers that counters hold
-    #[arg(long, conflicts_with = "raw")]
-    i64: bool,
+    #[command(flatten)]
+    spelling: Spelling,
     /// Only print whether there is such a cell
-    #[arg(long, conflicts_with_all = ["raw", "i64"])]
+    #[arg(long, conflicts_with_all = ["raw", "i64", "bytes"])]
     exists: bool,
     #[command(flatten)]
     consistency: Consistency,
+    #[command(flatten)]
+    stats: StatsFlag,
 }
 
 impl Get {
     pub async fn run(self, context: &Context) -> Result<()> {
+        let mut printer = RowPrinter::new(context.format, false, self.spelling)?;
         let table = self.consistency.table(context, &self.table).await?;
         let get = proto::Get {
             row: self.row.clone(),
             selection: Some(self.criteria.selection(context, &table.schema(), &self.columns, self.versions)?),
             existence_only: self.exists,
+            wants_stats: self.stats.is_set,
             max_staleness_ms: self.consistency.max_staleness_ms(),
             ..Default::default()
         };
@@ -56,7 +86,9 @@ impl Get {
         if found.stale && context.format == Format::Table {
             output::note(STALE_NOTE);
         }
-        match &found.cells[..] {
+        let mut stats = ReadStats::default();
+        add_stats(&mut stats, found.stats);
+        let printed = match &found.cells[..] {
             _ if self.exists => context.format.report(found.exists, json!({ "exists": found.exists })),
             [] => Ok(()),
             [cell] if self.raw => {
@@ -66,9 +98,11 @@ impl Get {
             cells if self.raw => bail!("--raw writes one value, but {} cells match: name one column", cells.len()),
             _ => {
                 let row = Row { key: self.row, cells: found.cells, partial: false };
-                RowPrinter::new(context.format, false, self.i64).print(vec![row], found.stale)
+                printer.print(vec![row], found.stale)
             }
-        }
+        };
+        self.stats.report(context, &stats);
+        printed
     }
 }
 
@@ -80,6 +114,9 @@ pub struct Scan {
     /// From the high keys to the low ones
     #[arg(long)]
     reverse: bool,
+    /// Go on after this row, in the scan's own order: also in reverse, and in a hashed table
+    #[arg(long, value_name = "ROW", value_parser = values::bytes, allow_negative_numbers = true)]
+    after: Option<Bytes>,
     /// Stop after this many rows
     #[arg(long, value_name = "ROWS")]
     limit: Option<u64>,
@@ -94,26 +131,29 @@ pub struct Scan {
     /// Print the row keys alone
     #[arg(long)]
     keys_only: bool,
-    /// Show values of 8 bytes as the numbers that counters hold
-    #[arg(long)]
-    i64: bool,
+    #[command(flatten)]
+    spelling: Spelling,
     #[command(flatten)]
     consistency: Consistency,
+    #[command(flatten)]
+    stats: StatsFlag,
 }
 
 impl Scan {
     pub async fn run(self, context: &Context) -> Result<()> {
+        let mut printer = RowPrinter::new(context.format, self.keys_only, self.spelling)?;
+        self.after.iter().filter(|row| !row.is_empty()).try_for_each(|row| validate::row_key(row))?;
         let table = self.consistency.table(context, &self.table).await?;
+        let ranges = self.bounds.ranges(&table.schema(), self.reverse)?;
         let selection = self.criteria.selection(context, &table.schema(), &self.columns, self.versions)?;
         let scan = proto::Scan {
-            ranges: self.bounds.ranges(&table.schema(), self.reverse)?,
+            ranges: ranges_after(&table.schema(), ranges, &self.after.unwrap_or_default(), self.reverse),
             reverse: self.reverse,
             selection: Some(if self.keys_only { without_values(selection, true) } else { selection }),
             max_staleness_ms: self.consistency.max_staleness_ms(),
             ..Default::default()
         };
         let mut scanner = RowScanner::new(table, scan, self.limit);
-        let mut printer = RowPrinter::new(context.format, self.keys_only, self.i64);
         let mut stale = false;
         while let Some(rows) = scanner.next().await? {
             stale |= scanner.is_stale();
@@ -122,6 +162,7 @@ impl Scan {
         if stale && context.format == Format::Table {
             output::note(STALE_NOTE);
         }
+        self.stats.report(context, &scanner.stats);
         Ok(())
     }
 }
@@ -141,6 +182,8 @@ pub struct Count {
     criteria: Criteria,
     #[command(flatten)]
     consistency: Consistency,
+    #[command(flatten)]
+    stats: StatsFlag,
 }
 
 impl Count {
@@ -153,11 +196,14 @@ impl Count {
             max_staleness_ms: self.consistency.max_staleness_ms(),
             ..Default::default()
         };
+        let stats = Default::default();
         let rows = stream::iter(ranges)
-            .map(|range| table.count(proto::Scan { ranges: vec![range], ..scan.clone() }, u64::MAX))
+            .map(|range| table.count_with_stats(proto::Scan { ranges: vec![range], ..scan.clone() }, u64::MAX, &stats))
             .buffer_unordered(PARALLEL_REGIONS)
             .try_fold(0, async |sum, rows| Ok(sum + rows))
             .await?;
-        context.format.report(rows, json!({ "rows": rows }))
+        context.format.report(rows, json!({ "rows": rows }))?;
+        self.stats.report(context, &stats.lock());
+        Ok(())
     }
 }

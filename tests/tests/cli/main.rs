@@ -10,6 +10,7 @@ mod export;
 mod import;
 mod s3;
 mod s3_mock;
+mod scripts;
 mod shell;
 mod support;
 #[cfg(target_os = "linux")]

@@ -1,18 +1,18 @@
 //! The commands that change rows.
 
+mod conditions;
+mod mutate;
+
+pub use mutate::Mutate;
+
 use crate::context::{Consent, Context};
-use crate::output::{self, Format};
 use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
 use clap::Args;
-use rangebase_proto::column_check::Test;
-use rangebase_proto::comparison::{Comparator, Op};
+use conditions::ConditionFlags;
 use rangebase_proto::edit::Kind;
-use rangebase_proto::{
-    Cell, ColumnCheck, Comparison, Condition, Edit, KeyRange, Mutation, condition, limits, text, validate,
-};
-use rangebase_tools::json::column_name;
-use rangebase_tools::query::{self, Bounds};
+use rangebase_proto::{Cell, Edit, KeyRange, Mutation, WriteResult, limits, text, validate};
+use rangebase_tools::query::Bounds;
 use rangebase_tools::values::{self, Column, Columns, usage};
 use serde_json::json;
 use std::io::Read;
@@ -26,72 +26,26 @@ struct RowTarget {
     row: Bytes,
 }
 
-#[derive(Args)]
-#[group(multiple = false)]
-#[command(next_help_heading = "Conditions, tested and acted on atomically; exits with 1 if it does not hold")]
-struct ConditionFlags {
-    /// Only if this column has no value
-    #[arg(long, value_name = "COLUMN", value_parser = values::column)]
-    if_absent: Option<Column>,
-    /// Only if this column has a value
-    #[arg(long, value_name = "COLUMN", value_parser = values::column)]
-    if_present: Option<Column>,
-    /// Only if the column's bytes compare so; OP is =, !=, <, <=, > or >=
-    #[arg(long = "if", num_args = 3, value_names = ["COLUMN", "OP", "VALUE"], allow_negative_numbers = true)]
-    #[arg(action = clap::ArgAction::Set)]
-    if_compares: Option<Vec<String>>,
-    /// Only if a cell of the row passes this filter
-    #[arg(long, value_name = "EXPR")]
-    if_filter: Option<String>,
-}
-
-impl ConditionFlags {
-    fn condition(self, context: &Context) -> Result<Option<Box<Condition>>> {
-        let check = |Column { family, qualifier }, test: Test, comparison| {
-            condition::Kind::Column(ColumnCheck { family, qualifier, test: test.into(), comparison })
-        };
-        let kind = if let Some(column) = self.if_absent {
-            check(column, Test::Absent, None)
-        } else if let Some(column) = self.if_present {
-            check(column, Test::Present, None)
-        } else if let Some([column, op, value]) = self.if_compares.as_deref() {
-            let comparator = Some(Comparator::Binary(values::bytes(value).map_err(usage)?));
-            let comparison = Comparison { op: operator(op)?.into(), comparator };
-            check(values::column(column).map_err(usage)?, Test::Compare, Some(comparison))
-        } else if let Some(expression) = &self.if_filter {
-            condition::Kind::Filter(query::filter(context, expression)?)
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(Box::new(Condition { kind: Some(kind), time_range: None })))
-    }
-}
-
-fn operator(typed: &str) -> Result<Op> {
-    Ok(match typed {
-        "=" | "==" => Op::Equal,
-        "!=" => Op::NotEqual,
-        "<" => Op::Less,
-        "<=" => Op::LessOrEqual,
-        ">" => Op::Greater,
-        ">=" => Op::GreaterOrEqual,
-        _ => return Err(usage(format!("'{typed}' is not an operator: write =, !=, <, <=, > or >="))),
-    })
-}
-
 impl RowTarget {
-    /// Returns the new cell of each increment and append.
+    /// Returns the new cell of each increment and append. Fails if the condition does not hold.
     async fn apply(self, context: &Context, edits: Vec<Edit>, only_if: ConditionFlags) -> Result<Vec<Cell>> {
-        let mutation = Mutation { row: self.row, edits, condition: only_if.condition(context)? };
+        self.apply_either(context, edits, Vec::new(), only_if).await.map(|result| result.cells)
+    }
+
+    /// With edits for `otherwise`, a condition that does not hold is no failure.
+    async fn apply_either(
+        self,
+        context: &Context,
+        edits: Vec<Edit>,
+        otherwise: Vec<Edit>,
+        only_if: ConditionFlags,
+    ) -> Result<WriteResult> {
+        let has_else = !otherwise.is_empty();
+        let mutation = Mutation { row: self.row, edits, condition: only_if.condition(context, otherwise)? };
         validate::mutation(&mutation)?;
-        validate::given_timestamps(&mutation.edits)?;
+        validate::given_timestamps(mutation.possible_edits())?;
         let result = context.table(&self.table).await?.mutate(mutation, None, None).await?;
-        // The object lets a program tell this outcome from a failure, which has the same exit code.
-        if result.condition_failed && context.format == Format::Json {
-            let _ = output::print(json!({ "applied": false }));
-        }
-        ensure!(!result.condition_failed, "the condition does not hold, so nothing was changed");
-        Ok(result.cells)
+        only_if.report(context, &result, has_else).map(|()| result)
     }
 }
 
@@ -287,62 +241,4 @@ impl Append {
         let value = text::escape(&cells.first().context("the server sent no cell")?.value);
         context.format.report(&value, json!({ "value": value }))
     }
-}
-
-#[derive(Args)]
-pub struct Mutate {
-    #[command(flatten)]
-    target: RowTarget,
-    /// In order, any of: put COLUMN VALUE, increment COLUMN AMOUNT, append COLUMN VALUE, delete COLUMN, delete-row
-    #[arg(value_name = "EDIT", required = true, allow_negative_numbers = true)]
-    words: Vec<String>,
-    #[command(flatten)]
-    only_if: ConditionFlags,
-}
-
-impl Mutate {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let edits = parse_edits(&self.words)?;
-        let answered: Vec<_> =
-            edits.iter().map(Edit::kind).filter(|kind| matches!(kind, Kind::Increment | Kind::Append)).collect();
-        let cells = self.target.apply(context, edits, self.only_if).await?;
-        let mut results = Vec::new();
-        for (kind, cell) in answered.into_iter().zip(&cells) {
-            let value = if kind == Kind::Increment { json!(total(cell)?) } else { json!(text::escape(&cell.value)) };
-            results.push((column_name(cell), value));
-        }
-        context.format.list(
-            &results,
-            ["COLUMN", "VALUE"],
-            |(column, value)| [column.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)],
-            |(column, value)| json!({ "column": column, "value": value }),
-        )
-    }
-}
-
-fn parse_edits(words: &[String]) -> Result<Vec<Edit>> {
-    let mut words = words.iter().map(String::as_str);
-    let mut edits = Vec::new();
-    while let Some(verb) = words.next() {
-        let mut next = |what: &str| words.next().ok_or_else(|| usage(format!("'{verb}' lacks its {what}")));
-        edits.push(match verb {
-            "put" | "append" => {
-                let column = values::column(next("column")?).map_err(usage)?;
-                let value = values::bytes(next("value")?).map_err(usage)?;
-                edit(if verb == "put" { Kind::Put } else { Kind::Append }, column, value)
-            }
-            "increment" => {
-                let column = values::column(next("column")?).map_err(usage)?;
-                Edit { amount: integer(next("amount")?)?, ..edit(Kind::Increment, column, Bytes::new()) }
-            }
-            "delete" => delete(values::columns(next("column")?).map_err(usage)?, false, None),
-            "delete-row" => delete(Columns { family: Bytes::new(), qualifier: None }, false, None),
-            _ => {
-                return Err(usage(format!(
-                    "'{verb}' is not an edit: write put, increment, append, delete or delete-row"
-                )));
-            }
-        });
-    }
-    Ok(edits)
 }
