@@ -23,7 +23,6 @@ mod journal;
 #[cfg(target_os = "linux")]
 mod machine;
 mod node;
-mod port;
 #[cfg(target_os = "linux")]
 mod power;
 mod process;
@@ -37,8 +36,8 @@ pub use disk::{fail_syncs_of, flip_bit, synced_length};
 pub use half_open::HalfOpen;
 pub use nix::errno::Errno;
 pub use node::{Node, Spec};
-pub use port::Port;
 #[cfg(target_os = "linux")]
 pub use power::{BLOCK_BYTES, Remains, Unsynced, cut_power, cut_power_with, cut_power_with_names};
-pub use process::{Process, command};
+pub use process::Process;
+pub use rangebase_testing::internal::{Port, command};
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -1,42 +1,20 @@
-//! Child processes that cannot outlive the test, even if it is killed.
+//! A child process, and what it has used.
 
 #[cfg(target_os = "linux")]
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::LazyLock;
+use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
-
-/// Leads the process group of all our children, and kills that group when its input closes: when this process ends.
-static GUARD: LazyLock<Child> = LazyLock::new(|| {
-    Command::new("sh")
-        .args(["-c", "trap '' HUP; read _; kill -KILL 0"])
-        .process_group(0)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .expect("cannot start sh")
-});
-
-/// Like [`Command::new`], but the child and its descendants die with this process. Its input is empty unless set.
-pub fn command(program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(program);
-    command.process_group(GUARD.id() as i32).stdin(Stdio::null());
-    command
-}
 
 /// A process in the background, killed on drop.
 #[derive(Debug)]
 pub struct Process(Child);
 
 impl Process {
-    /// Starts a [`command`], appending all that it prints to `log`.
+    /// Starts a [`command`](crate::command), appending all that it prints to `log`.
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
         let log = File::options().create(true).append(true).open(log).expect("cannot open the log");
         command.stdout(log.try_clone().expect("cannot share the log")).stderr(log);
