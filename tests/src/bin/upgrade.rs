@@ -4,7 +4,7 @@
 mod traffic;
 
 use clap::Parser;
-use rangebase_client::{Schema, Splits, Table};
+use rangebase_client::{Condition, ErrorKind, Mutation, Scan, Schema, Splits, Table};
 use rangebase_proto::cluster::InspectRequest;
 use rangebase_proto::cluster::region_control_client::RegionControlClient;
 use rangebase_proto::level::{FIRST, SUPPORTED};
@@ -49,6 +49,7 @@ async fn standalone(rig: Rig) {
     rig.cluster.start().await;
     let table = rig.cluster.client().create_table(Schema::new("t").family("f")).await.unwrap();
     let ledger = Ledger::fill(&table, 100).await;
+    new_client_on_old_server(&table).await;
     for release in [Release::Holding, Release::Old, Release::New] {
         println!("standalone: {release:?}, after kill -9");
         node.kill();
@@ -60,6 +61,22 @@ async fn standalone(rig: Rig) {
     rig.wait_risen().await;
     node.kill();
     rig.assert_refused(node, "has format 2").await;
+}
+
+/// What an old server would do only in part is refused whole, and what needs nothing of it works.
+async fn new_client_on_old_server(table: &Table) {
+    let put = || Mutation::new("conditional").put("f", "q", "").when(Condition::absent("f", "q"));
+    for mutation in
+        [put().when(Condition::present("f", "q")), put().otherwise(Mutation::delete_row), put().return_seen()]
+    {
+        assert_eq!(table.mutate(mutation).await.unwrap_err().kind(), ErrorKind::FailedPrecondition);
+    }
+    assert!(table.get("conditional").await.unwrap().is_empty());
+    let first = table.page(Scan::all().limit(1)).await.unwrap();
+    assert!(!first.stats.is_complete());
+    let (all, rest) =
+        (table.count(Scan::all()).await.unwrap(), table.count(Scan::all().after(first.next)).await.unwrap());
+    assert_eq!(rest, all - 1);
 }
 
 async fn cluster(mut rig: Rig) {

@@ -2,6 +2,7 @@
 
 use crate::support::{TABLE, create, schema};
 use crate::traffic::{Ledger, Traffic};
+use rangebase_client::{Condition, ErrorKind, Filter, Mutation, Schema};
 use rangebase_proto::admin_client::AdminClient;
 use rangebase_proto::caller::FIELDS_HEADER;
 use rangebase_proto::caller::VERSION_HEADER;
@@ -198,4 +199,36 @@ async fn an_alter_keeps_the_settings_that_its_caller_does_not_know() {
     // A client that knows them can still set them to their defaults.
     let reset = cluster.admin().change(Kind::AlterTable(AlterTable { schema: Some(decoded(altered)) })).await;
     assert_eq!(settings(&reset.unwrap().schema.unwrap(), 0), (Durability::Fsync, 4, Compression::Lz4, false));
+}
+
+#[tokio::test]
+async fn new_conditions_wait_for_their_level_and_then_every_replica_applies_them() {
+    let cluster = Cluster::builder().servers(3).prepare();
+    cluster.masters[0].configure(|spec| spec.config = HOLD.to_owned());
+    cluster.start().await;
+    let table = cluster.client().create_table(Schema::new("t").family("f")).await.unwrap();
+    let (row, absent) = (|| Mutation::new("r").increment("f", "then", 1), || Condition::absent("f", "then"));
+    let with_else = |condition| row().when(condition).otherwise(|edits| edits.increment("f", "else", 1));
+    // The deepest entries that a follower must be able to decode.
+    let deep_filter = (1..32).fold(Filter::prefix("other"), |inner, _| Filter::all([inner]));
+    let deep_tree = (1..32).fold(absent(), |inner, _| Condition::all([inner]));
+    let new = [with_else(Condition::filter(deep_filter)), with_else(deep_tree), row().when(!absent()).return_seen()];
+
+    assert!(table.mutate(row().when(absent())).await.unwrap().applied());
+    for mutation in new.clone() {
+        let refusal = table.mutate(mutation).await.unwrap_err();
+        assert!(
+            refusal.kind() == ErrorKind::FailedPrecondition && refusal.to_string().contains("level 2"),
+            "{refusal}"
+        );
+    }
+    restart_with(&cluster.masters[0], "").await;
+    wait_risen(&cluster).await;
+    for mutation in new {
+        table.mutate(mutation).await.unwrap();
+    }
+    cluster.wait_healthy().await;
+    cluster.leader_of("t", "r").await.kill();
+    let row = table.get("r").await.unwrap();
+    assert_eq!((row.get("f", "then"), row.get("f", "else")), (Ok(Some(2i64)), Ok(Some(2i64))));
 }
