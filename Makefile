@@ -10,10 +10,10 @@ DEBUG = $(or $(CARGO_TARGET_DIR),target)/debug
 RELEASE = $(or $(CARGO_TARGET_DIR),target)/release
 SIMULATE = $(or $(CARGO_TARGET_DIR),target)/simulation/simulate
 SCRIPTS = .ci/run deploy/make-secrets $(wildcard scripts/* tests/tests/data/*/remake)
-# Where scripts/setup puts the S3 server of the backup tests, and cargo-deny.
-export PATH := $(PATH):$(HOME)/.cache/rangebase/seaweedfs/bin:$(HOME)/.cache/rangebase/cargo-deny/bin
+# Where scripts/setup puts the S3 server of the backup tests, cargo-deny and cargo-semver-checks.
+export PATH := $(PATH):$(HOME)/.cache/rangebase/seaweedfs/bin:$(HOME)/.cache/rangebase/cargo-deny/bin:$(HOME)/.cache/rangebase/cargo-semver-checks/bin
 
-.PHONY: build demo test lint test-compat test-applications test-upgrade chaos simulator simulate simulate-bugs bench bench-scale dist check-packaging debug release help
+.PHONY: build demo test lint test-compat test-applications test-upgrade chaos simulator simulate simulate-bugs bench bench-scale dist check-packaging check-api debug release help
 
 build: ## Build target/release/rangebase
 	@scripts/setup build
@@ -95,6 +95,10 @@ dist: build ## Pack the binary and the libraries that it needs into target/dist
 check-packaging: ## Try `cargo install`, the archive and the client crate as a user would
 	@scripts/setup build dist
 	scripts/check-packaging
+
+check-api: ## Require that the Rust client only adds to the API of release 42b44ae
+	@scripts/setup api
+	cargo semver-checks --package rangebase-client --baseline-rev $(OLD_RELEASE) --release-type minor --all-features
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-18s %s\n", $$1, $$2 }' Makefile
