@@ -177,8 +177,8 @@ impl Activity {
         // Our clients ask for so many rows only to keep a limit. A caller that has gone on after such a page has shown
         // that it means a page's size, as a gateway does.
         let is_at_limit = is_full && tally.full_pages == 1 && !read.subject.caller.is_at_gateway();
-        let (is_slow, is_notable) =
-            (tally.time() > self.slow_request, read.cost.worked.is_some() || tally.time() >= NOTABLE);
+        let is_slow = tally.time() > self.slow_request;
+        let is_notable = read.cost.worked.is_some() || tally.scan_id != 0 || tally.time() >= NOTABLE;
         let is_followed = next.is_some() && (is_slow || (is_notable && !is_at_limit));
 
         if holder == self.server_id && !is_followed {

@@ -123,6 +123,8 @@ async fn json_logs_name_slow_requests_and_keep_keys_as_text() {
     assert!(records.iter().all(|record| record["timestamp"].is_string() && record["level"].is_string()));
     let find = |message: &str| records.iter().find(|record| record["message"] == message).expect(message);
     assert_eq!(find("listening")["address"], node.address());
-    assert_eq!(find("slow request")["table"], "slow-table");
+    let slow = find("slow request");
+    assert_eq!([&slow["table"], &slow["kind"], &slow["row"]], ["slow-table", "write", "a\"}\\x0a\\x1b[2J"]);
+    assert!(slow["seconds"].is_f64() && slow["region"].is_u64() && slow["caller"].is_string(), "{slow}");
     find("stopped");
 }

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rangebase_proto::{KeyRange, LargeRow, Position, Result};
 use rangebase_storage::ReadEffort;
+use rangebase_system::failpoint;
 use ranking::Ranking;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -126,7 +127,7 @@ impl LargeRows {
         let deadline = Instant::now() + WALK_TIME;
         for view in &views {
             let (walk, began) = (walks.get_mut(&view.region.id).expect("each has a walk"), Instant::now());
-            if began > deadline || walk.due.is_some_and(|due| due > began) {
+            if began > deadline || failpoint::hit("no_row_search") || walk.due.is_some_and(|due| due > began) {
                 break;
             }
             walk.next = self.walk_region(view, walk.next.take(), deadline).unwrap_or_else(|error| {
