@@ -27,6 +27,8 @@
 //! | Bytes | As they are |
 
 mod key;
+#[cfg(feature = "serde")]
+mod structs;
 #[cfg(test)]
 mod test_support;
 mod value;
