@@ -104,6 +104,14 @@ async fn a_region_without_a_majority_names_the_servers_that_are_gone() {
     leader.kill();
     wait_blamed(&cluster, &table, "no majority", &Vec::from_iter(&cluster.servers), "is down").await;
     assert_error(&table.with_timeout(SHORT / 4).put("r", "f", "q", "v").await.unwrap_err(), Unavailable, "is down");
+
+    // The survivor is a follower this time, and goes on naming the dead leader for a while.
+    cluster.start().await;
+    table.put("r", "f", "q", "v").await.unwrap();
+    let survivor = all_but(&cluster.servers, cluster.leader_of("t", "r").await)[0];
+    let dead = all_but(&cluster.servers, survivor);
+    dead.iter().for_each(|node| node.kill());
+    wait_blamed(&cluster, &table, "no majority", &dead, "is down").await;
 }
 
 #[tokio::test]

@@ -27,13 +27,15 @@ pub async fn run(duration: Duration, targets: &mut Targets) {
     let address = cluster.address();
     let measure = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let compare = |duration, upkeep: &dyn Fn()| runtime.block_on(compare(&address, duration, upkeep));
+        let control = runtime.block_on(compare(&address, false, duration / 8, &|| ()));
+        println!("telemetry off on both sides, as a control: {control}");
+        let compare = |duration, upkeep: &dyn Fn()| runtime.block_on(compare(&address, true, duration, upkeep));
         let with_subscriber = |level| {
             let subscriber = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::sink).finish();
             tracing::subscriber::with_default(subscriber, || compare(duration / 8, &|| ()))
         };
-        // First, as `tracing` remembers the subscribers that there have been.
-        let uncollected = compare(duration * 5 / 8, &|| ());
+        // Before the others, as `tracing` remembers the subscribers that there have been.
+        let uncollected = compare(duration / 2, &|| ());
 
         let buckets = [0.0001, 0.001, 0.01, 0.1, 1.0];
         let recorder = PrometheusBuilder::new().set_buckets(&buckets).unwrap().build_recorder();
@@ -58,25 +60,30 @@ struct Comparison {
     baseline: Duration,
 }
 
-/// `upkeep` is a collector's own work, which counts towards each round with telemetry.
-async fn compare(address: &str, duration: Duration, upkeep: &dyn Fn()) -> Comparison {
+/// `telemetry` is that of the measured side. `upkeep` is a collector's own work, which counts towards its rounds.
+async fn compare(address: &str, telemetry: bool, duration: Duration, upkeep: &dyn Fn()) -> Comparison {
     let (mut ratios, mut total_without, started) = (Vec::new(), Duration::ZERO, Instant::now());
     while ratios.is_empty() || started.elapsed() < duration {
-        let (with, without) = (open(address, true).await, open(address, false).await);
+        let is_first = (ratios.len() / PAIRS_PER_CONNECTION).is_multiple_of(2);
+        let (with, without) = in_order(is_first, open(address, telemetry), open(address, false)).await;
         for pair in 0..PAIRS_PER_CONNECTION {
-            let (on, off) = (round(&with, upkeep), round(&without, &|| ()));
-            let (on, off) = if pair % 2 == 0 {
-                (on.await, off.await)
-            } else {
-                let off = off.await;
-                (on.await, off)
-            };
+            let (on, off) = in_order(pair.is_multiple_of(2), round(&with, upkeep), round(&without, &|| ())).await;
             ratios.push(on.div_duration_f64(off));
             total_without += off;
         }
     }
     ratios.sort_by(f64::total_cmp);
     Comparison { baseline: total_without.div_f64((ratios.len() * CALLERS * REQUESTS) as f64), ratios }
+}
+
+/// Runs one after the other. The sides take turns at going first, in case that is worth something.
+async fn in_order<T>(left_first: bool, left: impl Future<Output = T>, right: impl Future<Output = T>) -> (T, T) {
+    if left_first {
+        (left.await, right.await)
+    } else {
+        let right = right.await;
+        (left.await, right)
+    }
 }
 
 /// A new client's table, with its connections open.
