@@ -187,7 +187,7 @@ impl Activity {
             self.handovers.add(holder, taken);
         }
         let Some(cursor) = next else {
-            let is_part = tally.began_at_edge || (last_edge && outcome == Outcome::Done);
+            let is_part = tally.is_part(last_edge && outcome == Outcome::Done);
             if is_slow || (is_part && is_notable) {
                 self.end_scan(self.know(&read.subject, tally), outcome, is_part, now);
             }
@@ -244,13 +244,13 @@ impl Activity {
     pub fn sweep(&self, now: Instant, running: impl FnOnce() -> (BTreeSet<Likeness>, BTreeSet<u64>)) {
         let running = LazyCell::new(running);
         for (scan, outcome) in self.open_scans.take_ended(now, self.scan_lease, |id| running.1.contains(&id)) {
-            let is_part = scan.tally.began_at_edge;
+            let is_part = scan.tally.is_part(false);
             // It has had its grace.
             self.end_scan(scan, outcome, is_part, now.checked_sub(GRACE).unwrap_or(now));
         }
         let paused = LazyCell::new(|| {
             let mut paused = BTreeSet::new();
-            self.open_scans.visit(|scan, _| paused.extend(scan.tally.began_at_edge.then(|| scan.likeness.clone())));
+            self.open_scans.visit(|scan, _| paused.extend(scan.tally.is_part(false).then(|| scan.likeness.clone())));
             paused
         });
         let is_busy = |likeness: &Likeness| running.0.contains(likeness) || paused.contains(likeness);

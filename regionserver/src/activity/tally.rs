@@ -85,6 +85,11 @@ impl Tally {
         }
     }
 
+    /// Whether the scan looks cut from a longer one, at the edge of its one region.
+    pub fn is_part(&self, has_ended_at_edge: bool) -> bool {
+        self.work.regions <= 1 && (self.began_at_edge || has_ended_at_edge)
+    }
+
     /// Since the scan began, with its reader's pauses. Servers' clocks may differ, so it is at least [`Self::time`].
     pub fn age_us(&self, now_ms: i64) -> u64 {
         let by_clock = if self.started_ms == 0 { 0 } else { now_ms.saturating_sub(self.started_ms).max(0) as u64 };
