@@ -30,8 +30,8 @@ pub const FILTER_NODES: usize = 10_000;
 pub const FILTER_BYTES: usize = 4 * MIB;
 pub const REGEX_BYTES: usize = 64 * KIB;
 pub const CONDITION_PARTS: usize = 1_000;
-/// Each may walk the whole row.
-pub const CONDITION_FILTERS: usize = 16;
+/// Of filters, and of time ranges: each may walk the whole row.
+pub const CONDITION_WALKS: usize = 16;
 
 /// A namespace's name, and a table's name within it.
 pub const NAME_BYTES: usize = 255;

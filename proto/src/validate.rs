@@ -64,10 +64,12 @@ pub fn condition_needs_upgrade() -> Error {
 /// A condition and its filters share one limit of depth, which keeps the log entry within what Protobuf decodes.
 fn condition(root: &Condition) -> Result<()> {
     let (mut next, mut pending) = (Some((root, 1)), Vec::new());
-    let (mut parts, mut filters) = (0, 0);
+    let (mut parts, mut filters, mut time_ranges) = (0, 0, 0);
     while let Some((node, depth)) = next.take().or_else(|| pending.pop()) {
         check("the condition", depth, "levels of nesting or more", limits::FILTER_DEPTH)?;
         time_range(node.time_range)?;
+        time_ranges += usize::from(node.time_range.is_some());
+        check("the condition", time_ranges, "time ranges or more", limits::CONDITION_WALKS)?;
         let mut inner_depth = depth + 1;
         match node.kind.as_ref().ok_or_else(|| Error::invalid(UNKNOWN_CONDITION))? {
             condition::Kind::Column(test) => test.comparison.iter().try_for_each(comparison)?,
@@ -77,7 +79,7 @@ fn condition(root: &Condition) -> Result<()> {
             }
             condition::Kind::Filter(test) => {
                 filters += 1;
-                check("the condition", filters, "filters or more", limits::CONDITION_FILTERS)?;
+                check("the condition", filters, "filters or more", limits::CONDITION_WALKS)?;
                 filter_at(test, depth)?;
             }
             condition::Kind::Branch(_) if !std::ptr::eq(node, root) => {

@@ -114,7 +114,8 @@ pub struct Scan {
     /// From the high keys to the low ones
     #[arg(long)]
     reverse: bool,
-    /// Go on after this row, in the scan's own order: also in reverse, and in a hashed table
+    /// Go on after this row, in the scan's own order: also in reverse, and in a hashed table. Type it as it is
+    /// printed without --bytes
     #[arg(long, value_name = "ROW", value_parser = values::bytes, allow_negative_numbers = true)]
     after: Option<Bytes>,
     /// Stop after this many rows

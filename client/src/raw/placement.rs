@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use rangebase_proto::{Error, HASH_BYTES, KeyRange, Result, TableSchema, key_after, text};
 
-const RESUME: &str = "; to go on after a row, use `Scan::after`, or `--after` on the command line";
+const RESUME: &str = "; a scan goes on after a row with `Scan::after`, or `scan --after`";
 
 /// The row keys from `start` until before `stop`. A reversed scan starts at the high key. An empty key is an open end.
 pub fn scanned_rows(start: Bytes, stop: Bytes, reverse: bool) -> KeyRange {

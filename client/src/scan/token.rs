@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn the_format_is_pinned() {
-        assert_eq!(token(&Scan::prefix("a").reverse(), "ab").to_string(), "PINNED");
+        assert_eq!(token(&Scan::prefix("a").reverse(), "ab").to_string(), "AQAAAAAAAAAHNvVUAJ6UrWZhYv56Cqr7Zt7o");
     }
 
     #[test]

@@ -5,8 +5,8 @@
 
 use super::Batch;
 use super::column::OwnedVersion;
+use super::number;
 use super::plan::MutationPlan;
-use super::{number, work};
 use crate::engine::ReadMode;
 use crate::filter::{CONDITION_WORK, DFA_BYTES, Matcher, Order, Test, condition_meter};
 use crate::meter::{Meter, Rules, STEPS_PER_UNIT};
@@ -14,17 +14,67 @@ use crate::read::{ReadBudget, ReadOutput, ReadPlan, RowReader};
 use bytes::Bytes;
 use rangebase_proto::condition::Kind;
 use rangebase_proto::{
-    Cell, Code, ColumnCheck, Condition, Error, Filter, Selection, TimeRange, column_check, level, limits,
+    Cell, Code, ColumnCheck, Condition, Edit, Error, Filter, Selection, TimeRange, column_check, edit, level, limits,
 };
 use rangebase_system::fault::{Fault, Result};
 use std::cmp::Reverse;
+use std::collections::btree_map::{BTreeMap, Entry};
 
+/// A column's family and qualifier.
+type Column = (Bytes, Bytes);
+/// The bounds of a time range, which have an order.
+type Bounds = Option<(i64, i64)>;
+
+#[derive(Default)]
 pub struct Verdict {
     pub holds: bool,
-    /// The latest timestamp among the cells that were tested.
-    pub latest: Option<i64>,
-    /// Those cells, if the condition asks for them.
-    pub seen: Vec<Cell>,
+    /// What each column showed within each time range. A column is read once for all its tests, as the dead versions
+    /// that a read passes over cannot be counted.
+    tested: BTreeMap<(Column, Bounds), Option<OwnedVersion>>,
+    /// The latest timestamp among the cells that passed a filter.
+    latest_filtered: Option<i64>,
+}
+
+impl Verdict {
+    /// The timestamp that puts must have at least, or they would be hidden by the very cell that they mean to replace.
+    ///
+    /// The first release takes it from the one tested column, whatever is put. A condition of a later kind may test
+    /// many, and takes it only from those that are put.
+    pub fn least_put_time(&self, condition: &Condition, edits: &[Edit]) -> Option<i64> {
+        let mut latest = BTreeMap::<&Column, i64>::new();
+        for ((column, _), cell) in &self.tested {
+            if let Some(cell) = cell {
+                latest.entry(column).and_modify(|time| *time = cell.timestamp.max(*time)).or_insert(cell.timestamp);
+            }
+        }
+        let of_columns = if condition.level() == level::FIRST {
+            latest.into_values().max()
+        } else {
+            let puts = edits.iter().filter(|edit| edit.kind() == edit::Kind::Put);
+            puts.filter_map(|put| latest.get(&(put.family.clone(), put.qualifier.clone())).copied()).max()
+        };
+        of_columns.max(self.latest_filtered)
+    }
+
+    /// The cells that the tests of columns saw, ordered as in a row.
+    pub fn seen(&self) -> Vec<Cell> {
+        let cell = |((family, qualifier), version): (&Column, &OwnedVersion)| {
+            // The answer must not hold on to the request's whole buffer.
+            let (family, qualifier) = (family.clone(), Bytes::copy_from_slice(qualifier));
+            Cell {
+                family,
+                qualifier,
+                timestamp: version.timestamp,
+                value: version.value.clone(),
+                ttl_ms: version.ttl_ms,
+            }
+        };
+        let found = self.tested.iter().filter_map(|((column, _), version)| Some((column, version.as_ref()?)));
+        let mut found: Vec<_> = found.collect();
+        found.sort_by_key(|&(column, version)| (column, Reverse(version.timestamp)));
+        found.dedup_by_key(|&mut (column, version)| (column, version.timestamp));
+        found.into_iter().map(cell).collect()
+    }
 }
 
 /// Why a test has no answer.
@@ -51,8 +101,7 @@ struct Checker<'a, 'b> {
     /// The row key, which is what filters see.
     row: &'a [u8],
     meter: &'a Meter<'a>,
-    latest: Option<i64>,
-    seen: Option<Vec<Cell>>,
+    verdict: Verdict,
     /// Of the cells that were tested. The batch holds them all.
     read_bytes: usize,
 }
@@ -66,10 +115,9 @@ pub fn check(
 ) -> Result<Result<Verdict, Error>> {
     let is_bounded = batch.level >= level::BOUNDED_APPLY;
     let meter = if is_bounded { condition_meter() } else { Meter::new(Rules::FirstLevel, u64::MAX) };
-    let seen = matches!(&condition.kind, Some(Kind::Branch(branch)) if branch.returns_seen).then(Vec::new);
-    let mut checker = Checker { batch, plan, row, meter: &meter, latest: None, seen, read_bytes: 0 };
+    let mut checker = Checker { batch, plan, row, meter: &meter, verdict: Verdict::default(), read_bytes: 0 };
     let holds = checker.holds(condition, None);
-    let Checker { latest, seen, .. } = checker;
+    let Checker { verdict, .. } = checker;
     if is_bounded {
         batch.work = batch.work.saturating_add(meter.steps().div_ceil(STEPS_PER_UNIT));
     }
@@ -77,14 +125,7 @@ pub fn check(
         Err(Stop::Failed(fault)) => return Err(fault),
         _ if meter.is_stopped() => Err(meter.refusal("the condition")),
         Err(Stop::Refused(refusal)) => Err(refusal),
-        Ok(holds) => {
-            let mut seen = seen.unwrap_or_default();
-            let place = |cell: &Cell| (cell.family.clone(), cell.qualifier.clone(), Reverse(cell.timestamp));
-            seen.sort_by_key(place);
-            seen.dedup_by_key(|cell| place(cell));
-            batch.work += work::of_result(seen.iter().map(|cell| cell.qualifier.len() + cell.value.len()).sum());
-            Ok(Verdict { holds, latest, seen })
-        }
+        Ok(holds) => Ok(Verdict { holds, ..verdict }),
     })
 }
 
@@ -138,7 +179,7 @@ impl Checker<'_, '_> {
             return Err(Error::new(Code::LimitExceeded, message).into());
         }
         let holds = reader.finish_row();
-        self.latest = self.latest.max(reader.found.filter(|_| holds));
+        self.verdict.latest_filtered = self.verdict.latest_filtered.max(reader.found.filter(|_| holds));
         Ok(holds)
     }
 
@@ -167,17 +208,18 @@ impl Checker<'_, '_> {
         range: Option<TimeRange>,
     ) -> Result<Option<OwnedVersion>, Stop> {
         let (plan, family) = (self.plan, self.plan.table.family(family)?);
-        let cell = self.batch.row(family, &plan.key, plan.now)?.newest(qualifier, range, plan.now)?;
-        let length = cell.as_ref().map_or(0, |cell| cell.value.len());
-        self.meter.look_at(length);
-        self.read_bytes += qualifier.len() + length;
-        limits::check("what the condition reads", self.read_bytes, "bytes or more", limits::MUTATION_BYTES)?;
-        self.latest = self.latest.max(cell.as_ref().map(|cell| cell.timestamp));
-        if let (Some(seen), Some(OwnedVersion { timestamp, ttl_ms, value })) = (&mut self.seen, cell.clone()) {
-            // The answer must not hold on to the request's whole buffer.
-            let (family, qualifier) = (family.name.clone(), Bytes::copy_from_slice(qualifier));
-            seen.push(Cell { family, qualifier, timestamp, value, ttl_ms });
-        }
-        Ok(cell)
+        let test = ((family.name.clone(), qualifier.clone()), range.map(|range| (range.from, range.until)));
+        let length = |cell: &Option<OwnedVersion>| cell.as_ref().map_or(0, |cell| cell.value.len());
+        let cell = match self.verdict.tested.entry(test) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let cell = self.batch.row(family, &plan.key, plan.now)?.newest(qualifier, range, plan.now)?;
+                self.read_bytes += qualifier.len() + length(&cell);
+                limits::check("what the condition reads", self.read_bytes, "bytes or more", limits::MUTATION_BYTES)?;
+                unknown.insert(cell)
+            }
+        };
+        self.meter.look_at(length(cell));
+        Ok(cell.clone())
     }
 }

@@ -73,7 +73,7 @@ pub fn first(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
     {
         return unchanged(Err(refusal));
     }
-    let (mut put_time, mut result) = (now, WriteResult::default());
+    let (mut put_time, mut result, mut seen_bytes) = (now, WriteResult::default(), 0);
     if let Some(test) = &mutation.condition {
         // A mistake in the else branch is refused whether or not the branch is taken.
         let otherwise =
@@ -88,15 +88,19 @@ pub fn first(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
             Ok(verdict) => verdict,
             Err(refusal) => return unchanged(Err(refusal)),
         };
-        (result.condition_failed, result.seen) = (!verdict.holds, verdict.seen);
+        result.condition_failed = !verdict.holds;
+        if mutation.branch().is_some_and(|branch| branch.returns_seen) {
+            result.seen = verdict.seen();
+            seen_bytes = result.seen.iter().map(|cell| cell.qualifier.len() + cell.value.len()).sum();
+            batch.work += work::of_result(seen_bytes);
+        }
         if !verdict.holds {
             if otherwise.edits.is_empty() {
                 return unchanged(Ok(result));
             }
             plan = otherwise;
         }
-        // A put that is older than a checked cell would be hidden by the very cell that it means to replace.
-        put_time = now.max(verdict.latest.unwrap_or(now));
+        put_time = now.max(verdict.least_put_time(test, plan.edits).unwrap_or(now));
     }
     let (mut budget, bytes_before) = (batch.budget(), batch.bytes());
     let decided = match plan.has_extends.then(|| decide(batch, &plan, put_time, &mut budget)).transpose()? {
@@ -111,8 +115,7 @@ pub fn first(batch: &mut Batch<'_>, table: &Table, mutation: &Mutation, now: i64
     if let Err(refusal) = decided.iter().try_for_each(fits) {
         return unchanged(Err(refusal));
     }
-    let seen_bytes = result.seen.iter().map(|cell| cell.qualifier.len() + cell.value.len());
-    let result_bytes = seen_bytes.chain(decided.iter().map(|(_, new)| new.value.len())).sum();
+    let result_bytes = seen_bytes + decided.iter().map(|(_, new)| new.value.len()).sum::<usize>();
     if let Err(refusal) = limits::check("the mutation's result", result_bytes, "bytes", limits::MUTATION_BYTES) {
         return unchanged(Err(refusal));
     }

@@ -49,12 +49,20 @@ impl Model {
         if let Some(condition) = &mutation.condition {
             result.condition_failed = !self.check(&mutation.row, condition, None, &mut tested)?;
         }
-        let put_time = tested.iter().map(|(cell, _)| cell.timestamp).fold(now, i64::max);
+        let edits = if result.condition_failed { mutation.otherwise() } else { &mutation.edits };
+        let is_plain = mutation.condition.as_ref().is_some_and(|condition| condition.level() == level::FIRST);
+        let is_put = |cell: &Cell| {
+            edits
+                .iter()
+                .any(|edit| edit.kind() == Kind::Put && edit.family == cell.family && edit.qualifier == cell.qualifier)
+        };
+        let replaced = tested.iter().filter(|(cell, is_named)| is_plain || !is_named || is_put(cell));
+        let put_time = replaced.map(|(cell, _)| cell.timestamp).fold(now, i64::max);
         if mutation.branch().is_some_and(|branch| branch.returns_seen) {
             let is_seen = |cell: &&Cell| tested.contains(&((*cell).clone(), true));
             result.seen = cells.iter().filter(is_seen).cloned().collect();
         }
-        for edit in if result.condition_failed { mutation.otherwise() } else { &mutation.edits } {
+        for edit in edits {
             let (family, qualifier) = (edit.family.clone(), edit.qualifier.clone());
             let given = edit.timestamp.filter(|&timestamp| timestamp != REGION_TIME);
             let mut new = Cell {

@@ -79,7 +79,7 @@ async fn conditions_combine_compare_numbers_and_take_an_else_branch() {
         ("--if-i64 d:n > 0", 0),
         ("--if-i64 d:n > -1 --if-i64 d:n < 10 --if-i64 d:none = 0", 0),
         ("--if-i64 d:n > 7 --if-i64 d:n < 10", 1),
-        ("--if-f64 d:half > -0.5 --if-f64 d:half <= 0.5", 0),
+        ("--if-f64 d:half > -1e-3 --if-f64 d:half <= 0.5", 0),
         ("--if-absent d:n --if-absent d:none", 1),
         ("--if d:note = y --if-present d:n", 1),
         ("--if d:note = y --if-present d:n --match any", 0),
@@ -94,7 +94,7 @@ async fn conditions_combine_compare_numbers_and_take_an_else_branch() {
     assert_refused(db.run("put t r d:a 1 --if-i64 d:note > 0").await, 1, &["d:note as a counter"]);
 
     let take = "mutate t r increment d:n -5 else append d:missed ! --if-i64 d:n >= 5";
-    assert_eq!(db.json(take).await, [json!({ "column": "d:n", "value": 2 })]);
+    assert_eq!(db.json(take).await, [json!({ "applied": true }), json!({ "column": "d:n", "value": 2 })]);
     assert_eq!(db.json(take).await, [json!({ "applied": false }), json!({ "column": "d:missed", "value": "!" })]);
     let refused = db.run("delete t r --if d:note = y --seen --format json").await;
     let answer: Value = serde_json::from_str(&refused.stdout).unwrap();

@@ -114,6 +114,18 @@ async fn one_branch_is_taken_once_and_tells_what_was_seen() {
 }
 
 #[tokio::test]
+async fn a_put_replaces_a_tested_cell_from_the_future_and_no_other_goes_there() {
+    let (_cluster, table) = standalone(&[]).await;
+    let future = now_ms() + DAY_MS;
+    table.mutate(row().put_at("f", "version", future, "1")).await.unwrap();
+    let is_second = || Condition::equals("f", "version", "2");
+    table.mutate(row().when(is_second()).otherwise(|edits| edits.put("f", "lock", "me"))).await.unwrap();
+    table.mutate(row().when(!is_second()).put("f", "version", "2")).await.unwrap();
+    table.put("r", "f", "lock", "you").await.unwrap();
+    assert_eq!(cells(&table.get("r").await.unwrap()), ["f:lock=you", "f:version=2"]);
+}
+
+#[tokio::test]
 async fn a_mistake_in_any_part_is_refused_by_name() {
     use ErrorKind::{FamilyNotFound, InvalidArgument, LimitExceeded};
     let (_cluster, table) = standalone(&[]).await;
@@ -135,14 +147,17 @@ async fn a_mistake_in_any_part_is_refused_by_name() {
         (put().when((0..100_000).fold(yes(), |inner, _| !inner)), LimitExceeded, "nesting"),
         (put().when(!deep_filter.clone()), LimitExceeded, "nesting"),
         (put().when(Condition::all(std::iter::repeat_with(yes))), LimitExceeded, "limit is 1000"),
-        (put().when(Condition::all((0..17).map(|_| filter()))), LimitExceeded, "limit is 16"),
+        (put().when(Condition::all((0..17).map(|_| filter()))), LimitExceeded, "17 filters"),
+        (put().when(Condition::all((0..17).map(|from| yes().time_range(from..)))), LimitExceeded, "17 time ranges"),
     ] {
         assert_refused(table.mutate(mutation).await, kind, words);
     }
     assert!(table.get("r").await.unwrap().is_empty());
 
-    table.put("r", "g", "large", noise(1, 10 << 20)).await.unwrap();
-    let large = |times| Condition::all((0..times).map(|_| Condition::present("g", "large")));
+    for column in 0..4 {
+        table.put("r", "g", [column], noise(1, 9 << 20)).await.unwrap();
+    }
+    let large = |columns: u8| Condition::all((0..12).map(|turn| Condition::present("g", [turn % columns])));
     assert_refused(table.mutate(put().when(large(4))).await, LimitExceeded, "what the condition reads");
     for at_the_limit in [nested(32), deep_filter, Condition::all((0..1000).map(|_| yes())), large(3)] {
         assert!(table.mutate(row().when(at_the_limit).return_seen()).await.unwrap().applied());

@@ -35,7 +35,7 @@ pub struct ConditionFlags {
     #[arg(long, num_args = 3, value_names = COMPARISON, allow_negative_numbers = true)]
     if_i64: Vec<String>,
     /// Only if the column holds a float of 8 bytes that compares so
-    #[arg(long, num_args = 3, value_names = COMPARISON, allow_negative_numbers = true)]
+    #[arg(long, num_args = 3, value_names = COMPARISON, allow_hyphen_values = true)]
     if_f64: Vec<String>,
     /// Only if a cell of the row passes this filter
     #[arg(long, value_name = "EXPR")]
@@ -43,7 +43,7 @@ pub struct ConditionFlags {
     /// How many of the conditions must hold [default: all]
     #[arg(long = "match", value_name = "WHICH", ignore_case = true)]
     matching: Option<Matching>,
-    /// Print whether the conditions held, and the cells that they saw
+    /// Print the cells that the conditions saw
     #[arg(long)]
     seen: bool,
 }
@@ -110,13 +110,16 @@ impl ConditionFlags {
                 output::print(json!({ "applied": applied, "seen": result.seen.iter().map(object).collect::<Vec<_>>() }))
             }
             // The object lets a program tell this outcome from a failure, which has the same exit code.
-            Format::Json if !applied => output::print(json!({ "applied": false })),
+            Format::Json if !applied || has_else => output::print(json!({ "applied": applied })),
             Format::Json => Ok(()),
             Format::Table => Format::Table.list(&result.seen, ["SEEN", "TIMESTAMP", "VALUE"], line, object),
         };
         match (applied, has_else) {
             (true, _) => {}
-            (false, true) => output::note("note: the condition does not hold, so the edits after `else` were made"),
+            (false, true) => output::note(format_args!(
+                "note: the condition does not hold, so the edits after `else` were made{}",
+                self.hint()
+            )),
             (false, false) => bail!("the condition does not hold, so nothing was changed{}", self.hint()),
         }
         printed
