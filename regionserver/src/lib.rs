@@ -5,7 +5,7 @@
 //! | Modules | Job | Runs on |
 //! |---|---|---|
 //! | `region` | One replica's state machine: what each log entry does | Whichever thread holds it |
-//! | `directory`, `activity`, `calls`, `node` | Shared: replicas, slow log, memory, store, disk | Any |
+//! | `directory`, `activity`, `calls`, `node` | Shared: readers' replicas, slow log, memory, store, disk | Any |
 //! | `apply` | Applies committed entries | Its own pool, and Tokio |
 //! | `driver` | Owns every replica: Raft, proposals, splits and merges. It never waits for the disk | One thread at a time |
 //! | `data` | Clients' requests. Writes go to the driver; reads go straight to the store | Tokio, and read lanes |
