@@ -28,7 +28,7 @@ use paused_scans::PausedScans;
 use prost::Message;
 use rangebase_proto::edit::Kind as Edit;
 use rangebase_proto::net::Rights;
-use rangebase_proto::{Condition, Error, Request, Result, Write, level, limits, request, response, validate, write};
+use rangebase_proto::{Code, Condition, Error, Request, Result, Write, limits, request, response, validate, write};
 use rangebase_storage::{check_condition, is_costly_to_prepare};
 use read::{Read, WaitingRead};
 use registry::Registry;
@@ -41,6 +41,8 @@ use tokio_util::sync::CancellationToken;
 
 /// Larger writes are worth waking the driver's own thread, which leaves Tokio's to other callers.
 const STAND_IN_BYTES: usize = 128 << 10;
+/// The masters try to raise the feature level once a second.
+const LEVEL_RISE_MS: i64 = 3_000;
 
 #[derive(Clone)]
 pub struct DataService(pub Slot<Arc<Serving>>);
@@ -216,10 +218,7 @@ impl<'a> Admission<'a> {
         let takes_space = match &write.kind {
             Some(write::Kind::Mutation(mutation)) => {
                 validate::mutation(mutation)?;
-                let needed = mutation.condition.as_deref().map_or(level::FIRST, Condition::level);
-                if needed > level::FIRST && needed > self.serving.node.level.in_force() {
-                    return Err(validate::condition_needs_upgrade());
-                }
+                mutation.condition.iter().try_for_each(|condition| check_level(&self.serving.node, condition))?;
                 mutation.possible_edits().any(|edit| adds(edit.kind()))
             }
             _ => limits::check("the range", bytes, "bytes", limits::FILTER_BYTES).map(|()| false)?,
@@ -251,6 +250,17 @@ impl Drop for Admission<'_> {
         let driver = self.serving.driver.queue(DriverMessage::Writes(std::mem::take(&mut self.writes)));
         if bytes <= STAND_IN_BYTES { driver.stand_in_task() } else { driver.wake() }
     }
+}
+
+/// Keeps out of the log a condition that an older replica could not apply.
+fn check_level(node: &Node, condition: &Condition) -> Result<()> {
+    if condition.level() <= node.level.in_force() {
+        return Ok(());
+    }
+    let refusal = validate::condition_needs_upgrade();
+    // A new cluster may serve a second before it has left the first level. The client retries until then.
+    let is_starting = (0..LEVEL_RISE_MS).contains(&(rangebase_system::wall_clock_ms() - node.started_ms));
+    Err(if is_starting { Error::new(Code::Overloaded, refusal.message) } else { refusal })
 }
 
 /// Compiles a condition before its write is logged, so that a bad one costs one thread here and no replica anything.
