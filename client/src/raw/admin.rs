@@ -95,11 +95,14 @@ impl RawAdmin {
         self.session.rights.require(Rights::Admin)?;
         let top = |mut stub: Stub, request| async move {
             match stub.top(request).await {
-                Err(status) if status.code() == tonic::Code::Unimplemented => Ok(Response::new(None)),
+                // A region server answers so too, and an old master that does not lead. Neither gives the status.
+                Err(status) if status.code() == tonic::Code::Unimplemented => {
+                    stub.status(Empty {}).await.map(|answer| answer.map(|_| None))
+                }
                 answer => answer.map(|answer| answer.map(Some)),
             }
         };
-        self.call(CallOptions { waits: true, extra_time: TOP_WAIT, ..CallOptions::default() }, request, top).await
+        self.call(CallOptions { extra_time: TOP_WAIT, ..CallOptions::default() }, request, top).await
     }
 
     pub async fn change(&self, kind: Kind) -> Result<ChangeResponse> {

@@ -119,7 +119,8 @@ async fn exchange(
     {
         Ok(Ok(answers)) => answers.into_inner(),
         Ok(Err(status)) => {
-            let AttemptError { error, source } = connector.diagnose(Role::RegionServer, address, status).await.failure;
+            let AttemptError { error, source } =
+                connector.diagnose(Role::RegionServer, address, true, status).await.failure;
             return match source {
                 ErrorSource::Rejected => {
                     AttemptError { error: all_rejected(Role::RegionServer, [(address, &error)]), source }

@@ -96,7 +96,7 @@ async fn knock(connector: &Connector, role: Role, address: &str) -> Standing {
     if role == Role::Master && status.code() == tonic::Code::Unimplemented {
         return Standing::Up;
     }
-    let AttemptError { error, source } = connector.diagnose(role, address, status).await.failure;
+    let AttemptError { error, source } = connector.diagnose(role, address, true, status).await.failure;
     match source {
         ErrorSource::Server => Standing::Up,
         ErrorSource::Rejected => Standing::Rejects(error),

@@ -42,6 +42,9 @@ impl Pem {
             [0x30, 0x81..=0x83, ..] => "is DER, and must be PEM: `openssl x509` and `openssl pkey` convert it",
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "is UTF-16 text: save it as UTF-8",
             _ if subject == KEY && text.contains("ENCRYPTED") => "is encrypted: `openssl pkey` decrypts it",
+            _ if subject != KEY && text.contains("BEGIN TRUSTED CERTIFICATE") => {
+                "is in OpenSSL's own form, TRUSTED CERTIFICATE: `openssl x509` converts it"
+            }
             _ if text.contains(label) => "is damaged PEM text: check its line breaks, and that it is whole",
             _ if text.contains("PRIVATE KEY-----") => "is a private key, and must be a certificate",
             _ if text.contains("CERTIFICATE-----") => "is a certificate, and must be a private key",
@@ -89,6 +92,9 @@ pub(crate) fn configure(
 fn misfit(error: rustls::Error) -> Error {
     Error::invalid(match error {
         rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch) => format!("{KEY} is not that of {CERTIFICATE}"),
+        rustls::Error::InvalidCertificate(reason) if reason.to_string().contains("UnsupportedCertVersion") => {
+            format!("{CERTIFICATE} must be of X.509 version 3: `openssl x509` makes that with -extfile")
+        }
         rustls::Error::InvalidCertificate(reason) => format!("{CERTIFICATE} cannot be read: {reason}"),
         _ => format!("{KEY} cannot be used: {error}"),
     })

@@ -177,8 +177,9 @@ impl PrefetchingPager {
         }
         pager.request.page_rows = page_rows(pager.builder.rows_wanted());
         let (raw, request) = (pager.raw.clone(), pager.request.clone());
+        let span = raw.caller_span();
         let fetch = async move { raw.scan_page(&request).await };
-        pager.ahead = Some(AbortOnDropHandle::new(tokio::spawn(fetch.in_current_span())));
+        pager.ahead = Some(AbortOnDropHandle::new(tokio::spawn(fetch.instrument(span))));
         Ok(Some((fetched, Some(pager))))
     }
 }

@@ -7,9 +7,14 @@ use rangebase_client::ErrorKind::{self, InvalidArgument, OutcomeUnknown, Unauthe
 use rangebase_client::{Client, ClientBuilder, Error, Get, Scan, Schema, Table, Tls, internal};
 use rangebase_proto::MoveRegion;
 use rangebase_proto::change_request::Kind;
-use rangebase_tests::{Cluster, Node, PATIENCE, Port, rangebase, run, wait_until};
+use rangebase_tests::{Cluster, Node, PATIENCE, Port, rangebase, run, wait_for, wait_until};
 use rcgen::{ExtendedKeyUsagePurpose, date_time_ymd};
 use std::time::Duration;
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 const SHORT: Duration = Duration::from_secs(1);
 
@@ -181,10 +186,9 @@ async fn a_port_for_another_protocol_is_named() {
 
 #[tokio::test]
 async fn a_port_that_refuses_or_hangs_up_is_tried_until_the_timeout() {
-    let (closed, listener) = (Port::reserve(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (closed, listener) = (Port::reserve(), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let (hanging_up, tls) = (listener.local_addr().unwrap().to_string(), trusting(&Secrets::new()));
-    let _stopping =
-        tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move { while listener.accept().await.is_ok() {} }));
+    let _stopping = AbortOnDropHandle::new(tokio::spawn(async move { while listener.accept().await.is_ok() {} }));
     let builders = [closed.address(), hanging_up].map(|address| client(&address).timeout(SHORT / 2));
     let builders = builders.into_iter().flat_map(|builder| [builder.clone().tls(tls.clone()), builder]);
     for outcome in join_all(builders.map(ClientBuilder::connect)).await {
@@ -202,14 +206,18 @@ async fn wrong_credentials_are_named() {
     assert_rejected(admin(&address.replace("127.0.0.1", "localhost")), Unauthenticated, "not valid for name").await;
     assert_rejected(admin(&address).token(WRONG), Unauthenticated, "token is not valid").await;
     assert_rejected(client(&address).token(ADMIN), Unauthenticated, "needs TLS").await;
-    for console in [admin(&server.port("http")), admin(&server.port("http")).token(WRONG), client(&server.port("http"))]
-    {
-        assert_rejected(console, InvalidArgument, "an HTTP port").await;
+    let console = server.port("http");
+    for builder in [admin(&console), client(&console)] {
+        assert_rejected(builder, InvalidArgument, "an HTTP port").await;
     }
+    assert_rejected(admin(&console).token(WRONG), Unauthenticated, "an HTTP port").await;
 
-    // The master that is down might take the token, so it is waited for.
+    // One master's word on a token is enough.
     let down = Port::reserve();
-    let undecided = admin(&format!("{address},{}", down.address())).token(WRONG).timeout(SHORT).connect().await;
+    let one_down = admin(&format!("{},{address}", down.address()));
+    assert_rejected(one_down.clone().token(WRONG), Unauthenticated, "token is not valid").await;
+    // The master that is down might have another certificate, so it is waited for.
+    let undecided = one_down.tls(trusting(&others)).timeout(SHORT).connect().await;
     assert_error(&undecided.unwrap_err(), Unauthenticated, "within 1s");
 
     // A server's own client outlasts a change of certificates.
@@ -289,6 +297,65 @@ async fn a_replica_with_another_certificate_fails_only_what_no_other_can_serve()
     join_all(cluster.servers[1..].iter().map(Node::restart)).await;
     let rejected = open().await.put("r", "f", "q", "v").await.unwrap_err();
     assert_error(&rejected, Unauthenticated, "as region servers: the server's certificate is not signed");
+    stranger.kill();
+    let rejected = open().await.get("r").await.unwrap_err();
+    assert_error(&rejected, Unauthenticated, "as region servers: the server's certificate is not signed");
+}
+
+/// Passes each connection on to the address that `to` has when it comes.
+async fn proxy(to: watch::Receiver<String>) -> (String, AbortOnDropHandle<()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let serve = async move {
+        let mut connections = JoinSet::new();
+        while let Ok((mut caller, _)) = listener.accept().await {
+            let mut to = to.clone();
+            let target = to.borrow_and_update().clone();
+            connections.spawn(async move {
+                let Ok(mut server) = TcpStream::connect(target).await else { return };
+                // A new target cuts it.
+                tokio::select! { _ = copy_bidirectional(&mut caller, &mut server) => {}, _ = to.changed() => {} }
+            });
+        }
+    };
+    (address, AbortOnDropHandle::new(tokio::spawn(serve)))
+}
+
+#[tokio::test]
+async fn a_change_that_was_cut_off_stays_in_doubt_whatever_answers_next() {
+    let (secrets, others) = (Secrets::new(), Secrets::new());
+    let (cluster, stranger) = tokio::join!(secrets.cluster().masters(1).servers(1).start(), others.cluster().start());
+    let (target, to) = watch::channel(cluster.address());
+    let (address, _proxy) = proxy(to).await;
+    // The master records the table, and waits for the server to open it.
+    cluster.servers[0].freeze();
+    let first_call = client(&address).token(ADMIN).tls(trusting(&secrets)).connect_lazy().unwrap();
+    let cut = async {
+        wait_until("the table to be recorded", async || cluster.admin().schema("t").await.is_ok()).await;
+        target.send(stranger.address()).unwrap();
+    };
+    let (created, ()) = tokio::join!(first_call.create_table(Schema::new("t").family("f")), cut);
+    assert_error(&created.unwrap_err(), OutcomeUnknown, "certificate is not signed");
+}
+
+#[tokio::test]
+async fn an_address_that_has_served_is_waited_for_while_a_proxy_misroutes_it() {
+    let cluster = Cluster::builder().servers(1).start().await;
+    let (target, to) = watch::channel(cluster.address());
+    let (address, _proxy) = proxy(to).await;
+    let served = client(&address).connect().await.unwrap();
+    for wrong in [cluster.servers[0].address(), cluster.servers[0].port("http")] {
+        target.send(wrong).unwrap();
+        let error =
+            wait_for("the old connection to be cut", async || served.with_timeout(SHORT / 2).list_tables().await.err());
+        assert_error(&error.await, Unavailable, "within 500ms");
+        target.send(cluster.address()).unwrap();
+        served.list_tables().await.unwrap();
+    }
+
+    let masters = format!("{},{}", cluster.servers[0].address(), cluster.address());
+    let top = run(rangebase(&["top", "--cluster", &masters, "--timeout", "2m"]), b"").await;
+    assert!(top.code == Some(0) && !top.stderr.contains("has no `top`"), "{top:?}");
 }
 
 #[tokio::test]
@@ -309,6 +376,7 @@ async fn what_is_passed_in_place_of_pem_text_is_named() {
         (Tls::new(&key), "the TLS authority is a private key"),
         (Tls::new(&ca[..ca.len() / 2]), "the TLS authority is damaged"),
         (Tls::new(ca.replace('\n', "\\n")), "the TLS authority is damaged"),
+        (Tls::new(ca.replace(" CERT", " TRUSTED CERT")), "the TLS authority is in OpenSSL's own form"),
         (Tls::new(section("CERTIFICATE")), "the TLS authority holds no certificate"),
         (identity(path.as_bytes(), key.as_bytes()), "the client certificate looks like a path"),
         (identity(key.as_bytes(), cert.as_bytes()), "the client certificate is a private key"),

@@ -32,7 +32,7 @@ const GREETING: [u8; 48] = {
 
 pub(super) struct Inspector {
     tls: Option<TlsConnector>,
-    /// When nothing was last found, by address.
+    /// Until when each address is left alone.
     resting: Mutex<HashMap<String, Instant>>,
 }
 
@@ -42,15 +42,18 @@ impl Inspector {
     }
 
     pub async fn inspect(&self, address: &str) -> Option<Rejection> {
-        if self.resting.lock().get(address).is_some_and(|since| since.elapsed() < REST) {
-            return None;
+        {
+            let mut resting = self.resting.lock();
+            resting.retain(|_, until| Instant::now() < *until);
+            if resting.contains_key(address) {
+                return None;
+            }
+            // Calls that fail together cause one inspection. The others are retried.
+            resting.insert(address.to_owned(), Instant::now() + INSPECTION_TIMEOUT);
         }
         let found = timeout(INSPECTION_TIMEOUT, self.look(address)).await.ok().flatten();
-        if found.is_none() {
-            let mut resting = self.resting.lock();
-            resting.retain(|_, since| since.elapsed() < REST);
-            resting.insert(address.to_owned(), Instant::now());
-        }
+        let rest = if found.is_none() { REST } else { Duration::ZERO };
+        self.resting.lock().insert(address.to_owned(), Instant::now() + rest);
         found
     }
 

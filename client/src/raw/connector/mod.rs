@@ -32,8 +32,8 @@ pub(crate) struct Connector {
 /// A failed gRPC call. The message of its error is the bare reason, without the address.
 pub(super) struct Diagnosis {
     pub failure: AttemptError,
-    /// The reason was found on a second connection, so it proves nothing about the call itself.
-    pub is_inferred: bool,
+    /// The call was lost, and the rejection that a second connection has met does not prove that it had no effect.
+    pub is_in_doubt: bool,
 }
 
 impl Connector {
@@ -46,8 +46,9 @@ impl Connector {
         Self { dialer, inspector: Some(Arc::new(Inspector::new(tls))) }
     }
 
-    /// Takes up to a second if the peer hung up without a word.
-    pub(super) async fn diagnose(&self, role: Role, address: &str, status: Status) -> Diagnosis {
+    /// Takes up to a second if the peer hung up without a word. `is_known` says that the address is no typing error: a
+    /// master has given it, or the cluster has served this client before.
+    pub(super) async fn diagnose(&self, role: Role, address: &str, is_known: bool, status: Status) -> Diagnosis {
         let source = if causes(&status).any(|cause| cause.is::<tonic::ConnectError>()) {
             ErrorSource::Unsent
         } else if status.details().is_empty() {
@@ -55,24 +56,24 @@ impl Connector {
         } else {
             ErrorSource::Server
         };
-        let rejected = |error, is_inferred| Diagnosis {
-            failure: AttemptError { error, source: ErrorSource::Rejected },
-            is_inferred,
-        };
+        let diagnosis = |error, source, is_in_doubt| Diagnosis { failure: AttemptError { error, source }, is_in_doubt };
         if let Some(inspector) = self.inspector.as_ref().filter(|_| source != ErrorSource::Server) {
             let shown = Rejection::of_status(role, &status);
             let is_vague = shown.as_ref().map_or_else(|| rejection::is_hangup(&status), Rejection::is_vague);
             let found = if is_vague { inspector.inspect(address).await } else { None };
-            let is_inferred = shown.is_none();
-            if let Some(rejection) = found.or(shown) {
-                return rejected(rejection.into(), is_inferred);
+            let is_inferred = shown.is_none() && source == ErrorSource::Lost;
+            match found.or(shown) {
+                Some(rejection) if is_known && rejection.may_be_a_proxys() => {
+                    return diagnosis(Error::unavailable(Error::from(rejection).message), source, false);
+                }
+                Some(rejection) => {
+                    let is_in_doubt = is_inferred && (is_known || !rejection.shows_as_a_hangup());
+                    return diagnosis(rejection.into(), ErrorSource::Rejected, is_in_doubt);
+                }
+                None => {}
             }
         }
-        let error = Error::from(status);
-        if self.inspector.is_some() && error.code() == Code::Unauthenticated {
-            return rejected(error, false);
-        }
-        Diagnosis { failure: AttemptError { error, source }, is_inferred: false }
+        diagnosis(Error::from(status), source, false)
     }
 }
 
@@ -89,17 +90,17 @@ pub(super) fn all_rejected<'a>(role: Role, rejections: impl IntoIterator<Item = 
             None => by_reason.push((error, vec![address])),
         }
     }
-    let is_about_credentials = by_reason.iter().any(|(reason, _)| reason.code() == Code::Unauthenticated);
+    let mut codes = by_reason.iter().map(|(reason, _)| reason.code());
+    let code = codes.find(|code| *code != Code::InvalidArgument).unwrap_or(Code::InvalidArgument);
     let role = if role == Role::Master { "master" } else { "region server" };
     let clauses = by_reason.iter().map(|(reason, addresses)| match addresses[..] {
         [address] => format!("cannot use {address} as a {role}: {reason}"),
         _ => format!("cannot use {} as {role}s: {reason}", addresses.join(", ")),
     });
-    let code = if is_about_credentials { Code::Unauthenticated } else { Code::InvalidArgument };
     Error::new(code, clauses.collect::<Vec<_>>().join("; "))
 }
 
 /// Whether a call to the masters ended with [`all_rejected`]. The region servers may serve all the same.
 pub(super) fn is_rejection(error: &Error) -> bool {
-    matches!(error.code(), Code::Unauthenticated | Code::InvalidArgument)
+    matches!(error.code(), Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument)
 }

@@ -71,6 +71,16 @@ impl Rejection {
         }
     }
 
+    /// Whether a proxy answers so for a while, as when it lacks a route.
+    pub fn may_be_a_proxys(&self) -> bool {
+        !matches!(self, Self::Http(401 | 403)) && matches!(self, Self::Http(_) | Self::NoService(_))
+    }
+
+    /// Whether a call that meets it leaves, and is then cut off. The others stop a call before it leaves, or answer it.
+    pub fn shows_as_a_hangup(&self) -> bool {
+        matches!(self, Self::NoClientCertificate | Self::RefusedClientCertificate(_) | Self::Gateway(_))
+    }
+
     /// Whether it says only what the peer is not.
     pub fn is_vague(&self) -> bool {
         matches!(self, Self::NoTls | Self::NoGrpc)
@@ -95,8 +105,13 @@ impl From<Rejection> for Error {
             }
             Rejection::NoTls => Self::invalid("that port does not speak TLS, and this client is set up for it"),
             Rejection::NoGrpc => Self::invalid("that port does not speak gRPC, or only with TLS"),
-            Rejection::Http(code) => {
-                Self::invalid(format!("that is an HTTP port, such as the console's: it answers {code}, and not gRPC"))
+            Rejection::Http(status) => {
+                let code = match status {
+                    401 => Code::Unauthenticated,
+                    403 => Code::PermissionDenied,
+                    _ => Code::InvalidArgument,
+                };
+                Self::new(code, format!("that is an HTTP port, such as a console's or a proxy's: it answers {status}"))
             }
             Rejection::NoService(Role::Master) => {
                 Self::invalid("that is a region server or another gRPC service: name the masters instead")

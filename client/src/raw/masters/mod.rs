@@ -183,7 +183,10 @@ impl MasterClient {
                     attempts.push(async move {
                         let answer = match answer.await {
                             Ok(answer) => Ok(answer.into_inner()),
-                            Err(status) => Err(self.connector.diagnose(Role::Master, &master, status).await),
+                            Err(status) => {
+                                let is_known = self.last_leader.lock().is_some();
+                                Err(self.connector.diagnose(Role::Master, &master, is_known, status).await)
+                            }
                         };
                         (master, now, answer)
                     });
@@ -199,7 +202,7 @@ impl MasterClient {
                 () = sleep_until(wake) => continue,
             };
             busy.retain(|other| *other != master);
-            let Diagnosis { mut failure, is_inferred } = match answer {
+            let Diagnosis { mut failure, is_in_doubt } = match answer {
                 Ok(answer) => {
                     trace.iter_mut().for_each(|trace| trace.answered_by(&master));
                     self.note_leader(master);
@@ -208,10 +211,7 @@ impl MasterClient {
                 Err(diagnosis) => diagnosis,
             };
             match failure.source {
-                // A cluster that has served this client may have taken the call, and begun to reject it only since.
-                ErrorSource::Rejected => {
-                    findings.may_have_taken_effect |= is_inferred && self.last_leader.lock().is_some()
-                }
+                ErrorSource::Rejected => findings.may_have_taken_effect |= is_in_doubt,
                 _ if !failure.error.is_retryable() => return Err(failure.error),
                 ErrorSource::Unsent | ErrorSource::Lost => {
                     failure.error.message = format!("cannot reach the master at {master}: {}", failure.error);

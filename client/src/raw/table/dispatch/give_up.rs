@@ -68,11 +68,18 @@ impl DataCall<'_> {
     }
 }
 
+/// `None` unless most of the replicas reject this client, and the others cannot be reached.
 fn rejection_by_all(region: &RegionRoute) -> Option<Error> {
-    let rejections = region.replicas.iter().map(|replica| match replica.link.standing(Duration::MAX)? {
-        Standing::Rejects(reason) => Some((replica.link.address.as_str(), reason)),
-        _ => None,
-    });
-    let rejections: Vec<_> = rejections.collect::<Option<_>>()?;
+    let mut rejections = Vec::new();
+    for replica in &region.replicas {
+        match replica.link.standing(Duration::MAX)? {
+            Standing::Rejects(reason) => rejections.push((replica.link.address.as_str(), reason)),
+            Standing::Unreachable(_) => {}
+            Standing::Up | Standing::Silent => return None,
+        }
+    }
+    if 2 * rejections.len() <= region.replicas.len() {
+        return None;
+    }
     Some(all_rejected(Role::RegionServer, rejections.iter().map(|(address, reason)| (*address, reason))))
 }
