@@ -17,6 +17,7 @@ pub mod packed;
 mod schema;
 mod status;
 pub mod text;
+mod top;
 pub mod validate;
 
 #[allow(clippy::large_enum_variant, reason = "generated")]

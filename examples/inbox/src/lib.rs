@@ -45,6 +45,8 @@ pub struct Thread {
     pub sent_ms: i64,
     pub from: String,
     pub unread: i64,
+    /// All its messages. This only rises, so it tells whether one has come.
+    pub total: i64,
     /// The deliveries that were repeats.
     #[serde(default)]
     pub repeats: i64,
@@ -85,6 +87,7 @@ impl Inbox {
             .when(Condition::absent("messages", &column))
             .set("messages", &column, text)
             .increment("info", "unread", 1)
+            .increment("info", "total", 1)
             .put_with_ttl("info", "is_fresh", typed::encode(true), FRESH_FOR);
         let as_latest = (store.clone())
             .when(!Condition::number("info", "sent_ms", Operator::Greater, *sent_ms))
@@ -148,12 +151,7 @@ impl Inbox {
 
     /// Marks the thread as read, unless a message has come since it was `shown`. Tells whether it did.
     pub async fn mark_read(&self, user: &str, shown: &Thread) -> Result<bool> {
-        let is_unchanged = Condition::counter("info", "unread", Operator::Equal, shown.unread).and(Condition::number(
-            "info",
-            "sent_ms",
-            Operator::Equal,
-            shown.sent_ms,
-        ));
+        let is_unchanged = Condition::counter("info", "total", Operator::Equal, shown.total);
         let read = Mutation::new(thread_key(user, shown.id)).when(is_unchanged).set_counter("info", "unread", 0);
         Ok(self.threads.mutate(read).await?.applied())
     }

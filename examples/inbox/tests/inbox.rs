@@ -72,6 +72,12 @@ async fn unread_counters_miss_no_message_and_count_none_twice() {
     assert_eq!(inbox.mark_read("ada", &all_threads(&inbox, "ada").await[0]).await, Ok(true));
     assert_eq!(inbox.deliver(&message("ada", 1, 25)).await, Ok(false));
     assert_eq!(inbox.unread("ada").await, Ok(1));
+
+    // The count of unread messages and the time are as they were shown, but these are other messages.
+    for sent_ms in 1..=shown.unread {
+        inbox.deliver(&message("ada", 1, sent_ms)).await.unwrap();
+    }
+    assert_eq!(inbox.mark_read("ada", &shown).await, Ok(false));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -62,7 +62,7 @@ fn merge(reports: Vec<TopReport>, limit: usize) -> TopReport {
     let mut scans = BTreeSet::new();
     all.requests.sort_by_key(|request| Reverse(request.work.map(|work| work.pages)));
     all.requests.retain(|request| request.scan_id == 0 || scans.insert(request.scan_id));
-    all.requests.sort_by_key(|request| Reverse(request.age_us));
+    all.requests.sort_by_key(|request| request.rank());
     all.requests_left_out += all.requests.len().saturating_sub(limit) as u64;
     all.requests.truncate(limit);
 

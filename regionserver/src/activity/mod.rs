@@ -19,7 +19,7 @@ use crate::Tuning;
 use crate::directory::Directory;
 use handovers::Handovers;
 use open_scans::{GRACE, KnownScan, OpenScans, Pause};
-use parts::Parts;
+use parts::{LooseEnds, Parts};
 use rangebase_proto::cluster::TakenScan;
 use rangebase_proto::response::Kind as Answer;
 use rangebase_proto::{ReadStats, ReadWork, Region, RunningRequest, Scan, ScanCursor};
@@ -149,7 +149,7 @@ impl Activity {
             Asked::Scan(scan) => self.end_page(read, scan, &work, outcome, next),
             Asked::KeyFilter(_) => {
                 let tally = Tally { work, region_id: cost.region_id, ..Tally::default() };
-                self.end_scan(self.know(subject, tally), outcome, true, read.started + *took);
+                self.end_scan(self.know(subject, tally), outcome, Some(LooseEnds::default()), read.started + *took);
             }
             _ if is_slow => {
                 let describe = || RunningRequest { work: Some(work), ..self.describe(subject, cost.region_id) };
@@ -189,7 +189,8 @@ impl Activity {
         let Some(cursor) = next else {
             let is_part = tally.is_part(last_edge && outcome == Outcome::Done);
             if is_slow || (is_part && is_notable) {
-                self.end_scan(self.know(&read.subject, tally), outcome, is_part, now);
+                let ends = LooseEnds { first: !tally.began_at_edge, last: !last_edge };
+                self.end_scan(self.know(&read.subject, tally), outcome, is_part.then_some(ends), now);
             }
             return;
         };
@@ -223,8 +224,11 @@ impl Activity {
         KnownScan { likeness: Likeness::of(subject), request: self.describe(subject, 0), tally, origin }
     }
 
-    fn end_scan(&self, scan: KnownScan, outcome: Outcome, is_part: bool, now: Instant) {
-        let whole = if is_part { self.parts.add(scan, outcome, now) } else { Some((scan, outcome)) };
+    fn end_scan(&self, scan: KnownScan, outcome: Outcome, as_part: Option<LooseEnds>, now: Instant) {
+        let whole = match as_part {
+            Some(ends) => self.parts.add(scan, ends, outcome, now),
+            None => Some((scan, outcome)),
+        };
         whole.into_iter().for_each(|whole| self.judge(whole));
     }
 
@@ -244,9 +248,9 @@ impl Activity {
     pub fn sweep(&self, now: Instant, running: impl FnOnce() -> (BTreeSet<Likeness>, BTreeSet<u64>)) {
         let running = LazyCell::new(running);
         for (scan, outcome) in self.open_scans.take_ended(now, self.scan_lease, |id| running.1.contains(&id)) {
-            let is_part = scan.tally.is_part(false);
+            let as_part = scan.tally.is_part(false).then(LooseEnds::default);
             // It has had its grace.
-            self.end_scan(scan, outcome, is_part, now.checked_sub(GRACE).unwrap_or(now));
+            self.end_scan(scan, outcome, as_part, now.checked_sub(GRACE).unwrap_or(now));
         }
         let paused = LazyCell::new(|| {
             let mut paused = BTreeSet::new();
@@ -269,7 +273,11 @@ impl Activity {
         self.open_scans.visit(|scan, pause| {
             if pause.likely_end().is_none() && [0, scan.likeness.table_id].contains(&table_id) {
                 let age_us = scan.tally.age_us(now_ms);
-                requests.push(RunningRequest { state: "between pages".to_owned(), age_us, ..scan.describe() });
+                requests.push(RunningRequest {
+                    state: RunningRequest::BETWEEN_PAGES.to_owned(),
+                    age_us,
+                    ..scan.describe()
+                });
             }
         });
         requests

@@ -2,7 +2,7 @@
 //!
 //! A parallel scan or count has a cursor for each region, an HBase client opens a scanner for each, and a key filter is
 //! built by requests without any cursor. Nothing in them names the whole. So parts count as one scan if they come from
-//! one connection, ask alike, begin at different keys, and follow each other closely.
+//! one connection, ask alike, begin at different keys, fit together, and follow each other closely.
 
 use super::open_scans::{GRACE, KnownScan, Likeness};
 use super::slow_log::Outcome;
@@ -14,7 +14,15 @@ use std::time::{Duration, Instant};
 const MOST_WHOLES: usize = 256;
 const MOST_PARTS: usize = 4096;
 
+/// Which ends of a part lie at no border between regions. A whole has one of each at most.
+#[derive(Clone, Copy, Default)]
+pub struct LooseEnds {
+    pub first: bool,
+    pub last: bool,
+}
+
 struct Whole {
+    ends: LooseEnds,
     scan: KnownScan,
     outcome: Outcome,
     origins: BTreeSet<u64>,
@@ -22,7 +30,13 @@ struct Whole {
 }
 
 impl Whole {
-    fn add(&mut self, part: KnownScan, outcome: Outcome, now: Instant) {
+    fn takes(&self, part: &KnownScan, ends: LooseEnds) -> bool {
+        let clashes = (self.ends.first && ends.first) || (self.ends.last && ends.last);
+        !clashes && !self.origins.contains(&part.origin) && self.origins.len() < MOST_PARTS
+    }
+
+    fn add(&mut self, part: KnownScan, ends: LooseEnds, outcome: Outcome, now: Instant) {
+        self.ends = LooseEnds { first: self.ends.first || ends.first, last: self.ends.last || ends.last };
         self.scan.tally.add(&part.tally.work, part.tally.region_id);
         if let Some((range, more)) = self.scan.request.range.as_mut().zip(part.request.range) {
             if more.end.is_empty() || !range.ends_after(&more.end) {
@@ -42,18 +56,24 @@ pub struct Parts(Mutex<BTreeMap<(Likeness, String, bool), Whole>>);
 
 impl Parts {
     /// Returns a scan that is now known to be over.
-    pub fn add(&self, part: KnownScan, outcome: Outcome, now: Instant) -> Option<(KnownScan, Outcome)> {
+    pub fn add(
+        &self,
+        part: KnownScan,
+        ends: LooseEnds,
+        outcome: Outcome,
+        now: Instant,
+    ) -> Option<(KnownScan, Outcome)> {
         let key = (part.likeness.clone(), part.request.filter.clone(), part.request.count_only);
         let mut wholes = self.0.lock();
         let is_full = wholes.len() >= MOST_WHOLES;
         match wholes.get_mut(&key) {
-            Some(whole) if !whole.origins.contains(&part.origin) && whole.origins.len() < MOST_PARTS => {
-                whole.add(part, outcome, now);
+            Some(whole) if whole.takes(&part, ends) => {
+                whole.add(part, ends, outcome, now);
                 None
             }
             None if is_full => Some((part, outcome)),
             _ => {
-                let whole = Whole { origins: [part.origin].into(), scan: part, outcome, last_at: now };
+                let whole = Whole { ends, origins: [part.origin].into(), scan: part, outcome, last_at: now };
                 wholes.insert(key, whole).map(|earlier| (earlier.scan, earlier.outcome))
             }
         }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use rangebase_proto::comparison::Comparator;
 use rangebase_proto::filter::Kind as FilterKind;
 use rangebase_proto::{
-    BuildKeyFilter, Filter, Get, KeyRange, RunningRequest, Scan, TableSchema, Write, request, write,
+    BuildKeyFilter, Filter, Get, HASH_BYTES, KeyRange, RunningRequest, Scan, TableSchema, Write, request, write,
 };
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -153,8 +153,15 @@ impl Subject<'_> {
             _ => None,
         };
         let (ranges, whole) = (self.ranges(), KeyRange::default());
-        let bound = |key| shown_key(&schema.map_or_else(|| Bytes::clone(key), |schema| schema.row_key(key)));
         let (first, last) = (ranges.first().unwrap_or(&whole), ranges.last().unwrap_or(&whole));
+        // Rows of several hashes are no range of row keys, so both ends are shown as open.
+        let is_scattered = schema.is_some_and(|schema| schema.hash.is_some())
+            && first.start.get(..HASH_BYTES) != last.end.get(..HASH_BYTES);
+        let bound = |key: &Bytes| match schema {
+            _ if is_scattered => Bytes::new(),
+            Some(schema) => shown_key(&schema.row_key(key)),
+            None => shown_key(key),
+        };
         RunningRequest {
             caller: self.caller.address.map(|address| address.to_string()).unwrap_or_default(),
             protocol: self.caller.protocol.to_owned(),

@@ -53,7 +53,7 @@ async fn report(serving: &Arc<Serving>, table_id: u64, limit: usize) -> TopRepor
     report
 }
 
-/// The oldest requests, and how many more there are.
+/// The first requests by rank, and how many more there are.
 fn requests(
     serving: &Serving,
     table_id: u64,
@@ -81,7 +81,7 @@ fn requests(
             ..activity.describe(&write.subject(*table_id), write.region_id)
         }
     }));
-    requests.sort_by_key(|request| Reverse(request.age_us));
+    requests.sort_by_key(RunningRequest::rank);
     requests.truncate(limit);
     requests.iter_mut().for_each(|request| request.server.clone_from(&serving.node.config.server.address));
     (requests, count.saturating_sub(limit))

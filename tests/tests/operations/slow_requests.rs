@@ -7,7 +7,7 @@ mod hbase;
 use futures::future::{join_all, try_join_all};
 use hbase::Rpc;
 use rangebase_client::internal::RawTable;
-use rangebase_client::{Mutation, Scan, Schema, Splits, Table};
+use rangebase_client::{Mutation, Partitioning, Scan, Schema, Splits, Table};
 use rangebase_hbase::wire;
 use rangebase_proto::{self as proto, KeyRange, ReadStats};
 use rangebase_tests::{Builder, Cluster, wait_for};
@@ -181,6 +181,23 @@ async fn a_scan_is_judged_however_it_is_made_and_however_it_ends() {
     // The reader's pauses are not in it.
     let micros: u64 = stats.iter().map(|page| page.wait_us + page.work_us).sum();
     assert_eq!((line["seconds"].as_f64().unwrap() * 1e6).round() as u64, micros);
+}
+
+#[tokio::test]
+async fn scans_that_do_not_fit_together_are_not_joined_and_hashes_are_no_range() {
+    let cluster = logging().start().await;
+    let table = letters(&cluster, "t", &["c", "e", "g"]).await;
+    let hashed = Schema::new("hashed").family("f").partitioning(Partitioning::hash());
+    let hashed = cluster.client().create_table_with_splits(hashed, Splits::at(["x", "y"])).await.unwrap();
+    delay_reads(&cluster, LONG_DELAY).await;
+    for range in ["c".."d", "e".."f"] {
+        table.scan(Scan::range(range)).into_vec().await.unwrap();
+    }
+    hashed.count(Scan::all().parallel(3)).await.unwrap();
+    let both =
+        wait_for("a line for each", async || Some(lines(&cluster, "t", "scan")).filter(|lines| lines.len() == 2));
+    assert!(both.await.iter().all(|line| line["regions"] == 1));
+    assert_has(&line(&cluster, "hashed", "scan").await, json!({ "regions": 3, "start": "", "end": "" }));
 }
 
 #[tokio::test]

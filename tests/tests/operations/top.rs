@@ -66,6 +66,23 @@ async fn running_requests_are_listed_with_their_states_until_they_end() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_older_idle_scan_does_not_hide_a_request_at_work() {
+    let cluster = Cluster::standalone().await;
+    let (table, node) = (letters(&cluster, "t", &[]).await, &cluster.servers[0]);
+    let raw = cluster.table("t").await;
+    node.failpoint("cold_read", "return").await;
+    read_pages(&raw, &mut whole_table(1), 3).await;
+    node.failpoint("read_in_lane", "pause").await;
+    let look = async {
+        wait_for_request(&cluster, "scan", "between pages").await;
+        wait_for_request(&cluster, "get", "reading").await;
+        assert_eq!(top(&cluster, "request", &["--limit", "1"]).await[0]["kind"], "get");
+        node.failpoint("read_in_lane", "off").await;
+    };
+    tokio::join!(table.get("b"), look).0.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_hottest_and_the_largest_rows_are_named_by_their_row_keys() {
     let cluster = Cluster::standalone().await;
     let schema = Schema::new("t").family("f").family("g").partitioning(Partitioning::hash());
