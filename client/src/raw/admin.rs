@@ -12,6 +12,7 @@ use rangebase_proto::{
 };
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::time::Instant;
 use tonic::{Response, Status};
 
 /// What a new table's timeout grows by for each of its regions.
@@ -123,6 +124,12 @@ impl RawAdmin {
             _ => {}
         }
         let request = ChangeRequest { request_id: rand::random_range(1..=u64::MAX), kind: Some(kind) };
+        // A wrong certificate or port may show only as a broken connection, which would leave a change in doubt.
+        let started = Instant::now();
+        if self.session.cache.masters.is_untried() {
+            self.list_namespaces().await?;
+            options.time_spent = started.elapsed();
+        }
         let response =
             self.call(options, request, |mut stub, request| async move { stub.change(request).await }).await?;
         stale_names.iter().for_each(|name| self.session.cache.forget_table(name));

@@ -248,7 +248,8 @@ impl Activity {
     pub fn sweep(&self, now: Instant, running: impl FnOnce() -> (BTreeSet<Likeness>, BTreeSet<u64>)) {
         let running = LazyCell::new(running);
         for (scan, outcome) in self.open_scans.take_ended(now, self.scan_lease, |id| running.1.contains(&id)) {
-            let as_part = scan.tally.is_part(false).then(LooseEnds::default);
+            let as_part =
+                scan.tally.is_part(false).then_some(LooseEnds { first: false, last: outcome == Outcome::Limit });
             // It has had its grace.
             self.end_scan(scan, outcome, as_part, now.checked_sub(GRACE).unwrap_or(now));
         }

@@ -14,7 +14,8 @@ use crate::read::{ReadBudget, ReadOutput, ReadPlan, RowReader};
 use bytes::Bytes;
 use rangebase_proto::condition::Kind;
 use rangebase_proto::{
-    Cell, Code, ColumnCheck, Condition, Edit, Error, Filter, Selection, TimeRange, column_check, edit, level, limits,
+    Cell, Code, ColumnCheck, Condition, Edit, Error, Filter, REGION_TIME, Selection, TimeRange, column_check, edit,
+    level, limits,
 };
 use rangebase_system::fault::{Fault, Result};
 use std::cmp::Reverse;
@@ -50,7 +51,8 @@ impl Verdict {
         let of_columns = if condition.level() == level::FIRST {
             latest.into_values().max()
         } else {
-            let puts = edits.iter().filter(|edit| edit.kind() == edit::Kind::Put);
+            let has_no_time = |edit: &&Edit| edit.timestamp.is_none_or(|timestamp| timestamp == REGION_TIME);
+            let puts = edits.iter().filter(|edit| edit.kind() == edit::Kind::Put).filter(has_no_time);
             puts.filter_map(|put| latest.get(&(put.family.clone(), put.qualifier.clone())).copied()).max()
         };
         of_columns.max(self.latest_filtered)

@@ -52,9 +52,12 @@ impl Model {
         let edits = if result.condition_failed { mutation.otherwise() } else { &mutation.edits };
         let is_plain = mutation.condition.as_ref().is_some_and(|condition| condition.level() == level::FIRST);
         let is_put = |cell: &Cell| {
-            edits
-                .iter()
-                .any(|edit| edit.kind() == Kind::Put && edit.family == cell.family && edit.qualifier == cell.qualifier)
+            edits.iter().any(|edit| {
+                edit.kind() == Kind::Put
+                    && edit.timestamp.is_none_or(|given| given == REGION_TIME)
+                    && edit.family == cell.family
+                    && edit.qualifier == cell.qualifier
+            })
         };
         let replaced = tested.iter().filter(|(cell, is_named)| is_plain || !is_named || is_put(cell));
         let put_time = replaced.map(|(cell, _)| cell.timestamp).fold(now, i64::max);

@@ -324,18 +324,35 @@ async fn proxy(to: watch::Receiver<String>) -> (String, AbortOnDropHandle<()>) {
 #[tokio::test]
 async fn a_change_that_was_cut_off_stays_in_doubt_whatever_answers_next() {
     let (secrets, others) = (Secrets::new(), Secrets::new());
-    let (cluster, stranger) = tokio::join!(secrets.cluster().masters(1).servers(1).start(), others.cluster().start());
-    let (target, to) = watch::channel(cluster.address());
-    let (address, _proxy) = proxy(to).await;
-    // The master records the table, and waits for the server to open it.
+    let untrusted = others.cluster();
+    let demanding = Cluster::builder().config(&(secrets.tls_table("server") + "require_client_cert = true"));
+    let demanding = demanding.credentials(secrets.dialer(None, Some(secrets.identity("client"))), &[]);
+    secrets.write("next.token", WRONG);
+    let rotated = secrets.tls_table("server") + &secrets.auth_table().replace("admin.token", "next.token");
+    let rotated = Cluster::builder().config(&rotated).credentials(secrets.dialer(Some(WRONG), None), &[]);
+    let (cluster, untrusted, demanding, rotated) = tokio::join!(
+        secrets.cluster().masters(1).servers(1).start(),
+        untrusted.start(),
+        demanding.start(),
+        rotated.start()
+    );
+    // The master records a table, and waits for the server to open it.
     cluster.servers[0].freeze();
-    let first_call = client(&address).token(ADMIN).tls(trusting(&secrets)).connect_lazy().unwrap();
-    let cut = async {
-        wait_until("the table to be recorded", async || cluster.admin().schema("t").await.is_ok()).await;
-        target.send(stranger.address()).unwrap();
-    };
-    let (created, ()) = tokio::join!(first_call.create_table(Schema::new("t").family("f")), cut);
-    assert_error(&created.unwrap_err(), OutcomeUnknown, "certificate is not signed");
+    for (table, next, cause) in [
+        ("t", &untrusted, "certificate is not signed"),
+        ("u", &demanding, "requires a client certificate"),
+        ("v", &rotated, "token is not valid"),
+    ] {
+        let (target, to) = watch::channel(cluster.address());
+        let (address, _proxy) = proxy(to).await;
+        let first_call = client(&address).token(ADMIN).tls(trusting(&secrets)).connect_lazy().unwrap();
+        let cut = async {
+            wait_until("the table to be recorded", async || cluster.admin().schema(table).await.is_ok()).await;
+            target.send(next.address()).unwrap();
+        };
+        let (created, ()) = tokio::join!(first_call.create_table(Schema::new(table).family("f")), cut);
+        assert_error(&created.unwrap_err(), OutcomeUnknown, cause);
+    }
 }
 
 #[tokio::test]

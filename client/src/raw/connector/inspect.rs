@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 
@@ -32,29 +33,29 @@ const GREETING: [u8; 48] = {
 
 pub(super) struct Inspector {
     tls: Option<TlsConnector>,
-    /// Until when each address is left alone.
-    resting: Mutex<HashMap<String, Instant>>,
+    /// By address: the inspection under way, which calls that fail together share, or a recent one that found nothing.
+    latest: Mutex<HashMap<String, Arc<Inspection>>>,
 }
+
+/// What was found, and when.
+type Inspection = OnceCell<(Option<Rejection>, Instant)>;
 
 impl Inspector {
     pub fn new(tls: Option<Arc<ClientConfig>>) -> Self {
-        Self { tls: tls.map(TlsConnector::from), resting: Mutex::default() }
+        Self { tls: tls.map(TlsConnector::from), latest: Mutex::default() }
     }
 
     pub async fn inspect(&self, address: &str) -> Option<Rejection> {
-        {
-            let mut resting = self.resting.lock();
-            resting.retain(|_, until| Instant::now() < *until);
-            if resting.contains_key(address) {
-                return None;
-            }
-            // Calls that fail together cause one inspection. The others are retried.
-            resting.insert(address.to_owned(), Instant::now() + INSPECTION_TIMEOUT);
-        }
-        let found = timeout(INSPECTION_TIMEOUT, self.look(address)).await.ok().flatten();
-        let rest = if found.is_none() { REST } else { Duration::ZERO };
-        self.resting.lock().insert(address.to_owned(), Instant::now() + rest);
-        found
+        let inspection = {
+            let mut latest = self.latest.lock();
+            latest.retain(|_, inspection| match inspection.get() {
+                Some((found, ended)) => found.is_none() && ended.elapsed() < REST,
+                None => Arc::strong_count(inspection) > 1,
+            });
+            latest.entry(address.to_owned()).or_default().clone()
+        };
+        let look = || async { (timeout(INSPECTION_TIMEOUT, self.look(address)).await.ok().flatten(), Instant::now()) };
+        inspection.get_or_init(look).await.0.clone()
     }
 
     async fn look(&self, address: &str) -> Option<Rejection> {

@@ -46,6 +46,10 @@ impl Connector {
         Self { dialer, inspector: Some(Arc::new(Inspector::new(tls))) }
     }
 
+    pub(super) fn is_for_application(&self) -> bool {
+        self.inspector.is_some()
+    }
+
     /// Takes up to a second if the peer hung up without a word. `is_known` says that the address is no typing error: a
     /// master has given it, or the cluster has served this client before.
     pub(super) async fn diagnose(&self, role: Role, address: &str, is_known: bool, status: Status) -> Diagnosis {
@@ -61,15 +65,12 @@ impl Connector {
             let shown = Rejection::of_status(role, &status);
             let is_vague = shown.as_ref().map_or_else(|| rejection::is_hangup(&status), Rejection::is_vague);
             let found = if is_vague { inspector.inspect(address).await } else { None };
-            let is_inferred = shown.is_none() && source == ErrorSource::Lost;
+            let is_in_doubt = shown.is_none() && source == ErrorSource::Lost;
             match found.or(shown) {
                 Some(rejection) if is_known && rejection.may_be_a_proxys() => {
                     return diagnosis(Error::unavailable(Error::from(rejection).message), source, false);
                 }
-                Some(rejection) => {
-                    let is_in_doubt = is_inferred && (is_known || !rejection.shows_as_a_hangup());
-                    return diagnosis(rejection.into(), ErrorSource::Rejected, is_in_doubt);
-                }
+                Some(rejection) => return diagnosis(rejection.into(), ErrorSource::Rejected, is_in_doubt),
                 None => {}
             }
         }

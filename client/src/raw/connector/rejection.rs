@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind};
 use tonic::Status;
 
 /// Why no retry at one address can succeed.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Rejection {
     UntrustedServer,
     /// With rustls's reason.
@@ -74,11 +74,6 @@ impl Rejection {
     /// Whether a proxy answers so for a while, as when it lacks a route.
     pub fn may_be_a_proxys(&self) -> bool {
         !matches!(self, Self::Http(401 | 403)) && matches!(self, Self::Http(_) | Self::NoService(_))
-    }
-
-    /// Whether a call that meets it leaves, and is then cut off. The others stop a call before it leaves, or answer it.
-    pub fn shows_as_a_hangup(&self) -> bool {
-        matches!(self, Self::NoClientCertificate | Self::RefusedClientCertificate(_) | Self::Gateway(_))
     }
 
     /// Whether it says only what the peer is not.

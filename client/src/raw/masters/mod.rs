@@ -38,6 +38,8 @@ pub(super) struct CallOptions {
     /// The master is expected to stay silent, so no other is asked meanwhile. Pings show if it has frozen.
     pub waits: bool,
     pub extra_time: Duration,
+    /// The part of the timeout that has gone already.
+    pub time_spent: Duration,
 }
 
 /// The client's way to the masters. All its calls share it.
@@ -86,6 +88,11 @@ impl MasterClient {
     pub fn outage(&self, timeout: Duration) -> Option<String> {
         let (roll, known) = self.roll(timeout);
         roll.masters_outage(known)
+    }
+
+    /// Whether it is an application's client that no master has served yet.
+    pub fn is_untried(&self) -> bool {
+        self.connector.is_for_application() && self.last_leader.lock().is_none()
     }
 
     /// Why the latest attempt failed, unless one has succeeded since.
@@ -151,7 +158,7 @@ impl MasterClient {
         // Dialling does no I/O. Doing it for all reports a malformed address even while another one works.
         self.list.configured().iter().try_for_each(|address| connections.to(address).map(drop))?;
         let timeout = timeout.saturating_add(options.extra_time);
-        let mut deadline = deadline_after(Instant::now(), timeout);
+        let mut deadline = deadline_after(Instant::now(), timeout.saturating_sub(options.time_spent));
         let mut attempts = FuturesUnordered::new();
         let mut busy = Vec::new();
         let mut search = self.list.search();
@@ -212,6 +219,13 @@ impl MasterClient {
             };
             match failure.source {
                 ErrorSource::Rejected => findings.may_have_taken_effect |= is_in_doubt,
+                // A refusal of the caller says nothing of the other attempts.
+                _ if is_about_caller(&failure.error) => {
+                    return Err(in_doubt_if(
+                        options.changes && (findings.may_have_taken_effect || !busy.is_empty()),
+                        failure.error,
+                    ));
+                }
                 _ if !failure.error.is_retryable() => return Err(failure.error),
                 ErrorSource::Unsent | ErrorSource::Lost => {
                     failure.error.message = format!("cannot reach the master at {master}: {}", failure.error);
@@ -231,9 +245,7 @@ impl MasterClient {
                 deadline = deadline_after(Instant::now(), timeout);
             }
             if let Some(error) = findings.rejection_by_all(search.addresses()).filter(|_| busy.is_empty()) {
-                let unknown = || format!("the change was not confirmed and may still take effect: {error}");
-                let is_unknown = options.changes && findings.may_have_taken_effect;
-                return Err(if is_unknown { Error::new(Code::OutcomeUnknown, unknown()) } else { error });
+                return Err(in_doubt_if(options.changes && findings.may_have_taken_effect, error));
             }
             let pause = backoff.next_pause();
             next_attempt = Instant::now() + pause;
@@ -258,4 +270,15 @@ impl MasterClient {
             telemetry.failover(None, &former, &master);
         }
     }
+}
+
+fn is_about_caller(error: &Error) -> bool {
+    matches!(error.code(), Code::Unauthenticated | Code::PermissionDenied)
+}
+
+fn in_doubt_if(may_have_taken_effect: bool, error: Error) -> Error {
+    if !may_have_taken_effect {
+        return error;
+    }
+    Error::new(Code::OutcomeUnknown, format!("the change was not confirmed and may still take effect: {error}"))
 }
