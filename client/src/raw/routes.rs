@@ -18,7 +18,7 @@ use tokio::time::Instant;
 pub(super) struct ReplicaRoute {
     pub link: Arc<ServerLink>,
     pub zone: String,
-    server_id: u64,
+    pub server_id: u64,
     learner: bool,
 }
 
@@ -48,16 +48,17 @@ struct LastLeader {
 }
 
 impl RegionRoute {
-    pub fn is_last_leader(&self, replica: usize) -> bool {
-        self.last_leader.server_id.load(Relaxed) == self.replicas[replica].server_id
+    /// The id of the server that has last served this client as the region's leader, or 0.
+    pub fn last_leader(&self) -> u64 {
+        self.last_leader.server_id.load(Relaxed)
     }
 
-    /// Returns the address of the leader before, to one caller for each change.
-    pub fn replace_last_leader(&self, replica: usize) -> Option<String> {
+    /// Makes `replica` the last leader, if that is still the server `former_id`, and returns that one's address.
+    pub fn replace_last_leader(&self, former_id: u64, replica: usize) -> Option<String> {
         let ReplicaRoute { link, server_id, .. } = &self.replicas[replica];
         let mut address = self.last_leader.address.lock();
-        let is_new = self.last_leader.server_id.swap(*server_id, Relaxed) != *server_id;
-        address.replace(link.address.clone()).filter(|_| is_new)
+        self.last_leader.server_id.compare_exchange(former_id, *server_id, Relaxed, Relaxed).ok()?;
+        address.replace(link.address.clone())
     }
 
     pub fn call_roll(&self) {
@@ -200,7 +201,7 @@ impl Routes {
             last_probe: Mutex::default(),
         };
         if let (None, Some(leader)) = (former, region.replica_on(route.leader_server_id)) {
-            region.replace_last_leader(leader);
+            region.replace_last_leader(0, leader);
         }
         let earlier_guess =
             || region.replica_on(overlapped.first().map(|(_, old)| old.replicas[old.leader()].server_id)?);

@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use rangebase_client::{Client, Mutation, Scan, Schema, Splits, internal};
 use rangebase_proto::change_request::Kind;
 use rangebase_proto::net::Rights;
-use rangebase_tests::{Cluster, PATIENCE};
+use rangebase_tests::{Cluster, PATIENCE, wait_until};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 use tracing::subscriber::{DefaultGuard, NoSubscriber};
 use tracing::{Dispatch, Instrument, info_span};
 use tracing_subscriber::fmt::format::FmtSpan;
@@ -166,7 +167,6 @@ async fn a_failover_is_announced_once_and_each_retry_has_its_cause() {
     let retry = retries.iter().find(is_of_the_dead).unwrap();
     assert!(["unreachable", "no_answer"].contains(&retry["fields"]["cause"].as_str().unwrap()), "{retry}");
     assert!(retry["level"] == "DEBUG" && retry["span"]["kind"] == "get", "{retry}");
-    assert!(retries.iter().any(|line| line["fields"]["pause_ms"].as_u64().unwrap() > 0));
 
     let master = cluster.leading_master().await;
     master.kill();
@@ -178,4 +178,14 @@ async fn a_failover_is_announced_once_and_each_retry_has_its_cause() {
     // A span closes only after the look-ups that it has caused.
     let is_retried = |line: &Value| line["span"]["attempts"].as_u64().unwrap() > 1 && line["span"]["outcome"] == "ok";
     assert!(log.requests("get").iter().any(is_retried));
+
+    // A failover needs no pause if the first server to be asked wins the election. An outage does.
+    cluster.servers.iter().for_each(|server| server.kill());
+    wait_until("a retry that names its pause", async || {
+        table.with_timeout(Duration::from_millis(200)).get("r000").await.unwrap_err();
+        let has_paused =
+            |line: &Value| line["fields"]["kind"] == "get" && line["fields"]["pause_ms"].as_u64() > Some(0);
+        log.lines("retrying")[retries.len()..].iter().any(has_paused)
+    })
+    .await;
 }

@@ -154,8 +154,11 @@ impl DataCall<'_> {
             let heard_before = link.liveness.messages_heard();
             let usual = if self.any_replica_may_answer() { SILENCE_TIMEOUT } else { SLOW_CALL_INTERVAL };
             let timeout = if link.liveness.is_silent() { LEADER_SEARCH_INTERVAL } else { usual };
+            let mut deposed = None;
             if let Some(trace) = &mut self.trace {
                 trace.attempt(Some(target.region.id), &link.address);
+                let server_id = target.region.replicas[target.replica].server_id;
+                deposed = Some(target.region.last_leader()).filter(|&last| last != server_id);
             }
             let mut attempt = link.send(target.schema.id, self.table.name(), self.next_request());
             let slow_at = self.within(timeout);
@@ -165,10 +168,8 @@ impl DataCall<'_> {
             };
             match outcome {
                 Ok(answer) => {
-                    if let Some(telemetry) = &self.table.session.telemetry
-                        && !target.region.is_last_leader(target.replica)
-                    {
-                        self.report_new_leader(telemetry, &target);
+                    if let Some(former_id) = deposed {
+                        self.report_new_leader(former_id, &target);
                     }
                     return self.accept(target.schema.id).map(|()| answer);
                 }
@@ -177,12 +178,13 @@ impl DataCall<'_> {
         }
     }
 
+    /// `former_id` was the last leader when the attempt began. So of many answers only the first reports the change, and
+    /// a deposed leader's late answer none.
     #[cold]
-    fn report_new_leader(&self, telemetry: &Telemetry, target: &AttemptTarget) {
-        // A deposed leader's last answers may arrive after its successor's first.
-        if !self.any_replica_may_answer()
-            && self.choose_target().is_ok_and(|now| now.address() == target.address())
-            && let Some(former) = target.region.replace_last_leader(target.replica)
+    fn report_new_leader(&self, former_id: u64, target: &AttemptTarget) {
+        if let Some(telemetry) = &self.table.session.telemetry
+            && !self.any_replica_may_answer()
+            && let Some(former) = target.region.replace_last_leader(former_id, target.replica)
         {
             telemetry.failover(Some((self.table.name(), target.region.id)), &former, target.address());
         }
