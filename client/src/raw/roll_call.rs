@@ -79,10 +79,13 @@ impl Presence {
     /// `None` if no recent check has found anything.
     pub fn standing(&self, patience: Duration) -> Option<Standing> {
         let checks = self.0.lock();
-        if checks.running_since.is_some_and(|since| since.elapsed() >= patience) {
-            return Some(Standing::Silent);
+        let last = checks.last.clone().filter(|(ended, _)| ended.elapsed() < FINDING_LIFETIME);
+        match last.map(|(_, standing)| standing) {
+            // A slow handshake does not undo what the last one has shown.
+            rejects @ Some(Standing::Rejects(_)) => rejects,
+            _ if checks.running_since.is_some_and(|since| since.elapsed() >= patience) => Some(Standing::Silent),
+            last => last,
         }
-        checks.last.clone().filter(|(ended, _)| ended.elapsed() < FINDING_LIFETIME).map(|(_, standing)| standing)
     }
 }
 
@@ -131,9 +134,13 @@ impl Roll {
         })
     }
 
-    /// Adds to `cause` the complaints about those servers of `group` that it does not name already.
+    /// Adds to `cause` the complaints about those servers of `group` that it does not make already.
     pub fn add_to(mut self, cause: String, group: &str) -> String {
-        self.0.retain(|(address, _)| !cause.contains(address));
+        self.0.retain(|(address, standing)| match standing {
+            // An attempt that the deadline cut short names the server, but not its reason.
+            Standing::Rejects(reason) => !cause.contains(address) || !cause.contains(&reason.message),
+            _ => !cause.contains(address),
+        });
         match self.complaints() {
             Some(complaints) => format!("{cause}; of {group}, {complaints}"),
             None => cause,
@@ -159,6 +166,16 @@ impl Roll {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rejection_is_named_once_also_if_the_last_attempt_was_cut_short() {
+        let told = |cause: &str| {
+            Roll(vec![("a:1".into(), Standing::Rejects(Error::invalid("bad certificate")))])
+                .add_to(cause.into(), "them")
+        };
+        assert_eq!(told("a:1 is silent"), "a:1 is silent; of them, a:1 cannot be used (bad certificate)");
+        assert_eq!(told("a:1: bad certificate"), "a:1: bad certificate");
+    }
 
     #[test]
     fn only_servers_out_of_reach_count_against_a_majority() {
