@@ -64,25 +64,42 @@ fn take_string<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], CutShort> {
     bytes.split_off(..length).ok_or(CutShort)
 }
 
+#[inline]
 pub fn push_string(out: &mut Vec<u8>, string: &[u8]) {
     push_number(out, string.len() as u64);
     out.extend_from_slice(string);
 }
 
+#[inline]
 pub fn push_ttl(out: &mut Vec<u8>, ttl_ms: Option<u64>) {
     push_number(out, ttl_ms.map_or(0, |ttl| ttl.saturating_add(1)));
 }
 
-pub fn push_cells<'a>(out: &mut Vec<u8>, cells: impl Iterator<Item = (&'a [u8], Version<'a>)>) {
-    let mut previous = 0;
-    for (qualifier, version) in cells {
-        push_string(out, qualifier);
-        let change = version.timestamp.wrapping_sub(previous);
-        previous = version.timestamp;
-        push_number(out, ((change << 1) ^ (change >> 63)) as u64);
-        push_ttl(out, version.ttl_ms);
-        push_string(out, version.value);
+/// Appends the cells of one family of a row, which must come in order.
+pub struct CellWriter<'a> {
+    out: &'a mut Vec<u8>,
+    previous: i64,
+}
+
+impl<'a> CellWriter<'a> {
+    pub fn new(out: &'a mut Vec<u8>) -> Self {
+        Self { out, previous: 0 }
     }
+
+    #[inline(always)]
+    pub fn push(&mut self, qualifier: &[u8], version: Version<'_>) {
+        push_string(self.out, qualifier);
+        let change = version.timestamp.wrapping_sub(self.previous);
+        self.previous = version.timestamp;
+        push_number(self.out, ((change << 1) ^ (change >> 63)) as u64);
+        push_ttl(self.out, version.ttl_ms);
+        push_string(self.out, version.value);
+    }
+}
+
+pub fn push_cells<'a>(out: &mut Vec<u8>, cells: impl Iterator<Item = (&'a [u8], Version<'a>)>) {
+    let mut writer = CellWriter::new(out);
+    cells.for_each(|(qualifier, version)| writer.push(qualifier, version));
 }
 
 /// Reads the next cell's qualifier and version. `previous` is the timestamp of the cell before it, or zero.

@@ -36,6 +36,11 @@ pub fn tombstones_crossed() -> u64 {
     COUNTERS.with(|counters| counters.metric(PerfMetric::InternalDeleteSkippedCount))
 }
 
+/// The blocks that this thread has read from files so far.
+pub fn blocks_read() -> u64 {
+    COUNTERS.with(|counters| counters.metric(PerfMetric::BlockReadCount))
+}
+
 /// The open database, with options that are built once. All threads share it, and every handle keeps it open.
 pub struct Engine {
     pub db: Db,
@@ -50,6 +55,8 @@ impl Engine {
         let mut write_options = WriteOptions::default();
         // A region may still write to a family that was just dropped.
         write_options.set_ignore_missing_column_families(true);
+        // Never `memtable_insert_hint_per_batch`: RocksDB shares a hint between a memtable's list of keys and its list
+        // of range tombstones, so a batch with both may lose a write.
         Self {
             db,
             compactions,
@@ -221,6 +228,16 @@ impl ColumnFamily {
             ffi::rocksdb_compact_range_cf_opt(db, family, options, low, low_length, high, high_length);
             ffi::rocksdb_compactoptions_destroy(options);
         }
+    }
+
+    /// RocksDB's latest values, for less work than a get of each. It has no quick mode: told to stay off the disk,
+    /// MultiGet still reads data blocks, and may report an uncached key as found, with an empty value.
+    pub fn get_many<'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k [u8]>,
+    ) -> impl Iterator<Item = Result<Option<DBPinnableSlice<'_>>>> {
+        let values = self.db().batched_multi_get_cf_opt(self.handle(), keys, false, &self.engine.latest);
+        values.into_iter().map(|value| value.map_err(error::engine))
     }
 
     /// Counts the Bloom filter checks that `read` makes. RocksDB's own totals are for all families together.

@@ -27,6 +27,11 @@ const HEAD_OVERHEAD_BYTES: usize = 112;
 /// In [`FamilyCaching::state`], the suspensions under way are counted below this, and those that have ended above.
 const ONE_ENDED: u64 = 1 << 24;
 const DROPPED: u64 = ONE_ENDED / 2;
+/// No family caches under this state. A head that is being replaced has it, and so keeps its place in the cache.
+const OUTDATED: u64 = u64::MAX;
+/// Of the uncached rows that large batches change, one in so many is cached. A hot row soon gets in, and a stream of
+/// edits is spared the work and pushes out few rows that are read.
+const BULK_ADMISSION: u32 = 16;
 
 /// What the cache knows of one column family.
 pub struct FamilyCaching {
@@ -188,6 +193,12 @@ impl RowCache {
         Ok(true)
     }
 
+    /// For the batch that has the row, which no write can overtake. After a miss, RocksDB has the latest head.
+    pub fn find(&self, family: &ColumnFamily, key: &[u8]) -> Option<CachedHead> {
+        let (shard, hash) = self.lock(key);
+        shard.find(slot(hash, family), family, family.caching.state(), key).cloned()
+    }
+
     /// Shows readers heads that RocksDB does not have, until [`Self::forget_written`]. Those of one row must be
     /// neighbours.
     pub fn put_unwritten(&self, changes: &[ChangedHead]) {
@@ -197,7 +208,7 @@ impl RowCache {
                 let slot = slot(hash, &change.family);
                 let is_same = |(_, head): &(u64, CachedHead)| head.is(&change.family, change.head.key());
                 shard.unwritten.entry(slot, is_same, |(slot, _)| *slot).insert((slot, change.head.clone()));
-                shard.replace(slot, change);
+                shard.replace(slot, change, false);
             }
         }
     }
@@ -214,18 +225,25 @@ impl RowCache {
     }
 
     /// Has readers of these heads go to RocksDB while `write` puts them there. None of them may be unwritten.
-    pub fn write_through(&self, changes: &[ChangedHead], write: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn write_through(
+        &self,
+        changes: &[ChangedHead],
+        is_bulk: bool,
+        write: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         for change in changes {
             let (mut shard, hash) = self.lock(change.head.key());
             (shard.writers, shard.version) = (shard.writers + 1, shard.version + 1);
-            shard.cached.remove(&slot(hash, &change.family));
+            if let Some(mut cached) = shard.cached.peek_mut(&slot(hash, &change.family)) {
+                cached.0 = OUTDATED;
+            }
         }
         let written = write();
         for change in changes {
             let (mut shard, hash) = self.lock(change.head.key());
             shard.writers -= 1;
             if written.is_ok() {
-                shard.replace(slot(hash, &change.family), change);
+                shard.replace(slot(hash, &change.family), change, is_bulk);
             }
         }
         written
@@ -234,14 +252,18 @@ impl RowCache {
 
 impl Shard {
     fn find(&self, slot: u64, family: &ColumnFamily, state: Option<u64>, key: &[u8]) -> Option<&CachedHead> {
-        let unwritten = self.unwritten.find(slot, |(_, head)| head.is(family, key));
-        let cached = || self.cached.get(&slot).filter(|(own, head)| Some(*own) == state && head.is(family, key));
-        unwritten.or_else(cached).map(|(_, head)| head)
+        // A look into a table is mostly a miss in the processor's cache, even if the table is empty.
+        let unwritten = Some(&self.unwritten).filter(|table| !table.is_empty());
+        let unwritten = unwritten.and_then(|table| table.find(slot, |(_, head)| head.is(family, key)));
+        let cached = |state| self.cached.get(&slot).filter(|(own, head)| *own == state && head.is(family, key));
+        unwritten.or_else(|| cached(state?)).map(|(_, head)| head)
     }
 
-    fn replace(&mut self, slot: u64, change: &ChangedHead) {
+    fn replace(&mut self, slot: u64, change: &ChangedHead, is_bulk: bool) {
         self.version += 1;
+        let is_passed_over = || is_bulk && !rand::random_ratio(1, BULK_ADMISSION) && !self.cached.contains_key(&slot);
         match change.family.caching.state().filter(|_| !change.is_new && change.head.value().is_some()) {
+            Some(_) if is_passed_over() => {}
             // A head that is too heavy for the cache takes the earlier one out all the same.
             Some(state) => self.cached.insert(slot, (state, change.head.clone())),
             None => drop(self.cached.remove(&slot)),

@@ -11,7 +11,7 @@
 
 use crate::error::{corrupt, cut_short};
 pub use rangebase_proto::packed::Version;
-use rangebase_proto::packed::{self, push_number, push_ttl};
+use rangebase_proto::packed::{self, CellWriter, push_number, push_ttl};
 use rangebase_system::fault::Result;
 
 const PACKED: u8 = 1;
@@ -75,12 +75,18 @@ pub fn encode_wide_head(out: &mut Vec<u8>, totals: RowTotals) {
     }
 }
 
-pub fn encode_packed<'a>(out: &mut Vec<u8>, stamp: u64, cells: impl Iterator<Item = (&'a [u8], Version<'a>)>) {
+/// Starts a packed head in place of what `out` holds.
+pub fn begin_packed(out: &mut Vec<u8>, stamp: u64) -> CellWriter<'_> {
     out.clear();
     out.reserve(USUAL_HEAD_BYTES);
     out.push(PACKED);
     push_number(out, stamp);
-    packed::push_cells(out, cells);
+    CellWriter::new(out)
+}
+
+pub fn encode_packed<'a>(out: &mut Vec<u8>, stamp: u64, cells: impl Iterator<Item = (&'a [u8], Version<'a>)>) {
+    let mut head = begin_packed(out, stamp);
+    cells.for_each(|(qualifier, version)| head.push(qualifier, version));
 }
 
 /// What a wide row's newest version says about its column.

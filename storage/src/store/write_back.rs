@@ -113,7 +113,7 @@ impl Store {
         heads.sort_unstable_by(|left, right| left.head.place().cmp(&right.head.place()));
         let _suspended: Vec<_> = cleared.iter().map(FamilyCaching::suspend).collect();
         let records = records.iter().map(|(key, value)| (key, value));
-        self.0.row_cache.write_through(&heads, || self.0.write(writes, &heads, records))
+        self.0.row_cache.write_through(&heads, bytes > BATCH_BYTES, || self.0.write(writes, &heads, records))
     }
 
     /// Commits without a call to RocksDB.

@@ -28,8 +28,8 @@ pub use light::LIGHT_EDITS;
 pub use prefetch::ColdRow;
 pub use sweep::Expired;
 
-use crate::engine::ReadMode;
-use crate::row_cache::HeadRead;
+use crate::engine::{ReadMode, ReadView};
+use crate::row_cache::CachedHead;
 use crate::store::{ChangedRecord, Changes, META};
 use crate::table::Family;
 use crate::{Store, Table, error, key};
@@ -81,6 +81,16 @@ type FamilyId = (u64, u64);
 
 fn id(family: &Family) -> FamilyId {
     (family.cells.table_id, family.cells.id)
+}
+
+/// A row that is not in the batch.
+struct MissingRow<'r> {
+    family: &'r Arc<Family>,
+    /// The placement key.
+    key: &'r Bytes,
+    /// For the batch's index.
+    hash: u64,
+    head: Vec<u8>,
 }
 
 /// What a mutation, or its first step, came to.
@@ -271,20 +281,46 @@ impl Batch<'_> {
 
     /// The index in `rows` of the row with this placement key.
     fn find_or_read(&mut self, family: &Arc<Family>, row: &Bytes, mode: ReadMode) -> Result<usize> {
-        let hash = self.hasher.hash_one((id(family), &row[..]));
-        let is_it = |&(own, index): &(u64, usize)| {
-            own == hash && id(&self.rows[index].family) == id(family) && self.rows[index].key == *row
+        let missing = match self.find_in_memory(family, row)? {
+            Ok(index) => return Ok(index),
+            Err(missing) => missing,
         };
-        if let Some(&(_, index)) = self.index.find(hash, is_it) {
-            return Ok(index);
+        let value = ReadView { snapshot: None, mode }.get(&family.cells, &missing.head)?;
+        self.add_read(missing, value.as_deref())
+    }
+
+    /// As `find_or_read`, unless the row must be asked of RocksDB.
+    fn find_in_memory<'r>(&mut self, family: &'r Arc<Family>, key: &'r Bytes) -> Result<Result<usize, MissingRow<'r>>> {
+        let hash = self.hasher.hash_one((id(family), &key[..]));
+        if let Some(index) = self.find(family, key, hash) {
+            return Ok(Ok(index));
         }
-        let head = key::head(row);
-        let mut stored = HeadRead::of(&family.cells);
-        if !self.is_deleted(family, row) {
-            self.store.0.row_cache.read(&head, std::slice::from_mut(&mut stored), mode, false)?;
+        let row = MissingRow { family, key, hash, head: key::head(key) };
+        if self.is_deleted(family, key) {
+            return self.add(row, None).map(Ok);
         }
-        let read = BatchRow::new(family.clone(), row.clone(), head, stored.head)?;
-        self.index.insert_unique(hash, (hash, self.rows.len()), |&(hash, _)| hash);
+        match self.store.0.row_cache.find(&family.cells, &row.head) {
+            None => Ok(Err(row)),
+            cached => self.add(row, cached).map(Ok),
+        }
+    }
+
+    fn find(&self, family: &Family, key: &[u8], hash: u64) -> Option<usize> {
+        let is_it = |&(own, index): &(u64, usize)| {
+            own == hash && id(&self.rows[index].family) == id(family) && self.rows[index].key == *key
+        };
+        self.index.find(hash, is_it).map(|&(_, index)| index)
+    }
+
+    /// `value` is what RocksDB has for the row's head.
+    fn add_read(&mut self, row: MissingRow<'_>, value: Option<&[u8]>) -> Result<usize> {
+        let stored = value.map(|value| CachedHead::new(&row.family.cells, &row.head, Some(value)));
+        self.add(row, stored)
+    }
+
+    fn add(&mut self, row: MissingRow<'_>, stored: Option<CachedHead>) -> Result<usize> {
+        let read = BatchRow::new(row.family.clone(), row.key.clone(), row.head, stored)?;
+        self.index.insert_unique(row.hash, (row.hash, self.rows.len()), |&(hash, _)| hash);
         self.settled_bytes += read.bytes();
         self.rows.push(read);
         Ok(self.rows.len() - 1)

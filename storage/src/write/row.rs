@@ -260,24 +260,25 @@ impl BatchRow {
             return false;
         }
         let keeps_one = self.family.policy.rule.max_versions == 1;
-        let (mut stats, mut is_plain, mut puts) = (self.stats, true, puts.iter().copied().peekable());
-        let mut stored = self.packed.iter().flat_map(StoredCells::iter).peekable();
-        let cells = std::iter::from_fn(|| {
-            let next = puts.peek().map(|put| put.0);
-            stored.next_if(|cell| next.is_none_or(|next| cell.0 < next)).or_else(|| {
-                let (qualifier, version) = puts.next()?;
-                if let Some((_, old)) = stored.next_if(|cell| cell.0 == qualifier) {
-                    let is_alone = stored.peek().is_none_or(|cell| cell.0 != qualifier);
-                    is_plain &= keeps_one && is_alone && old.timestamp <= version.timestamp;
+        let (mut stats, mut head, mut rest) = (self.stats, value::begin_packed(buffer, self.stamp), puts);
+        let mut replaced = None;
+        for (qualifier, old) in self.packed.iter().flat_map(StoredCells::iter) {
+            while let Some((put, later)) = rest.split_first().filter(|(put, _)| put.0 < qualifier) {
+                head.push(put.0, put.1);
+                rest = later;
+            }
+            match rest.first().filter(|put| put.0 == qualifier) {
+                None => head.push(qualifier, old),
+                Some((_, new)) if keeps_one && old.timestamp <= new.timestamp && replaced != Some(qualifier) => {
                     stats.remove(qualifier, old.into());
+                    replaced = Some(qualifier);
                 }
-                stats.add(qualifier, version);
-                Some((qualifier, version)).filter(|_| is_plain)
-            })
-        });
-        value::encode_packed(buffer, self.stamp, cells);
-        drop(stored);
-        if !is_plain || !stage::fit_packed(stats.totals, options) {
+                Some(_) => return false,
+            }
+        }
+        rest.iter().for_each(|&(qualifier, version)| head.push(qualifier, version));
+        puts.iter().for_each(|&(qualifier, version)| stats.add(qualifier, version));
+        if !stage::fit_packed(stats.totals, options) {
             return false;
         }
         self.packed = Some(StoredCells::of_own(CachedHead::new(&self.family.cells, &self.head, Some(buffer))));

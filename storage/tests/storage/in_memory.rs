@@ -219,3 +219,29 @@ fn reads_never_go_back_or_see_half_a_row_whichever_way_batches_take() {
     (0..ROWS).for_each(|row| check(row, &|| scan(row)));
     assert_eq!(least.map(AtomicI64::into_inner), [ROUNDS / ROWS as i64; ROWS]);
 }
+
+#[test]
+fn a_large_batch_updates_the_cached_rows_and_caches_few_others() {
+    let replica = two_families();
+    let write_all = |now: i64| {
+        let mut batch = replica.store.batch();
+        for row in 0..1_000 {
+            let edits = [put("f:a", now, now.to_string()), put("f:pad", 1, [b'x'; 200])];
+            batch.mutate(&replica.table, &mutation(row.to_string(), edits), now).unwrap().result.unwrap();
+        }
+        batch.commit().unwrap();
+        replica.store.flush_table(1).unwrap();
+    };
+    let assert_read = |now: i64| {
+        (0..10).for_each(|row| assert!(replica.row(row.to_string(), now).starts_with(&format!("f:a@{now}={now} "))));
+    };
+    write_all(1);
+    assert_read(1);
+    let bytes_of_ten = replica.store.memory_use().row_cache;
+    write_all(2);
+    let blocks = replica.store.data_blocks_read();
+    assert_read(2);
+    assert_eq!(replica.store.data_blocks_read(), blocks);
+    // About 60 more.
+    assert!((2 * bytes_of_ten..25 * bytes_of_ten).contains(&replica.store.memory_use().row_cache));
+}
