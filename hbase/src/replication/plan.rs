@@ -7,12 +7,15 @@ use crate::cells::CellRef;
 use crate::exception::{Exception, Result};
 use rangebase_proto::edit::Kind;
 use rangebase_proto::limits;
+use std::cmp::Ordering;
 use std::ops::{Add, Range};
 
 /// The most that an encoded edit has beside its family, qualifier and value.
 const EDIT_OVERHEAD: usize = 48;
-/// Where a KeyValue has the length of its row, which the row follows.
-const ROW_LENGTH_AT: usize = 12;
+/// Where a KeyValue in a block has its row.
+const ROW_AT: usize = 14;
+/// A piece keeps so much of its row key, as the keys lie scattered in the block and are slow to reach.
+const PREFIX_BYTES: usize = 16;
 
 /// The most that one mutation may hold, with room for its row key.
 const LARGEST: Size = Size {
@@ -63,17 +66,32 @@ pub struct Piece {
     start: u32,
     end: u32,
     size: Size,
+    /// Padded with zeros.
+    prefix: [u8; PREFIX_BYTES],
+    pub row_bytes: u16,
 }
 
 impl Piece {
+    fn new(table: u32, entry: u32, start: u32, row: &[u8]) -> Self {
+        let (mut prefix, kept) = ([0; PREFIX_BYTES], row.len().min(PREFIX_BYTES));
+        prefix[..kept].copy_from_slice(&row[..kept]);
+        let row_bytes = row.len().try_into().expect("a KeyValue has two bytes for it");
+        Self { table, entry, start, prefix, row_bytes, ..Self::default() }
+    }
+
+    /// By table, and then by row.
+    pub fn compare(&self, other: &Self, block: &[u8]) -> Ordering {
+        let known = |piece: &Self| (piece.table, u128::from_be_bytes(piece.prefix));
+        known(self).cmp(&known(other)).then_with(|| self.row(block).cmp(other.row(block)))
+    }
+
     /// Where its cells are in the block.
     pub fn cells(&self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
 
     pub fn row<'a>(&self, block: &'a [u8]) -> &'a [u8] {
-        let (length, rest) = block[self.start as usize + ROW_LENGTH_AT..].split_first_chunk().expect("it was parsed");
-        &rest[..u16::from_be_bytes(*length).into()]
+        &block[self.start as usize + ROW_AT..][..self.row_bytes.into()]
     }
 }
 
@@ -113,7 +131,7 @@ pub fn pieces(batch: &WalBatch, survey: &Survey<'_>) -> Result<(Vec<Piece>, usiz
         let Cut { starts_piece, size } = cutter.add(entry, &cell, kind, place.clone());
         if starts_piece {
             let table = tables.binary_search(&&entry.table).expect("the survey has every table") as u32;
-            pieces.push(Piece { table, entry: entry.number, start: narrow(place.start), ..Piece::default() });
+            pieces.push(Piece::new(table, entry.number, narrow(place.start), cell.row));
         }
         let piece = pieces.last_mut().expect("the first edit starts a piece");
         (piece.end, piece.size) = (narrow(place.end), size);
@@ -121,7 +139,7 @@ pub fn pieces(batch: &WalBatch, survey: &Survey<'_>) -> Result<(Vec<Piece>, usiz
     })?;
     let early = pieces.partition_point(|piece| survey.first_load_at.is_none_or(|at| piece.cells().start < at));
     for part in <[_; 2]>::from(pieces.split_at_mut(early)) {
-        part.sort_unstable_by_key(|piece| (piece.table, piece.row(&batch.block), piece.start));
+        part.sort_unstable_by(|left, right| left.compare(right, &batch.block).then(left.start.cmp(&right.start)));
     }
     Ok((pieces, early))
 }
@@ -158,6 +176,21 @@ mod tests {
             ..Piece::default()
         };
         writes(&pieces.iter().map(piece).collect::<Vec<_>>()).map(|(write, _)| write.len()).collect()
+    }
+
+    #[test]
+    fn pieces_compare_as_their_rows_do_whatever_their_prefixes() {
+        let long = [7; PREFIX_BYTES];
+        let rows = [&b"\0"[..], b"\0\0", b"\0\x01", &long[1..], &long, &[&long[..], b"\0"].concat(), &[7; 40], b"\xff"];
+        let mut block = Vec::new();
+        let pieces = rows.map(|row| {
+            let piece = Piece::new(0, 0, block.len() as u32, row);
+            block.extend([0; ROW_AT].iter().chain(row));
+            piece
+        });
+        for (left, right) in (0..rows.len()).flat_map(|left| (0..rows.len()).map(move |right| (left, right))) {
+            assert_eq!(pieces[left].compare(&pieces[right], &block), rows[left].cmp(rows[right]), "{left} {right}");
+        }
     }
 
     #[test]

@@ -23,6 +23,9 @@ const RUNNING_BYTES: usize = 8 << 20;
 const GROUP_BYTES: usize = RUNNING_BYTES / 4;
 /// The memory of the future of a row that is under way.
 const ROW_BYTES: usize = 2 << 10;
+const CACHE_LINE_BYTES: usize = 64;
+/// Of each piece. Further on, the processor reads ahead by itself.
+const WARMED_LINES: usize = 32;
 
 pub async fn run(batch: &WalBatch, pieces: &[Piece], tables: &[Target], call: RpcCall<'_>) -> Result<(), Refusal> {
     let block = &batch.block;
@@ -52,7 +55,7 @@ pub async fn run(batch: &WalBatch, pieces: &[Piece], tables: &[Target], call: Rp
 }
 
 fn rows<'a>(block: &[u8], pieces: &'a [Piece]) -> impl Iterator<Item = &'a [Piece]> {
-    pieces.chunk_by(|left, right| (left.table, left.row(block)) == (right.table, right.row(block)))
+    pieces.chunk_by(|left, right| left.compare(right, block).is_eq())
 }
 
 /// Runs of whole rows of one table, each with the memory of its rows' heaviest writes.
@@ -60,7 +63,7 @@ fn groups<'a>(block: &[u8], mut pieces: &'a [Piece]) -> Vec<(&'a [Piece], usize)
     let (mut groups, mut count, mut total) = (Vec::new(), 0, 0);
     for row in rows(block, pieces) {
         let heaviest = writes(row).map(|(_, size)| weight(size)).max().expect("a row has a write");
-        let weight = ROW_BYTES + row[0].row(block).len() + heaviest;
+        let weight = ROW_BYTES + usize::from(row[0].row_bytes) + heaviest;
         if count > 0 && (total + weight > GROUP_BYTES || row[0].table != pieces[0].table) {
             groups.push((pieces.split_off(..take(&mut count)).expect("they were counted"), take(&mut total)));
         }
@@ -73,6 +76,7 @@ fn groups<'a>(block: &[u8], mut pieces: &'a [Piece]) -> Vec<(&'a [Piece], usize)
 /// The rows that this server leads, and that are one write each, are offered to it together.
 async fn write_group(block: &Bytes, group: &[Piece], target: &Target) -> Result<(), Refusal> {
     consume_budget().await;
+    warm(block, group);
     let (mut offered, mut others) = (Vec::new(), Vec::new());
     for row in rows(block, group) {
         let is_one_write =
@@ -92,9 +96,16 @@ async fn write_group(block: &Bytes, group: &[Piece], target: &Target) -> Result<
     offered.and(others)
 }
 
+/// Brings the pieces into the processor's cache. These reads overlap, where a parser would wait for each in turn.
+fn warm(block: &[u8], pieces: &[Piece]) {
+    let lines =
+        pieces.iter().flat_map(|piece| block[piece.cells()].iter().step_by(CACHE_LINE_BYTES).take(WARMED_LINES));
+    std::hint::black_box(lines.fold(0, |all, byte| all | byte));
+}
+
 /// The rows lie scattered in the block. Each later pass over them is faster if they lie together and in order.
 fn copies(block: &Bytes, rows: &[(&[Piece], Size)]) -> Vec<Mutation> {
-    let bytes = rows.iter().map(|(row, size)| row[0].row(block).len() + size.bytes as usize);
+    let bytes = rows.iter().map(|(row, size)| usize::from(row[0].row_bytes) + size.bytes as usize);
     let mut strings = BytesMut::with_capacity(bytes.sum());
     let mut copy = |string: &[u8]| {
         strings.extend_from_slice(string);

@@ -26,7 +26,9 @@ impl RawTable {
     pub async fn offer_here(&self, mutations: Vec<Mutation>) -> Vec<bool> {
         assert!(self.pinned.is_none(), "an offer follows the table's name");
         let (table_id, mut acknowledged) = (self.latest_schema().id, vec![false; mutations.len()]);
-        let Some(local) = self.session.cache.links.local.as_ref() else { return acknowledged };
+        let Some(local) = self.session.cache.links.local.as_ref().filter(|_| !mutations.is_empty()) else {
+            return acknowledged;
+        };
         let request = |(mutation, id)| {
             let write = Write { kind: Some(write::Kind::Mutation(mutation)), ..Write::default() };
             Request { id, table_id, kind: Some(request::Kind::Write(write)) }
