@@ -134,8 +134,8 @@ pub struct Reply {
     timer: RequestTimer,
     /// The name by which the caller knows the table, or nothing.
     pub table_name: String,
-    /// A little more than a write takes in a log entry.
-    pub cost: usize,
+    /// A write's encoded length.
+    pub write_bytes: usize,
     charges: (Charge, Option<Charge>),
     /// Whether a write has an id, by which a retry can ask for its result again.
     pub is_repeatable: bool,
@@ -145,12 +145,11 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// `bytes` is a write's encoded length.
     pub fn new(
         calls: &Arc<Calls>,
         timer: RequestTimer,
         table_name: String,
-        bytes: usize,
+        write_bytes: usize,
         request_charge: RequestCharge,
         channel: impl FnOnce() -> ReplyChannel,
     ) -> Result<Self> {
@@ -163,12 +162,11 @@ impl Reply {
                 "the table's waiting {subject} are at their share of the server's limit of {limit} bytes"
             )));
         }
-        let cost = bytes + table_name.len() + REQUEST_OVERHEAD_BYTES;
         Ok(Self {
             calls: calls.clone(),
             timer,
             table_name,
-            cost,
+            write_bytes,
             charges,
             is_repeatable: false,
             write: None,
@@ -176,9 +174,9 @@ impl Reply {
         })
     }
 
-    /// A write's encoded length.
-    pub fn write_bytes(&self) -> usize {
-        self.cost - self.table_name.len() - REQUEST_OVERHEAD_BYTES
+    /// A little more than a write takes in a log entry.
+    pub fn cost(&self) -> usize {
+        self.write_bytes + self.table_name.len() + REQUEST_OVERHEAD_BYTES
     }
 
     pub fn table_id(&self) -> u64 {

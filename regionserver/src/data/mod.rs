@@ -246,7 +246,7 @@ impl Drop for Admission<'_> {
         if self.writes.is_empty() {
             return;
         }
-        let bytes: usize = self.writes.iter().map(|pending| pending.reply.cost).sum();
+        let bytes: usize = self.writes.iter().map(|pending| pending.reply.cost()).sum();
         let driver = self.serving.driver.queue(DriverMessage::Writes(std::mem::take(&mut self.writes)));
         if bytes <= STAND_IN_BYTES { driver.stand_in_task() } else { driver.wake() }
     }

@@ -110,7 +110,7 @@ impl Driver {
             }
             let usual = replica.summary.state.schema.durability;
             let is_unsynced = writes.iter().all(|write| write.durability.unwrap_or(usual) == Durability::Os as i32);
-            let payload = encode(&blank, writes.iter().zip(replies.iter().map(Reply::write_bytes)));
+            let payload = encode(&blank, writes.iter().zip(replies.iter().map(|reply| reply.write_bytes)));
             let command = Command { writes, ..blank.clone() };
             let kind = if is_unsynced { Proposal::Unsynced } else { Proposal::Synced };
             let payload_bytes = payload.len();
@@ -218,7 +218,7 @@ impl LocalReplica {
     fn take_entry(&mut self) -> (Vec<Write>, Vec<Reply>) {
         let (mut bytes, mut count) = (0, 0);
         for queued in &self.queue {
-            (bytes, count) = (bytes + queued.reply.cost, count + 1);
+            (bytes, count) = (bytes + queued.reply.cost(), count + 1);
             if bytes >= ENTRY_BYTES {
                 break;
             }
